@@ -1,0 +1,17 @@
+from . import baselines as baselines
+from . import plants as plants
+from .adapters.base import Adapter as Adapter
+from .adapters.base import Reading as Reading
+from .control.hook import Sample as Sample
+from .discern.cdn import CDN as CDN
+from .discern.discerner import Discerner as Discerner
+from .errors import InputError as InputError
+from .errors import RigError as RigError
+from .identify.identifier import Identifier as Identifier
+from .identify.model import Model as Model
+from .identify.model import load as load
+from .learners.imti import IMTI as IMTI
+from .learners.rls import RLS as RLS
+from .plants.plant import Plant as Plant
+from .rig import Rig as Rig
+from .rig import Signal as Signal

@@ -1,0 +1,58 @@
+"""What the loop asks of the link to a rig."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtsid.rig import Rig
+
+
+class Reading(NamedTuple):
+    """One sample as the rig reported it. A value that it printed as `nan` or `ovf` is NaN."""
+
+    y: Sequence[float]
+    u: Sequence[float | None] | None = None
+    """Every input, as it acts from this sample to the next. None: not reported, so the loop's command stands in."""
+    time_s: float | None = None
+    """The rig's own clock, unwrapped, if it has one."""
+    gap: bool = False
+    """Samples were lost before this one."""
+    u_before: bool = False
+    """`u` is what acted up to this sample, so the loop pairs it with the sample before."""
+
+
+class Adapter(ABC):
+    """Subclass this, and write `read` and `write`. After `open`, no method may block."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self.counts: Counter[str] = Counter()
+        """What was dropped or repaired, by kind, for the run's summary."""
+        self.events: list[str] = []
+        """Sentences for the user. The loop takes them out every tick."""
+        self.disarmed = False
+        """Set when the rig stopped taking commands by itself. The loop then sends none for the rest of the run."""
+
+    def open(self) -> None:  # noqa: B027
+        """Connect, and complete `rig` if the board describes itself. Raises InputError if it cannot."""
+
+    def arm(self) -> None:  # noqa: B027
+        """Called once, before the first `write`, and only in an armed run."""
+
+    @abstractmethod
+    def read(self) -> Sequence[Reading]:
+        """Every sample that arrived since the last call, oldest first."""
+
+    @abstractmethod
+    def write(self, command: Sequence[float]) -> Sequence[float] | None:
+        """Set the driven inputs. If the link changes the values, as by rounding, return what was really sent."""
+
+    def safe_stop(self) -> None:
+        """Called only after `arm`. It may wait briefly for the values to leave."""
+        self.write([signal.safe_value for signal in self.rig.driven])
+
+    def close(self) -> None:  # noqa: B027
+        """Release the link, even after an `open` that failed."""

@@ -1,0 +1,39 @@
+"""The command line: parse, call, print."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from rtsid.cli import commands
+from rtsid.errors import InputError, RigError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        return _application(arguments[0])(arguments, prog_name="rtsid", standalone_mode=False) or 0
+    except InputError as error:
+        return _fail(str(error), 2)
+    except RigError as error:
+        return _fail(str(error), 1)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), 2)
+
+
+def _application(wanted: str) -> typer.Typer:
+    application = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    application.callback(help="Online system identification beside a physical rig.")(lambda: None)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:  # importing them all would delay a run's first sample
+        application.command(name)(importlib.import_module(f"{commands.__name__}.{name}").command)
+    return application
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"rtsid: {message}", file=sys.stderr)
+    return status

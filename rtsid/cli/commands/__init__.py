@@ -1,0 +1,1 @@
+"""One module a command. Each defines `command`, whose signature and docstring are its flags and help."""

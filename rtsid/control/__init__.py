@@ -1,0 +1,1 @@
+"""The controller hook, excitation, and controllers built from a model."""

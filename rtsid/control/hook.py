@@ -1,0 +1,50 @@
+"""What the loop asks of a controller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from rtsid.identify.model import Model
+    from rtsid.rig import Rig
+
+
+class Sample(NamedTuple):
+    """The newest measurement. A tick in which none arrived repeats the last one, with `fresh` false."""
+
+    time_s: float
+    y: NDArray[np.float64]
+    parameters: Mapping[str, float]
+    """The discerned parameters by name; empty without a plant."""
+    changes: int = 0
+    """How often the identifier has seen the rig change."""
+    fresh: bool = True
+
+
+Command = Sequence[float] | NDArray[np.float64] | float
+Design = Callable[["Model"], Any]
+
+
+class Controller:
+    """Every hook that the loop knows. A user's class needs no base and only `step`; a function will do for that."""
+
+    def start(self, rig: Rig, say: Callable[[str], None]) -> None:
+        """Called once the rig is known, before the first tick. `say` puts a sentence among the run's events."""
+
+    def step(self, sample: Sample) -> Command:
+        """The driven inputs' values, in order. Raise RigError to stop safe with a reason."""
+        raise NotImplementedError
+
+    def adopt(self, model: Model) -> None:
+        """Called last in a tick, with each new snapshot and whenever the discerned parameters have moved."""
+
+    def request(self) -> Design | None:
+        """Asked each tick while no design is under way. What it returns is pickled and run off the tick."""
+        return None
+
+    def accept(self, design: Any) -> None:
+        """The result of the requested function, called with a snapshot of all samples up to the request."""

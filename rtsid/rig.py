@@ -1,0 +1,83 @@
+"""What a rig measures, what drives it, and how far each may go."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rtsid.errors import InputError
+
+SLOWEST_HZ, FASTEST_HZ = 0.1, 1000.0
+
+
+@dataclass(frozen=True)
+class Signal:
+    """An input with limits is driven, and one without is only observed. An output outside its limits stops a run."""
+
+    name: str
+    low: float = -math.inf
+    high: float = math.inf
+    safe: float | None = None
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise InputError("a signal has no name.")
+        if not self.low < self.high:
+            raise InputError(f'the limits of "{self.name}" must be low:high, not {self.low:g}:{self.high:g}.')
+        if self.safe is not None and not self.low <= self.safe <= self.high:
+            raise InputError(f'the safe value of "{self.name}", {self.safe:g}, is outside {self.low:g}:{self.high:g}.')
+
+    @classmethod
+    def parse(cls, text: str) -> Signal:
+        """From `name`, `name=low:high` or `name=low:high:safe`."""
+        name, equals, limits = text.partition("=")
+        if not equals:
+            return cls(name.strip())
+        try:
+            numbers = [float(part) for part in limits.split(":")]
+        except ValueError:
+            numbers = []
+        if len(numbers) not in (2, 3):
+            raise InputError(f'"{text}" should be name, name=low:high or name=low:high:safe.')
+        return cls(name.strip(), numbers[0], numbers[1], numbers[2] if numbers[2:] else None)
+
+    @property
+    def limited(self) -> bool:
+        return math.isfinite(self.low) and math.isfinite(self.high)
+
+    @property
+    def safe_value(self) -> float:
+        return min(max(0.0, self.low), self.high) if self.safe is None else self.safe
+
+
+@dataclass(frozen=True, init=False)
+class Rig:
+    """Signals may be given as text: `Rig(["speed=0:900"], ["pwm=0:255"], rate_hz=50)`."""
+
+    outputs: tuple[Signal, ...]
+    inputs: tuple[Signal, ...]
+    rate_hz: float
+
+    def __init__(
+        self, outputs: Iterable[Signal | str], inputs: Iterable[Signal | str] = (), rate_hz: float = 50
+    ) -> None:
+        for field, signals in (("outputs", outputs), ("inputs", inputs)):
+            listed = [signals] if isinstance(signals, str) else signals
+            object.__setattr__(self, field, tuple(Signal.parse(s) if isinstance(s, str) else s for s in listed))
+        object.__setattr__(self, "rate_hz", float(rate_hz))
+        if not SLOWEST_HZ <= rate_hz <= FASTEST_HZ:
+            raise InputError(f"the rate must be from {SLOWEST_HZ:g} to {FASTEST_HZ:g} Hz, not {rate_hz:g}.")
+        names = [signal.name.casefold() for signal in self.outputs + self.inputs]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise InputError(f'"{twice}" is named twice among the outputs and inputs.')
+
+    @property
+    def driven(self) -> tuple[Signal, ...]:
+        """The inputs that a command sets, in order."""
+        return tuple(signal for signal in self.inputs if signal.limited)
+
+    @property
+    def dt(self) -> float:
+        return 1 / self.rate_hz

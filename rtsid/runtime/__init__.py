@@ -1,0 +1,1 @@
+"""The loop, its clock, its safety limits, its timing and its recorder."""
