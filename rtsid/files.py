@@ -11,6 +11,8 @@ StrPath = str | os.PathLike[str]
 
 def write_atomically(path: StrPath, content: bytes) -> None:
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file.")
     draft = target.with_name(f".rtsid-{secrets.token_hex(6)}")
     try:
         with draft.open("xb") as file:
@@ -30,7 +32,7 @@ def check_writable(path: StrPath, overwrite: bool) -> None:
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
-    if target.exists() and not overwrite:
+    if target.is_file() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {target.parent}.")

@@ -35,6 +35,12 @@ class Adapter(ABC):
         """Sentences for the user. The loop takes them out every tick."""
         self.disarmed = False
         """Set when the rig stopped taking commands by itself. The loop then sends none for the rest of the run."""
+        self.connected = True
+        """False while the link is down and being retried, which makes the loop wait longer for samples."""
+        self.nudge_s = 0.0
+        """Set in `read` to move all later ticks, so that they follow the rig's samples closely. The loop zeroes it."""
+        self.age_s = 0.0
+        """How long the newest sample had waited when `read` returned it, if the link can tell."""
 
     def open(self) -> None:  # noqa: B027
         """Connect, and complete `rig` if the board describes itself. Raises InputError if it cannot."""

@@ -1,0 +1,36 @@
+"""Time, real or simulated."""
+
+from __future__ import annotations
+
+import time
+from typing import Protocol
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
+
+    def sleep_until(self, deadline: float, /) -> None: ...
+
+
+class MonotonicClock:
+    now = staticmethod(time.monotonic)
+
+    def sleep_until(self, deadline: float, /) -> None:
+        # No spinning before the deadline: it made the tail of the lateness worse.
+        remaining = deadline - time.monotonic()
+        if remaining > 0:
+            time.sleep(remaining)
+
+
+class SimulatedClock:
+    """Time passes only when slept away, so a run goes as fast as the processor allows and always alike."""
+
+    def __init__(self, start: float = 0.0) -> None:
+        self._now = start
+
+    def now(self) -> float:
+        return self._now
+
+    def sleep_until(self, deadline: float, /) -> None:
+        if deadline > self._now:
+            self._now = deadline

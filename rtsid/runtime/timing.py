@@ -1,0 +1,33 @@
+"""Where a tick's time goes."""
+
+from __future__ import annotations
+
+from rtsid._stopwatch import Stopwatch
+
+STEPS = ("read", "control", "write", "identify", "discern", "record", "adopt")
+"""In the order in which a tick takes them."""
+STAGES = (*STEPS, "compute", "lateness", "latency")
+"""Compute is every step but `adopt`. Latency runs from the sample's arrival to the command's departure."""
+READ, CONTROL, WRITE, IDENTIFY, DISCERN, RECORD, ADOPT, COMPUTE, LATENESS, LATENCY = range(len(STAGES))
+
+_QUANTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999, "max": 1.0}
+_TICKS_KEPT = 5000
+
+
+class Timing(Stopwatch):
+    """`timing["compute"]["p99"]` is in microseconds."""
+
+    def __init__(self) -> None:
+        super().__init__(len(STAGES), _TICKS_KEPT)
+
+    def __getitem__(self, stage: str) -> dict[str, float]:
+        if stage not in STAGES:
+            raise KeyError(f'there is no stage "{stage}", only {", ".join(STAGES)}')
+        return {name: self.quantile(STAGES.index(stage), share) for name, share in _QUANTILES.items()}
+
+    def summary(self) -> dict[str, dict[str, float]]:
+        return {f"{stage}_us": self[stage] for stage in STAGES}
+
+    def __repr__(self) -> str:
+        compute = self["compute"]
+        return f"<Timing of {self.ticks} ticks: compute p50 {compute['p50']:.0f} µs, p99 {compute['p99']:.0f} µs>"
