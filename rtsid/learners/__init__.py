@@ -1,0 +1,1 @@
+"""Online regression: recursive least squares and incremental model trees."""
