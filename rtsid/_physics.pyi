@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rtsid.errors import RigError
+
+_Array = NDArray[np.float64]
+
+MOST_NAMES: int
+BUILT_IN_ADDRESSES: dict[str, int]
+
+class Diverged(RigError): ...
+
+class Dynamics:
+    substeps: int
+    def __init__(self, plant: Any, function: Callable[..., Any] | None, address: int, substeps: int) -> None: ...
+    def derivative(self, z: ArrayLike, u: ArrayLike, p: ArrayLike) -> _Array: ...
+    def advance(self, z: ArrayLike, u: ArrayLike, p: ArrayLike) -> _Array: ...
+    def advance_many(self, Z: ArrayLike, U: ArrayLike, P: ArrayLike) -> _Array: ...
+    def simulate(self, z: ArrayLike, U: ArrayLike, p: ArrayLike) -> _Array: ...
+    def linearize(self, z: ArrayLike, u: ArrayLike, p: ArrayLike) -> _Array: ...

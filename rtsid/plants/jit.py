@@ -1,0 +1,74 @@
+"""Compiling a user's derivative with numba, where it is installed and able."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Machine code with the signature of `Equations` in equations.pxi. `owner` keeps it in memory."""
+
+    address: int
+    owner: object = None
+
+
+def compile_derivative(derivative: Callable[..., Any], Z: Array, U: Array, P: Array) -> Compiled | None:
+    """None unless the result agrees with the Python function at every row of Z, U and P."""
+    if not find_spec("numba"):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            function = _compile(derivative, Z.shape[1], U.shape[1], P.shape[1])
+    except Exception:  # numba refuses in many ways, and the plain function always works
+        return None
+    out, pointer = np.empty(Z.shape[1]), function.ctypes.argtypes[0]
+    for point in zip(Z, U, P, strict=True):
+        failed = function.ctypes(*(part.ctypes.data_as(pointer) for part in (*point, out)))
+        if failed or not np.allclose(out, derivative(*(part.copy() for part in point)), rtol=1e-9, atol=1e-12):
+            return None
+    return Compiled(function.address, function)
+
+
+def _compile(derivative: Callable[..., Any], states: int, inputs: int, parameters: int) -> Any:
+    import numba
+
+    plain = getattr(derivative, "py_func", derivative)
+    _offer_helpers(plain, {plain})
+    inner, carray = numba.njit(plain, boundscheck=True), numba.carray
+    pointer = numba.types.CPointer(numba.float64)
+
+    def equations(z: Any, u: Any, p: Any, out: Any) -> int:
+        try:
+            rates = np.asarray(inner(carray(z, states), carray(u, inputs), carray(p, parameters))).ravel()
+        except Exception:  # the kernel calls the Python function to learn why
+            return 1
+        if len(rates) != states:
+            return 1
+        for i in range(states):
+            out[i] = rates[i]
+        return 0
+
+    return numba.cfunc(numba.intc(pointer, pointer, pointer, pointer))(equations)
+
+
+def _offer_helpers(function: Callable[..., Any], seen: set[Callable[..., Any]]) -> None:
+    """Let numba compile the functions of the same file that this one calls."""
+    from numba.extending import register_jitable
+
+    used = inspect.getclosurevars(function)
+    for helper in (*used.globals.values(), *used.nonlocals.values()):
+        if inspect.isfunction(helper) and helper.__module__ == function.__module__ and helper not in seen:
+            seen.add(helper)
+            register_jitable(boundscheck=True)(helper)
+            _offer_helpers(helper, seen)
