@@ -52,6 +52,9 @@ class Signal:
         return min(max(0.0, self.low), self.high) if self.safe is None else self.safe
 
 
+Signals = Iterable[Signal | str]
+
+
 @dataclass(frozen=True, init=False)
 class Rig:
     """Signals may be given as text: `Rig(["speed=0:900"], ["pwm=0:255"], rate_hz=50)`."""
@@ -59,11 +62,11 @@ class Rig:
     outputs: tuple[Signal, ...]
     inputs: tuple[Signal, ...]
     rate_hz: float
+    commands: tuple[Signal, ...] = ()
+    """What the host sets, if that is not the inputs: the set-point or dither of a controller on the board."""
 
-    def __init__(
-        self, outputs: Iterable[Signal | str], inputs: Iterable[Signal | str] = (), rate_hz: float = 50
-    ) -> None:
-        for field, signals in (("outputs", outputs), ("inputs", inputs)):
+    def __init__(self, outputs: Signals, inputs: Signals = (), rate_hz: float = 50, commands: Signals = ()) -> None:
+        for field, signals in (("outputs", outputs), ("inputs", inputs), ("commands", commands)):
             listed = [signals] if isinstance(signals, str) else signals
             object.__setattr__(self, field, tuple(Signal.parse(s) if isinstance(s, str) else s for s in listed))
         object.__setattr__(self, "rate_hz", float(rate_hz))
@@ -75,8 +78,8 @@ class Rig:
 
     @property
     def driven(self) -> tuple[Signal, ...]:
-        """The inputs that a command sets, in order."""
-        return tuple(signal for signal in self.inputs if signal.limited)
+        """What a command sets, in order."""
+        return self.commands or tuple(signal for signal in self.inputs if signal.limited)
 
     @property
     def dt(self) -> float:

@@ -25,7 +25,10 @@ class Reading(NamedTuple):
 
 
 class Adapter(ABC):
-    """Subclass this, and write `read` and `write`. After `open`, no method may block."""
+    """Subclass this, and write `read` and `write`. After `open`, only `wait` may block."""
+
+    paced = False
+    """Whether the loop calls `wait` between ticks, instead of sleeping."""
 
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
@@ -35,10 +38,10 @@ class Adapter(ABC):
         """Sentences for the user. The loop takes them out every tick."""
         self.disarmed = False
         """Set when the rig stopped taking commands by itself. The loop then sends none for the rest of the run."""
-        self.connected = True
-        """False while the link is down and being retried, which makes the loop wait longer for samples."""
-        self.nudge_s = 0.0
-        """Set in `read` to move all later ticks, so that they follow the rig's samples closely. The loop zeroes it."""
+        self.reconnecting = False
+        """True while the link is down and being retried, which makes the loop wait longer for samples."""
+        self.will_arm = False
+        """Set by the loop before `open`."""
         self.age_s = 0.0
         """How long the newest sample had waited when `read` returned it, if the link can tell."""
 
@@ -47,6 +50,10 @@ class Adapter(ABC):
 
     def arm(self) -> None:  # noqa: B027
         """Called once, before the first `write`, and only in an armed run."""
+
+    def wait(self, deadline: float) -> float | None:
+        """Wait for the rig's next sample near a deadline. Returns when the tick was due, or None to be called again."""
+        raise NotImplementedError
 
     @abstractmethod
     def read(self) -> Sequence[Reading]:
