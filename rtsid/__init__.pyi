@@ -2,7 +2,12 @@ from . import baselines as baselines
 from . import plants as plants
 from .adapters.base import Adapter as Adapter
 from .adapters.base import Reading as Reading
+from .adapters.connect import serial_adapter as serial_adapter
+from .adapters.simulated import SimulatedRig as SimulatedRig
+from .control.excite import Excite as Excite
 from .control.hook import Sample as Sample
+from .control.scheduled import ScheduledLQR as ScheduledLQR
+from .control.track import Track as Track
 from .discern.cdn import CDN as CDN
 from .discern.discerner import Discerner as Discerner
 from .errors import InputError as InputError
@@ -15,3 +20,6 @@ from .learners.rls import RLS as RLS
 from .plants.plant import Plant as Plant
 from .rig import Rig as Rig
 from .rig import Signal as Signal
+from .runtime.clock import SimulatedClock as SimulatedClock
+from .runtime.result import Result as Result
+from .runtime.session import run as run

@@ -1,0 +1,67 @@
+"""A plant's equations standing in for a rig."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtsid.adapters.base import Adapter, Reading
+from rtsid.plants.plant import Plant, bounds
+from rtsid.rig import Rig, Signal
+
+
+class SimulatedRig(Adapter):
+    """Moves on one sample at each `read`, so it waits for a loop that is late.
+
+    `noise` is the sensors' deviation. `changes` maps a time in seconds to the parameters that hold from then on.
+    The inputs' limits are the plant's ranges, unless `rig` gives others.
+    """
+
+    def __init__(
+        self,
+        plant: Plant,
+        parameters: Mapping[str, float] | None = None,
+        noise: ArrayLike = 0.0,
+        seed: int = 0,
+        state: ArrayLike | None = None,
+        changes: Mapping[float, Mapping[str, float]] | None = None,
+        rig: Rig | None = None,
+    ) -> None:
+        inputs = [Signal(name, low, high) for name, (low, high) in plant.inputs.items()]
+        super().__init__(rig or Rig(plant.measured, inputs, 1 / plant.dt))
+        self.plant = plant
+        self.state = np.clip(0.0, *bounds(plant.states)) if state is None else np.array(state, float)
+        self.time_s = 0.0
+        self._values = plant.values(parameters)
+        self._changes = deque(sorted((changes or {}).items()))
+        self._measured = np.array([list(plant.states).index(signal.name) for signal in self.rig.outputs])
+        self._noise, self._rng = np.asarray(noise, float), np.random.default_rng(seed)
+        self._command: Sequence[float] = [signal.safe_value for signal in self.rig.inputs]
+        self._under_way = deque([self._command] * plant.delay)
+        self._samples = 0
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The true ones. Assign a mapping to change some of them."""
+        return dict(zip(self.plant.parameters, self._values.tolist(), strict=True))
+
+    @parameters.setter
+    def parameters(self, changed: Mapping[str, float]) -> None:
+        self._values = self.plant.values({**self.parameters, **changed})
+
+    def read(self) -> list[Reading]:
+        if self._samples:
+            self._under_way.append(self._command)
+            self.state = self.plant.advance(self.state, self._under_way.popleft(), self._values)
+        self.time_s = self._samples * self.plant.dt
+        self._samples += 1
+        while self._changes and self._changes[0][0] <= self.time_s:
+            self.parameters = self._changes.popleft()[1]
+        y = self.state[self._measured] + self._noise * self._rng.standard_normal(len(self._measured))
+        return [Reading(y.tolist(), None, self.time_s)]
+
+    def write(self, command: Sequence[float]) -> None:
+        self._command = command

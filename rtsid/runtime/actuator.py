@@ -1,0 +1,66 @@
+"""The only way by which a command reaches the rig."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rtsid.adapters.base import Adapter
+from rtsid.errors import RigError
+from rtsid.usercode import describe
+
+
+class Actuator:
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+        self._driven = adapter.rig.driven
+        self._limits = [(float(signal.low), float(signal.high)) for signal in self._driven]
+        self._lock = threading.Lock()  # the watchdog's thread calls `make_safe` too
+        self.safe_values = [float(signal.safe_value) for signal in self._driven]
+        self.acting: Sequence[float] = self.safe_values
+        """What the rig was last told. Before any command, it is taken to rest at its safe values."""
+        self.armed = False
+        self.failure: str | None = None
+
+    def arm(self) -> None:
+        self.armed = True  # first, so that an `arm` that fails halfway is still made safe
+        self._adapter.arm()
+
+    def clamp(self, command: Any) -> list[float]:
+        """Raises RigError for anything but one finite number for each driven input."""
+        if type(command) is np.ndarray:
+            command = command.tolist()
+        values = command if type(command) in (list, tuple) else _as_list(command)
+        try:
+            if len(values) == len(self._limits) and all(map(math.isfinite, values)):
+                return [min(max(float(x), low), high) for x, (low, high) in zip(values, self._limits, strict=True)]
+        except (TypeError, OverflowError):
+            pass
+        names = ", ".join(signal.name for signal in self._driven)
+        raise RigError(f"the controller returned {command!r:.80}, not one finite number for each of: {names}.")
+
+    def send(self, command: list[float]) -> None:
+        with self._lock:
+            if self.armed:
+                sent = self._adapter.write(command)
+                # A user's `write` may pass on whatever its port returned, such as a count of bytes.
+                self.acting = list(sent) if isinstance(sent, list | tuple | np.ndarray) else command
+
+    def make_safe(self) -> None:
+        """Send the safe values, and nothing after them."""
+        with self._lock:
+            if not self.armed:
+                return
+            self.armed, self.acting = False, self.safe_values
+            try:
+                self._adapter.safe_stop()
+            except Exception as error:
+                self.failure = f"the safe values could not be sent, so check the rig: {describe(error)}"
+
+
+def _as_list(command: Any) -> list[Any]:
+    return [] if command is None else np.ravel(command).tolist()

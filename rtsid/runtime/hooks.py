@@ -1,0 +1,49 @@
+"""Calls a controller, whether it is a function, a user's class or one of ours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rtsid.control.hook import Controller
+from rtsid.errors import InputError, RigError
+from rtsid.runtime.stopping import Signals
+from rtsid.usercode import describe
+
+
+class Hooks:
+    """A hook that the controller lacks is None. Whatever one raises comes out as a RigError."""
+
+    def __init__(self, controller: Any, signals: Signals) -> None:
+        self._signals = signals
+        if isinstance(controller, type):
+            try:
+                controller = controller()
+            except Exception as error:
+                raise InputError(f"the controller cannot be created: {describe(error)}") from error
+        if controller is not None and not callable(getattr(controller, "step", controller)):
+            raise InputError(f"a controller is a function or has a method step, which {controller!r:.60} is not.")
+        self.controller = controller
+        self.step = None if controller is None else self._guarded(getattr(controller, "step", controller))
+        self.adopt = self._own("adopt")
+        # A user's plain class may well have a `start` that means something else.
+        ours = isinstance(controller, Controller)
+        self.start, self.request, self.accept = (self._own(n) if ours else None for n in ("start", "request", "accept"))
+
+    def _own(self, name: str) -> Callable[..., Any] | None:
+        method = getattr(self.controller, name, None)
+        inherited = getattr(method, "__func__", None) is getattr(Controller, name)
+        return None if method is None or inherited else self._guarded(method)
+
+    def _guarded(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        call = self._signals.call
+
+        def guarded(*arguments: Any) -> Any:
+            try:
+                return call(method, *arguments)
+            except (RigError, InputError):
+                raise
+            except (Exception, SystemExit) as error:
+                raise RigError(f"the controller raised {describe(error)}") from error
+
+        return guarded

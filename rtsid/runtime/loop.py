@@ -1,0 +1,216 @@
+"""The loop: one tick at each absolute deadline."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from rtsid.adapters.base import Adapter, Reading
+from rtsid.control.hook import Sample
+from rtsid.errors import RigError
+from rtsid.logs.recording import Block
+from rtsid.runtime.actuator import Actuator
+from rtsid.runtime.clock import Clock
+from rtsid.runtime.estimators import Estimators
+from rtsid.runtime.hooks import Hooks
+from rtsid.runtime.journal import Journal
+from rtsid.runtime.pairing import Pairing
+from rtsid.runtime.sensors import Sensors
+from rtsid.runtime.snapshots import Snapshots
+from rtsid.runtime.stopping import Signals
+from rtsid.runtime.timing import ADOPT, COMPUTE, CONTROL, LATENCY, LATENESS, READ, RECORD, WRITE, Timing
+
+FIRST_SAMPLE_S = 10.0
+_POLL_S = 0.001
+_PUBLISH_EVERY_S = 0.1
+_RETURN_S, _RECONNECT_S = 5.0, 30.0  # how long a silent rig, and an unplugged one, may take to come back
+_LEARNED_PER_S = 5000  # at some tens of microseconds each, a backlog takes about a quarter of every period
+
+
+class Loop:
+    def __init__(
+        self, adapter: Adapter, hooks: Hooks, estimators: Estimators, snapshots: Snapshots, journal: Journal,
+        timing: Timing, clock: Clock, signals: Signals,
+    ) -> None:  # fmt: skip
+        self._adapter, self._hooks, self._estimators, self._snapshots = adapter, hooks, estimators, snapshots
+        self._journal, self._timing, self._clock, self._signals = journal, timing, clock, signals
+        self._period_s = adapter.rig.dt
+        self._sensors = Sensors(adapter.rig)
+        self._learned_per_tick = round(_LEARNED_PER_S * min(self._period_s, 0.2))
+        self._publish_at_s = 0.0
+        self._changes = 0
+        self._silent = False
+        self._return_s = _RETURN_S
+        self.actuator = Actuator(adapter)
+        self.pairing = Pairing(adapter.rig)
+        self.listeners: list[Callable[[Block], None]] = []
+        self.y: Sequence[float] = ()
+        self.expected = np.full(len(adapter.rig.outputs), np.nan)
+        """What the identifier had predicted for the last sample that it learned."""
+        self.ticks = self.missed = 0
+        self.tick_under_way: int | None = None
+        self._aborted = False
+        self.fault: str | None = None
+
+    def run(self, seconds: float | None, arm: bool) -> None:
+        readings: Sequence[Reading] | None = self._first_readings()
+        if arm:
+            self.actuator.arm()
+        slots = float("inf") if seconds is None else max(1.0, float(np.round(seconds / self._period_s)))
+        origin, slot, lateness_s, missed = self._clock.now(), 0, 0.0, 0
+        while slot < slots and not self._aborted:
+            self.tick_under_way = slot
+            self._tick(slot * self._period_s, lateness_s, missed, readings)
+            self.tick_under_way = readings = None
+            slot += 1
+            deadline = origin + slot * self._period_s
+            due = self._signals.call(self._wait, deadline)
+            origin += due - deadline
+            lateness_s = max(0.0, self._clock.now() - due)
+            # Rounding keeps the next tick at least half a period away: a burst of late ticks is worse than none.
+            missed = int(min(round(lateness_s / self._period_s), slots - slot))
+            self.missed += missed
+            slot += missed
+        if self._silent:
+            raise RigError(self._sensors.silence(self._sensors.patience_s))
+
+    def finish(self) -> None:
+        """Learn what is still queued. The outputs are safe by now."""
+        self.pairing.flush()
+        self._take_events()
+        with contextlib.suppress(RigError):  # a plant whose equations fail has ended the run already
+            self._learn(len(self.pairing.queue))
+
+    def stop_safe(self, fault: str) -> None:
+        """The first fault is the run's."""
+        self.actuator.make_safe()
+        if self.fault is None:
+            self.fault = fault
+            self._journal.say(fault)
+
+    def abort(self, fault: str) -> None:
+        """Called from the watchdog's thread."""
+        self._aborted = True
+        self.stop_safe(fault)
+
+    def _tick(self, time_s: float, lateness_s: float, missed: int, readings: Sequence[Reading] | None) -> None:
+        timing, actuator = self._timing, self.actuator
+        timing.start()
+        self._journal.time_s = time_s
+        if readings is None:
+            readings = self._adapter.read()
+        if missed and len(readings) == 1 and readings[0].time_s is None:
+            self.pairing.gap()  # a sensor that is polled took no samples meanwhile
+        before = actuator.acting
+        try:
+            fresh = self._check(readings, time_s)
+            timing.lap(READ)
+            command = self._control(time_s, fresh)
+            timing.lap(CONTROL)
+            actuator.send(command)
+        except BaseException:
+            actuator.make_safe()
+            raise
+        finally:
+            timing.lap(WRITE)
+            timing.charge(LATENCY, 1e6 * self._adapter.age_s + timing.since_start())
+            self.ticks += 1
+            self.pairing.add(readings, time_s, before, actuator.acting)
+        self._learn(self._learned_per_tick)
+        self._record(time_s, missed, 1e6 * lateness_s)
+        timing.lap(RECORD)
+        timing.charge(COMPUTE, timing.since_start())
+        self._snapshots.deliver()
+        timing.lap(ADOPT)
+        timing.charge(LATENESS, 1e6 * lateness_s)
+        timing.finish()
+
+    def _wait(self, deadline: float) -> float:
+        """Returns when the tick was due: a rig with its own clock may move that a little."""
+        if not self._adapter.paced:
+            self._clock.sleep_until(deadline)
+            return deadline
+        while (due := self._adapter.wait(deadline)) is None:
+            pass
+        return due
+
+    def _first_readings(self) -> Sequence[Reading]:
+        patience_s = max(FIRST_SAMPLE_S, self._sensors.patience_s)
+        give_up = self._clock.now() + patience_s
+        while True:
+            readings = self._adapter.read()
+            if self._sensors.newest(readings, 0.0) is not None:
+                return readings
+            if self._clock.now() >= give_up:
+                raise RigError(self._sensors.silence(patience_s))
+            self._signals.call(self._clock.sleep_until, self._clock.now() + _POLL_S)
+
+    def _check(self, readings: Sequence[Reading], time_s: float) -> bool:
+        """Whether there is a new measurement."""
+        if self._adapter.disarmed and self.actuator.armed:
+            self._take_events()
+            self.stop_safe("the rig stopped taking commands, and stays disarmed.")
+        newest = self._sensors.newest(readings, time_s)
+        if newest is None:
+            self._bear_silence(time_s - self._sensors.heard_s)
+            return False
+        if self._silent:
+            self._silent = False
+            self.pairing.gap()
+            self._journal.say("the readings are back.")
+        self.y = newest
+        return True
+
+    def _bear_silence(self, seconds: float) -> None:
+        patience_s = self._sensors.patience_s
+        if seconds < patience_s - 1e-9:
+            return
+        cause = self._sensors.silence(patience_s)
+        if not self._silent:
+            self._silent, self._return_s = True, _RETURN_S
+            if self.actuator.armed:
+                self.stop_safe(cause)
+            else:
+                self._journal.say(cause)
+        if self._adapter.reconnecting:
+            self._return_s = _RECONNECT_S
+        if seconds >= patience_s + self._return_s:
+            raise RigError(cause)
+
+    def _control(self, time_s: float, fresh: bool) -> list[float]:
+        if self._hooks.step is None or self.fault:
+            return self.actuator.safe_values
+        sample = Sample(time_s, np.array(self.y, float), self._estimators.parameters, self._changes, fresh)
+        return self.actuator.clamp(self._hooks.step(sample))
+
+    def _learn(self, most: int) -> None:
+        queue = self.pairing.queue
+        for _ in range(min(most, len(queue))):
+            time_s, gap, y, u = queue.popleft()
+            self._journal.add_sample(time_s, gap, y, u)
+            if not queue and self._journal.time_s >= self._publish_at_s:
+                self.expected = self._estimators.identifier.prediction
+            self._timing.lap(RECORD)
+            self._estimators.observe(gap, y, u)
+        if self._estimators.identifier.changes != self._changes:
+            self._changes = self._estimators.identifier.changes
+            self._journal.say("the rig has changed; learning again.")
+
+    def _record(self, time_s: float, missed: int, lateness_us: float) -> None:
+        command = self.actuator.acting if self.actuator.armed else None
+        timing = (time_s, missed, lateness_us, self._timing.since_start())
+        self._journal.add_tick(timing, command, self._estimators.parameters.values())
+        design = None if self.fault else self._snapshots.wanted_design()
+        if design or time_s >= self._publish_at_s:
+            self._publish_at_s = time_s + _PUBLISH_EVERY_S - 1e-9
+            self._take_events()
+            block = self._journal.seal(self.pairing.dt)
+            for listener in self.listeners:
+                listener(block)
+            self._snapshots.send(block, time_s, design)
+
+    def _take_events(self) -> None:
+        while self._adapter.events:
+            self._journal.say(self._adapter.events.pop(0))

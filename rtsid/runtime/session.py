@@ -1,0 +1,199 @@
+"""One run from start to end: open the rig, start the helpers, loop, and leave everything safe and saved."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rtsid.adapters.base import Adapter
+from rtsid.errors import InputError, RigError
+from rtsid.files import StrPath, check_writable
+from rtsid.logs.recording import Block, Header
+from rtsid.runtime.clock import Clock, MonotonicClock
+from rtsid.runtime.estimators import Estimators
+from rtsid.runtime.hooks import Hooks
+from rtsid.runtime.journal import Event, Journal
+from rtsid.runtime.loop import Loop
+from rtsid.runtime.realtime import real_time
+from rtsid.runtime.recorder import Recorder
+from rtsid.runtime.result import Result, Status
+from rtsid.runtime.snapshots import Snapshots
+from rtsid.runtime.stopping import Interrupted, Signals, watchdog
+from rtsid.runtime.timing import COMPUTE, Timing
+from rtsid.usercode import describe
+
+if TYPE_CHECKING:
+    from rtsid.plants.plant import Plant
+
+_STALE_S = 0.5
+_HUNG_S = 1.0
+_WRONG_RATE = 0.05
+_log = logging.getLogger("rtsid")
+
+
+def run(
+    adapter: Adapter,
+    controller: Any = None,
+    *,
+    arm: bool = False,
+    seconds: float | None = None,
+    plant: Plant | None = None,
+    network: StrPath | None = None,
+    noise: float | None = None,
+    angles: Sequence[str] = (),
+    lags: int | None = None,
+    record: StrPath | None = None,
+    overwrite: bool = False,
+    realtime: bool = False,
+    cpu: int | None = None,
+    clock: Clock | None = None,
+    watch: Callable[[Status], None] | None = None,
+) -> Result:
+    """Run the loop for `seconds` from the first sample, or until a signal. Without `arm`, no command is sent.
+
+    A run that cannot start raises InputError. One that fails later returns what it learned, with `fault` set.
+    """
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise InputError(f"a run lasts a positive number of seconds, not {seconds:g}.")
+    if record is not None:
+        check_writable(record, overwrite)
+    signals, clock = Signals(), clock or MonotonicClock()
+    hooks = Hooks(controller, signals)
+    with signals.caught(), contextlib.ExitStack() as stack:
+        stack.callback(adapter.close)
+        try:
+            physics = signals.call(_open, adapter, arm, clock, plant, network, noise)
+        except Interrupted:
+            raise KeyboardInterrupt(signals.received) from None
+        if hooks.step and not adapter.rig.driven:
+            raise InputError("there is no input to drive. Give one its limits, as in --inputs pwm=0:255.")
+        header = Header(
+            adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
+            plant.name if plant else None, datetime.now().astimezone().isoformat(timespec="seconds"),
+        )  # fmt: skip
+        session = _Session(adapter, hooks, header, physics, clock, signals)
+        stack.callback(session.snapshots.close)
+        session.attach(Path(record) if record else None, watch)
+        with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext():
+            session.run(seconds, arm and bool(adapter.rig.driven))
+        result = session.finish()
+    if result.fault:
+        _log.error("the run failed: %s", result.fault)
+    return result
+
+
+def _open(
+    adapter: Adapter, arm: bool, clock: Clock, plant: Plant | None, network: StrPath | None, noise: float | None
+) -> Any:
+    """Open the link, and only then make the plant's estimators: the rig may be the one that knows the rate."""
+    adapter.will_arm = arm
+    try:
+        adapter.open()
+    except (InputError, RigError):
+        raise
+    except Exception as error:
+        raise InputError(f"the adapter cannot be opened: {describe(error)}") from error
+    if plant is None:
+        return None
+    from rtsid.discern import for_plant
+
+    opened = clock.now()
+    same_rate = math.isclose(plant.dt, adapter.rig.dt, rel_tol=1e-3)
+    physics = for_plant(plant if same_rate else plant.replace(dt=adapter.rig.dt), network, noise)
+    if clock.now() - opened > _STALE_S:
+        adapter.read()  # compiling or training took a while, and the port's buffer may have overflowed
+    return physics
+
+
+class _Session:
+    def __init__(
+        self, adapter: Adapter, hooks: Hooks, header: Header, physics: Any, clock: Clock, signals: Signals
+    ) -> None:
+        self._adapter, self._hooks, self._header, self._signals = adapter, hooks, header, signals
+        self._real = isinstance(clock, MonotonicClock)
+        self._timing = Timing()
+        self._estimators = Estimators(header, self._timing, physics)
+        self._recorder: Recorder | None = None
+        self._watch: Callable[[Status], None] | None = None
+        self._told_rate = False
+        self.journal = Journal(header)
+        if hooks.start:
+            hooks.start(header.rig, self.journal.say)
+        self.snapshots = Snapshots(header, self._estimators, hooks, inline=not self._real)
+        self._loop = Loop(adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals)
+
+    def attach(self, record: Path | None, watch: Callable[[Status], None] | None) -> None:
+        if record:
+            self._recorder = Recorder(record, self._header, self.journal.say)
+            self._loop.listeners.append(self._recorder.add)
+        if watch:
+            self._watch = watch
+            self._loop.listeners.append(lambda block: watch(self._status(block.events)))
+        self._loop.listeners.append(self._check_rate)
+
+    def run(self, seconds: float | None, arm: bool) -> None:
+        loop, patience_s = self._loop, max(_HUNG_S, 5 * self._header.rig.dt)
+        hung = f"a tick took more than {patience_s:g} s: the controller or the adapter does not return."
+        guard = watchdog(lambda: loop.tick_under_way, patience_s, lambda: loop.abort(hung))
+        with guard if arm and self._real else contextlib.nullcontext():
+            try:
+                loop.run(seconds, arm)
+            except (Interrupted, KeyboardInterrupt):
+                self._signals.received = self._signals.received or "SIGINT"
+            except (RigError, InputError) as error:
+                loop.stop_safe(str(error))
+            except Exception as error:
+                _log.debug("the loop raised", exc_info=True)
+                loop.stop_safe(f"the run stopped on {describe(error)}")
+            finally:
+                loop.actuator.make_safe()
+
+    def finish(self) -> Result:
+        loop, estimators = self._loop, self._estimators
+        loop.finish()
+        if loop.actuator.failure:
+            self.journal.say(loop.actuator.failure)
+            loop.fault = " Also, ".join(filter(None, (loop.fault, loop.actuator.failure)))
+        counts = {"gaps": estimators.gaps, "samples with a missing value": estimators.broken}
+        counts |= {"samples dropped from a backlog": loop.pairing.dropped, **self._adapter.counts}
+        ending = {"ticks": loop.ticks, "missed": loop.missed, "samples": estimators.samples, "fault": loop.fault}
+        block = self.journal.seal(loop.pairing.dt, ending | {"signal": self._signals.received})
+        if self._recorder:
+            self._recorder.add(block)
+            self._recorder.close()
+            counts["blocks lost from the recording"] = self._recorder.lost_blocks
+        if self._watch:
+            events = block.events + self.journal.seal(block.dt).events
+            with contextlib.suppress(Exception):  # the model must not be lost to a watcher that has already failed
+                self._watch(self._status([event for event in events if event[1] != loop.fault]))
+        return Result(
+            estimators.model(block.dt), loop.ticks, loop.missed, estimators.samples, loop.fault, self._signals.received,
+            self._timing, {kind: count for kind, count in counts.items() if count}, list(self.journal.events),
+        )  # fmt: skip
+
+    def _check_rate(self, block: Block) -> None:
+        if abs(block.dt / self._header.rig.dt - 1) < _WRONG_RATE or self._told_rate:
+            return
+        self._told_rate = True
+        rates = f"the rig samples at {1 / block.dt:.4g} Hz, and the loop runs at {self._header.rig.rate_hz:g} Hz"
+        if self._estimators.physics:
+            raise RigError(f"{rates}, so the plant's parameters would be wrong. Check --rate.")
+        self.journal.say(f"{rates}. The model gets the rig's sample time.")
+
+    def _status(self, events: list[Event]) -> Status:
+        loop, estimators, rig = self._loop, self._estimators, self._header.rig
+        identifier, physics = estimators.identifier, estimators.physics
+        return Status(
+            self.journal.time_s, loop.ticks, loop.missed, estimators.samples, loop.actuator.armed,
+            {signal.name: float(value) for signal, value in zip(rig.outputs, loop.y, strict=False)},
+            loop.expected.tolist(),
+            {signal.name: value for signal, value in zip(rig.driven, loop.actuator.acting, strict=True)},
+            identifier.errors(), dict(estimators.parameters), physics.estimates() if physics else {},
+            self.snapshots.trust, (self._timing.quantile(COMPUTE, 0.5), self._timing.quantile(COMPUTE, 0.99)),
+            str(getattr(self._hooks.controller, "status", "")), events,
+        )  # fmt: skip
