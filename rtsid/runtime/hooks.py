@@ -11,19 +11,23 @@ from rtsid.runtime.stopping import Signals
 from rtsid.usercode import describe
 
 
+def instantiate(controller: Any) -> Any:
+    if isinstance(controller, type):
+        try:
+            controller = controller()
+        except Exception as error:
+            raise InputError(f"the controller cannot be created: {describe(error)}") from error
+    if not callable(getattr(controller, "step", controller)):
+        raise InputError(f"a controller is a function or has a method step, which {controller!r:.60} is not.")
+    return controller
+
+
 class Hooks:
     """A hook that the controller lacks is None. Whatever one raises comes out as a RigError."""
 
     def __init__(self, controller: Any, signals: Signals) -> None:
         self._signals = signals
-        if isinstance(controller, type):
-            try:
-                controller = controller()
-            except Exception as error:
-                raise InputError(f"the controller cannot be created: {describe(error)}") from error
-        if controller is not None and not callable(getattr(controller, "step", controller)):
-            raise InputError(f"a controller is a function or has a method step, which {controller!r:.60} is not.")
-        self.controller = controller
+        self.controller = controller = None if controller is None else instantiate(controller)
         self.step = None if controller is None else self._guarded(getattr(controller, "step", controller))
         self.adopt = self._own("adopt")
         # A user's plain class may well have a `start` that means something else.

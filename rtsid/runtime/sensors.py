@@ -28,9 +28,7 @@ class Sensors:
                 raise RigError(f"the adapter read {len(y)} values for the outputs {self._names(self._outputs)}.")
             for index, signal in self._limited:
                 if y[index] < signal.low or y[index] > signal.high:
-                    raise RigError(
-                        f'"{signal.name}" is {y[index]:g}, outside its range {signal.low:g}:{signal.high:g}.'
-                    )
+                    raise RigError(f'"{signal.name}" is {y[index]:g}, out of its range {signal.low:g}:{signal.high:g}.')
             if all(map(math.isfinite, y)):
                 newest, self.heard_s, self._last_broken = y, time_s, ()
             else:

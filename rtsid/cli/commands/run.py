@@ -1,0 +1,110 @@
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from rtsid.cli.output import JsonFlag, print_json, stdout
+from rtsid.cli.running import live_view, print_result
+from rtsid.errors import InputError, RigError
+from rtsid.files import check_writable
+from rtsid.runtime.assembly import make_adapter, make_controller, run_options
+from rtsid.runtime.result import Result
+from rtsid.runtime.rigfile import Settings, load_settings
+from rtsid.runtime.session import run
+from rtsid.runtime.stopping import Signals
+
+if TYPE_CHECKING:
+    from rtsid.identify.model import Model
+
+Text, Texts, Number, Count, Switch = str | None, list[str] | None, float | None, int | None, bool | None
+
+
+def command(
+    context: typer.Context,
+    rig_file: Annotated[Path | None, typer.Argument(metavar="[RIG.toml]", help="Holds any of these flags.")] = None,
+    port: Annotated[Text, Option(help="The serial port, such as /dev/ttyACM0.")] = None,
+    baud: Annotated[Count, Option(help="The port's baud rate.  [default: 115200]")] = None,
+    protocol: Annotated[Text, Option(help="text, frames or tclab. The first two are recognised.")] = None,
+    command: Annotated[Text, Option(help="The line that sets the inputs, such as M{pwm:d}.")] = None,
+    start: Annotated[Texts, Option(help="A line to send when an armed run starts.")] = None,
+    stop: Annotated[Texts, Option(help="A line to send after the safe values.")] = None,
+    adapter: Annotated[Text, Option(metavar="FILE.py:NAME", help="Your own adapter, instead of a port.")] = None,
+    simulate: Annotated[Text, Option(metavar="PLANT", help="A simulated rig, such as motor.")] = None,
+    rate: Annotated[Number, Option(metavar="HZ", help="Ticks a second.  [default: the rig's]")] = None,
+    seconds: Annotated[Number, Option(help="How long, from the first sample.  [default: until Ctrl-C]")] = None,
+    inputs: Annotated[Texts, Option(metavar="NAME=LOW:HIGH[:SAFE]", help="A bare name is only observed.")] = None,
+    outputs: Annotated[Texts, Option(metavar="NAME[=LOW:HIGH]", help="The run stops outside the range.")] = None,
+    signal: Annotated[Texts, Option(help="A signal worked out from a column, as for `fit`.")] = None,
+    inputs_before: Annotated[Switch, Option("--inputs-before", help="A line shows the input before it.")] = None,
+    angles: Annotated[Texts, Option(metavar="NAME", help="Outputs that wrap at ±π.")] = None,
+    lags: Annotated[Count, Option(help="1 if the outputs are the whole state.  [default: found]")] = None,
+    plant: Annotated[Text, Option(metavar="FILE.py:NAME", help="Physics whose parameters to discern.")] = None,
+    network: Annotated[Text, Option(metavar="FILE", help="The plant's network from `rtsid train`.")] = None,
+    noise: Annotated[Number, Option(help="The sensors' rough deviation, for --plant.")] = None,
+    arm: Annotated[Switch, Option(help="Without --arm, no command is ever sent.", show_default=False)] = None,
+    excite: Annotated[Switch, Option("--excite", help="Drive the inputs to learn, or dither --controller.")] = None,
+    track: Annotated[Texts, Option(metavar="NAME=VALUE", help="Learn, design and hold a set-point.")] = None,
+    model: Annotated[Text, Option(metavar="FILE", help="Start --track from a saved model.")] = None,
+    freeze: Annotated[Switch, Option("--freeze", help="Keep the first design of --track.")] = None,
+    controller: Annotated[Text, Option(metavar="FILE.py:NAME", help="Your own function or class.")] = None,
+    save: Annotated[Text, Option(metavar="FILE", help="Save the model at the end.")] = None,
+    record: Annotated[Text, Option(metavar="FILE", help="Record samples, commands, timing and events.")] = None,
+    overwrite: Annotated[Switch, Option("--overwrite", help="Replace a model or recording that exists.")] = None,
+    realtime: Annotated[Switch, Option(help="Ask for real-time priority.  [default: on]", show_default=False)] = None,
+    cpu: Annotated[Count, Option(help="The core for the loop.  [default: the last]")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the loop on a rig: read it, learn its model and, with --arm, drive it."""
+    flags = {key: value for key, value in context.params.items() if key not in ("rig_file", "as_json")}
+    summary = {"ticks": 0, "missed": 0, "samples": 0, "trust": {"ok": False, "reasons": ["The run did not start."]}}
+    try:
+        result, settings = _run(load_settings(rig_file, flags), as_json, summary)
+    except KeyboardInterrupt:
+        return
+    except (InputError, RigError) as error:
+        summary["fault"] = str(error)
+        raise
+    finally:
+        if as_json:
+            print_json(summary)
+    if not as_json:
+        print_result(result)
+        stdout.print(*result.model.describe() if result.samples else (), sep="\n", soft_wrap=True)
+        if "saved" in summary:
+            stdout.print(f"Saved the model as {settings.save}.", soft_wrap=True)
+    if result.fault:
+        raise RigError(result.fault)
+
+
+def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Result, Settings]:
+    if settings.save:
+        check_writable(settings.save, settings.overwrite)
+        if settings.record and Path(settings.save).resolve() == Path(settings.record).resolve():
+            raise InputError("--save and --record name the same file.")
+    title = settings.port or settings.adapter or f"simulated {settings.simulate}"
+    with live_view(title, settings.seconds, as_json) as watch:
+        adapter, controller, options = make_adapter(settings), make_controller(settings), run_options(settings)
+        if not settings.arm and (settings.excite or settings.track or settings.controller):
+            adapter.events.append("not armed, so the rig is only watched. Add --arm to drive it.")
+        with Signals().caught():  # a second Ctrl-C must not cost the model
+            result = run(adapter, controller, watch=watch, **options)
+            summary |= result.summary()
+            if settings.track and controller:
+                summary["controller"] = controller.summary()
+            if settings.save and result.samples:
+                _save(result.model, settings.save)
+                summary["saved"] = settings.save
+    return result, settings
+
+
+def _save(model: Model, path: str) -> None:
+    try:
+        model.save(path)
+    except InputError as error:
+        rescued = Path(tempfile.mkdtemp(prefix="rtsid-")) / Path(path).name
+        model.save(rescued)
+        raise RigError(f"{error} The model is in {rescued} instead.") from error

@@ -1,0 +1,43 @@
+"""What the commands that run the loop share: the live view around it, and the words after it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable, Iterator
+
+from rtsid.cli.output import stdout
+from rtsid.report.live import show
+from rtsid.runtime.result import Result, Status
+from rtsid.runtime.worker import Worker
+
+_PATIENCE_S = 3.0
+
+
+@contextlib.contextmanager
+def live_view(title: str, seconds: float | None, as_json: bool) -> Iterator[Callable[..., None]]:
+    """Gives the function to call with each Status, and with the true parameters if they are known."""
+    logging.getLogger("rtsid").addHandler(logging.NullHandler())  # the command prints the fault itself
+    viewer = Worker(show, title, seconds, as_json)
+
+    def watch(status: Status, truth: dict[str, float] | None = None, note: str = "") -> None:
+        viewer.send((status, truth or {}, note))
+
+    try:
+        # A print in a user's controller must not spoil the JSON.
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            yield watch
+    finally:
+        viewer.finish(_PATIENCE_S)
+
+
+def print_result(result: Result) -> None:
+    compute = result.timing["compute"]
+    stdout.print(
+        f"{result.ticks} ticks, {result.missed} missed, {result.samples} samples learned. "
+        f"A tick took {compute['p50']:.0f} µs (99%: {compute['p99']:.0f} µs).",
+        soft_wrap=True,
+    )
+    if result.counts:
+        stdout.print("; ".join(f"{kind}: {count}" for kind, count in result.counts.items()), soft_wrap=True)

@@ -1,0 +1,135 @@
+"""The live view of a run. It has a process of its own, so a slow terminal never delays a tick."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from rtsid.runtime.result import Status
+
+Update = tuple["Status", dict[str, float], str]
+"""The status, the true parameters if they are known, and a line to show below."""
+
+_BARS = "▁▂▃▄▅▆▇█"
+_ASCII_BARS = "_.-~=+*#"
+_TRACE_POINTS = 240
+_LINE_EVERY_S = 1.0
+
+
+def show(updates: Iterator[Update], title: str, seconds: float | None, as_json: bool) -> Iterator[None]:
+    console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
+    with contextlib.suppress(OSError):  # the terminal has hung up
+        if console.is_terminal and not console.is_dumb_terminal:
+            _draw(updates, Screen(title, seconds, console), console)
+        else:
+            _print_lines(updates, console, quiet=as_json)
+    yield from ()
+
+
+class Screen:
+    def __init__(self, title: str, seconds: float | None, console: Console) -> None:
+        self._title, self._seconds, self._console = title, seconds, console
+        self._traces: defaultdict[tuple[str, str], deque[float]] = defaultdict(lambda: deque(maxlen=_TRACE_POINTS))
+
+    def render(self, status: Status, truth: dict[str, float], note: str) -> RenderableType:
+        table = Table.grid(padding=(0, 1))
+        table.add_column(style="bold", no_wrap=True, max_width=16)
+        table.add_column(style="dim", no_wrap=True)
+        table.add_column(justify="right", no_wrap=True, min_width=9)
+        table.add_column(no_wrap=True)
+        for (name, value), predicted in zip(status.outputs.items(), status.predictions, strict=False):
+            self._add_rows(table, name, {"measured": value, "predicted": predicted}, "cyan")
+        for name, value in status.commands.items() if status.armed else ():
+            self._add_rows(table, name, {"command": value}, "yellow")
+        for name in status.parameters:
+            self._add_rows(table, name, _parameter_views(name, status, truth), "green")
+        lines = [f"error  {_errors(status)}", f"tick   {_tick(status)}", f"trust  {_trust(status, with_reason=True)}"]
+        return Group(self._heading(status), table, *map(Text, filter(None, [*lines, status.controller, note])))
+
+    def _heading(self, status: Status) -> RenderableType:
+        heading = Table.grid(padding=(0, 2))
+        heading.add_row(
+            Text(self._title, "bold"),
+            Text("ARMED", "bold red") if status.armed else Text("not armed", "dim"),
+            Text(f"{status.time_s:.1f} s"),
+            ProgressBar(self._seconds, status.time_s, width=24) if self._seconds else Text("Ctrl-C stops"),
+        )
+        return heading
+
+    def _add_rows(self, table: Table, name: str, views: dict[str, float], colour: str) -> None:
+        """The views of one quantity share a scale, so that their traces can be compared."""
+        width = min(max(self._console.width - 40, 10), _TRACE_POINTS)
+        for label, value in views.items():
+            self._traces[name, label].append(value)
+        traces = {label: list(self._traces[name, label])[-width:] for label in views}
+        finite = [value for trace in traces.values() for value in trace if math.isfinite(value)] or [0.0]
+        bars = _ASCII_BARS if self._console.options.ascii_only else _BARS
+        for row, (label, trace) in enumerate(traces.items()):
+            line = Text(_sparkline(trace, min(finite), max(finite), bars), f"dim {colour}" if row else colour)
+            table.add_row(Text("" if row else name), label, f"{trace[-1]:.4g}", line)
+
+
+def _draw(updates: Iterable[Update], screen: Screen, console: Console) -> None:
+    with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
+        for status, truth, note in updates:
+            _print_events(status, console)
+            live.update(screen.render(status, truth, note), refresh=True)
+
+
+def _print_lines(updates: Iterable[Update], console: Console, quiet: bool) -> None:
+    due_s = _LINE_EVERY_S
+    for status, truth, note in updates:
+        _print_events(status, console)
+        if status.time_s >= due_s and not quiet:
+            due_s = status.time_s + _LINE_EVERY_S - 1e-6
+            console.print(plain_line(status, truth, note), soft_wrap=True)
+
+
+def plain_line(status: Status, truth: dict[str, float], note: str) -> str:
+    signals = status.outputs | (status.commands if status.armed else {})
+    parts = [" ".join(f"{name} {value:.4g}" for name, value in signals.items())]
+    for name in status.parameters:
+        views = _parameter_views(name, status, truth)
+        parts.append(f"{name}: " + ", ".join(f"{label} {value:.3g}" for label, value in views.items()))
+    parts += [f"error {_errors(status)}", f"tick {_tick(status)}", _trust(status), status.controller, note]
+    return f"{status.time_s:7.1f} s  " + " | ".join(filter(None, parts))
+
+
+def _print_events(status: Status, console: Console) -> None:
+    for time_s, text in status.events:
+        console.print(f"{time_s:7.1f} s  {text}", soft_wrap=True)
+
+
+def _parameter_views(name: str, status: Status, truth: dict[str, float]) -> dict[str, float]:
+    views = {"true": truth[name]} if name in truth else {}
+    return views | {"discerned": status.parameters[name], "CDN": status.estimates[name]["cdn"]}
+
+
+def _errors(status: Status) -> str:
+    return ", ".join(f"{name} {error:.3g}" for name, error in status.errors.items())
+
+
+def _tick(status: Status) -> str:
+    return f"{status.compute_us[0]:.0f} us (99%: {status.compute_us[1]:.0f} us), {status.missed} missed"
+
+
+def _trust(status: Status, with_reason: bool = False) -> str:
+    if status.trust is None:
+        return "no model yet"
+    ok, reasons = status.trust
+    return "trusted" if ok else "not trusted" + (f": {reasons[0]}" if with_reason and reasons else "")
+
+
+def _sparkline(values: Sequence[float], low: float, high: float, bars: str) -> str:
+    scale = (len(bars) - 1) / (high - low) if high > low else 0.0
+    return "".join(bars[round((value - low) * scale)] if math.isfinite(value) else " " for value in values)

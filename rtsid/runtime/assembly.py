@@ -1,0 +1,107 @@
+"""Turns a run's settings into its adapter, its controller and a call of `run`.
+
+Each part is imported only if it is asked for, since imports are most of the time to the first sample.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from rtsid.adapters.base import Adapter
+from rtsid.errors import InputError
+from rtsid.rig import Rig, Signal
+from rtsid.runtime.hooks import instantiate
+from rtsid.runtime.result import Result, Status
+from rtsid.runtime.rigfile import Settings
+from rtsid.runtime.session import run
+from rtsid.usercode import describe, load_object
+
+_SIMULATED_NOISE = 0.002  # of each measured state's range
+
+
+def run_settings(settings: Settings, watch: Callable[[Status], None] | None = None) -> Result:
+    return run(make_adapter(settings), make_controller(settings), watch=watch, **run_options(settings))
+
+
+def run_options(settings: Settings) -> dict[str, Any]:
+    same = ("arm", "seconds", "network", "noise", "angles", "lags", "record", "overwrite", "realtime", "cpu")
+    options = {name: getattr(settings, name) for name in same}
+    if settings.plant:
+        from rtsid.plants import find
+
+        options["plant"] = find(settings.plant)
+    return options
+
+
+def make_adapter(settings: Settings) -> Adapter:
+    if sum(bool(source) for source in (settings.port, settings.adapter, settings.simulate)) != 1:
+        raise InputError("name the rig with one of --port, --adapter and --simulate. `rtsid probe` lists the ports.")
+    outputs, inputs = ([Signal.parse(text) for text in texts] for texts in (settings.outputs, settings.inputs))
+    if settings.port:
+        from rtsid.adapters.connect import serial_adapter
+
+        return serial_adapter(
+            settings.port, baud=settings.baud, outputs=outputs, inputs=inputs, rate_hz=settings.rate,
+            command=settings.command, start=settings.start, stop=settings.stop, signals=settings.signal,
+            inputs_before=settings.inputs_before, protocol=settings.protocol,
+        )  # fmt: skip
+    for key in ("signal", "inputs_before", "command", "start", "stop"):
+        if getattr(settings, key):
+            raise InputError(f"--{key.replace('_', '-')} works only with --port.")
+    if settings.simulate:
+        return _simulated(settings.simulate, outputs, inputs, settings.rate)
+    return _users_adapter(str(settings.adapter), Rig(outputs, inputs, 50 if settings.rate is None else settings.rate))
+
+
+def make_controller(settings: Settings) -> Any:
+    if settings.track and (settings.controller or settings.excite):
+        raise InputError("--track excites and controls the rig itself, so leave out --excite and --controller.")
+    if not settings.track and (settings.model or settings.freeze):
+        raise InputError("--model and --freeze need --track.")
+    controller = instantiate(load_object(settings.controller)) if settings.controller else None
+    if settings.track:
+        from rtsid.control.track import Track
+        from rtsid.identify.model import load
+
+        model = load(settings.model) if settings.model else None
+        tracker = Track.parse(settings.track, model=model, freeze=settings.freeze)
+        return tracker if settings.arm else None  # unarmed, it would only find that the rig does not respond
+    if settings.excite and settings.arm:
+        from rtsid.control.excite import Excite
+
+        return Excite(controller)
+    return controller
+
+
+def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate_hz: float | None) -> Adapter:
+    from rtsid.adapters.simulated import SimulatedRig
+    from rtsid.plants import find
+
+    plant = find(reference)
+    rig = Rig(
+        outputs or plant.measured,
+        inputs or [Signal(name, low, high) for name, (low, high) in plant.inputs.items()],
+        1 / plant.dt if rate_hz is None else rate_hz,
+    )
+    if [s.name for s in rig.driven] != list(plant.inputs) or not {s.name for s in rig.outputs} <= set(plant.states):
+        raise InputError(
+            f"{plant.name} has the outputs {', '.join(plant.states)}, "
+            f"and needs limits for the inputs {', '.join(plant.inputs)}, in that order."
+        )
+    noise = [_SIMULATED_NOISE * (plant.states[s.name][1] - plant.states[s.name][0]) for s in rig.outputs]
+    return SimulatedRig(plant.replace(dt=rig.dt), noise=noise, rig=rig)
+
+
+def _users_adapter(reference: str, rig: Rig) -> Adapter:
+    """A class is given the rig that the flags describe, if it takes an argument."""
+    found = load_object(reference)
+    try:
+        if isinstance(found, type):
+            found = found(rig) if inspect.signature(found).parameters else found()
+    except Exception as error:
+        raise InputError(f"{reference} cannot be created: {describe(error)}") from error
+    if not isinstance(found, Adapter) or not hasattr(found, "events"):
+        raise InputError(f"{reference} must be a subclass of rtsid.Adapter that calls super().__init__(rig).")
+    return found
