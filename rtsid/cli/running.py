@@ -16,10 +16,10 @@ _PATIENCE_S = 3.0
 
 
 @contextlib.contextmanager
-def live_view(title: str, seconds: float | None, as_json: bool) -> Iterator[Callable[..., None]]:
+def live_view(title: str, seconds: float | None, as_json: bool, lines: bool = True) -> Iterator[Callable[..., None]]:
     """Gives the function to call with each Status, and with the true parameters if they are known."""
     logging.getLogger("rtsid").addHandler(logging.NullHandler())  # the command prints the fault itself
-    viewer = Worker(show, title, seconds, as_json)
+    viewer = Worker(show, title, seconds, as_json, lines and not as_json)
 
     def watch(status: Status, truth: dict[str, float] | None = None, note: str = "") -> None:
         viewer.send((status, truth or {}, note))

@@ -26,13 +26,14 @@ _TRACE_POINTS = 240
 _LINE_EVERY_S = 1.0
 
 
-def show(updates: Iterator[Update], title: str, seconds: float | None, as_json: bool) -> Iterator[None]:
-    console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
+def show(updates: Iterator[Update], title: str, seconds: float | None, on_stderr: bool, lines: bool) -> Iterator[None]:
+    """Draws on a terminal. Elsewhere it prints the events and, if `lines`, a line a second."""
+    console = Console(stderr=on_stderr, markup=False, highlight=False, emoji=False)
     with contextlib.suppress(OSError):  # the terminal has hung up
         if console.is_terminal and not console.is_dumb_terminal:
             _draw(updates, Screen(title, seconds, console), console)
         else:
-            _print_lines(updates, console, quiet=as_json)
+            _print_lines(updates, console, lines)
     yield from ()
 
 
@@ -86,11 +87,11 @@ def _draw(updates: Iterable[Update], screen: Screen, console: Console) -> None:
             live.update(screen.render(status, truth, note), refresh=True)
 
 
-def _print_lines(updates: Iterable[Update], console: Console, quiet: bool) -> None:
+def _print_lines(updates: Iterable[Update], console: Console, lines: bool) -> None:
     due_s = _LINE_EVERY_S
     for status, truth, note in updates:
         _print_events(status, console)
-        if status.time_s >= due_s and not quiet:
+        if status.time_s >= due_s and lines:
             due_s = status.time_s + _LINE_EVERY_S - 1e-6
             console.print(plain_line(status, truth, note), soft_wrap=True)
 

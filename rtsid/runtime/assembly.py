@@ -1,4 +1,4 @@
-"""Turns a run's settings into its adapter, its controller and a call of `run`.
+"""Turns a run's settings into its adapter, its controller and the other arguments of `run`.
 
 Each part is imported only if it is asked for, since imports are most of the time to the first sample.
 """
@@ -6,23 +6,16 @@ Each part is imported only if it is asked for, since imports are most of the tim
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError
 from rtsid.rig import Rig, Signal
 from rtsid.runtime.hooks import instantiate
-from rtsid.runtime.result import Result, Status
 from rtsid.runtime.rigfile import Settings
-from rtsid.runtime.session import run
 from rtsid.usercode import describe, load_object
 
 _SIMULATED_NOISE = 0.002  # of each measured state's range
-
-
-def run_settings(settings: Settings, watch: Callable[[Status], None] | None = None) -> Result:
-    return run(make_adapter(settings), make_controller(settings), watch=watch, **run_options(settings))
 
 
 def run_options(settings: Settings) -> dict[str, Any]:
@@ -55,7 +48,7 @@ def make_adapter(settings: Settings) -> Adapter:
     return _users_adapter(str(settings.adapter), Rig(outputs, inputs, 50 if settings.rate is None else settings.rate))
 
 
-def make_controller(settings: Settings) -> Any:
+def make_controller(settings: Settings, armed: bool) -> Any:
     if settings.track and (settings.controller or settings.excite):
         raise InputError("--track excites and controls the rig itself, so leave out --excite and --controller.")
     if not settings.track and (settings.model or settings.freeze):
@@ -67,8 +60,8 @@ def make_controller(settings: Settings) -> Any:
 
         model = load(settings.model) if settings.model else None
         tracker = Track.parse(settings.track, model=model, freeze=settings.freeze)
-        return tracker if settings.arm else None  # unarmed, it would only find that the rig does not respond
-    if settings.excite and settings.arm:
+        return tracker if armed else None  # unarmed, it would only find that the rig does not respond
+    if settings.excite and armed:
         from rtsid.control.excite import Excite
 
         return Excite(controller)

@@ -10,7 +10,7 @@ STAGES = (*STEPS, "compute", "lateness", "latency")
 """Compute is every step but `adopt`. Latency runs from the sample's arrival to the command's departure."""
 READ, CONTROL, WRITE, IDENTIFY, DISCERN, RECORD, ADOPT, COMPUTE, LATENESS, LATENCY = range(len(STAGES))
 
-_QUANTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999, "max": 1.0}
+QUANTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999, "max": 1.0}
 _TICKS_KEPT = 5000
 
 
@@ -23,7 +23,7 @@ class Timing(Stopwatch):
     def __getitem__(self, stage: str) -> dict[str, float]:
         if stage not in STAGES:
             raise KeyError(f'there is no stage "{stage}", only {", ".join(STAGES)}')
-        return {name: self.quantile(STAGES.index(stage), share) for name, share in _QUANTILES.items()}
+        return {name: self.quantile(STAGES.index(stage), share) for name, share in QUANTILES.items()}
 
     def summary(self) -> dict[str, dict[str, float]]:
         return {f"{stage}_us": self[stage] for stage in STAGES}

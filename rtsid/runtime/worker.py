@@ -24,8 +24,6 @@ _PIPE_BYTES = 1 << 20
 _WRITE_BYTES = 1 << 16
 _LENGTH = struct.Struct("<I")
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; import rtsid.runtime.worker as w; w.serve(*map(int, sys.argv[1:3]))"
-    "import sys; sys.path[:] = sys.argv[3:]; from rtsid.runtime.worker import serve; serve(*map(int, sys.argv[1:3]))"
-)
 
 
 class Worker:

@@ -87,7 +87,8 @@ def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Re
             raise InputError("--save and --record name the same file.")
     title = settings.port or settings.adapter or f"simulated {settings.simulate}"
     with live_view(title, settings.seconds, as_json) as watch:
-        adapter, controller, options = make_adapter(settings), make_controller(settings), run_options(settings)
+        adapter, options = make_adapter(settings), run_options(settings)
+        controller = make_controller(settings, settings.arm)
         if not settings.arm and (settings.excite or settings.track or settings.controller):
             adapter.events.append("not armed, so the rig is only watched. Add --arm to drive it.")
         with Signals().caught():  # a second Ctrl-C must not cost the model
