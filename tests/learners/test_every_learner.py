@@ -12,6 +12,8 @@ from rtsid import InputError
 
 LEARNERS = {
     "RLS": rtsid.RLS,
+    "IMTI": rtsid.IMTI,
+    "published": rtsid.IMTI.published,
 }
 
 
@@ -142,7 +144,7 @@ def test_a_copy_goes_on_alike_and_apart(make, duplicate):
 
 
 def test_the_repr_builds_the_same_learner(make):
-    rebuilt = eval(repr(make(2, 2)), {name: getattr(rtsid, name) for name in ["RLS"]})
+    rebuilt = eval(repr(make(2, 2)), {name: getattr(rtsid, name) for name in ["RLS", "IMTI"]})
     rebuilt.learn_many(*samples(600))
     np.testing.assert_array_equal(rebuilt.predict_many(PROBE), trained(make).predict_many(PROBE))
 
