@@ -1,0 +1,43 @@
+"""What terminals, loggers and plotters put around a line: time stamps, levels, colours and brackets."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+from rtsid.logs.cells import STAMP, seconds_of_day
+
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f\ufeff\u200b]")
+_LEVEL = r"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|<(?:dbg|inf|wrn|err)>)"
+_STAMPED = re.compile(
+    # Unbracketed, a stamp needs its seconds, and the comma in `10:15:00,123 4` may be a separator.
+    rf"(?:(?P<open>\[)|(?=[^,;]{{0,24}}\d:\d\d:\d\d(?!,(?!\d{{3}} +(?:[-|\[]+ |\[?{_LEVEL}))))){STAMP}"
+    r"(?(open)(?:,\d{3})?(?: \d{4})?\] ?|(?: ?-> ?| [->|] |[:>] |\t| +(?![ ,;|])))"
+    rf"(?:(?:[\w.]+ - )?\[?{_LEVEL}\]?(?: [-|] |:? +))?"
+)
+_UPTIME = re.compile(r"[DIWEV] \((?P<ms>\d{1,12})\) [\w.-]+: |\[ *(?P<s>\d{1,12}\.\d+)\] (?=\S)")
+_TELEPLOT = re.compile(r">([^:]+):(?:(\d{1,16}(?:\.\d+)?):)?([^:;|§]+)(?:§([^|]*))?(?:\|.*)?")
+_BRACKETED = re.compile(r"b'(.*?)(?:\\r)?(?:\\n)?'|\[([^][]*)\],?|\(([^()]*)\)|<([^<>]*)>|/\*(.*)\*/|\$(.*);")
+
+
+class Line(NamedTuple):
+    body: str
+    stamp_s: float = math.nan
+
+
+def undress(text: str) -> Line:
+    if not text.isprintable():
+        text = _CONTROL.sub("", text)
+    text = text.strip(" ")
+    stamp_s = math.nan
+    if ":" in text[:32] and (match := _STAMPED.match(text)):
+        stamp_s, text = seconds_of_day(match), text[match.end() :].lstrip(" ")
+    if not text or text[0] not in "DIWEV[>b(</$":
+        return Line(text, stamp_s)
+    if match := _UPTIME.match(text):
+        return Line(text[match.end() :], float(match["s"] or int(match["ms"]) / 1000))
+    if match := _TELEPLOT.fullmatch(text):
+        return Line(f"{match[1]}:{match[3]}{match[4] or ''}", float(match[2]) / 1000 if match[2] else stamp_s)
+    match = _BRACKETED.fullmatch(text)
+    return Line(match[match.lastindex or 0] if match else text, stamp_s)

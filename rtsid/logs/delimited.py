@@ -1,0 +1,138 @@
+"""Lines of values between separators, and the header that names them."""
+
+from __future__ import annotations
+
+import csv
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtsid.errors import InputError
+from rtsid.logs.cells import TIME_OF_DAY, Cell, read_cell
+from rtsid.logs.layout import Layout, NoSample
+from rtsid.logs.names import split_unit
+
+SEPARATORS = ("\t", ";", "|", ",", " ")
+"""In order of preference. A space stands for any run of white space."""
+
+
+class Shape(NamedTuple):
+    separator: str
+    width: int
+
+
+class Column(NamedTuple):
+    position: int
+    name: str
+    unit: str
+    suffix: str
+    """The unit as it is written after each value."""
+    decimal: str
+
+
+def split(body: str, separator: str) -> list[str]:
+    if '"' in body:
+        try:
+            return next(csv.reader([body], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            return [body]
+    return body.split(None if separator == " " else separator)
+
+
+def shape_of(body: str) -> Shape | None:
+    """By the separator that leaves most of the line's digits in numbers. None if there is no number."""
+    best, most = None, 0
+    for separator in SEPARATORS:
+        if separator in body or separator == " ":
+            cells = split(body, separator)
+            digits = sum(sum(map(str.isdigit, cell)) for cell in cells if read_cell(cell))
+            if digits > most:
+                best, most = Shape(separator, len(cells)), digits
+    return best
+
+
+class Delimited(Layout):
+    def __init__(self, shape: Shape, columns: Sequence[Column], header: Sequence[str], notes: Sequence[str]) -> None:
+        self.shape, self.columns, self.notes = shape, columns, tuple(notes)
+        self.names = tuple(column.name for column in columns)
+        self.units = tuple(column.unit for column in columns)
+        self._header = header
+        self._plain = len(columns) == shape.width and all(c.decimal == "." and not c.suffix for c in columns)
+
+    def read(self, body: str) -> list[float] | NoSample:
+        cells = split(body, self.shape.separator)
+        if self._plain and len(cells) == self.shape.width and "_" not in body:
+            try:
+                return [float(cell) for cell in cells]
+            except ValueError:
+                pass
+        if not any(cell.strip() for cell in cells):
+            return NoSample.BLANK
+        if body in self._header:
+            return NoSample.HEADER
+        if body.startswith(("#", "//", "%")) and not body.startswith(("#N/A", "#DIV", "#VALUE", "#NUM", "#REF")):
+            return NoSample.OTHER
+        fits = len(cells) >= self.shape.width and not "".join(cells[self.shape.width :]).strip()
+        return (self._values(cells) if fits else None) or self._why_not(body, cells)
+
+    def _values(self, cells: Sequence[str]) -> list[float] | None:
+        """A stray word is a missing value. A line that starts with one, or is half words, is a message."""
+        values, words = [], 0
+        for column in self.columns:
+            cell = read_cell(cells[column.position], column.decimal)
+            readable = cell is not None and (cell.unit in ("", column.suffix))
+            if cell is None and column.position == 0:
+                return None
+            words += not readable
+            values.append(cell.value if cell and readable else math.nan)
+        empty = not any(cells[column.position].strip() for column in self.columns)
+        return None if empty or 2 * words > len(values) else values
+
+    def _why_not(self, body: str, cells: Sequence[str]) -> NoSample:
+        if any(body.endswith(line) for line in self._header):
+            return NoSample.HEADER
+        numbers = sum(read_cell(cell) is not None for cell in cells)
+        worded = cells[0].strip()[:1].isalpha() and self.columns[0].position == 0
+        return NoSample.DAMAGED if "\ufffd" in body or (2 * numbers >= len(cells) and not worded) else NoSample.OTHER
+
+
+def number_columns(
+    rows: Sequence[Sequence[str]], names: Sequence[str], units: Sequence[str], separator: str, decimal: str | None
+) -> list[Column]:
+    """The columns of `rows` that hold numbers, or nothing yet."""
+    read = [[read_cell(text) for text in texts if text.strip()] for texts in zip(*rows, strict=True)]
+    marks = [Counter(cell.mark for cell in cells if cell) for cells in read]
+    overall = sum(marks, Counter[str]())
+    columns = []
+    for position, (cells, name) in enumerate(zip(read, names, strict=True)):
+        numbers = [cell for cell in cells if cell]
+        if 2 * len(numbers) < len(cells) or not name:
+            continue
+        suffix = _usual_unit(numbers)
+        mark = decimal or _decimal_mark(marks[position], overall, separator)
+        if mark is None:
+            example = next(row[position] for row in rows if "," in row[position]).strip()
+            raise InputError(
+                f'the comma of {example} in "{name}" could mark decimals or thousands. '
+                "Say which mark is the decimal one, with --decimal comma or --decimal point."
+            )
+        unit = suffix if suffix == TIME_OF_DAY else split_unit(name)[1] or units[position] or suffix
+        columns.append(Column(position, unicodedata.normalize("NFC", name), unit, suffix, mark))
+    return columns
+
+
+def _usual_unit(numbers: Sequence[Cell]) -> str:
+    units = Counter(cell.unit for cell in numbers if not math.isnan(cell.value))
+    return units.most_common(1)[0][0] if units else ""
+
+
+def _decimal_mark(own: Counter[str], overall: Counter[str], separator: str) -> str | None:
+    """A column's own numbers decide, then the other columns', then the separator."""
+    for marks in (own, overall):
+        if marks["."] != marks[","]:
+            return "." if marks["."] > marks[","] else ","
+    if own["?"]:
+        return "," if separator == ";" else None
+    return "."
