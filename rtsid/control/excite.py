@@ -1,0 +1,72 @@
+"""The controller behind `--excite`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rtsid.control.dither import Dither
+from rtsid.control.explore import Explorer
+from rtsid.control.gauge import Gauge
+from rtsid.control.hook import Command, Controller, Sample
+from rtsid.errors import InputError
+from rtsid.rig import Rig
+
+
+class Excite(Controller):
+    """Drives the inputs so that the rig can be learned, or adds dither to what `controller` commands."""
+
+    def __init__(self, controller: Any = None, seed: int = 0) -> None:
+        self._controller, self._seed = controller, seed
+        self._inner_step = getattr(controller, "step", controller)
+        for hook in ("adopt", "request", "accept"):
+            if hasattr(controller, hook):
+                setattr(self, hook, getattr(controller, hook))
+        self._source: Explorer | Dither | None = None
+
+    @property
+    def status(self) -> str:
+        if isinstance(self._source, Dither):
+            return f"dither of {self._source.share:.1%} of the input's range"
+        return self._source.status if self._source else "waiting for the first sample"
+
+    def start(self, rig: Rig, say: Callable[[str], None]) -> None:
+        if not rig.driven:
+            raise InputError("there is no input to excite. Give one its limits, as in --inputs pwm=0:255.")
+        self._rig, self._say, self._source = rig, say, None
+        if hasattr(self._controller, "start"):
+            self._controller.start(rig, say)
+
+    def step(self, sample: Sample) -> Command:
+        y = sample.y.tolist()
+        source = self._source or self._begin(y)
+        if sample.fresh:
+            for gauge, value in zip(self._gauges, y, strict=True):
+                gauge.update(value)
+        if isinstance(source, Explorer):
+            if sample.fresh:
+                next(self._script)
+            return source.command.copy()
+        command = self._inner_step(sample)
+        try:
+            values = np.asarray(command, dtype=float).ravel().tolist()
+        except (TypeError, ValueError):
+            return command  # the loop says what is wrong with it
+        return source.add_to(values) if len(values) == self._width else command
+
+    def _begin(self, y: list[float]) -> Explorer | Dither:
+        self._gauges = [Gauge(signal, value) for signal, value in zip(self._rig.outputs, y, strict=True)]
+        self._width = len(self._rig.driven)
+        if self._controller is None:
+            self._say("Exciting: each input is raised from its safe value until the rig responds.")
+            self._source = Explorer(self._rig, self._gauges, {}, self._say, self._seed)
+            self._script = self._source.run()
+        else:
+            self._say("Exciting: dither is added to the controller's commands.")
+            for gauge in self._gauges:
+                if gauge.signal.limited:
+                    gauge.rest = (gauge.signal.low + gauge.signal.high) / 2
+            self._source = Dither(self._rig, self._gauges, self._seed)
+        return self._source

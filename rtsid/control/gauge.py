@@ -1,0 +1,55 @@
+"""What can be said of one output with no model: its level, slope and noise."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from rtsid.rig import Signal
+
+# The median of |second difference| of white noise with deviation 1.
+_MEDIAN_BEND = 0.6745 * 6**0.5
+# Excitation turns back once an output has used this share of the room between its rest and its limit.
+_FENCE = 0.7
+
+
+class Gauge:
+    def __init__(self, signal: Signal, first: float) -> None:
+        self.signal = signal
+        self.value = self.level = self.rest = self._trail = first
+        self.least_noise = 0.0
+        self._step = 0.0
+        self._bends: deque[float] = deque(maxlen=48)
+        self._quantum = 0.0
+        self._pace = 0.5
+
+    def update(self, value: float) -> None:
+        step = value - self.value
+        bend = abs(step - self._step)
+        self._bends.append(bend)
+        if bend > 1e-9 * abs(value) and (bend < self._quantum or not self._quantum):
+            self._quantum = bend
+        self.value, self._step = value, step
+        self.level += self._pace * (value - self.level)
+        self._trail += self._pace * (self.level - self._trail)
+
+    def smooth_over(self, samples: float) -> None:
+        slope = self.slope
+        self._pace = 1 / max(samples, 2)
+        self._trail = self.level - slope * (1 / self._pace - 1)
+
+    @property
+    def slope(self) -> float:
+        return (self.level - self._trail) / (1 / self._pace - 1)
+
+    def ahead(self, samples: float) -> float:
+        """Where the output will be if it keeps its slope."""
+        return self.level + self.slope * (samples + 1 / self._pace - 1)
+
+    def noise(self) -> float:
+        """The sensor's deviation. A counter at rest shows none, so its resolution counts as noise."""
+        median = sorted(self._bends)[len(self._bends) // 2] if self._bends else 0.0
+        return max(median / _MEDIAN_BEND, 0.4 * self._quantum, self.least_noise)
+
+    def room(self, direction: float) -> float:
+        """How far from rest the excitation may take the output."""
+        return _FENCE * (self.signal.high - self.rest if direction > 0 else self.rest - self.signal.low)
