@@ -2,8 +2,12 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport cos, fabs, isfinite, sin
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport M_PI, asinh, cos, exp, fabs, isfinite, log, remainder, sin, sqrt
 from libc.string cimport memcpy, memset
+from linalg cimport axpy, clamp, dot, eliminate, triangle_at
+
+from rtsid._learner cimport read_rows, read_vector
 
 import numpy as np
 
@@ -23,10 +27,6 @@ cdef inline double* data(cnp.ndarray array) noexcept:
     return <double*>cnp.PyArray_DATA(array)
 
 
-cdef inline double clip(double value, double low, double high) noexcept nogil:
-    return low if value < low else high if value > high else value
-
-
 cdef inline bint all_finite(const double* values, int count) noexcept nogil:
     cdef double total = 0
     cdef int i
@@ -35,19 +35,20 @@ cdef inline bint all_finite(const double* values, int count) noexcept nogil:
     return isfinite(total)
 
 
-cdef cnp.ndarray doubles(values, tuple shape, str name):
-    """A contiguous array of finite numbers. A None in `shape` stands for any length."""
-    try:
-        array = np.ascontiguousarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be numbers: {error}.") from error
-    if array.ndim != len(shape) or any([want not in (None, got) for want, got in zip(shape, array.shape)]):
-        wanted = " x ".join(["n" if length is None else str(length) for length in shape])
-        raise InputError(f"{name} must hold {wanted} numbers, not {' x '.join(map(str, array.shape))}.")
-    if not all_finite(data(array), cnp.PyArray_SIZE(array)):
-        raise InputError(f"{name} holds a value that is not a finite number.")
-    return array
-
-
 include "physics/equations.pxi"
 include "physics/dynamics.pxi"
+include "physics/riccati.pxi"
+include "physics/estimator.pxi"
+include "physics/hypothesis.pxi"
+include "physics/noise.pxi"
+include "physics/bank.pxi"
+include "physics/context.pxi"
+include "physics/actor_critic.pxi"
+
+cdef double T[32]
+def tune(values):
+    for i, v in enumerate(values):
+        T[i] = v
+
+
+tune([-9, 6, 0.05, 0.2, 0.35, 0.02, 0.5, 0.1, 0.1, -13.8, 8, 0.8, 0.24, 0.001, 4, 1e-05, 0.03, 4, 0.1, 0.002, 0, 0.1, 0, 0, 1, 0.02, 1, 0])

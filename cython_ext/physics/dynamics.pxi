@@ -45,7 +45,7 @@ cdef class Dynamics:
         if fault is None:
             return 0
         for i in range(self.states):
-            inside[i] = clip(z[i], self.low[i], self.high[i])
+            inside[i] = clamp(z[i], self.low[i], self.high[i])
             outside = max(outside, fabs(z[i] - inside[i]) / (self.high[i] - self.low[i]))
         # A level measured just below zero must not stop a plant that takes its square root.
         if 0 < outside < MARGIN and self.attempt(inside, u, p, out) is None:
@@ -156,26 +156,30 @@ cdef class Dynamics:
                 slopes[k] += term[k]
         return 0
 
+    cdef int read_point(self, z, u, p, double* point) except -1:
+        """point = (z, u, p)."""
+        read_vector(z, point, self.states, "z")
+        read_vector(u, point + self.states, self.inputs, "u")
+        return read_vector(p, point + self.states + self.inputs, self.parameters, "p")
+
     def derivative(self, z, u, p):
+        cdef double point[3 * MOST]
         cdef cnp.ndarray out = np.empty(self.states)
-        z, u, p = self.checked(z, u, p)
-        self.rate(data(z), data(u), data(p), data(out))
+        self.read_point(z, u, p, point)
+        self.rate(point, point + self.states, point + self.states + self.inputs, data(out))
         return out
 
     def advance(self, z, u, p):
+        cdef double point[3 * MOST]
         cdef cnp.ndarray out = np.empty(self.states)
-        z, u, p = self.checked(z, u, p)
-        self.step(data(z), data(u), data(p), data(out), NULL)
+        self.read_point(z, u, p, point)
+        self.step(point, point + self.states, point + self.states + self.inputs, data(out), NULL)
         return out
-
-    cdef tuple checked(self, z, u, p):
-        return doubles(z, (self.states,), "z"), doubles(u, (self.inputs,), "u"), doubles(p, (self.parameters,), "p")
 
     def advance_many(self, Z, U, P):
         """Each row of Z one sample on, under its own row of U and of P."""
-        Z = doubles(Z, (None, self.states), "z")
-        cdef Py_ssize_t row, rows = len(Z)
-        U, P = doubles(U, (rows, self.inputs), "u"), doubles(P, (rows, self.parameters), "p")
+        Z, U, P = read_rows(Z, self.states, "z"), read_rows(U, self.inputs, "u"), read_rows(P, self.parameters, "p")
+        cdef Py_ssize_t row, rows = same_length(Z, U, P)
         cdef cnp.ndarray out = np.empty_like(Z)
         for row in range(rows):
             self.step(data(Z) + row * self.states, data(U) + row * self.inputs, data(P) + row * self.parameters,
@@ -184,36 +188,42 @@ cdef class Dynamics:
 
     def simulate(self, z, U, p):
         """The state at each row of U, starting with z."""
-        U, p = doubles(U, (None, self.inputs), "u"), doubles(p, (self.parameters,), "p")
-        cdef cnp.ndarray out = np.empty((len(U), self.states))
-        cdef Py_ssize_t row
-        out[:1] = doubles(z, (self.states,), "z")
-        for row in range(len(U) - 1):
-            self.step(data(out) + row * self.states, data(U) + row * self.inputs, data(p),
+        cdef double values[MOST]
+        U = read_rows(U, self.inputs, "u")
+        cdef Py_ssize_t row, rows = len(U)
+        cdef cnp.ndarray out = np.empty((max(rows, 1), self.states))
+        read_vector(z, data(out), self.states, "z")
+        read_vector(p, values, self.parameters, "p")
+        for row in range(rows - 1):
+            self.step(data(out) + row * self.states, data(U) + row * self.inputs, values,
                       data(out) + (row + 1) * self.states, NULL)
-        return out
+        return out[:rows]
 
     def linearize(self, z, u, p):
         """d step / d (z, u) by central differences, a row for each state."""
         cdef int i, j, n = self.states, width = n + self.inputs
         cdef cnp.ndarray out = np.empty((n, width))
-        cdef double point[WIDEST]
+        cdef double point[3 * MOST]
         cdef double above[MOST]
         cdef double below[MOST]
         cdef double kept, probe
-        z, u, p = self.checked(z, u, p)
-        memcpy(point, data(z), n * sizeof(double))
-        memcpy(point + n, data(u), self.inputs * sizeof(double))
+        self.read_point(z, u, p, point)
         for j, (low, high) in enumerate([*self.plant.states.values(), *self.plant.inputs.values()]):
             kept, probe = point[j], 10 * PROBE * (high - low)
             point[j] = kept + probe
-            self.step(point, point + n, data(p), above, NULL)
+            self.step(point, point + n, point + width, above, NULL)
             point[j] = kept - probe
-            self.step(point, point + n, data(p), below, NULL)
+            self.step(point, point + n, point + width, below, NULL)
             point[j] = kept
             for i in range(n):
                 data(out)[i * width + j] = (above[i] - below[i]) / (2 * probe)
         return out
+
+
+cdef Py_ssize_t same_length(first, second, third) except -1:
+    if not len(first) == len(second) == len(third):
+        raise InputError(f"the arrays have {len(first)}, {len(second)} and {len(third)} rows, and should agree.")
+    return len(first)
 
 
 cdef inline void state_product(const double* left, const double* right, double scale, double* out, int n,

@@ -26,7 +26,7 @@ cdef int cart(const double* z, const double* u, const double* p, double* rate) n
 
 cdef int motor(const double* z, const double* u, const double* p, double* rate) noexcept nogil:
     cdef double gain = p[0], time_constant = p[1], deadband = p[2]
-    rate[0] = (gain * (u[0] - clip(u[0], -deadband, deadband)) - z[0]) / time_constant
+    rate[0] = (gain * (u[0] - clamp(u[0], -deadband, deadband)) - z[0]) / time_constant
     return 0
 
 

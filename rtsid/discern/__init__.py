@@ -1,0 +1,9 @@
+"""From samples to physical parameters."""
+
+from rtsid.discern.cdn import CDN, GradientDescent
+from rtsid.discern.discerner import Discerner
+from rtsid.discern.discernment import Discernment, for_plant
+from rtsid.discern.protocols import Protocol
+from rtsid.discern.training import train
+
+__all__ = ["CDN", "Discerner", "Discernment", "GradientDescent", "Protocol", "for_plant", "train"]

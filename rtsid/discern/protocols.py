@@ -1,0 +1,69 @@
+"""Simulated experiments to train and score a network on. In each epoch the plant has new, random parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.plants.plant import Array, Plant, bounds
+from rtsid.plants.regulation import Regulation
+
+_SETTLING_STEPS = 20  # of a closed loop, before the steps that count
+
+
+class Transitions(NamedTuple):
+    """One a row, epoch after epoch. Only a score may look at `truth`."""
+
+    before: Array
+    u: Array
+    after: Array
+    truth: Array
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The paper's protocol puts the plant in a random state at every step. In closed loop, a regulator holds it.
+
+    `dither` is a share of each input's range about its middle, and `noise` the sensors' standard deviation.
+    """
+
+    closed_loop: bool = False
+    dither: float = 0.2
+    noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.dither <= 1:
+            raise InputError(f"the dither must be above 0 and at most 1, not {self.dither:g}.")
+        if not 0 <= self.noise < np.inf:
+            raise InputError(f"the noise must be zero or more, not {self.noise:g}.")
+
+    def run(self, plant: Plant, rng: np.random.Generator, epochs: int, steps: int) -> Transitions:
+        truth = plant.draw(rng, epochs)[2]
+        repeated = truth.repeat(steps, axis=0)
+        if self.closed_loop:
+            return Transitions(*self._regulate(plant, rng, truth, steps), repeated)
+        before, u, _ = plant.draw(rng, epochs * steps)
+        after = plant.dynamics.advance_many(before, u, repeated)
+        return Transitions(self._sense(before, rng), u, self._sense(after, rng), repeated)
+
+    def _sense(self, states: Array, rng: np.random.Generator) -> Array:
+        return states + self.noise * rng.standard_normal(states.shape) if self.noise else states
+
+    def _regulate(self, plant: Plant, rng: np.random.Generator, truth: Array, steps: int) -> tuple[Array, Array, Array]:
+        """All the epochs run side by side."""
+        regulation, (low, high) = Regulation(plant), bounds(plant.inputs)
+        laws = [law for p in truth if (law := regulation.law(p))]
+        if len(laws) < len(truth):
+            raise InputError(f'no regulator holds "{plant.name}" at every parameter. Train without --closed-loop.')
+        rest, trim, gains, _ = map(np.array, zip(*laws, strict=True))
+        state, seen, inputs = rest, [self._sense(rest, rng)], []
+        for _ in range(_SETTLING_STEPS + steps):
+            dither = self.dither * (high - low) / 2 * rng.uniform(-1, 1, trim.shape)
+            inputs.append(np.clip(trim - np.einsum("eij,ej->ei", gains, seen[-1] - rest) + dither, low, high))
+            state = plant.dynamics.advance_many(state, inputs[-1], truth)
+            seen.append(self._sense(state, rng))
+        before, u, after = (np.stack(part[-steps:], axis=1) for part in (seen[:-1], inputs, seen))
+        return np.concatenate(before), np.concatenate(u), np.concatenate(after)

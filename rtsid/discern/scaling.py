@@ -1,0 +1,56 @@
+"""Choosing what a network sees of a plant, and at what scale, from simulated steps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid.discern.network import Scaling
+from rtsid.errors import InputError
+from rtsid.plants.plant import Array, Plant, bounds
+
+_SMALL_DIFFERENCE = 0.33  # the quantile of a wrong model's errors that counts as 1
+
+
+def scaling_for(plant: Plant) -> Scaling:
+    """On the pole-cart this finds the paper's seven features: theta, omega, the force, two errors, two estimates."""
+    rng = np.random.default_rng(0)
+    (Z, U, P), (other_Z, _, other_P) = plant.draw(rng, 500), plant.draw(rng, 500)
+
+    def effect(states: Array) -> Array:
+        """Of the parameters on the derivative."""
+        rows = list(zip(states, U, P, other_P, strict=True))[:100]
+        return np.array([plant.derivative(z, u, p) - plant.derivative(z, u, other) for z, u, p, other in rows])
+
+    usual = effect(Z)
+    if not usual.any():
+        raise InputError(f'the derivative of "{plant.name}" does not depend on its parameters.')
+    watched = {
+        name: limits
+        for (name, limits), column in zip(plant.states.items(), np.eye(len(plant.states), dtype=bool), strict=True)
+        if np.any(np.abs(effect(np.where(column, other_Z, Z)) - usual) > 1e-9 * np.abs(usual).max(axis=0) + 1e-300)
+    }
+    after = plant.dynamics.advance_many(Z, U, P)
+    errors = np.abs(plant.dynamics.advance_many(Z, U, other_P) - after)
+    sizes = {
+        i: float(np.quantile(errors[errors[:, i] > 0, i], _SMALL_DIFFERENCE)) for i in np.flatnonzero(usual.any(axis=0))
+    }
+
+    def unevenness(j: int, lever: Array | float) -> float:
+        """How much the effect of a small move of parameter j varies over its range."""
+        low, high = bounds(plant.parameters)[:, j]
+        nudged = P.copy()
+        nudged[:, j] += np.where(P[:, j] < (low + high) / 2, 1e-5, -1e-5) * (high - low)
+        moved = (plant.dynamics.advance_many(Z, U, nudged) - after)[:, list(sizes)] / list(sizes.values())
+        size = np.linalg.norm(moved, axis=1) * lever
+        return float(np.log(size[size > 0]).std()) if size.any() else 0
+
+    return Scaling(
+        watched,
+        plant.inputs,
+        {list(plant.states)[i]: float(f"{size:.2g}") for i, size in sizes.items()},
+        [
+            name
+            for j, (name, (low, _)) in enumerate(plant.parameters.items())
+            if low > 0 and unevenness(j, P[:, j]) < unevenness(j, 1)
+        ],
+    )
