@@ -41,7 +41,7 @@ class SimulatedRig(Adapter):
         self._noise, self._rng = np.asarray(noise, float), np.random.default_rng(seed)
         self._command: Sequence[float] = [signal.safe_value for signal in self.rig.inputs]
         self._under_way = deque([self._command] * plant.delay)
-        self._samples = 0
+        self.samples = 0
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -52,12 +52,12 @@ class SimulatedRig(Adapter):
     def parameters(self, changed: Mapping[str, float]) -> None:
         self._values = self.plant.values({**self.parameters, **changed})
 
-    def read(self) -> list[Reading]:
-        if self._samples:
+    def read(self) -> Sequence[Reading]:
+        if self.samples:
             self._under_way.append(self._command)
             self.state = self.plant.advance(self.state, self._under_way.popleft(), self._values)
-        self.time_s = self._samples * self.plant.dt
-        self._samples += 1
+        self.time_s = self.samples * self.rig.dt
+        self.samples += 1
         while self._changes and self._changes[0][0] <= self.time_s:
             self.parameters = self._changes.popleft()[1]
         y = self.state[self._measured] + self._noise * self._rng.standard_normal(len(self._measured))

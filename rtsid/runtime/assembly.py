@@ -38,9 +38,10 @@ def make_adapter(settings: Settings) -> Adapter:
         return serial_adapter(
             settings.port, baud=settings.baud, outputs=outputs, inputs=inputs, rate_hz=settings.rate,
             command=settings.command, start=settings.start, stop=settings.stop, signals=settings.signal,
-            inputs_before=settings.inputs_before, protocol=settings.protocol,
+            inputs_before=settings.inputs_before, protocol=settings.protocol, columns=settings.columns,
+            time=settings.time,
         )  # fmt: skip
-    for key in ("signal", "inputs_before", "command", "start", "stop"):
+    for key in ("signal", "columns", "time", "inputs_before", "command", "start", "stop"):
         if getattr(settings, key):
             raise InputError(f"--{key.replace('_', '-')} works only with --port.")
     if settings.simulate:

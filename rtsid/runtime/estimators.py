@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rtsid.errors import InputError
 from rtsid.identify.identifier import Identifier
@@ -13,11 +13,12 @@ from rtsid.rig import Signal
 from rtsid.runtime.timing import DISCERN, IDENTIFY, Timing
 
 if TYPE_CHECKING:
+    from rtsid.discern import Discernment
     from rtsid.identify.model import Model
 
 
 class Estimators:
-    def __init__(self, header: Header, timing: Timing, physics: Any = None) -> None:
+    def __init__(self, header: Header, timing: Timing, physics: Discernment | None = None) -> None:
         rig = header.rig
         outputs, inputs = ([signal.name for signal in signals] for signals in (rig.outputs, rig.inputs))
         self.identifier = Identifier(outputs, inputs, rig.dt, angles=list(header.angles), lags=header.lags)

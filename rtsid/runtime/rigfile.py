@@ -17,7 +17,7 @@ from rtsid.files import StrPath
 VERSION = 1
 LARGEST_BYTES = 1 << 20
 
-_NAMES = ("inputs", "outputs", "track", "angles")  # lists that may also be written with commas, or as a table
+_NAMES = ("inputs", "outputs", "track", "angles", "columns")  # lists that may also be written with commas, or as a table
 _LINES = ("start", "stop", "signal")
 _FILES = ("save", "record", "model", "network")
 _CODE = ("controller", "adapter", "plant", "simulate")
@@ -38,6 +38,8 @@ class Settings(msgspec.Struct, frozen=True):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     signal: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    time: str | None = None
     inputs_before: bool = False
     angles: tuple[str, ...] = ()
     lags: int | None = None

@@ -28,6 +28,7 @@ from rtsid.runtime.timing import COMPUTE, Timing
 from rtsid.usercode import describe
 
 if TYPE_CHECKING:
+    from rtsid.discern import Discernment
     from rtsid.plants.plant import Plant
 
 _STALE_S = 0.5
@@ -42,7 +43,7 @@ def run(
     *,
     arm: bool = False,
     seconds: float | None = None,
-    plant: Plant | None = None,
+    plant: Plant | Discernment | None = None,
     network: StrPath | None = None,
     noise: float | None = None,
     angles: Sequence[str] = (),
@@ -74,7 +75,7 @@ def run(
             raise InputError("there is no input to drive. Give one its limits, as in --inputs pwm=0:255.")
         header = Header(
             adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
-            plant.name if plant else None, datetime.now().astimezone().isoformat(timespec="seconds"),
+            physics.plant.name if physics else None, datetime.now().astimezone().isoformat(timespec="seconds"),
         )  # fmt: skip
         session = _Session(adapter, hooks, header, physics, clock, signals)
         stack.callback(session.snapshots.close)
@@ -88,8 +89,9 @@ def run(
 
 
 def _open(
-    adapter: Adapter, arm: bool, clock: Clock, plant: Plant | None, network: StrPath | None, noise: float | None
-) -> Any:
+    adapter: Adapter, arm: bool, clock: Clock, plant: Plant | Discernment | None, network: StrPath | None,
+    noise: float | None,
+) -> Discernment | None:  # fmt: skip
     """Open the link, and only then make the plant's estimators: the rig may be the one that knows the rate."""
     adapter.will_arm = arm
     try:
@@ -100,8 +102,10 @@ def _open(
         raise InputError(f"the adapter cannot be opened: {describe(error)}") from error
     if plant is None:
         return None
-    from rtsid.discern import for_plant
+    from rtsid.discern import Discernment, for_plant
 
+    if isinstance(plant, Discernment):
+        return plant
     opened = clock.now()
     same_rate = math.isclose(plant.dt, adapter.rig.dt, rel_tol=1e-3)
     physics = for_plant(plant if same_rate else plant.replace(dt=adapter.rig.dt), network, noise)
@@ -112,8 +116,9 @@ def _open(
 
 class _Session:
     def __init__(
-        self, adapter: Adapter, hooks: Hooks, header: Header, physics: Any, clock: Clock, signals: Signals
-    ) -> None:
+        self, adapter: Adapter, hooks: Hooks, header: Header, physics: Discernment | None, clock: Clock,
+        signals: Signals,
+    ) -> None:  # fmt: skip
         self._adapter, self._hooks, self._header, self._signals = adapter, hooks, header, signals
         self._real = isinstance(clock, MonotonicClock)
         self._timing = Timing()

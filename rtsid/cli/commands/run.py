@@ -39,6 +39,8 @@ def command(
     inputs: Annotated[Texts, Option(metavar="NAME=LOW:HIGH[:SAFE]", help="A bare name is only observed.")] = None,
     outputs: Annotated[Texts, Option(metavar="NAME[=LOW:HIGH]", help="The run stops outside the range.")] = None,
     signal: Annotated[Texts, Option(help="A signal worked out from a column, as for `fit`.")] = None,
+    columns: Annotated[Texts, Option(metavar="A,B", help="Names for the columns of lines that have none.")] = None,
+    time: Annotated[Text, Option(metavar="NAME[:UNIT]", help="The column with the rig's clock.")] = None,
     inputs_before: Annotated[Switch, Option("--inputs-before", help="A line shows the input before it.")] = None,
     angles: Annotated[Texts, Option(metavar="NAME", help="Outputs that wrap at ±π.")] = None,
     lags: Annotated[Count, Option(help="1 if the outputs are the whole state.  [default: found]")] = None,

@@ -1,0 +1,99 @@
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+from typer import Option
+
+from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, stdout
+from rtsid.cli.running import live_view
+from rtsid.errors import InputError, RigError
+from rtsid.files import check_writable, write_atomically
+from rtsid.runtime import host, profile
+from rtsid.runtime.assembly import make_adapter, make_controller, run_options
+from rtsid.runtime.demo import Demo
+from rtsid.runtime.result import Result
+from rtsid.runtime.rigfile import Settings, load_settings
+from rtsid.runtime.session import run
+from rtsid.runtime.timing import STEPS
+
+_BAR_WIDTH = 20
+_ROWS = {"lateness": "wake-up lateness", **{step: f"  {step}" for step in STEPS[:-1]}, "compute": "compute, in all"}
+_ROWS |= {"adopt": "adopt", "latency": "sensor to command"}
+
+
+def command(
+    rig_file: Annotated[Path | None, typer.Argument(metavar="[RIG.toml]", help="Without it, the demo's rig.")] = None,
+    rate: Annotated[float | None, Option(metavar="HZ", help="Ticks a second.  [default: the rig's]")] = None,
+    seconds: Annotated[float, Option(help="How long to run.")] = 10,
+    plant: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Without a rig, it is simulated too.")] = None,
+    controller: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Your own function or class.")] = None,
+    arm: Annotated[bool, Option("--arm", help="Drive a real rig. `arm` in the rig file is not enough.")] = False,
+    budget: Annotated[list[str] | None, Option(help="Fail past compute.p99=500 (µs), or missed=0.")] = None,
+    trace: Annotated[Path | None, Option(metavar="FILE.json", help="Write the last ticks for Perfetto.")] = None,
+    realtime: Annotated[bool | None, Option(help="Ask for real-time priority.  [default: on]")] = None,
+    overwrite: OverwriteFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Will this computer hold the rate? Time the real loop, stage by stage."""
+    budgets = [profile.Budget.parse(text) for texts in budget or () for text in texts.split(",")]
+    if trace:
+        check_writable(trace, overwrite)
+    flags = {"rate": rate, "seconds": seconds, "plant": plant, "controller": controller, "realtime": realtime}
+    settings = load_settings(rig_file, flags | ({} if rig_file else {"simulate": plant}))
+    result = _run(settings, arm, as_json)
+    advice = [text for _, text in result.events if "refused" in text] + list(host.findings(settings.port))
+    if not settings.realtime:
+        advice.insert(0, "The loop ran at normal priority. Leave out --no-realtime to ask for SCHED_FIFO.")
+    failures = [text for item in budgets if (text := item.excess(result))]
+    if trace:
+        write_atomically(trace, json.dumps(profile.trace(result.timing)).encode())
+    if as_json:
+        counts = {"ticks": result.ticks, "missed": result.missed, "safe_rate_hz": profile.safe_rate_hz(result.timing)}
+        histograms = {stage: list(profile.histogram(result.timing, stage).items()) for stage in ("lateness", "compute")}
+        verdict = {"advice": advice, "over_budget": failures, "fault": result.fault}
+        print_json(counts | result.timing.summary() | {"histogram_us": histograms} | verdict)
+    else:
+        _print(result, advice)
+    if result.fault or failures:
+        raise RigError(result.fault or "; ".join(failures) + ".")
+
+
+def _run(settings: Settings, arm: bool, as_json: bool) -> Result:
+    """With the recorder and the live view at work, as in a real run."""
+    with tempfile.TemporaryDirectory() as folder, live_view("profile", settings.seconds, as_json, lines=False) as watch:
+        options = run_options(settings) | {"record": Path(folder) / "profile.rec", "watch": watch}
+        options["arm"] = arm or not (settings.port or settings.adapter)
+        if settings.port or settings.adapter or settings.simulate:
+            return run(make_adapter(settings), make_controller(settings, options["arm"]), **options)
+        demo = Demo(rate_hz=settings.rate)
+        return run(demo.rig, make_controller(settings, True) or demo.controller, **options | demo.options)
+
+
+def _print(result: Result, advice: list[str]) -> None:
+    if not result.ticks:
+        raise InputError(result.fault or "the run was stopped before its first tick.")
+    stages = Table("µs", "p50", "p99", "worst", box=None)
+    for column in stages.columns[1:]:
+        column.justify = "right"
+    for stage, label in _ROWS.items():
+        stages.add_row(label, *(f"{result.timing[stage][quantile]:,.0f}" for quantile in ("p50", "p99", "max")))
+    stdout.print(stages, "", _histograms(result), "")
+    stdout.print(f"{result.ticks} ticks, {result.missed} missed.")
+    stdout.print(f"Highest safe rate: {profile.safe_rate_hz(result.timing):g} Hz, going by the worst tick seen.")
+    for sentence in advice:
+        stdout.print(f"- {sentence}", soft_wrap=True)
+
+
+def _histograms(result: Result) -> Table:
+    counts = [profile.histogram(result.timing, stage) for stage in ("lateness", "compute")]
+    table = Table("up to µs", "lateness", "compute", box=None)
+    table.columns[0].justify = "right"
+    for edge in sorted(counts[0].keys() | counts[1].keys()):
+        bars = (f"{n:>6} {'#' * -(-_BAR_WIDTH * n // result.ticks)}" if (n := c.get(edge)) else "" for c in counts)
+        table.add_row(f"{edge:,.0f}", *bars)
+    return table
