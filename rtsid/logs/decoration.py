@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from rtsid.logs.cells import STAMP, seconds_of_day
 
-_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f\ufeff\u200b]")
+_INVISIBLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\ufeff\u200b]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]+")
 _LEVEL = r"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|<(?:dbg|inf|wrn|err)>)"
 _STAMPED = re.compile(
     # Unbracketed, a stamp needs its seconds, and the comma in `10:15:00,123 4` may be a separator.
@@ -28,7 +29,8 @@ class Line(NamedTuple):
 
 def undress(text: str) -> Line:
     if not text.isprintable():
-        text = _CONTROL.sub("", text)
+        # Around a line, control characters are framing. Inside it, they stand where something was lost.
+        text = "\ufffd".join(filter(None, _CONTROL.split(_INVISIBLE.sub("", text))))
     text = text.strip(" ")
     stamp_s = math.nan
     if ":" in text[:32] and (match := _STAMPED.match(text)):

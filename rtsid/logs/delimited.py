@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import csv
 import math
+import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rtsid.errors import InputError
 from rtsid.logs.cells import TIME_OF_DAY, Cell, read_cell
@@ -16,6 +22,7 @@ from rtsid.logs.names import split_unit
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference. A space stands for any run of white space."""
+_NOT_A_ROW = re.compile(r'#(?!N/A|[A-Z/0]+[!?])|//|%|[-=+|: \t]{4,}$|"?(?i:total|sum|mean|average)"?[,;\t]')
 
 
 class Shape(NamedTuple):
@@ -41,6 +48,10 @@ def split(body: str, separator: str) -> list[str]:
     return body.split(None if separator == " " else separator)
 
 
+def is_number(text: str) -> bool:
+    return bool(text.strip()) and read_cell(text) is not None
+
+
 def shape_of(body: str) -> Shape | None:
     """By the separator that leaves most of the line's digits in numbers. None if there is no number."""
     best, most = None, 0
@@ -58,7 +69,7 @@ class Delimited(Layout):
         self.shape, self.columns, self.notes = shape, columns, tuple(notes)
         self.names = tuple(column.name for column in columns)
         self.units = tuple(column.unit for column in columns)
-        self._header = header
+        self.header = tuple(header)
         self._plain = len(columns) == shape.width and all(c.decimal == "." and not c.suffix for c in columns)
 
     def read(self, body: str) -> list[float] | NoSample:
@@ -70,12 +81,42 @@ class Delimited(Layout):
                 pass
         if not any(cell.strip() for cell in cells):
             return NoSample.BLANK
-        if body in self._header:
+        if body.endswith(self.header):
             return NoSample.HEADER
-        if body.startswith(("#", "//", "%")) and not body.startswith(("#N/A", "#DIV", "#VALUE", "#NUM", "#REF")):
+        if _NOT_A_ROW.match(body):
             return NoSample.OTHER
-        fits = len(cells) >= self.shape.width and not "".join(cells[self.shape.width :]).strip()
+        # A remark may follow the values. More numbers are two lines run together.
+        fits = len(cells) >= self.shape.width and not any(map(is_number, cells[self.shape.width :]))
         return (self._values(cells) if fits else None) or self._why_not(body, cells)
+
+    def read_many(self, lines: Sequence[str]) -> NDArray[np.float64] | None:
+        """The same as `read` on each line, at NumPy's speed. None unless every line is a plain sample or empty."""
+        separator, width = self.shape
+        if not any(lines) or (self.columns[0].position and any(map(_NOT_A_ROW.match, lines))):
+            return None
+        if any(column.decimal == "," for column in self.columns):
+            text = "\n".join(lines)
+            if "." in text or separator == "," or any(column.decimal == "." for column in self.columns):
+                return None
+            lines = text.replace(",", ".").split("\n")
+        positions = {column.position for column in self.columns}
+        fields = [(f"f{i}", "f8" if i in positions else "U1") for i in range(width)]
+        try:
+            with warnings.catch_warnings(action="error"):
+                rows = np.loadtxt(
+                    lines,
+                    fields,
+                    comments=None,
+                    delimiter=None if separator == " " else separator,
+                    converters={c.position: partial(_suffixed, c) for c in self.columns if c.suffix},
+                    quotechar='"',
+                    ndmin=1,
+                )
+        except (ValueError, UserWarning):
+            return None
+        if len(rows) != len(lines) and len(rows) != len(lines) - lines.count(""):  # an open quote ran over a line
+            return None
+        return np.column_stack([rows[f"f{column.position}"] for column in self.columns])
 
     def _values(self, cells: Sequence[str]) -> list[float] | None:
         """A stray word is a missing value. A line that starts with one, or is half words, is a message."""
@@ -91,11 +132,16 @@ class Delimited(Layout):
         return None if empty or 2 * words > len(values) else values
 
     def _why_not(self, body: str, cells: Sequence[str]) -> NoSample:
-        if any(body.endswith(line) for line in self._header):
-            return NoSample.HEADER
         numbers = sum(read_cell(cell) is not None for cell in cells)
         worded = cells[0].strip()[:1].isalpha() and self.columns[0].position == 0
         return NoSample.DAMAGED if "\ufffd" in body or (2 * numbers >= len(cells) and not worded) else NoSample.OTHER
+
+
+def _suffixed(column: Column, text: str) -> float:
+    cell = read_cell(text, column.decimal)
+    if cell is None or cell.unit != column.suffix:
+        raise ValueError(text)
+    return cell.value
 
 
 def number_columns(

@@ -20,7 +20,8 @@ _VALUE = (
     r"[-+−]?+(?:0x[0-9a-fA-F]++|(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?+(?![.:\d]|[-/]\d)"
     r"|(?i:nan|ovf|inf|null|none|true|false)\b)"
 )
-_VALUES = re.compile(rf"(?:[:=](?<!\d:(?=\d\d:))|^)[ \t(\[]*+({_VALUE}(?:[,;\t ]++{_VALUE}(?! *+[:=]))*+)")
+_NOT_IN_A_TIME = r"(?<!\d:(?=\d\d:))(?<!\d:\d\d:)(?<!\d[-+]\d\d:)"
+_VALUES = re.compile(rf"(?:[:=]{_NOT_IN_A_TIME}|^)[ \t(\[]*+({_VALUE}(?:[,;\t ]++{_VALUE}(?! *+[:=]))*+)")
 _BETWEEN_VALUES = re.compile(r"[,;\t ]+")
 _DELIMITER = re.compile(r"[,;\t|]| {2,}| [-/] ")
 _TEXT_FIELD = re.compile(r".*[:=] *(?:\S+ +)?", re.S)
@@ -124,7 +125,7 @@ def _kind(texts: tuple[str, ...], counts: tuple[int, ...] | None) -> Kind | None
     labels = [_label(texts[0]), *(label for _, label in between)]
     after = [*(unit for unit, _ in between), _last_unit(texts[-1])]
     bare = 0 if texts[0] else counts[0]
-    if 2 * bare > sum(counts) or not all(labels[1 if bare else 0 :]):
+    if 2 * bare > sum(counts) or not all(any(map(str.isalpha, label)) for label in labels[1 if bare else 0 :]):
         return None
     names: list[str] = []
     units: list[str] = []

@@ -84,7 +84,7 @@ class LineReader:
             self._skip(NoSample.DAMAGED, body)
 
     def _hold(self, body: str, whole: bool, records: list[Record]) -> None:
-        self._held.append(classify(body, float("nan")))
+        self._held.append(classify(body))
         if not whole:
             self._first = self._held[-1]
         if len(self._held) >= _MOST_HELD:
@@ -114,13 +114,13 @@ class LineReader:
     def _consider_strays(self, layout: Layout) -> None:
         """Lines of another kind take over only if they have the wanted names, and are not just the old ones cut."""
         strays, self._strays = self._strays, []
-        found = recognise([classify(body, float("nan")) for body in strays], self._wanted, self._columns, live=True)
+        found = recognise([classify(body) for body in strays], self._wanted, self._columns, live=True)
         if found and self._usable(found) and found.lines > 2 and found.layout.names != layout.names:
             self._seek_again(strays[: found.start])
 
     def _seek_again(self, bodies: Sequence[str]) -> None:
         self._layout, self._gap = None, True
-        self._held = deque(classify(body, float("nan")) for body in bodies)
+        self._held = deque(classify(body) for body in bodies)
 
     def _usable(self, found: Recognised) -> bool:
         return bool(found.layout.names) and has_all(found.layout, self._wanted)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from rtsid.errors import InputError
 from rtsid.logs.cells import read_cell
-from rtsid.logs.delimited import SEPARATORS, Delimited, Shape, number_columns, shape_of, split
+from rtsid.logs.delimited import SEPARATORS, Delimited, Shape, is_number, number_columns, shape_of, split
 from rtsid.logs.labelled import Kind, Labelled, find_cycle, read_labelled
 from rtsid.logs.layout import MOST_COLUMNS, Layout
 from rtsid.logs.names import distinct, find, listed, unnamed
 
 _COMMENT = re.compile(r"(?:#+|//|%(?= |\w)) *")
+_OFTEN_EMPTY = ("", "comment", "comments", "note", "notes", "remark", "event")
 _UNIT = re.compile(
     r"|\(.*\)|\[.*\]|[-%1]|°.*|\S{1,4}/\S{1,4}|[mkuµμnc]?(?:v|a|w|s|m|g|n|nm|hz|pa|l)|[cfk]|deg ?[cf]?|degrees?|rad|rpm"
     r"|secs?|seconds?|min|h|volts?|amps?|ampere|bar|psi|counts?|ticks|steps|units?|pcs|eur|usd|text|date",
@@ -26,7 +27,7 @@ _UNIT = re.compile(
 class Seen(NamedTuple):
     body: str
     kind: Kind | Shape | None
-    stamped: bool
+    stamp_s: float
 
 
 class Recognised(NamedTuple):
@@ -38,14 +39,14 @@ class Recognised(NamedTuple):
     """The lines before this one are titles and headers."""
 
 
-def classify(body: str, stamp_s: float, decimal: str | None = None) -> Seen:
+def classify(body: str, stamp_s: float = math.nan, decimal: str | None = None) -> Seen:
     kind: Kind | Shape | None = None
     if not _COMMENT.match(body):
         labelled = read_labelled(body, decimal or ".")
         kind = labelled[0] if labelled else shape_of(body)
     if kind and (kind.width if isinstance(kind, Shape) else len(kind.names)) > MOST_COLUMNS:
         raise InputError(f"a line has more than {MOST_COLUMNS:,} columns, which is the limit.")
-    return Seen(body, kind, not math.isnan(stamp_s))
+    return Seen(body, kind, stamp_s)
 
 
 def recognise(
@@ -80,7 +81,7 @@ def _delimited(lines: Sequence[Seen], shape: Shape, given: Sequence[str], decima
     numeric = [
         position
         for position, texts in enumerate(zip(*cells.values(), strict=True))
-        if 2 * sum(map(_is_number, texts)) > sum(bool(text.strip()) for text in texts)
+        if 2 * sum(map(is_number, texts)) > sum(bool(text.strip()) for text in texts)
     ]
     if not numeric:
         return None
@@ -126,13 +127,13 @@ class _Header(NamedTuple):
 def _find_header(lines: Sequence[Seen], rows: Sequence[int], shape: Shape, numeric: Sequence[int]) -> _Header:
     """The nearest line of names above the rows. A capture that was joined late may have it further down."""
     first, taken = rows[0], set(rows)
-    stamped = lines[first].stamped
+    stamped = not math.isnan(lines[first].stamp_s)
 
     def names_at(index: int) -> list[str] | None:
         line = lines[index]
         if index in taken or isinstance(line.kind, Kind):
             return None
-        return _names(line.body, shape, numeric, spare=2 * (stamped and not line.stamped))
+        return _names(line.body, shape, numeric, spare=2 * (stamped and math.isnan(line.stamp_s)))
 
     above = [(i, names) for i in range(first - 1, -1, -1) if (names := names_at(i))]
     if len(above) > 1 and above[1][0] == above[0][0] - 1 and _are_units(above[0][1], above[1][1]):
@@ -158,21 +159,17 @@ def _names(body: str, shape: Shape, numeric: Sequence[int], spare: int) -> list[
         names = [name.strip().strip("'") for name in split(text, separator)]
         if separator == " " and len(names) > shape.width + spare:
             names = re.split(r"\s{2,}|\t|\s(?![(\[])" if "  " not in text else r"\s{2,}|\t", text.strip())
-        while len(names) > shape.width and not names[-1]:
+        while len(names) > shape.width and names[-1].lower() in _OFTEN_EMPTY:
             names.pop()
         if 0 < len(names) - shape.width <= spare:
             names = names[-shape.width :]
         if numeric[-1] < len(names) < shape.width:
             names += [""] * (shape.width - len(names))
         if len(names) == shape.width:
-            words = sum(any(map(str.isalpha, names[i])) and not _is_number(names[i]) for i in numeric)
+            words = sum(any(map(str.isalpha, names[i])) and not is_number(names[i]) for i in numeric)
             lettered = all(not names[i] or "\ufffd" not in names[i][:1] for i in numeric)
             return names if 2 * words >= len(numeric) and lettered else None
     return None
-
-
-def _is_number(text: str) -> bool:
-    return bool(text.strip()) and read_cell(text) is not None
 
 
 def _are_units(cells: Sequence[str], above: Sequence[str]) -> bool:

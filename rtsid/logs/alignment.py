@@ -1,0 +1,47 @@
+"""Whether each row seems to show the input that acted before its measurement, and not after it."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rtsid.logs.samples import Samples
+from rtsid.logs.table import Floats
+
+_LAGS, _FEWEST_ROWS, _MOST_ROWS = 4, 100, 4000
+
+
+def inputs_seem_early(samples: Samples) -> list[str]:
+    """The inputs that explain an output in their own row, when feedback does not account for it."""
+    rows = np.hstack([samples.y[:_MOST_ROWS], samples.u[:_MOST_ROWS]])
+    if len(rows) < _FEWEST_ROWS or not samples.inputs:
+        return []
+    windows = sliding_window_view(rows, _LAGS + 1, axis=0)
+    joined = ~sliding_window_view(samples.gaps[1 : len(rows)], _LAGS).any(axis=1)
+    windows = windows[joined & (np.abs(windows) < 1e100).all(axis=(1, 2))]
+    if len(windows) < max(_FEWEST_ROWS, 3 * _LAGS * rows.shape[1]):
+        return []
+    windows = windows - windows.mean(axis=0)
+    windows /= np.maximum(windows.std(axis=(0, 2), keepdims=True), 1e-100)
+    outputs = len(samples.outputs)
+    return [name for place, name in enumerate(samples.inputs, outputs) if _early(windows, outputs, place)]
+
+
+def _early(windows: Floats, outputs: int, place: int) -> bool:
+    past = windows[:, :, :-1].reshape(len(windows), -1)
+    y, u = windows[:, :outputs, -1], windows[:, place, -1:]
+    # Under feedback, earlier outputs tell what the input will be.
+    if _fit(past, u)[1][0] <= 0.9 * _fit(past[:, outputs * _LAGS :], u)[1][0] + 1e-6 * len(u):
+        return False
+    weights, with_input = _fit(np.hstack([past, u]), y)
+    explained = with_input < (1 - max(0.05, 30 / len(u))) * _fit(past, y)[1] - 1e-9
+    # A controller pushes against the output that it has just seen, while a rig goes on as it began.
+    now, in_all = weights[-1], weights[-1] + weights[place * _LAGS : (place + 1) * _LAGS].sum(axis=0)
+    proportional = np.abs(u.T @ y)[0] > 0.999 * len(u)
+    return bool((explained & (now * in_all > 0.5 * now**2) & ~proportional).any())
+
+
+def _fit(regressors: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """The weights, and each target's sum of squared errors."""
+    weights = np.linalg.lstsq(regressors, targets, rcond=1e-8)[0]
+    return weights, np.square(targets - regressors @ weights).sum(axis=0)

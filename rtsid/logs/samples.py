@@ -1,0 +1,195 @@
+"""From a log or a recording to what estimators take: outputs, inputs, gaps and a sample time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict, Unpack
+
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.files import StrPath
+from rtsid.logs.derived import Derived, sources
+from rtsid.logs.names import find, listed, require, split_unit
+from rtsid.logs.reader import read_table
+from rtsid.logs.recording import Recording, is_recording, read_recording
+from rtsid.logs.sampling import Sampling, find_sampling
+from rtsid.logs.table import Flags, Floats, Table
+
+Names = str | Sequence[str]
+_BLOCK_ROWS = 16_384
+
+
+class ReadOptions(TypedDict, total=False):
+    """Each is the flag of `rtsid fit` with the same name."""
+
+    dt: float | None
+    time: str | None
+    signals: Sequence[str]
+    inputs_before: bool
+    columns: Sequence[str]
+    decimal: str | None
+    encoding: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Log:
+    """A log or a recording, as it stands."""
+
+    table: Table
+    sampling: Sampling
+    recording: Recording | None
+
+    @property
+    def notes(self) -> list[str]:
+        return self.table.notes + self.sampling.notes
+
+
+@dataclass(frozen=True, repr=False)
+class Samples:
+    """`y[k]` is measured, then `u[k]` acts until the next row. A missing value is NaN."""
+
+    source: str
+    outputs: list[str]
+    inputs: list[str]
+    y: Floats
+    u: Floats
+    gaps: Flags
+    """True for a row that does not follow the one before."""
+    dt: float
+    units: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    recording: Recording | None = None
+
+    @property
+    def whole(self) -> Flags:
+        return np.logical_and(np.isfinite(self.y).all(axis=1), np.isfinite(self.u).all(axis=1))
+
+    def runs(self) -> Iterator[slice]:
+        """The stretches without a gap or a missing value."""
+        whole = self.whole
+        joined = whole[1:] & whole[:-1] & ~self.gaps[1:]
+        starts = np.flatnonzero(whole & ~np.append(False, joined))
+        ends = np.flatnonzero(whole & ~np.append(joined, False)) + 1
+        return (slice(int(start), int(end)) for start, end in zip(starts, ends, strict=True))
+
+    def __repr__(self) -> str:
+        return f"<Samples of {self.source}: {len(self.y):,} rows from {listed(self.inputs)} to {listed(self.outputs)}>"
+
+
+def as_names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def read_samples(
+    path: StrPath,
+    outputs: Names = (),
+    inputs: Names = (),
+    *,
+    progress: Callable[[float], None] = lambda share: None,
+    **options: Unpack[ReadOptions],
+) -> Samples:
+    """A recording knows its own outputs and inputs. For a log, name them."""
+    outputs, inputs = as_names(outputs), as_names(inputs)
+    return samples_of(read_log(path, [*outputs, *inputs], progress, **options), outputs, inputs, **options)
+
+
+def read_log(
+    path: StrPath,
+    used: Sequence[str] = (),
+    progress: Callable[[float], None] = lambda share: None,
+    **options: Unpack[ReadOptions],
+) -> Log:
+    if unknown := set(options) - set(ReadOptions.__annotations__):
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    if is_recording(path):
+        return log_of(read_recording(path), str(path), options.get("dt"))
+    wanted = sources(used, as_names(options.get("signals", ())))
+    table = read_table(
+        path,
+        columns=options.get("columns", ()),
+        decimal=options.get("decimal"),
+        encoding=options.get("encoding"),
+        wanted=wanted,
+        progress=progress,
+    )
+    return Log(table, find_sampling(table, options.get("time"), options.get("dt"), wanted), None)
+
+
+def log_of(recording: Recording, source: str, dt: float | None = None) -> Log:
+    """Its gaps and sample time are the ones that the run went by, so its clock is not looked at again."""
+    signals = recording.header.rig.outputs + recording.header.rig.inputs
+    columns = dict(zip((signal.name for signal in signals), (*recording.y.T, *recording.u.T), strict=True))
+    units = {signal.name: signal.unit for signal in signals}
+    notes = [note[0].upper() + note[1:] for note in recording.notes]
+    table = Table(source, columns, units, recording.gap, recording.time_s, "time", {}, notes)
+    return Log(
+        table, find_sampling(Table(source, {}, {}, recording.gap, None, "", {}, []), dt=dt or recording.dt), recording
+    )
+
+
+def samples_of(
+    log: Log, outputs: Sequence[str] = (), inputs: Sequence[str] = (), **options: Unpack[ReadOptions]
+) -> Samples:
+    table, gaps, dt = log.table, log.sampling.gaps, log.sampling.dt
+    outputs, inputs = _with_defaults(log, outputs, inputs)
+    derived = Derived(as_names(options.get("signals", ())), list(table.columns), dt or 1.0, table.source)
+    y_places = [_place(name, derived.names, table, "--outputs") for name in outputs]
+    u_places = [_place(name, derived.names, table, "--inputs") for name in inputs]
+    places = y_places + u_places
+    if twice := [place for place in places if places.count(place) > 1]:
+        raise InputError(f'"{derived.names[twice[0]]}" is named twice among the outputs and inputs.')
+    if dt is None:
+        raise InputError(f"{table.source}: {log.sampling.why_unknown}")
+
+    y, u = np.empty((table.rows, len(outputs))), np.empty((table.rows, len(inputs)))
+    for start in range(0, table.rows, _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        columns = derived.extend([column[rows] for column in table.columns.values()], gaps[rows])
+        for target, place in zip((*y.T, *u.T), places, strict=True):
+            target[rows] = columns[place]
+    if options.get("inputs_before"):
+        _take_inputs_from_the_next_row(u, gaps)
+
+    spelled = [derived.names[place] for place in places]
+    bare = [name if log.recording else split_unit(name)[0] for name in spelled]
+    names = bare if len({name.casefold() for name in bare}) == len(bare) else spelled
+    known_units = table.units | derived.units
+    units = {name: known_units[full] for name, full in zip(names, spelled, strict=True) if known_units[full]}
+    notes = log.notes + _missing(names, [*y.T, *u.T])
+    return Samples(
+        table.source, names[: len(outputs)], names[len(outputs) :], y, u, gaps, dt, units, notes, log.recording
+    )
+
+
+def _with_defaults(log: Log, outputs: Sequence[str], inputs: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    if log.recording:
+        rig, named = log.recording.header.rig, [*outputs, *inputs]
+        outputs = outputs or [signal.name for signal in rig.outputs if find(signal.name, named) is None]
+        inputs = inputs or [signal.name for signal in rig.inputs if find(signal.name, named) is None]
+    if not outputs:
+        raise InputError(
+            f"{log.table.source} has {listed(list(log.table.columns))}. "
+            "Say which the rig measures with --outputs, and which drive it with --inputs."
+        )
+    return outputs, inputs
+
+
+def _place(name: str, names: Sequence[str], table: Table, flag: str) -> int:
+    try:
+        return require(name, names, table.source, f"Check {flag}.")
+    except InputError as error:  # a note may tell why: the column holds text, or the header does not fit
+        telling = [note for note in table.notes if f'"{name}"'.casefold() in note.casefold() or "names, but" in note]
+        raise InputError(" ".join([str(error), *telling[:1]])) from None
+
+
+def _take_inputs_from_the_next_row(u: Floats, gaps: Flags) -> None:
+    """The last row of a run keeps its own input, from which nothing is learned."""
+    for column in u.T:
+        np.copyto(column[:-1], column[1:], where=~gaps[1:])
+
+
+def _missing(names: Sequence[str], columns: Sequence[Floats]) -> list[str]:
+    counts = {name: len(c) - np.count_nonzero(np.isfinite(c)) for name, c in zip(names, columns, strict=True)}
+    return [f'"{name}" has no value in {n:,} {"row" if n == 1 else "rows"}.' for name, n in counts.items() if n]
