@@ -1,0 +1,156 @@
+# The members that learn on the tick, and the watch for a changed rig. All work in the rig's own units.
+
+cdef enum:
+    SHADOW_ROWS = 16  # the length of the free runs by which they are scored
+
+
+cdef inline void push(double* rows, const double* newest, int count, int width) noexcept nogil:
+    memmove(rows + width, rows, (count - 1) * width * sizeof(double))
+    memcpy(rows, newest, width * sizeof(double))
+
+
+@cython.final
+cdef class Running(Dynamics):
+    """A learner of increments from a member's features, with a shadow that runs free beside it."""
+
+    cdef Learner learner
+    cdef bint filters
+    cdef double* estimate  # `lags` rows of outputs, newest first
+    cdef double* shadow
+    cdef double[MOST_SIGNALS] expected, shadow_expected, innovation, innovation_power
+    cdef readonly double[MOST_SIGNALS] gain, step_error, run_error
+
+    def __init__(self, shape, scaling, Learner learner, bint filters):
+        """With `filters`, it learns from filtered outputs: regression on noisy ones stays biased for ever."""
+        Dynamics.__init__(self, shape, scaling)
+        self.learner, self.filters = learner, filters
+        self.estimate, self.shadow = self.reserve(self.n_states), self.reserve(self.n_states)
+        self.forget()
+
+    cdef void forget(self) noexcept nogil:
+        cdef int i
+        for i in range(self.ny):
+            self.gain[i], self.innovation_power[i] = 1, 0
+
+    cdef void restart(self, const double* y) noexcept nogil:
+        cdef int lag
+        for lag in range(self.lags):
+            memcpy(self.estimate + lag * self.ny, y, self.ny * sizeof(double))
+
+    cdef void look_ahead(self, const double* inputs, int rows, bint forks) noexcept nogil:
+        """Predict the next outputs. The estimate goes last, which leaves its features for `learn`."""
+        if forks:
+            memcpy(self.shadow, self.estimate, self.n_states * sizeof(double))
+        self.guess(self.shadow, inputs, rows, self.shadow_expected)
+        push(self.shadow, self.shadow_expected, self.lags, self.ny)
+        self.guess(self.estimate, inputs, rows, self.expected)
+
+    cdef void guess(self, double* state, const double* inputs, int rows, double* y) noexcept nogil:
+        self.state = state
+        self.gather(inputs, 0, rows)
+        self.learner.predict(self.features + 1, y)
+        axpy(1, state, y, self.ny)
+
+    cdef void learn(self, const double* y, bint whole) noexcept nogil:
+        """`whole` says that every lag of the features was measured."""
+        cdef double[MOST_SIGNALS] values
+        cdef double error
+        cdef int i
+        for i in range(self.ny):
+            values[i] = y[i] - self.estimate[i]
+        if whole:
+            self.learner.learn(self.features + 1, values)
+        for i in range(self.ny):
+            error = y[i] - self.expected[i]
+            if self.filters and whole:
+                # The right gain leaves successive innovations uncorrelated.
+                self.innovation_power[i] += 0.02 * (error * error - self.innovation_power[i])
+                if self.innovation_power[i] > 0:
+                    self.gain[i] += 0.002 * min(max(error * self.innovation[i] / self.innovation_power[i], -3), 3)
+                    self.gain[i] = min(max(self.gain[i], 0.1), 1)
+                self.innovation[i] = error
+            values[i] = y[i] if self.gain[i] == 1 else y[i] - (1 - self.gain[i]) * error
+        push(self.estimate, values, self.lags, self.ny)
+
+
+cdef double SURPRISE = 8  # times the usual squared error of a free run
+cdef double UNEXPLAINED = 0.08  # and this share of the squared motion
+cdef double FIT_TO_JUDGE = 0.35  # only a model that leaves less than this of the squared motion can see a change
+cdef double ALARM = 4.5  # surprising runs; a load step spoils two or three
+
+
+@cython.final
+cdef class Watch(Dynamics):
+    """Runs a copy of the linear member free, again and again, and counts the runs that go wrong.
+
+    Each run adds the mean error of the one before to the equations, so a constant load soon stops surprising.
+    The copy is not renewed while there is suspicion, or it would learn the change before it is counted.
+    """
+
+    cdef double* frozen
+    cdef double* shadow
+    cdef double[MOST_SIGNALS] expected, shadow_expected, load_step, drift, error, motion
+    cdef double[MOST_SIGNALS] usual_error, usual_motion, suspicion
+    cdef int lively_runs
+
+    def __init__(self, shape, scaling):
+        Dynamics.__init__(self, shape, scaling)
+        self.frozen = self.reserve(self.n_weights)
+        self.shadow = self.reserve(self.n_states)
+
+    cdef void fork(self, const double* measured) noexcept nogil:
+        cdef int i
+        memcpy(self.shadow, measured, self.n_states * sizeof(double))
+        for i in range(self.ny):
+            self.drift[i] = self.error[i] = self.motion[i] = 0
+
+    cdef void look_ahead(self, double* measured, const double* inputs, int rows) noexcept nogil:
+        self.guess(measured, inputs, rows, self.expected)
+        self.guess(self.shadow, inputs, rows, self.shadow_expected)
+        axpy(1, self.load_step, self.shadow_expected, self.ny)
+        push(self.shadow, self.shadow_expected, self.lags, self.ny)
+
+    cdef void guess(self, double* state, const double* inputs, int rows, double* y) noexcept nogil:
+        cdef int i
+        self.state = state
+        self.gather(inputs, 0, rows)
+        for i in range(self.ny):
+            y[i] = state[i] + dot(self.frozen + i * self.n_features, self.features, self.n_features)
+
+    cdef void compare(self, const double* y, const double* held) noexcept nogil:
+        cdef int i
+        for i in range(self.ny):
+            self.drift[i] += (y[i] - self.expected[i]) / SHADOW_ROWS
+            self.error[i] += (y[i] - self.shadow_expected[i]) * (y[i] - self.shadow_expected[i])
+            self.motion[i] += (y[i] - held[i]) * (y[i] - held[i])
+
+    cdef bint judge(self, bint lively, const double* weights) noexcept nogil:
+        """At the end of a run: has the rig changed?"""
+        cdef int i
+        cdef double worst = 0, rate = max(3.0 / (self.lively_runs + 3), 0.02)
+        cdef bint able, surprised
+        for i in range(self.ny):
+            able = self.lively_runs >= 8 and self.usual_error[i] < FIT_TO_JUDGE * self.usual_motion[i]
+            surprised = able and not self.error[i] <= max(SURPRISE * self.usual_error[i], UNEXPLAINED * self.motion[i])
+            if surprised:
+                self.suspicion[i] += 1
+            else:
+                self.suspicion[i] = max(self.suspicion[i] - (0.35 if lively else 0.05), 0)
+            if lively and not surprised:
+                self.usual_error[i] += rate * (fmin(self.error[i], 10 * self.motion[i]) - self.usual_error[i])
+                self.usual_motion[i] += rate * (self.motion[i] - self.usual_motion[i])
+            self.load_step[i] = self.drift[i]
+            worst = max(worst, self.suspicion[i])
+        self.lively_runs += lively and self.lively_runs < 1000
+        if worst == 0 and lively:
+            self.renew(weights)
+        if worst < ALARM:
+            return False
+        self.lively_runs = 0
+        memset(self.suspicion, 0, sizeof(self.suspicion))
+        return True
+
+    cdef void renew(self, const double* weights) noexcept nogil:
+        memcpy(self.frozen, weights, self.n_weights * sizeof(double))
+        if self.lively_runs < 4:  # the last copy's errors say nothing of this one's
+            memset(self.load_step, 0, sizeof(self.load_step))

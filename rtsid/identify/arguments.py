@@ -1,0 +1,63 @@
+"""Checks of what users pass to an Identifier or a Model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.identify.member import MOST_SIGNALS, Floats
+
+_LARGEST = 1e60
+
+
+def as_names(names: str | Iterable[str], what: str) -> tuple[str, ...]:
+    listed = (names,) if isinstance(names, str) else tuple(names) if isinstance(names, Iterable) else (names,)
+    if not all(isinstance(name, str) and name for name in listed):
+        raise InputError(f'{what} must be a list of names, such as ["speed"], not {names!r:.60}.')
+    if len(listed) > MOST_SIGNALS:
+        raise InputError(f"{len(listed)} {what} are too many: a model has at most {MOST_SIGNALS}.")
+    return tuple(map(str, listed))
+
+
+def check_dt(dt: Any) -> float:
+    if not isinstance(dt, int | float | np.number) or not 1e-12 <= float(dt) < math.inf:
+        raise InputError(f"dt must be a positive number of seconds, not {dt!r:.60}.")
+    return float(dt)
+
+
+def as_rows(table: Any, names: Sequence[str], what: str) -> Floats:
+    """A row for each sample. A data frame gives the columns of these names, and one signal may be a flat array."""
+    if hasattr(table, "columns") and not all(isinstance(column, int) for column in table.columns):
+        if missing := [name for name in names if name not in table.columns]:
+            raise InputError(f'{what} has no column "{missing[0]}".')
+        table = table[list(names)] if names else np.empty((len(table), 0))
+    rows = _numbers(table, what)
+    if rows.ndim < 2 and (len(names) == 1 or rows.size == len(names) > 0):
+        rows = rows.reshape(-1, len(names))
+    if rows.ndim != 2 or rows.shape[1] != len(names):
+        raise InputError(f"{what} must have shape (n, {len(names)}), not {rows.shape}.")
+    return rows
+
+
+def as_point(values: Any, names: Sequence[str], what: str) -> Floats:
+    point = _numbers(values, what).ravel()
+    if len(point) != len(names):
+        raise InputError(f"{what} must have length {len(names)}, not {len(point)}.")
+    return point
+
+
+def _numbers(values: Any, what: str) -> Floats:
+    try:
+        array = np.ascontiguousarray(values, dtype=float)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from error
+    if array.size and not np.abs(array).max() <= _LARGEST:
+        place = np.argwhere(~(np.abs(array) <= _LARGEST))[0]
+        raise InputError(
+            f"{what}{place.tolist()} is {array[tuple(place)]}, but every value must be finite and within ±{_LARGEST:g}."
+        )
+    return array

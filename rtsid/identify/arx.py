@@ -1,0 +1,94 @@
+"""Linear members by least squares: the floor that every other candidate has to beat, and where the others start."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from rtsid._identify import Dynamics
+from rtsid.identify.member import Columns, Floats, Member, Rows, Shape, exact_readings, no_limits
+from rtsid.identify.refine import Fit
+from rtsid.identify.samples import Samples
+from rtsid.identify.trial import fold_edges
+
+_RIDGE = 1e-11  # a share of the diagonal: only enough for columns that never moved or moved together
+
+
+class Regression:
+    """The sums of products of one wide shape's features, fold by fold. Any narrower shape is solved from them."""
+
+    def __init__(self, samples: Samples, widest: Shape, most_rows: int, smoothing: int = 1) -> None:
+        """`smoothing` averages that many successive equations, which takes out most of the bias of noisy readings."""
+        self.samples, self.widest = samples, widest
+        scaling = samples.scaling
+        self.columns = Columns.of(widest, scaling)
+        rows = _usable_rows(samples, widest.lags, most_rows, stretch=max(8 * smoothing, 64))
+        features = Dynamics(widest, scaling).regressors(np.zeros(1), samples.y, samples.u, rows, samples.firsts[rows])
+        increments = (samples.y[rows] - samples.y[rows - 1]) / (scaling.y_scale * scaling.y_step)
+        table = np.hstack([features, increments])
+        for _ in range(2 if smoothing > 1 else 0):
+            table, rows = _moving_mean(table, rows, smoothing)
+        self.count = len(rows)
+        cuts = np.searchsorted(rows, fold_edges(samples))
+        self._folds = np.array([table[a:b].T @ table[a:b] for a, b in pairwise(cuts)])
+        self._whole = self._folds.sum(axis=0)
+
+    def fit(self, shape: Shape, name: str) -> Fit:
+        used, ny = self._used(shape), len(self.samples.deviation)
+        sums = np.concatenate([self._whole[None], self._whole - self._folds])[:, used]
+        weights = np.linalg.solve(self._ridged(sums[:, :, used]), sums[:, :, -ny:])
+        weights = weights.transpose(0, 2, 1).reshape(len(weights), -1)
+        member = Member(name, shape, self.samples.scaling, weights[0], exact_readings(ny), no_limits(ny))
+        return Fit(member, weights[1:])
+
+    def residual_power(self, shape: Shape) -> Floats:
+        """For each output, the mean squared error of the scaled increment."""
+        used, ny = self._used(shape), len(self.samples.deviation)
+        cross = self._whole[used, -ny:]
+        explained = np.sum(cross * np.linalg.solve(self._ridged(self._whole[np.ix_(used, used)]), cross), axis=0)
+        return np.maximum((np.diag(self._whole)[-ny:] - explained) / max(self.count, 1), 1e-10)
+
+    def delays(self, lags: int, longest: int) -> tuple[int, ...]:
+        """For each input in turn, the start of the run of taps that Schwarz's criterion likes best."""
+        delays = [0] * len(self.widest.delays)
+        taps = self.widest.taps - longest
+        for _ in range(min(len(delays), 2) if longest else 0):
+            for which in range(len(delays)):
+                trials = [(*delays[:which], delay, *delays[which + 1 :]) for delay in range(longest + 1)]
+                costs = [self._best_cost(Shape(lags, taps, trial), which) for trial in trials]
+                delays[which] = int(np.argmin(costs))
+        return tuple(delays)
+
+    def _best_cost(self, shape: Shape, which: int) -> float:
+        """Over the number of taps of one input, whose columns go last so that one factorisation scores them all."""
+        used, ny = self._used(shape), len(self.samples.deviation)
+        at = len(used) - (len(shape.delays) - which) * shape.taps
+        order = np.concatenate([used[:at], used[at + shape.taps :], used[at : at + shape.taps], np.arange(-ny, 0)])
+        factor = np.linalg.cholesky(self._ridged(self._whole[np.ix_(order, order)]))
+        left = np.cumsum(factor[-ny:, ::-1] ** 2, axis=1)[:, ny - 1 : ny - 1 + shape.taps]
+        penalty = ny * np.log(self.count + 1) * np.arange(shape.taps, 0, -1)
+        return float(np.min(self.count * np.log(left).sum(axis=0) + penalty))
+
+    def _used(self, shape: Shape) -> Rows:
+        head = np.arange(Columns.of(shape, self.samples.scaling).steps.stop)
+        starts = self.columns.taps.start + self.widest.taps * np.arange(len(shape.delays)) + shape.delays
+        return np.concatenate([head, (starts[:, None] + np.arange(shape.taps)).ravel()]).astype(np.intp)
+
+    def _ridged(self, sums: Floats) -> Floats:
+        size = np.maximum(np.diagonal(sums, axis1=-2, axis2=-1), 1e-3 * max(self.count, 1))
+        return sums + _RIDGE * size[..., None] * np.eye(sums.shape[-1])
+
+
+def _usable_rows(samples: Samples, lags: int, most: int, stretch: int) -> Rows:
+    """Rows with measured lags, in evenly spread stretches if there are too many."""
+    rows = np.flatnonzero(samples.ages >= min(lags, max(samples.lengths.max() // 3, 1)))
+    if len(rows) <= most:
+        return rows
+    return rows[np.arange(len(rows)) % (stretch * len(rows) // most) < stretch]
+
+
+def _moving_mean(table: Floats, rows: Rows, width: int) -> tuple[Floats, Rows]:
+    whole = np.flatnonzero(rows[width - 1 :] - rows[: max(len(rows) - width + 1, 0)] == width - 1)
+    sums = np.cumsum(np.vstack([np.zeros(table.shape[1]), table]), axis=0)
+    return (sums[whole + width] - sums[whole]) / width, rows[whole + width // 2]

@@ -1,0 +1,107 @@
+"""A model's account of itself, for programs and for people."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from rtsid.identify.response import Estimate, Mode
+
+if TYPE_CHECKING:
+    from rtsid.identify.model import Model
+
+_MOST_MODES, _MOST_GAINS = 6, 16
+
+
+def summary(model: Model) -> dict[str, Any]:
+    return {
+        "outputs": list(model.outputs),
+        "inputs": list(model.inputs),
+        "units": dict(model.units),
+        "dt": model.dt,
+        "samples": model.samples,
+        "fitted": model.evidence.fitted,
+        "changes": model.changes,
+        "trust": {"ok": model.trust.ok, "codes": list(model.trust.codes), "reasons": list(model.trust.reasons)},
+        "notes": list(model.notes),
+        "members": [
+            {"name": member.name, "lags": member.shape.lags, "share": float(shares.mean())}
+            for member, shares in zip(model.members, model.shares, strict=True)
+        ],
+        "lags": model.lags,
+        "delay": model.delay,
+        "delays": model.delays,
+        "operating_point": dict(zip(model.outputs + model.inputs, model.evidence.ranges[1].tolist(), strict=True)),
+        "gains": [
+            {"output": output, "input": name, "integrators": gain.integrators, **_interval(gain)}
+            for (output, name), gain in model.gains.items()
+        ],
+        "time_constants": [_interval(each) for each in model.time_constants],
+        "modes": [
+            {
+                "rate": _interval(mode.rate),
+                "frequency_hz": _interval(mode.frequency_hz),
+                "damping": _interval(mode.damping),
+            }
+            for mode in model.modes
+        ],
+        "horizon": model.evidence.horizon,
+        "errors": {
+            name: {kind: _interval(error) for kind, error in errors._asdict().items()}
+            for name, errors in model.errors.items()
+        },
+        "parameters": dict(model.parameters),
+        "discerned": model.discerned,
+    }
+
+
+def _interval(estimate: Estimate) -> dict[str, float | None]:
+    values = {"value": estimate.value, "low": estimate.low, "high": estimate.high}
+    return {key: value if math.isfinite(value) else None for key, value in values.items()}
+
+
+def describe(model: Model) -> list[str]:
+    signals = f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}"
+    rows = [("model", f"{signals}, every {model.dt:.4g} s, {model.samples} samples")]
+    if model.changes:
+        rows.append(("changes", f"{model.changes}; fitted to the {model.evidence.fitted} samples that still hold"))
+    if model.evidence.fitted:
+        rows += _findings(model)
+    rows += [("parameter", f"{name} {value:.4g}") for name, value in model.parameters.items()]
+    rows.append(("trust", "yes" if model.trust.ok else "NO"))
+    rows += [("", reason) for reason in model.trust.reasons] + [("note", note) for note in model.notes]
+    return [f"{label:<14}{text}" for label, text in rows]
+
+
+def _findings(model: Model) -> list[tuple[str, str]]:
+    members = zip(model.members, model.shares.mean(axis=1), strict=True)
+    rows = [("members", ", ".join(f"{each.name} (order {each.shape.lags}) {share:.0%}" for each, share in members))]
+    seconds = model.evidence.horizon * model.dt
+    for name, errors in model.errors.items():
+        beside = f"linear model {errors.linear.value:.3g}, constant {errors.trivial.value:.3g}"
+        rows.append(("error", f"{name}: {_amount(model, name, errors.model.value, 3)} RMS; {beside}"))
+    rows.append(("", f"in free runs of {seconds:.3g} s on samples left out of the fit"))
+    rows += [("delay", f"{name}: {count} samples ({count * model.dt:.3g} s)") for name, count in model.delays.items()]
+    point = zip(model.outputs + model.inputs, model.evidence.ranges[1], strict=True)
+    rows.append(
+        ("at", ", ".join(f"{name} {_amount(model, name, value, 4)}" for name, value in point) + " (95% intervals):")
+    )
+    for (output, name), gain in list(model.gains.items())[:_MOST_GAINS]:
+        unit = model.units.get(output, output) + ("", "/s", "/s²")[gain.integrators]
+        rows.append(("gain", f"{name} to {output}: {gain} {unit} per {model.units.get(name, name)}"))
+    rows += [_mode(mode) for mode in model.modes[:_MOST_MODES]]
+    if len(model.gains) > _MOST_GAINS or len(model.modes) > _MOST_MODES:
+        rows.append(("", "the other gains and modes are in the JSON summary"))
+    return rows
+
+
+def _amount(model: Model, name: str, value: float, digits: int) -> str:
+    return f"{value:.{digits}g} {model.units.get(name, '')}".rstrip()
+
+
+def _mode(mode: Mode) -> tuple[str, str]:
+    if mode.pole.imag:
+        return "resonance", f"{mode.frequency_hz} Hz, damping {mode.damping}"
+    if mode.pole.real > 0:
+        return "unstable pole", f"{mode.rate} 1/s"
+    return ("time constant", f"{mode.time_constant} s") if mode.pole.real else ("integrator", "a pole at 0")

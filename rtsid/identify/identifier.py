@@ -1,0 +1,104 @@
+"""The Identifier: learns a rig's dynamics from one sample a tick, with nothing to tune."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rtsid._identify import Tracker
+from rtsid.errors import InputError
+from rtsid.identify.arguments import as_names, as_rows, check_dt
+from rtsid.identify.member import MOST_LAGS, Member, Scaling, Shape, count_weights, no_limits
+from rtsid.identify.model import Model
+from rtsid.identify.samples import Samples
+from rtsid.identify.snapshot import Running, Subject, snapshot
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+_MOST_STATES = 64
+
+
+class Identifier(Tracker):
+    """Feed it with `observe(y, u)`, tell it of each `gap()`, and ask for a `model()` at any time.
+
+    `angles` names the outputs that wrap at ±π. `lags` is the number of rows of outputs and inputs that make the
+    state: None finds it and the delay from the data, and 1 says that y is the whole state.
+    """
+
+    def __init__(
+        self,
+        outputs: Iterable[str],
+        inputs: Iterable[str],
+        dt: float,
+        angles: Iterable[str] = (),
+        lags: int | None = None,
+    ) -> None:
+        self.outputs, self.inputs = as_names(outputs, "outputs"), as_names(inputs, "inputs")
+        self.dt, self.angles, self.lags = check_dt(dt), as_names(angles, "angles"), lags
+        self._check()
+        ny, nu = len(self.outputs), len(self.inputs)
+        self._scaling = Scaling.identity(ny, nu, tuple(i for i in range(ny) if self.outputs[i] in self.angles))
+        order, taps = max(min(16 // ny, 4), 2), int(np.clip(32 // max(nu, 1), 2, 24))
+        self._shapes = (
+            Shape(lags or order, lags or taps, (0,) * nu),
+            Shape(min(lags or 2, 2), min(lags or 2, 2 if nu == 1 else 1), (0,) * nu),
+        )
+        super().__init__(*self._shapes, self._scaling, trees=4, tree_bytes=min(ny, 6) * (6 << 20))
+
+    def _check(self) -> None:
+        names, lags = self.outputs + self.inputs, self.lags
+        if not self.outputs:
+            raise InputError("an Identifier needs at least one output.")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f'"{twice[0]}" is named twice among the outputs and inputs.')
+        if strays := [name for name in self.angles if name not in self.outputs]:
+            raise InputError(f'the angle "{strays[0]}" is not one of the outputs.')
+        most = min(MOST_LAGS, _MOST_STATES // max(len(self.outputs), len(self.inputs)))
+        if lags is not None and not (isinstance(lags, int | np.integer) and 1 <= lags <= most):
+            raise InputError(f"lags must be None or from 1 to {most}, not {lags!r}.")
+        self.lags = lags and int(lags)
+
+    def observe_many(self, Y: Any, U: Any = None) -> None:
+        """`observe` each row, at compiled speed. One data frame may hold outputs and inputs. A bad row stops all."""
+        y = as_rows(Y, self.outputs, "Y")
+        if U is None and self.inputs and not hasattr(Y, "columns"):
+            raise InputError("U is missing. Only a data frame can hold both the outputs and the inputs.")
+        u = as_rows(Y if U is None else U, self.inputs, "U") if self.inputs else np.empty((len(y), 0))
+        self._observe_rows(y, u)
+
+    def model(self, refine: bool = True) -> Model:
+        """A snapshot. It takes up to about a second, or with `refine=False` milliseconds, and changes nothing."""
+        table = self._store.table()
+        samples = Samples.from_table(table[table[:, -2] >= self._changed_at], len(self.outputs), self._scaling.angles)
+        subject = Subject(self.outputs, self.inputs, self.dt, self.samples, self.changes)
+        # BLAS threads would round differently on each machine, and fight the loop for its core.
+        with _blas().limit(limits=1), np.errstate(all="ignore"):
+            return snapshot(subject, samples, self._running(), self.lags, refine)
+
+    def _running(self) -> list[Running]:
+        ny, scaling = len(self.outputs), self._scaling
+        members = []
+        for name, shape, kernel in zip(("RLS", "IMTI"), self._shapes, (self._linear, self._trees), strict=True):
+            gain = np.array(kernel.gain[:ny])
+            # The variances for which a random walk's Kalman filter has this gain.
+            noise = np.column_stack([1 - gain, gain**2, np.zeros((ny, 2))])
+            weights = self._rls._solution().ravel() if name == "RLS" else np.zeros(count_weights(shape, scaling))
+            forest = None if name == "RLS" else self._forest.freeze()
+            member = Member(name, shape, scaling, weights, noise, no_limits(ny, 1e60), forest)
+            members.append(Running(member, np.sqrt(kernel.run_error[:ny])))
+        return members
+
+    def __repr__(self) -> str:
+        signals = f"{', '.join(self.outputs)} from {', '.join(self.inputs) or 'no input'}"
+        return f"<Identifier of {signals}: dt {self.dt:g} s, {self.samples} samples, {self.changes} changes>"
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

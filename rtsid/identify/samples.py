@@ -1,0 +1,97 @@
+"""The stored samples, as a fit sees them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rtsid.identify.member import Floats, Rows, Scaling
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    y: Floats
+    """Angles are unwrapped."""
+    u: Floats
+    starts: Rows
+    """The first row of each run."""
+    angles: tuple[int, ...]
+
+    @classmethod
+    def from_table(cls, table: Floats, n_outputs: int, angles: tuple[int, ...]) -> Samples:
+        """From rows of outputs, inputs, the sample's number and whether a run starts there."""
+        broken = (np.diff(table[:, -2], prepend=-2) != 1) | (table[:, -1] > 0)
+        y, u = table[:, :n_outputs].copy(), table[:, n_outputs:-2].copy()
+        return cls(y, u, np.flatnonzero(broken), angles)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def lengths(self) -> Rows:
+        return np.diff(self.starts, append=len(self))
+
+    @cached_property
+    def firsts(self) -> Rows:
+        """For each row, the first of its run."""
+        return np.repeat(self.starts, self.lengths)
+
+    @cached_property
+    def ages(self) -> Rows:
+        """For each row, how many precede it in its run."""
+        return np.arange(len(self)) - self.firsts
+
+    @cached_property
+    def centre(self) -> Floats:
+        """Of the outputs; for an angle, the mean direction."""
+        centre = self.y.mean(axis=0)
+        for i in self.angles:
+            centre[i] = np.angle(np.exp(1j * self.y[:, i]).mean())
+        return centre
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """Each output's distance from the centre."""
+        return wrap(self.y - self.centre, self.angles)
+
+    @cached_property
+    def deviation(self) -> Floats:
+        return _spread(self.offsets, self.centre)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        centre, scale = self.centre.copy(), self.deviation.copy()
+        centre[list(self.angles)], scale[list(self.angles)] = 0, 1
+        steps = np.diff(self.y, axis=0)[self.ages[1:] > 0]
+        step = _spread(steps, self.deviation) if len(steps) else scale
+        u_centre = self.u.mean(axis=0)
+        return Scaling(centre, scale, step / scale, u_centre, _spread(self.u - u_centre, u_centre), self.angles)
+
+    @cached_property
+    def moved(self) -> list[bool]:
+        """For each input, whether it ever differed."""
+        return (np.ptp(self.u, axis=0) > 1e-12 * np.abs(self.u[0])).tolist()
+
+    def memory(self) -> int:
+        """About how many samples the outputs take to move by their deviation."""
+        lag, sparse = 1, np.arange(0, len(self), 1 + len(self) // 2000)
+        while len(rows := sparse[self.ages[sparse] >= lag]) > len(sparse) // 2:
+            if np.median(np.mean(((self.y[rows] - self.y[rows - lag]) / self.deviation) ** 2, axis=0)) > 1:
+                break
+            lag += 1 + lag // 2
+        return lag
+
+
+def wrap(y: Floats, angles: tuple[int, ...]) -> Floats:
+    """In place."""
+    for i in angles:
+        y[:, i] -= 2 * np.pi * np.round(y[:, i] / (2 * np.pi))
+    return y
+
+
+def _spread(offsets: Floats, size: Floats) -> Floats:
+    """Root mean square; a signal that never moved gets its own size, or 1."""
+    spread = np.sqrt(np.mean(offsets**2, axis=0))
+    return np.where(spread > 1e-12 * np.abs(size) + 1e-100, spread, np.where(np.abs(size) > 1e-100, np.abs(size), 1.0))

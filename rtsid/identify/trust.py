@@ -1,0 +1,109 @@
+"""Whether a model can be believed, and if not, what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtsid.identify.member import Floats
+from rtsid.identify.response import Response, margin
+from rtsid.identify.samples import Samples
+
+FEWEST_SAMPLES = 60
+_SETTLING_SAMPLES = 150  # after a change
+_BEATS_TRIVIAL = 0.7
+_GAIN_MARGIN = 0.2
+_OWN_SHARE = 0.15  # of an input's surprises: less than this that the outputs do not explain is pure feedback
+
+
+@dataclass(frozen=True)
+class Trust:
+    codes: tuple[str, ...] = ()
+    """For a program: few_samples, changed, input_still, no_dither, poor_fit or gain_uncertain."""
+    reasons: tuple[str, ...] = ()
+    """For people, one for each code."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.codes
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @classmethod
+    def of(cls, doubts: Sequence[tuple[str, str]]) -> Trust:
+        return cls(tuple(code for code, _ in doubts), tuple(reason for _, reason in doubts))
+
+
+Doubts = Iterator[tuple[str, str]]
+
+
+def doubt_amount(usable: int, changed: bool) -> Doubts:
+    if changed and usable < _SETTLING_SAMPLES:
+        yield "changed", f"The rig changed {usable} samples ago. Keep the inputs moving while it is learned again."
+    elif usable < FEWEST_SAMPLES:
+        yield "few_samples", f"Only {usable} samples follow another without a gap. Record a few hundred or more."
+
+
+def doubt_excitation(samples: Samples, inputs: Sequence[str]) -> Doubts:
+    shares = own_shares(samples) if any(samples.moved) else np.ones(len(inputs))
+    for name, moved, share in zip(inputs, samples.moved, shares, strict=True):
+        if not moved:
+            yield "input_still", f'"{name}" never moved. Step it up and down while recording, or leave it out.'
+        elif share < _OWN_SHARE:
+            yield (
+                "no_dither",
+                f'"{name}" only follows the outputs, as in closed loop without dither, so the rig cannot be told from '
+                "its controller. Add dither or move the set-point.",
+            )
+
+
+def own_shares(samples: Samples) -> Floats:
+    """For each input, the RMS of what neither its past nor the outputs predict, over what its past does not."""
+    ny, nu = samples.y.shape[1], samples.u.shape[1]
+    lags = int(np.clip(min(len(samples) // (10 * (ny + nu)), 40 // (ny + nu), samples.lengths.max() // 3), 1, 4))
+    rows = np.flatnonzero(samples.ages >= lags)
+    rows = rows[:: 1 + len(rows) // 8000]
+    y, u = samples.offsets / samples.deviation, (samples.u - samples.scaling.u_centre) / samples.scaling.u_scale
+    shares = np.ones(nu)
+    for i, values in enumerate(u.T):
+        inside = (values > values.min()) & (values < values.max())  # a controller at its limits follows nothing
+        clear = rows[np.all([inside[rows - lag] for lag in range(lags + 1)], axis=0)]
+        used = clear if len(clear) > max(len(rows) // 2, 10 * lags) else rows
+        past = np.hstack([np.ones((len(used), 1)), *(u[used - lag] for lag in range(1, lags + 1))])
+        both = np.hstack([past, *(y[used - lag] for lag in range(lags + 1))])
+        alone, given = (residual_power(features, values[used]) for features in (past, both))
+        shares[i] = np.sqrt(given / alone)
+    return shares
+
+
+def residual_power(features: Floats, target: Floats) -> float:
+    gram = features.T @ features
+    weights = np.linalg.solve(gram + 1e-12 * (len(target) + 1) * np.eye(len(gram)), features.T @ target)
+    return float(np.sum((target - features @ weights) ** 2)) / max(len(target) - len(gram), 1) + 1e-12
+
+
+def doubt_fit(outputs: Sequence[str], over_trivial: Floats) -> Doubts:
+    for name, ratio in zip(outputs, over_trivial, strict=True):
+        if not ratio < _BEATS_TRIVIAL:
+            yield (
+                "poor_fit",
+                f'The model predicts "{name}" little better than a constant does ({ratio:.0%} of its error). Move the '
+                "inputs further and for longer, and check that they act on it.",
+            )
+
+
+def doubt_gains(response: Response, samples: Samples, inputs: Sequence[str]) -> Doubts:
+    """The transfer is judged from the slowest rate that the data, or an unstable pole, lets matter."""
+    growth = response.growth() - 1
+    slowest = 2 * growth if growth > 3 / len(samples) else 0.2 / len(samples)
+    rates = [slowest, *(rate for rate in (0.003, 0.02, 0.15) if rate > 2 * slowest)]
+    transfers = np.array([response.transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
+    size = np.abs(transfers[:, 0]).max(axis=(0, 1))
+    spread = margin(transfers[0, 1:]).max(axis=0)
+    for name, moved, share in zip(inputs, samples.moved, spread / (size + 1e-300), strict=True):
+        if moved and not share < _GAIN_MARGIN:
+            amount = f"known only to ±{share:.0%}" if share < 1 else "not known"
+            yield "gain_uncertain", f'The gain from "{name}" is {amount}. Use larger and longer steps, or more of them.'
