@@ -140,9 +140,10 @@ class Survey:
                 halfway += 1
             # In the second half of the time a lag covers under a quarter of its way from 2.2 time constants on.
             late_share = (moves[j] - history[halfway][1][j]) / (moves[j] - before[j] or math.inf)
-            late_share += min(1.5 / (strength * math.sqrt(block) + 1e-9), 0.15)  # noise must not pass for settling
-            settled = late_share < 0.25 and elapsed >= max(2.5 * noticed, 8)
-            if settled or (elapsed > max(5 * noticed, 30) and (strength > 40 or elapsed > 15 * noticed)):
+            doubt = min(1.5 / (strength * math.sqrt(block) + 1e-9), 0.15)
+            settled = late_share + doubt < 0.25 and elapsed >= max(2 * noticed, 8)
+            endless = late_share > 0.45 and elapsed > max(5 * noticed, 30) and strength > 40
+            if settled or endless or elapsed > max(20 * noticed, 100):
                 return moves, noticed, elapsed, settled
 
     def _average(self, samples: int, lookahead: float = 0) -> Generator[None, None, list[float]]:

@@ -124,6 +124,8 @@ class Swing(Wander):
                 self.centre = area / duration
                 area, duration = 0.4 * area, 0.4 * duration
                 self._resize(min(max(0.9 * band / max(swing, peak, 1e-12), 0.25), 2.0) ** 0.7)
+                if not self._required:
+                    self._widen()
             swing, side = peak, -side
 
     def _resize(self, growth: float) -> None:
@@ -135,9 +137,18 @@ class Swing(Wander):
         else:
             self.amplitude *= growth
 
+    def _widen(self) -> None:
+        """With no target set, moves out from rest for as long as the input and the output have room."""
+        gauge, span = self._gauge, self.signal.high - self.signal.low
+        away = 1.5 * (self.target - gauge.rest)
+        easy = self.amplitude < 0.15 * span or self.time_scale < 3 * self.reaction.time_scale
+        if easy and abs(self.centre - self.signal.safe_value) < 0.3 * span and 2 * abs(away) < gauge.room(away):
+            self.target, self._move = gauge.rest + away, abs(away) / 0.6
+
     def _approach(self, side: float) -> Iterator[float]:
         safe = self.signal.safe_value
-        level = self._clamp(safe + side * self.amplitude)
+        short = self.reaction.settled and self._past(side) < -self._move
+        level = self._clamp(safe + side * self.amplitude * (1.5 if short else 1))
         self.amplitude *= 0.5
         level = yield from self._cross(side, level, lead=self._dead_time)
         self._arrived = True
