@@ -17,4 +17,5 @@ cnp.import_array()
 include "trees/kernel.pxi"
 include "trees/published.pxi"
 include "trees/frozen.pxi"
+include "trees/change.pxi"
 include "trees/forest.pxi"

@@ -39,7 +39,9 @@ cdef struct Tree:
     int fresh, freed  # pairs of nodes: the first never used, and the head of a list of those given back
 
 
-cdef struct Verdict:
+cdef struct Verdict:  # on a split
+    int axis
+    double cut
     double f  # Chow's statistic
     double freedom  # of its denominator
     double gain  # the fall in residual variance
@@ -76,7 +78,7 @@ cdef class Trees(Learner):
     cdef Verdict chow(self, const double* sides) noexcept nogil
     cdef Verdict score(self, int leaf, int candidate) noexcept nogil
     cdef bint search(self, int leaf, Verdict* best) noexcept nogil
-    cdef int split(self, int tree, int leaf) noexcept nogil
+    cdef int split(self, int tree, int leaf, Verdict* chosen) noexcept nogil
     cdef void prune(self, int tree, int node) noexcept nogil
 
 
@@ -103,19 +105,24 @@ cdef class Forest(Trees):
     cdef Predictor predictor
     cdef Watch* watches
     cdef double* line_at
+    cdef double* spare
+    cdef double* curvature
     cdef uint64_t* clock  # samples learned, then the state of the random numbers
+    cdef double* leeway  # how far beyond the range seen a value is believed, after glitches
     cdef int stride
     cdef double prior
 
     cdef void clear(self) noexcept nogil
     cdef double uniform(self) noexcept nogil
     cdef void restart(self, int output, int half) noexcept nogil
-    cdef void watch(self, int output, const double* x) noexcept nogil
-    cdef void share_out(self, int output) noexcept nogil
     cdef void grow(self, int tree, const double* x) noexcept nogil
+    cdef void prefer_frontier(self, int leaf, Verdict* best) noexcept nogil
     cdef void solve(self, int leaf) noexcept nogil
     cdef void aim(self, int leaf, int slot, int axis) noexcept nogil
     cdef void review_slots(self, int leaf) noexcept nogil
+    cdef double* curvature_of(self, int leaf) noexcept nogil
+    cdef void screen(self, int leaf) noexcept nogil
+    cdef int most_curved(self, int leaf) noexcept nogil
     cdef bint make_room(self, int tree, int leaf, double worth) noexcept nogil
 
 

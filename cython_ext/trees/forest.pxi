@@ -1,11 +1,9 @@
 # Our IMTI: for each output, the mean of several trees whose cuts are shifted at random.
-#
-# Change is met by halves. An alarm restarts only the younger half of the trees. The elder half follows only if the
-# younger then predicts better where the elder has been before, so a false alarm loses nothing that the elder knows.
 
 cdef double ELIMINATION_BUDGET = 2e5  # the trees take turns, so that width^3 summed over those at work stays below it
 cdef int MOST_LEAVES = 512
-cdef int TRIAL = 500
+cdef double DELTA0 = 1e-7  # only data without noise ever meets it
+cdef double APART = 1.3  # samples whose means differ by this times their summed deviations barely overlap
 cdef double ALPHA = 1e-3  # laxer than the paper's, since the mean of several trees forgives a needless split
 cdef double LONGEST_PAUSE = 100  # samples in a leaf between two solutions, or two rounds of search
 
@@ -33,6 +31,9 @@ cdef class Forest(Trees):
         self.stride = 1 + <int>(<double>total * width * width * width / ELIMINATION_BUDGET)
         self.watches = <Watch*>self.reserve(n_outputs, sizeof(Watch))
         self.line_at = <double*>self.reserve(total)
+        self.curvature = <double*>self.reserve(total * max_leaves * (1 + 2 * n_inputs))
+        self.spare = <double*>self.reserve(2 * self.size)
+        self.leeway = <double*>self.reserve(1)
         self.clock = <uint64_t*>self.reserve(2)
         self.predictor.n_inputs, self.predictor.n_outputs = n_inputs, n_outputs
         self.predictor.trees, self.predictor.width = trees, width
@@ -61,7 +62,7 @@ cdef class Forest(Trees):
 
     cdef void clear(self) noexcept nogil:
         cdef int output
-        self.clock[0] = self.clock[1] = 0
+        self.clock[0], self.clock[1], self.leeway[0] = 0, 0, 0
         memset(self.predictor.origin, 0, 3 * (self.n_inputs + self.n_outputs) * sizeof(double))
         memset(self.predictor.shares, 0, self.n_trees * sizeof(double))
         memset(self.watches, 0, self.n_outputs * sizeof(Watch))
@@ -89,6 +90,8 @@ cdef class Forest(Trees):
     cdef void learn(self, const double* x, const double* y) noexcept nogil:
         cdef int column, output, tree, d = self.n_inputs, each = self.predictor.trees
         cdef double value
+        if is_glitch(self, x, y):
+            return
         if self.clock[0] == 0:
             memcpy(self.predictor.origin, x, d * sizeof(double))
             memcpy(self.predictor.origin + d, y, self.n_outputs * sizeof(double))
@@ -102,80 +105,25 @@ cdef class Forest(Trees):
         expand(self.sample, d, self.width)
         for output in range(self.n_outputs):
             self.sample[self.width] = y[output] - self.predictor.origin[d + output]
-            self.watch(output, x)
             outer(self.sample, self.order, self.products)
+            if (self.clock[0] + output) % self.stride == 0:
+                watch_for_change(self, output, x)
             for tree in range(output * each, (output + 1) * each):
                 self.grow(tree, x)
-            self.share_out(output)
+            share_out(self, output)
         self.clock[0] += 1
 
     @cython.final
-    cdef void watch(self, int output, const double* x) noexcept nogil:
-        """Raise an alarm when the elder half errs by more than it used to in the same place, and judge the trial."""
-        cdef Watch* watch = self.watches + output
-        cdef int tree, axis, leaf, each = self.predictor.trees
-        cdef const double* total = NULL
-        cdef double[2] errors = [0, 0]
-        cdef double usual = 0, offset, elder, younger
-        for tree in range(output * each, (output + 1) * each):
-            if tree % 2 != watch.elder and not watch.trial:
-                continue
-            leaf = leaf_at(self.nodes, self.root(tree), x)
-            errors[tree % 2] += self.sample[self.width] - dot(self.weights_of(leaf), self.sample, self.width)
-            if tree % 2 == watch.elder:
-                usual += self.growth[leaf].variance
-                total = self.sum_of(leaf)
-        if total[0] < self.least_side:
-            return
-        for axis in range(1, self.n_inputs + 1):
-            offset = self.sample[axis] - total[axis] / total[0]
-            if offset * offset > 9 * variance_in(total, self.order, axis) + 1e-12 * self.sample[axis] ** 2:
-                return  # new ground is no change
-        elder, younger = errors[watch.elder] ** 2, errors[1 - watch.elder] ** 2
-        usual *= each // 2
-        offset = 16 if elder > 16 * usual else elder / usual if usual > 0 else 0
-        watch.fast += (offset - watch.fast) / 50
-        watch.slow += (offset - watch.slow) / 400
-        if not watch.trial:
-            if watch.fast > 3 or watch.slow > 1.6:
-                self.restart(output, 1 - watch.elder)
-                watch.trial, watch.evidence = 1, 0
-            return
-        watch.trial += 1
-        offset = (elder - younger) / (elder + younger) if elder + younger > 0 else 0
-        watch.evidence = max(0.0, watch.evidence + (offset if watch.fast > 1.3 else 0) - 0.1)
-        if watch.evidence > 40:
-            self.restart(output, watch.elder)
-            watch.elder, watch.changes = 1 - watch.elder, watch.changes + 1
-            watch.trial, watch.fast, watch.slow = 0, 0, 0
-        elif watch.trial > TRIAL and watch.evidence == 0:
-            watch.trial, watch.slow = 0, 1
-
-    @cython.final
-    cdef void share_out(self, int output) noexcept nogil:
-        """The younger half counts by how much it has seen: in samples, and in the spread of its narrowest input."""
-        cdef int tree, axis, each = self.predictor.trees, half = self.watches[output].elder
-        cdef const double* elder = self.sum_of(self.root(output * each + half))
-        cdef const double* younger = self.sum_of(self.root(output * each + 1 - half))
-        cdef double ratio = 1, wide, narrow
-        if younger[0] < elder[0]:
-            for axis in range(1, self.n_inputs + 1):
-                wide, narrow = variance_in(elder, self.order, axis), 2 * variance_in(younger, self.order, axis)
-                if narrow < ratio * wide:
-                    ratio = narrow / wide
-            ratio *= younger[0] / elder[0]
-        for tree in range(output * each, (output + 1) * each):
-            self.predictor.shares[tree] = (1 if tree % 2 == half else ratio) / ((1 + ratio) * (each // 2))
-
-    @cython.final
     cdef void grow(self, int tree, const double* x) noexcept nogil:
-        cdef int slot, first, d = self.n_inputs, leaf = self.descend(tree, x)
+        cdef int slot, first, step, d = self.n_inputs, leaf = self.descend(tree, x)
         cdef Growth* growth = self.growth + leaf
         cdef const double* root = self.sum_of(self.root(tree))
         cdef double count = self.sum_of(leaf)[0]
         cdef Verdict best
         if growth.searching:
             self.sort(leaf, x)
+            if self.n_slots < d:
+                self.screen(leaf)
         if (self.clock[0] + tree) % self.stride:
             return
         if root[0] >= self.line_at[tree]:
@@ -188,21 +136,61 @@ cdef class Forest(Trees):
         if not growth.searching:
             if count >= self.least_side and growth.depth < DEEPEST:
                 growth.searching = True
-                first = <int>(self.uniform() * d)
+                memset(self.curvature_of(leaf), 0, (1 + 2 * d) * sizeof(double))
+                first = self.nodes[growth.parent].axis if growth.parent >= 0 else <int>(self.uniform() * d)
+                step = 1 + <int>(self.uniform() * ((d - 1) // max(self.n_slots - 1, 1)))
                 for slot in range(self.n_slots):
-                    self.aim(leaf, slot, (first + slot * d // self.n_slots) % d)
+                    self.aim(leaf, slot, (first + slot * step) % d)
             return
         if count < growth.search_at or not self.search(leaf, &best):
             return
+        self.prefer_frontier(leaf, &best)
         growth.worth = ldexp(best.gain, -growth.depth)
-        if f_tail(best.f, self.width, best.freedom) < ALPHA and self.make_room(tree, leaf, growth.worth):
+        if (
+            best.gain > DELTA0 * variance_in(root, self.order, self.width)
+            and f_tail(best.f, self.width, best.freedom) < ALPHA
+            and self.make_room(tree, leaf, growth.worth)
+        ):
             growth.contrast = (best.f - 1) * self.width / best.freedom
-            first = self.split(tree, leaf)
+            first = self.split(tree, leaf, &best)
             self.solve(first)
             self.solve(first + 1)
         else:
             growth.search_at = count + min(0.1 * count, LONGEST_PAUSE)
             self.review_slots(leaf)
+
+    @cython.final
+    cdef void prefer_frontier(self, int leaf, Verdict* best) noexcept nogil:
+        """If the samples have moved on since the bins were laid, split between then and now.
+
+        Children inherit only what is in the bins, so any other split would forget where the samples were before.
+        """
+        cdef double* now = self.spare
+        cdef double* then = self.spare + self.size
+        cdef double apart, widest = APART, mean_now, mean_then, spread_now, spread_then, cut = 0
+        cdef int k, axis = -1
+        cdef bint rising = False
+        for k in range(self.size):
+            now[k] = self.sides[k] + self.sides[self.size + k]
+            then[k] = self.sum_of(leaf)[k] - now[k]
+        if min(now[0], then[0]) < 2 * self.least_side:
+            return
+        for k in range(1, self.n_inputs + 1):
+            mean_now, spread_now = now[k] / now[0], sqrt(variance_in(now, self.order, k))
+            mean_then, spread_then = then[k] / then[0], sqrt(variance_in(then, self.order, k))
+            apart = fabs(mean_now - mean_then) / (spread_now + spread_then + 1e-6 * fabs(mean_now))
+            if apart > widest:
+                axis, widest, rising = k - 1, apart, mean_now > mean_then
+                cut = clamp(spread_then / (spread_now + spread_then + 1e-300), 0.05, 0.95)
+                cut = mean_then + cut * (mean_now - mean_then)
+        if axis < 0:
+            return
+        cdef Verdict frontier = self.chow(self.spare)
+        if frontier.gain > best.gain and f_tail(frontier.f, self.width, frontier.freedom) < ALPHA:
+            memcpy(self.sides + rising * self.size, now, self.size * sizeof(double))
+            memcpy(self.sides + (not rising) * self.size, then, self.size * sizeof(double))
+            frontier.axis, frontier.cut = axis, self.predictor.origin[axis] + cut
+            best[0] = frontier
 
     @cython.final
     cdef void solve(self, int leaf) noexcept nogil:
@@ -238,8 +226,8 @@ cdef class Forest(Trees):
         """After a round with no split: follow samples that have moved, and let one spent slot try another input."""
         cdef const double* total = self.sum_of(leaf)
         cdef Slot* placed
-        cdef int slot, axis, oldest = -1
-        cdef double spread, most = max(4 * self.least_side, 0.25 * total[0])
+        cdef int slot, oldest = -1
+        cdef double spread, most = max(3 * self.least_side, 0.2 * total[0])
         for slot in range(self.n_slots):
             placed = self.slot_of(leaf, slot)
             spread = sqrt(variance_in(total, self.order, 1 + placed.axis))
@@ -252,11 +240,40 @@ cdef class Forest(Trees):
                 oldest, most = slot, placed.count
         if oldest < 0 or self.n_slots == self.n_inputs:
             return
-        axis = <int>(self.uniform() * self.n_inputs)
-        for slot in range(self.n_slots):
-            if self.slot_of(leaf, slot).axis == axis:
-                return
-        self.aim(leaf, oldest, axis)
+        self.aim(leaf, oldest, self.most_curved(leaf))
+
+    @cython.final
+    cdef inline double* curvature_of(self, int leaf) noexcept nogil:
+        """Sums since the leaf began to search: of the residual r, then of r x and r x x for each input."""
+        return self.curvature + self.growth[leaf].bench * (1 + 2 * self.n_inputs)
+
+    @cython.final
+    cdef void screen(self, int leaf) noexcept nogil:
+        cdef double* sums = self.curvature_of(leaf)
+        cdef double residual = self.sample[self.width] - dot(self.weights_of(leaf), self.sample, self.width)
+        cdef int k
+        axpy(residual, self.sample, sums, 1 + self.n_inputs)
+        for k in range(1, 1 + self.n_inputs):
+            sums[self.n_inputs + k] += residual * self.sample[k] * self.sample[k]
+
+    @cython.final
+    cdef int most_curved(self, int leaf) noexcept nogil:
+        """The input without a slot along which the residuals bend most, with some luck in the choice."""
+        cdef const double* total = self.sum_of(leaf)
+        cdef const double* sums = self.curvature_of(leaf)
+        cdef double[MOST_INPUTS] bend
+        cdef double mean, variance
+        cdef int k, best = 0
+        for k in range(1, 1 + self.n_inputs):
+            mean, variance = total[k] / total[0], variance_in(total, self.order, k)
+            bend[k - 1] = fabs(sums[self.n_inputs + k] - 2 * mean * sums[k] + (mean * mean - variance) * sums[0])
+            bend[k - 1] *= self.uniform() / variance if variance > 1e-12 * mean * mean else 0
+        for k in range(self.n_slots):
+            bend[self.slot_of(leaf, k).axis] = -1
+        for k in range(self.n_inputs):
+            if bend[k] > bend[best]:
+                best = k
+        return best
 
     @cython.final
     cdef bint make_room(self, int tree, int leaf, double worth) noexcept nogil:

@@ -20,7 +20,7 @@ cdef void evaluate(const Predictor* forest, const double* x, double* y) noexcept
     """The trees' mean at the nearest point of the range seen, continued from there along the global slope."""
     cdef double[MOST_INPUTS + 1] features, beyond
     cdef int axis, output, tree, leaf, d = forest.n_inputs
-    cdef double margin, span, line
+    cdef double margin, low, high, value, line
     cdef bint outside = False
     features[0] = 1
     for axis in range(d):
@@ -30,16 +30,19 @@ cdef void evaluate(const Predictor* forest, const double* x, double* y) noexcept
         outside |= beyond[axis] != 0
     expand(features, d, forest.width)
     for output in range(forest.n_outputs):
-        span = forest.high[d + output] - forest.low[d + output]
+        margin = MARGIN * (forest.high[d + output] - forest.low[d + output])
+        low, high = forest.low[d + output] - margin, forest.high[d + output] + margin
         y[output] = 0
         for tree in range(output * forest.trees, (output + 1) * forest.trees):
             leaf = forest.nodes[leaf_at(forest.nodes, forest.roots[tree], x)].next
-            # The range has holes, where a leaf may stray.
-            line = dot(forest.lines + tree * (d + 1), features, d + 1)
-            line = clamp(dot(forest.weights + leaf * forest.width, features, forest.width), line - span, line + span)
+            value = dot(forest.weights + leaf * forest.width, features, forest.width)
+            if not low <= value <= high:
+                # The inputs' range has holes. There a leaf may leave the outputs' range only as far as the line does.
+                line = dot(forest.lines + tree * (d + 1), features, d + 1)
+                value = clamp(value, min(low, line), max(high, line))
             if outside:
-                line += dot(forest.lines + tree * (d + 1) + 1, beyond, d)
-            y[output] += forest.shares[tree] * line
+                value += dot(forest.lines + tree * (d + 1) + 1, beyond, d)
+            y[output] += forest.shares[tree] * value
         y[output] += forest.origin[d + output]
 
 

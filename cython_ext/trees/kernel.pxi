@@ -147,8 +147,7 @@ cdef class Trees(Learner):
         """Chow's test that one linear model explains two adjacent sums. Three eliminations."""
         cdef double count = sides[0] + sides[self.size], whole, parts
         cdef double* both = self.work + 2 * self.size
-        cdef Verdict verdict
-        verdict.f, verdict.gain, verdict.freedom = 0, 0, count - 2 * self.width
+        cdef Verdict verdict = Verdict(axis=-1, cut=0, f=0, freedom=count - 2 * self.width, gain=0)
         if min(sides[0], sides[self.size]) < self.least_side:
             return verdict
         memcpy(self.work, sides, 2 * self.size * sizeof(double))
@@ -164,12 +163,15 @@ cdef class Trees(Learner):
     @cython.final
     cdef Verdict score(self, int leaf, int candidate) noexcept nogil:
         """Test one candidate, and leave the sums of its two sides in `sides`."""
+        cdef const Slot* placed = self.slot_of(leaf, candidate // KAPPA)
         cdef const double* bins = self.bins_of(leaf, candidate // KAPPA)
         cdef int k
         memset(self.sides, 0, 2 * self.size * sizeof(double))
         for k in range(BINS):
             axpy(1, bins + k * self.size, self.sides + (k > candidate % KAPPA) * self.size, self.size)
-        return self.chow(self.sides)
+        cdef Verdict verdict = self.chow(self.sides)
+        verdict.axis, verdict.cut = placed.axis, placed.cuts[candidate % KAPPA]
+        return verdict
 
     @cython.final
     cdef bint search(self, int leaf, Verdict* best) noexcept nogil:
@@ -187,19 +189,17 @@ cdef class Trees(Learner):
         return False
 
     @cython.final
-    cdef int split(self, int tree, int leaf) noexcept nogil:
-        """Make the split that `search` just chose; each child inherits its side. Returns the first child."""
+    cdef int split(self, int tree, int leaf, Verdict* chosen) noexcept nogil:
+        """Make the split that was scored last; each child inherits its side. Returns the first child."""
         cdef Tree* pool = self.trees + tree
         cdef Growth* parent = self.growth + leaf
-        cdef Slot* placed = self.slot_of(leaf, parent.best // KAPPA)
         cdef int child, first = pool.freed if pool.freed >= 0 else pool.fresh
         if pool.freed >= 0:
             pool.freed = self.nodes[first].next
         else:
             pool.fresh += 2
         pool.leaves += 1
-        self.nodes[leaf].axis, self.nodes[leaf].next = placed.axis, first
-        self.nodes[leaf].cut = placed.cuts[parent.best % KAPPA]
+        self.nodes[leaf].axis, self.nodes[leaf].cut, self.nodes[leaf].next = chosen.axis, chosen.cut, first
         memcpy(self.sum_of(first), self.sides, 2 * self.size * sizeof(double))
         for child in range(first, first + 2):
             self.growth[child].parent, self.growth[child].depth = leaf, parent.depth + 1

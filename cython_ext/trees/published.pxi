@@ -81,7 +81,7 @@ cdef class PublishedTrees(Trees):
             and best.gain >= self.delta0 * variance_in(self.sum_of(self.root(tree)), self.order, self.width)
             and f_tail(best.f, self.width, best.freedom) < ALPHA_SPLIT
         ):
-            first = self.split(tree, leaf)
+            first = self.split(tree, leaf, &best)
             for child in range(first, first + 2):
                 memcpy(self.box(child), self.box(leaf), 2 * d * sizeof(double))
                 self.box(child)[self.nodes[leaf].axis + (d if child == first else 0)] = self.nodes[leaf].cut
