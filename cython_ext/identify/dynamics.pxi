@@ -92,7 +92,7 @@ cdef class Dynamics(Memory):
         self.covariance = self.reserve(self.n_states * self.n_states)
 
     def regressors(self, const double[::1] weights, const double[:, ::1] y, const double[:, ::1] u,
-                   const Py_ssize_t[::1] rows, const Py_ssize_t[::1] firsts):
+                   const Py_ssize_t[:] rows, const Py_ssize_t[:] firsts):
         """The features from which each of these rows is predicted, given measured outputs."""
         result = np.empty((len(rows), self.n_features))
         cdef double[:, ::1] table = result

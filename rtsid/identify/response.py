@@ -107,7 +107,7 @@ def _estimate(values: Floats) -> Estimate:
 
 
 def input_segments(member: Member, which: int, low: float, high: float) -> tuple[Floats, Floats]:
-    """The ends of the straight pieces of an input's curve between low and high, and each one's share of the steepest."""
+    """The ends of the straight pieces of an input's curve, and each one's slope over that of the main piece."""
     if not member.shape.input_knots or low == high:
         return np.array([low, high]), np.ones(1)
     curve, scaling = member.parts.input_curves[which], member.scaling
