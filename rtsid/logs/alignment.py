@@ -35,13 +35,13 @@ def _early(windows: Floats, outputs: int, place: int) -> bool:
         return False
     weights, with_input = _fit(np.hstack([past, u]), y)
     explained = with_input < (1 - max(0.05, 30 / len(u))) * _fit(past, y)[1] - 1e-9
-    # A controller pushes against the output that it has just seen, while a rig goes on as it began.
-    now, in_all = weights[-1], weights[-1] + weights[place * _LAGS : (place + 1) * _LAGS].sum(axis=0)
-    proportional = np.abs(u.T @ y)[0] > 0.999 * len(u)
-    return bool((explained & (now * in_all > 0.5 * now**2) & ~proportional).any())
+    # A rig goes on the way that an input pushed it. What a controller read leaves no such trace.
+    at_once = weights[-1]
+    next_row = weights[(place + 1) * _LAGS - 1] + at_once @ weights[_LAGS - 1 : outputs * _LAGS : _LAGS]
+    return bool((explained & (at_once * next_row > 0.3 * at_once**2)).any())
 
 
 def _fit(regressors: Floats, targets: Floats) -> tuple[Floats, Floats]:
     """The weights, and each target's sum of squared errors."""
-    weights = np.linalg.lstsq(regressors, targets, rcond=1e-8)[0]
+    weights = np.asarray(np.linalg.lstsq(regressors, targets, rcond=1e-8)[0], float)
     return weights, np.square(targets - regressors @ weights).sum(axis=0)

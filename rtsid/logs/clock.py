@@ -51,7 +51,8 @@ def likeness(name: str, unit: str = "") -> int:
     if _TIME_WORDS.intersection(words) and all(word in _TIME_WORDS or word in _UNIT_WORDS for word in words):
         return 2
     timed = unit_of(name, unit) in ("s", "ms", "us") and (len(words) > 1 or bool(unit))
-    return int(timed or any(word in _TIME_WORDS or word in _HINTS for word in words))
+    axis = words in (["x", "axis"], ["x", "value"])  # oscilloscopes and LabVIEW
+    return int(timed or axis or any(word in _TIME_WORDS or word in _HINTS for word in words))
 
 
 def unit_of(name: str, unit: str = "") -> str | None:

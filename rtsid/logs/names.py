@@ -45,6 +45,13 @@ def require(name: str, names: Sequence[str], source: str, advice: str) -> int:
     raise InputError(f'{source} has {listed(names)}, but no "{name}". {advice}')
 
 
+def plant_places(wanted: Sequence[str], names: Sequence[str], flag: str) -> list[int]:
+    """Where a plant's signals are among a rig's. A lone signal on both sides needs no matching name."""
+    if len(wanted) == len(names) == 1:
+        return [0]
+    return [require(name, names, flag, "The plant needs a signal of that name.") for name in wanted]
+
+
 def unnamed(index: int) -> str:
     return f"col{index + 1}"
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypedDict, Unpack
 
 import numpy as np
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
+from rtsid.identify.storage import is_model
 from rtsid.logs.derived import Derived, sources
 from rtsid.logs.names import find, listed, require, split_unit
 from rtsid.logs.reader import read_table
 from rtsid.logs.recording import Recording, is_recording, read_recording
-from rtsid.logs.sampling import Sampling, find_sampling
+from rtsid.logs.sampling import Sampling, checked_dt, find_sampling
 from rtsid.logs.table import Flags, Floats, Table
 
 Names = str | Sequence[str]
@@ -82,6 +84,17 @@ def as_names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def is_model_file(path: StrPath) -> bool:
+    """False for a file that cannot be read, so that the reader of logs says why."""
+    try:
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb") as file:
+            return is_model(file.read(32))
+    except OSError:
+        return False
+
+
 def read_samples(
     path: StrPath,
     outputs: Names = (),
@@ -103,6 +116,8 @@ def read_log(
 ) -> Log:
     if unknown := set(options) - set(ReadOptions.__annotations__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    if is_model_file(path):
+        raise InputError(f"{path} is a model, and holds no samples. Name a log or a recording.")
     if is_recording(path):
         return log_of(read_recording(path), str(path), options.get("dt"))
     wanted = sources(used, as_names(options.get("signals", ())))
@@ -124,9 +139,7 @@ def log_of(recording: Recording, source: str, dt: float | None = None) -> Log:
     units = {signal.name: signal.unit for signal in signals}
     notes = [note[0].upper() + note[1:] for note in recording.notes]
     table = Table(source, columns, units, recording.gap, recording.time_s, "time", {}, notes)
-    return Log(
-        table, find_sampling(Table(source, {}, {}, recording.gap, None, "", {}, []), dt=dt or recording.dt), recording
-    )
+    return Log(table, Sampling(recording.gap, recording.dt if dt is None else checked_dt(dt), "time"), recording)
 
 
 def samples_of(

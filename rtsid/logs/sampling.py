@@ -43,8 +43,7 @@ class _Steps(NamedTuple):
 
 def find_sampling(table: Table, time: str | None = None, dt: float | None = None, used: Sequence[str] = ()) -> Sampling:
     """`time` is a column, or `column:unit`. A given `dt` wins. A column in `used` is a signal, and no clock."""
-    if dt is not None and not 0 < dt < math.inf:
-        raise InputError(f"--dt must be a positive number of seconds, not {dt:g}.")
+    dt = None if dt is None else checked_dt(dt)
     names = [name for name in table.columns if all(find(signal, [name]) is None for signal in used)]
     sampling = Sampling(table.gaps.copy())
     stamps = None if table.stamps_s is None else _measure(table.stamps_s, _DAY_PERIODS)
@@ -66,6 +65,12 @@ def find_sampling(table: Table, time: str | None = None, dt: float | None = None
             sampling.gaps[1:] |= changes
             sampling.notes.append(f'"{run}" marks {np.count_nonzero(changes) + 1:,} runs.')
     return sampling
+
+
+def checked_dt(dt: float) -> float:
+    if not 0 < dt < math.inf:
+        raise InputError(f"--dt must be a positive number of seconds, not {dt:g}.")
+    return dt
 
 
 def _choose_clock(
@@ -169,21 +174,24 @@ def _rounded(steps: Floats, median: float) -> bool:
 
 def _measure_bursts(steps: Floats, some: Floats, restarts: Flags) -> _Steps | None:
     """For stamps that are coarse or come in bursts, only the average pace means anything."""
-    moves = steps > 0
-    if np.count_nonzero(moves) < 3:
-        return None
-    between_ticks = slice(int(moves.argmax()) + 1, len(steps) - int(moves[::-1].argmax()))
-    ticks = np.sort(some[some > 0])
-    longest = float(ticks[-min(max(3, len(some) // 100), len(ticks) // 2 + 1)])
+    moves = np.sort(some[some > 0])
+    longest = float(moves[-min(max(3, len(some) // 100), len(moves) // 2 + 1)])
     lost = _never_made_up(steps, _mean_step(steps, steps > 3 * longest), 2 * longest, 64)
-    usual = _mean_step(steps[between_ticks], lost[between_ticks])
-    return _Steps(float(f"{usual:.4g}"), lost, restarts, True) if usual > 0 else None
+    # The pace shows between one tick of the clock and the next.
+    ticks = np.flatnonzero(steps[: 10 * _LOOKED_AT] != 0)
+    sound = (steps[ticks] > 0) & ~lost[ticks]
+    between = sound[1:] & sound[:-1]
+    if np.count_nonzero(between) < 2:
+        return None
+    with np.errstate(all="ignore"):
+        usual = steps[ticks[1:]][between].sum() / np.diff(ticks)[between].sum()
+    return _Steps(float(f"{usual:.4g}"), lost, restarts, True)
 
 
 def _mean_step(steps: Floats, lost: Flags) -> float:
     kept = (steps >= 0) & ~lost
     with np.errstate(all="ignore"):
-        return float(np.sum(steps, where=kept) / max(np.count_nonzero(kept), 1))
+        return float(np.sum(steps, where=kept) / max(int(np.count_nonzero(kept)), 1))
 
 
 def _never_made_up(steps: Floats, usual: float, slack: float, patience: int) -> Flags:

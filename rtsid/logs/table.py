@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,19 +40,3 @@ class Table:
 
     def __repr__(self) -> str:
         return f"<Table of {self.source}: {self.rows:,} rows of {listed(list(self.columns))}>"
-
-
-def statistics(values: Floats) -> dict[str, float]:
-    """Of the values that are there."""
-    known = np.isfinite(values)
-    missing = len(values) - int(np.count_nonzero(known))
-    if missing == len(values):
-        return {"mean": math.nan, "min": math.nan, "max": math.nan, "missing": missing}
-    values = values[known] if missing else values
-    with np.errstate(all="ignore"):
-        return {
-            "mean": float(values.mean()),
-            "min": float(values.min()),
-            "max": float(values.max()),
-            "missing": missing,
-        }

@@ -36,9 +36,9 @@ class TextFile:
     def __iter__(self) -> Iterator[str]:
         try:
             with ExitStack() as stack:
-                raw = binary = stack.enter_context(self._path.open("rb", buffering=LONGEST_LINE))
-                if raw.peek().startswith(_GZIP):
-                    binary = io.BufferedReader(_Inflated(raw, self), LONGEST_LINE)
+                raw = stack.enter_context(io.BufferedReader(io.FileIO(self._path), LONGEST_LINE))
+                packed = raw.peek().startswith(_GZIP)
+                binary = io.BufferedReader(_Inflated(raw, self), LONGEST_LINE) if packed else raw
                 size = self._path.stat().st_size
                 for block in self._blocks(stack.enter_context(self._decoded(binary))):
                     self._progress(raw.tell() / size if size and raw.seekable() else 0.0)

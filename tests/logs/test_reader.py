@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from rtsid.errors import InputError
 from rtsid.logs import read_table
+from rtsid.logs.contents import statistics
 from rtsid.logs.sampling import find_sampling
-from rtsid.logs.table import statistics
 
 CAPTURES = Path(__file__).with_name("captures")
 ROWS = 600  # more than the layout is told by, so the bulk reader sees each form too
@@ -77,7 +77,7 @@ FORMS = {
     "comments": CLEAN.replace("\n5.00,", "\n# 1,2,3\n5.00,").replace(HEADER, "# rig 3, 12 V\n" + HEADER),
     "status lines": CLEAN.replace("0\n", "0\nBattery low, 7.1 V\n"),
     "banner after the header": lines(CSV, HEADER + "\nReady, steady, go!"),
-    "esp32 boot": lines(CSV, "rst:0x1 (POWERON_RESET),boot:0x13\nload:0x3fff0030,len:1184\nentry 0x400805e4\n" + HEADER),
+    "esp32 boot": lines(CSV, "rst:0x1 (POWERON_RESET),boot:0x13\nload:0x3fff0030,len:1184\nentry 0x4008\n" + HEADER),
     "long start-up": "calibrating: 1\n" * 250 + CLEAN,
     "long banner": "waiting for the sensor\n" * 5000 + CLEAN,
     "putty": lines(CSV, "=~=~=~=~=~= PuTTY log 2026.03.04 10:15:00 =~=~=~=~=~=\r\n" + HEADER, "\r\n"),
@@ -85,9 +85,10 @@ FORMS = {
     "minicom": lines("[2026-03-04 {clock}] {p},{s}", "[2026-03-04 10:14:59.000] pwm,speed"),
     "arduino ide": lines("{clock} -> {p}\t{s}", "10:14:59.000 -> pwm\tspeed"),
     "arduino ide 1": lines("{clock} -> pwm:{p} speed:{s} "),
-    "platformio": lines("{clock} > {ms},{p},{s}", "--- Terminal on /dev/ttyACM0 | 115200 8-N-1\n10:14:59.000 > ms,pwm,speed"),
+    "platformio": lines("{clock} > {ms},{p},{s}", "--- Terminal | 115200 8-N-1\n10:14:59.000 > ms,pwm,speed"),
     "coolterm": lines("2026-03-04 {clock}\t{p},{s}", "2026-03-04 10:14:59.000\tpwm,speed"),
-    "python logging": lines("2026-03-04 {clock} - rig - INFO - pwm={p} speed={s}", edit=lambda row: row.replace(".", ",", 1)),
+    "python logging": lines("2026-03-04 {clock} - rig - INFO - pwm={p} speed={s}",
+                            edit=lambda row: row.replace(".", ",", 1)),
     "python bytes": lines("b'" + CSV + "\\r\\n'", "b'time,pwm,speed\\r\\n'"),
     "micropython tuples": lines("({ms}, {p}, {s})", "('ms', 'pwm', 'speed')"),
     "serial plotter": lines("t:{ms},pwm:{p},speed:{s}"),

@@ -1,0 +1,203 @@
+"""The estimators of a run, over logs and recordings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.files import StrPath
+from rtsid.identify.identifier import Identifier
+from rtsid.identify.model import Model
+from rtsid.logs import freerun
+from rtsid.logs.alignment import inputs_seem_early
+from rtsid.logs.names import listed, plant_places, require
+from rtsid.logs.samples import Names, ReadOptions, Samples, as_names, read_samples
+from rtsid.logs.table import Floats
+
+if TYPE_CHECKING:
+    from rtsid.plants.plant import Plant
+
+Progress = Callable[[str, float], None]
+"""Is told what is being done, and the share of that which is done."""
+
+_BLOCK_ROWS = 2048
+_MOST_HISTORY = 4000
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    model: Model
+    rows: int
+    gaps: int
+    notes: list[str]
+    """What was skipped, assumed or noticed in the files."""
+    history: dict[str, Floats]
+    """With a plant: rows of (seconds, value) that show how each parameter settled."""
+    validation: freerun.Validation | None = None
+
+    def summary(self) -> dict[str, Any]:
+        model = self.model.summary()
+        return {
+            "rows": self.rows,
+            "samples": self.model.samples,
+            "gaps": self.gaps,
+            "dt": self.model.dt,
+            "trust": model["trust"],
+            "parameters": model["parameters"],
+            "notes": self.notes,
+            "validation": self.validation.summary() if self.validation else None,
+            "model": model,
+        }
+
+    def describe(self) -> list[str]:
+        return self.model.describe() + (self.validation.describe(self.model) if self.validation else [])
+
+    def __repr__(self) -> str:
+        return f"<Fit of {self.rows:,} rows: {self.model!r}>"
+
+
+def fit(
+    paths: StrPath | Sequence[StrPath],
+    outputs: Names = (),
+    inputs: Names = (),
+    *,
+    angles: Names = (),
+    lags: int | None = None,
+    plant: Plant | None = None,
+    network: StrPath | None = None,
+    noise: float | None = None,
+    validate: StrPath | None = None,
+    progress: Progress = lambda task, share: None,
+    **options: Unpack[ReadOptions],
+) -> Fit:
+    """What `rtsid fit` does, with its flags as arguments. A recording needs none, and gives the model of its run."""
+
+    def read(path: StrPath, outputs: Names, inputs: Names) -> Samples:
+        return read_samples(path, outputs, inputs, progress=lambda share: progress(f"Reading {path}", share), **options)
+
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not paths:
+        raise InputError("name a log or a recording.")
+    if plant and not outputs and not inputs:
+        outputs, inputs = plant.measured, list(plant.inputs)
+    parts = [read(paths[0], outputs, inputs)]
+    outputs, inputs = outputs or parts[0].outputs, inputs or parts[0].inputs
+    parts += [read(path, outputs, inputs) for path in paths[1:]]
+    held_out = None if validate is None else read(validate, outputs, inputs)
+    return learn(
+        parts, angles=angles, lags=lags, plant=plant, network=network, noise=noise, held_out=held_out, progress=progress
+    )
+
+
+def learn(
+    parts: Sequence[Samples],
+    *,
+    angles: Names = (),
+    lags: int | None = None,
+    plant: Plant | None = None,
+    network: StrPath | None = None,
+    noise: float | None = None,
+    held_out: Samples | None = None,
+    progress: Progress = lambda task, share: None,
+) -> Fit:
+    """Learn from each part in turn, with a gap between them."""
+    first, everything = parts[0], [*parts, *([held_out] if held_out else [])]
+    for part in everything[1:]:
+        _check_alike(part, first)
+    if not plant and (network or noise is not None):
+        raise InputError("--network and --noise need --plant.")
+    identifier = _identifier(first, as_names(angles), lags)
+    rows = sum(len(part.y) for part in parts)
+    physics = _Physics(plant, network, noise, first, rows) if plant else None
+    gaps = -1
+    for fresh, row, y, u in _blocks(parts):
+        if fresh and (gaps := gaps + 1):
+            identifier.gap()
+        identifier.observe_many(y, u)
+        if physics:
+            physics.observe(fresh and gaps > 0, row, y, u)
+        progress("Learning", row / rows)
+    if gaps < 0:
+        raise InputError(f"{first.source}: no row has a value for each of {listed(first.outputs + first.inputs)}.")
+
+    progress("Refining the model", 0.0)
+    model = identifier.model().replace(dt=first.dt, units=first.units)
+    notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
+    if early := inputs_seem_early(first):
+        notes.append(
+            f"The outputs already follow {listed(early)} in the same row. "
+            "If each row shows the input that acted before its measurement, add --inputs-before."
+        )
+    history = physics.history() if physics else _recorded_history(parts[-1])
+    if physics:
+        model = model.replace(parameters=physics.estimator.parameters, discerned=physics.estimator.estimates())
+    elif history:
+        model = model.replace(parameters={name: float(values[-1, 1]) for name, values in history.items()})
+        notes.append("The parameters are those of the run's last tick. Give --plant to discern them again.")
+    return Fit(model, rows, gaps, notes, history, freerun.validate(model, held_out) if held_out else None)
+
+
+def _check_alike(part: Samples, first: Samples) -> None:
+    freerun.check_sample_time(part, first.dt, first.source)
+    if (len(part.outputs), len(part.inputs)) != (len(first.outputs), len(first.inputs)):
+        raise InputError(f"{part.source} has other signals than {first.source}. Name --outputs and --inputs.")
+    for name, first_name in zip(part.outputs + part.inputs, first.outputs + first.inputs, strict=True):
+        unit, first_unit = part.units.get(name), first.units.get(first_name)
+        if unit and first_unit and unit != first_unit and (len(unit) < 3 or unit.lower() != first_unit.lower()):
+            raise InputError(f'"{name}" is in {unit} in {part.source}, but in {first_unit} in {first.source}.')
+
+
+def _identifier(samples: Samples, angles: Sequence[str], lags: int | None) -> Identifier:
+    dt = samples.dt
+    if samples.recording:  # exactly as the run built it
+        header = samples.recording.header
+        angles = angles or [name for name in header.angles if name in samples.outputs]
+        dt, lags = header.rig.dt, header.lags if lags is None else lags
+    places = [require(name, samples.outputs, "--outputs", "Check --angles.") for name in angles]
+    return Identifier(samples.outputs, samples.inputs, dt, [samples.outputs[place] for place in places], lags)
+
+
+def _blocks(parts: Iterable[Samples]) -> Iterator[tuple[bool, int, Floats, Floats]]:
+    """Whole rows, with whether they start a run and how many rows came before them."""
+    before = 0
+    for part in parts:
+        for run in part.runs():
+            for start in range(run.start, run.stop, _BLOCK_ROWS):
+                rows = slice(start, min(start + _BLOCK_ROWS, run.stop))
+                yield start == run.start, before + start, part.y[rows], part.u[rows]
+        before += len(part.y)
+
+
+class _Physics:
+    def __init__(self, plant: Plant, network: StrPath | None, noise: float | None, first: Samples, rows: int) -> None:
+        from rtsid.discern import for_plant
+
+        self._y = plant_places(plant.measured, first.outputs, "--outputs")
+        self._u = plant_places(list(plant.inputs), first.inputs, "--inputs")
+        dt = first.recording.header.rig.dt if first.recording else first.dt
+        self.estimator = for_plant(plant if plant.dt == dt else plant.replace(dt=dt), network, noise)
+        self._dt, self._every = first.dt, 1 + rows // _MOST_HISTORY
+        self._history: list[Floats] = []
+
+    def observe(self, gap: bool, row: int, y: Floats, u: Floats) -> None:
+        if gap:
+            self.estimator.gap()
+        values = self.estimator.observe_many(y[:, self._y], u[:, self._u])
+        timed = np.column_stack([(row + np.arange(len(y))) * self._dt, values])
+        self._history.append(timed[-row % self._every :: self._every].copy())
+
+    def history(self) -> dict[str, Floats]:
+        table = np.concatenate(self._history)
+        return {name: table[:, [0, place]] for place, name in enumerate(self.estimator.parameters, 1)}
+
+
+def _recorded_history(samples: Samples) -> dict[str, Floats]:
+    recording = samples.recording
+    if not recording or not len(times := recording.ticks["time_s"]):
+        return {}
+    return {name: np.column_stack([times, values]) for name, values in recording.parameters.items()}

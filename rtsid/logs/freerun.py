@@ -1,0 +1,93 @@
+"""A model's free run over samples: it gets the inputs, and measurements only where a stretch starts."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.identify.model import Model
+from rtsid.identify.samples import wrap
+from rtsid.logs.samples import Samples
+from rtsid.logs.table import Floats
+
+_WARM_UP, _STABLE_HORIZON, _MOST_STRETCHES = 50, 500, 3000
+
+
+class FreeRun(NamedTuple):
+    horizon: int
+    """The length of a stretch, in samples."""
+    y: Floats
+    """As simulated. NaN in the rows that were not."""
+    residuals: Floats
+    """Measured minus simulated; for an angle, the short way round."""
+
+    @property
+    def rms(self) -> list[float]:
+        return [math.sqrt(np.nanmean(np.square(np.clip(column, -1e150, 1e150)))) for column in self.residuals.T]
+
+
+class Validation(NamedTuple):
+    source: str
+    rows: int
+    horizon: int
+    errors: dict[str, dict[str, float]]
+    """For each output, the RMS error of the model, of the best linear model, and of guessing the mean."""
+
+    def summary(self) -> dict[str, Any]:
+        return self._asdict()
+
+    def describe(self, model: Model) -> list[str]:
+        lines = [f"{'validation':<14}{self.source}, in free runs of {self.horizon * model.dt:.3g} s"]
+        for name, error in self.errors.items():
+            amount = f"{error['model']:.3g} {model.units.get(name, '')}".rstrip()
+            beside = f"linear model {error['linear']:.3g}, constant {error['constant']:.3g}"
+            lines.append(f"{'':<14}{name}: {amount} RMS; {beside}")
+        return lines
+
+
+def free_run(model: Model, samples: Samples, horizon: int | None = None) -> FreeRun:
+    """Of a very long log, evenly spread stretches are simulated."""
+    check_sample_time(samples, model.dt, "the model")
+    horizon = horizon or _horizon(model)
+    runs = [(run, min(max(_WARM_UP, model.lags), (run.stop - run.start + 3) // 4)) for run in samples.runs()]
+    starts = [(run, warm, range(run.start + warm, run.stop, horizon)) for run, warm in runs]
+    count = sum(len(rows) for _, _, rows in starts)
+    if not count:
+        raise InputError(f"{samples.source} has no two whole samples in a row to compare the model with.")
+    y, taken = np.full_like(samples.y, math.nan), 0
+    every = math.ceil(count / _MOST_STRETCHES)
+    for run, warm, rows in starts:
+        for start in rows[-taken % every :: every]:
+            stop = min(start + horizon, run.stop)
+            y[start:stop] = model.simulate(samples.u[start - warm : stop], samples.y[start - warm : start])[warm:]
+        taken += len(rows)
+    residuals = samples.y - y
+    wrap(residuals, tuple(model.outputs.index(name) for name in model.angles))
+    return FreeRun(horizon, y, residuals)
+
+
+def validate(model: Model, samples: Samples) -> Validation:
+    horizon = _horizon(model)
+    ours, linear = (free_run(each, samples, horizon).rms for each in (model, model.linear))
+    constant = np.nanstd(np.clip(samples.y, -1e150, 1e150), axis=0).tolist()
+    errors = {
+        name: {"model": ours[i], "linear": linear[i], "constant": constant[i]} for i, name in enumerate(model.outputs)
+    }
+    return Validation(samples.source, len(samples.y), horizon, errors)
+
+
+def check_sample_time(samples: Samples, dt: float, other: str) -> None:
+    if abs(samples.dt / dt - 1) > 0.05:
+        raise InputError(
+            f"{samples.source} has a sample every {samples.dt:g} s, and {other} every {dt:g} s. "
+            "A model holds for one sample time."
+        )
+
+
+def _horizon(model: Model) -> int:
+    """An error does not build up in a rig that settles, so there the stretches can be long."""
+    settles = model.evidence.fitted and model.inputs and all(mode.rate.high < 0 for mode in model.modes)
+    return max(model.horizon, _STABLE_HORIZON if settles else 1)
