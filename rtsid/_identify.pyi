@@ -28,7 +28,9 @@ class Dynamics:
         u: _Floats,
         windows: _Rows,
         predicted: _Floats,
+        slots: _Rows | None = None,
         jacobian: _Floats | None = None,
+        emphasis: _Floats | None = None,
     ) -> None: ...
 
 class Store:

@@ -82,7 +82,7 @@ cdef class Dynamics(Memory):
         self.inputs_at = self.hidden_at + self.hidden * self.n_features
         self.sensors_at = self.inputs_at + (self.nu * (1 + 2 * self.input_knots) if self.input_knots else 0)
         self.n_weights = self.sensors_at + (self.ny * (1 + 2 * self.sensor_knots) if self.sensor_knots else 0)
-        self.state = self.reserve(self.n_states)
+        self.state = self.reserve(2 * self.n_states)
         self.features = self.reserve(self.n_features)
         self.slopes = self.reserve(self.n_features)
         self.units = self.reserve(self.hidden)
@@ -106,35 +106,58 @@ cdef class Dynamics(Memory):
 
     def run(self, const double[::1] weights, const double[:, ::1] noise, const double[:, ::1] y,
             const double[:, ::1] u, const Py_ssize_t[:, ::1] windows, double[:, ::1] predicted,
-            double[:, ::1] jacobian=None):
-        """For each window (first, begin, scored, free, stop), append the predictions of rows scored to stop.
+            const Py_ssize_t[::1] slots=None, double[:, ::1] jacobian=None, const double[:, ::1] emphasis=None):
+        """For each window (first, begin, scored, free, stop), predict the rows from scored to stop.
 
-        The state is loaded from the rows before `begin`, corrected by the rows before `free`, and never reads a row
-        before `first`. `jacobian` gets a scaled row for each number predicted, with the filter's gains held fixed.
+        The state is loaded from the rows before `begin` and corrected by the rows before `free`; no row before
+        `first` is read. A window that begins where the last ran free takes up its filter. The nth prediction goes to
+        row n, or slots[n]. `jacobian` gets the scaled gradient of each number, times its `emphasis`, with the filter's
+        gains held fixed.
         """
-        cdef Py_ssize_t w, row, first, begin, free, written = 0
-        cdef bint tracing = jacobian is not None
+        cdef Py_ssize_t w, row, first, begin, free = -1, written = 0, slot
+        cdef bint tracing = jacobian is not None, exact = self.sensor_knots == 0
         self.weights, self.noise = &weights[0], &noise[0, 0]
+        for w in range(self.ny):
+            exact &= noise[w, MEASUREMENT] == 0 and noise[w, LOAD] == 0
         if tracing and self.sensitivity == NULL:
-            self.sensitivity = self.reserve(self.n_states * self.n_weights)
+            self.sensitivity = self.reserve(2 * self.n_states * self.n_weights)
             self.fresh = self.reserve(self.ny * self.n_weights)
         for w in range(windows.shape[0]):
-            first, free = windows[w, FIRST], windows[w, FREE]
-            begin = min(max(windows[w, BEGIN], first + self.history), windows[w, SCORED])
-            self.load(&y[0, 0], first, begin)
-            if begin < free:
-                self.doubt()
-            if tracing:
-                memset(self.sensitivity, 0, self.n_states * self.n_weights * sizeof(double))
+            first, begin = windows[w, FIRST], windows[w, BEGIN]
+            if begin == free:
+                self.copy(self.n_states, 0, tracing)
+            else:
+                begin = min(max(begin, first + self.history), windows[w, SCORED])
+                self.load(&y[0, 0], first, begin)
+                self.doubt(tracing)
+            free = windows[w, FREE]
             for row in range(begin, windows[w, STOP]):
+                if row == free:
+                    self.copy(0, self.n_states, tracing)
                 self.gather(&u[0, 0], first, row)
-                self.advance(&u[0, 0], first, row, row < free, tracing)
+                self.advance(&u[0, 0], first, row, row < free and not exact, tracing)
                 if row >= windows[w, SCORED]:
-                    self.emit(&predicted[written, 0], &jacobian[written * self.ny, 0] if tracing else NULL)
+                    slot = written if slots is None else slots[written]
                     written += 1
-                if row < free:
+                    if tracing:
+                        self.emit(&predicted[slot, 0], &jacobian[slot * self.ny, 0], &emphasis[slot, 0])
+                    else:
+                        self.emit(&predicted[slot, 0], NULL, NULL)
+                if row < free and exact:
+                    self.believe(&y[row, 0], tracing)
+                elif row < free:
                     self.spread()
                     self.correct(&y[row, 0], tracing)
+            if windows[w, STOP] == free:
+                free = -1
+
+    @cython.final
+    cdef void copy(self, int source, int target, bint tracing) noexcept nogil:
+        """The state and its sensitivity have room for a second copy, kept while a window runs free."""
+        cdef int n = self.n_states, p = self.n_weights
+        memcpy(self.state + target, self.state + source, n * sizeof(double))
+        if tracing:
+            memcpy(self.sensitivity + target * p, self.sensitivity + source * p, n * p * sizeof(double))
 
     @cython.final
     cdef inline const double* sensor(self, int output) noexcept nogil:
@@ -157,10 +180,12 @@ cdef class Dynamics(Memory):
         memset(self.state + self.lags * self.ny, 0, self.ny * sizeof(double))
 
     @cython.final
-    cdef void doubt(self) noexcept nogil:
+    cdef void doubt(self, bint tracing) noexcept nogil:
         """The covariance of a state just loaded. Behind a bent sensor, a reading says little."""
         cdef int i, n = self.n_states
         cdef const double* noise
+        if tracing:
+            memset(self.sensitivity, 0, n * self.n_weights * sizeof(double))
         memset(self.covariance, 0, n * n * sizeof(double))
         for i in range(n):
             noise = self.noise + 4 * (i % self.ny)
@@ -297,7 +322,7 @@ cdef class Dynamics(Memory):
                 )
 
     @cython.final
-    cdef inline double read(self, int output, double* slope, double* gradient) noexcept nogil:
+    cdef inline double read(self, int output, double* slope, double* gradient, double emphasis) noexcept nogil:
         """What the sensor shows, its slope, and unless NULL its gradient."""
         cdef int j, p = self.n_weights
         cdef double value = self.state[output], scale = 1
@@ -306,22 +331,35 @@ cdef class Dynamics(Memory):
             value = bend(self.sensor(output), self.sensor_knots, value, &scale)
         slope[0] = scale
         if gradient != NULL:
+            scale *= emphasis
             for j in range(p):
                 gradient[j] = scale * inner[j]
             if self.sensor_knots:
                 add_bend_gradient(
-                    self.sensor(output), self.sensor_knots, self.state[output], 1,
+                    self.sensor(output), self.sensor_knots, self.state[output], emphasis,
                     gradient + (self.sensor(output) - self.weights),
                 )
         return value
 
     @cython.final
-    cdef void emit(self, double* predicted, double* jacobian) noexcept nogil:
+    cdef void emit(self, double* predicted, double* jacobian, const double* emphasis) noexcept nogil:
         cdef double slope, value
         cdef int i
         for i in range(self.ny):
-            value = self.read(i, &slope, jacobian + i * self.n_weights if jacobian != NULL else NULL)
+            if jacobian == NULL:
+                value = self.read(i, &slope, NULL, 0)
+            else:
+                value = self.read(i, &slope, jacobian + i * self.n_weights, emphasis[i])
             predicted[i] = self.y_centre[i] + self.y_scale[i] * value
+
+    @cython.final
+    cdef void believe(self, const double* measured, bint tracing) noexcept nogil:
+        """What the filter comes to when readings are exact."""
+        cdef int i
+        for i in range(self.ny):
+            self.state[i] = (measured[i] - self.y_centre[i]) / self.y_scale[i]
+        if tracing:
+            memset(self.sensitivity, 0, self.ny * self.n_weights * sizeof(double))
 
     @cython.final
     cdef void spread(self) noexcept nogil:
@@ -358,7 +396,7 @@ cdef class Dynamics(Memory):
         cdef double* column = self.product
         for i in range(self.ny):
             error = (measured[i] - self.y_centre[i]) / self.y_scale[i]
-            error -= self.read(i, &slope, self.fresh if tracing else NULL)
+            error -= self.read(i, &slope, self.fresh if tracing else NULL, 1)
             for j in range(n):
                 column[j] = slope * self.covariance[i * n + j]
             variance = slope * column[i] + self.noise[4 * i + MEASUREMENT]

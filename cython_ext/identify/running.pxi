@@ -17,7 +17,7 @@ cdef class Running(Dynamics):
     cdef bint filters
     cdef double* estimate  # `lags` rows of outputs, newest first
     cdef double* shadow
-    cdef double[MOST_SIGNALS] expected, shadow_expected, innovation, innovation_power
+    cdef double[MOST_SIGNALS] before, expected, shadow_expected, innovation, innovation_power
     cdef readonly double[MOST_SIGNALS] gain, step_error, run_error
 
     def __init__(self, shape, scaling, Learner learner, bint filters):
@@ -57,7 +57,7 @@ cdef class Running(Dynamics):
         cdef double error
         cdef int i
         for i in range(self.ny):
-            values[i] = y[i] - self.estimate[i]
+            self.before[i], values[i] = self.estimate[i], y[i] - self.estimate[i]
         if whole:
             self.learner.learn(self.features + 1, values)
         for i in range(self.ny):
@@ -75,6 +75,7 @@ cdef class Running(Dynamics):
 
 cdef double SURPRISE = 8  # times the usual squared error of a free run
 cdef double UNEXPLAINED = 0.08  # and this share of the squared motion
+cdef double MISFIT = 2.5  # times the usual rise in the sum of squares of RLS
 cdef double FIT_TO_JUDGE = 0.35  # only a model that leaves less than this of the squared motion can see a change
 cdef double ALARM = 4.5  # surprising runs; a load step spoils two or three
 
@@ -90,7 +91,7 @@ cdef class Watch(Dynamics):
     cdef double* frozen
     cdef double* shadow
     cdef double[MOST_SIGNALS] expected, shadow_expected, load_step, drift, error, motion
-    cdef double[MOST_SIGNALS] usual_error, usual_motion, suspicion
+    cdef double[MOST_SIGNALS] misfit, usual_misfit, usual_error, usual_motion, suspicion
     cdef int lively_runs
 
     def __init__(self, shape, scaling):
@@ -102,7 +103,7 @@ cdef class Watch(Dynamics):
         cdef int i
         memcpy(self.shadow, measured, self.n_states * sizeof(double))
         for i in range(self.ny):
-            self.drift[i] = self.error[i] = self.motion[i] = 0
+            self.drift[i] = self.misfit[i] = self.error[i] = self.motion[i] = 0
 
     cdef void look_ahead(self, double* measured, const double* inputs, int rows) noexcept nogil:
         self.guess(measured, inputs, rows, self.expected)
@@ -117,9 +118,15 @@ cdef class Watch(Dynamics):
         for i in range(self.ny):
             y[i] = state[i] + dot(self.frozen + i * self.n_features, self.features, self.n_features)
 
-    cdef void compare(self, const double* y, const double* held) noexcept nogil:
+    cdef void compare(self, const double* y, const double* held, Running linear) noexcept nogil:
+        """After `linear` has learned y. The product of its errors before and after is small for a mere novelty."""
+        cdef double[MOST_SIGNALS] refitted
+        cdef double increment
         cdef int i
+        linear.learner.predict(linear.features + 1, refitted)
         for i in range(self.ny):
+            increment = y[i] - linear.before[i]
+            self.misfit[i] += (y[i] - linear.expected[i]) * (increment - refitted[i])
             self.drift[i] += (y[i] - self.expected[i]) / SHADOW_ROWS
             self.error[i] += (y[i] - self.shadow_expected[i]) * (y[i] - self.shadow_expected[i])
             self.motion[i] += (y[i] - held[i]) * (y[i] - held[i])
@@ -133,11 +140,13 @@ cdef class Watch(Dynamics):
             able = self.lively_runs >= 8 and self.usual_error[i] < FIT_TO_JUDGE * self.usual_motion[i]
             surprised = able and not self.error[i] <= max(SURPRISE * self.usual_error[i], UNEXPLAINED * self.motion[i])
             if surprised:
-                self.suspicion[i] += 1
+                self.suspicion[i] += self.misfit[i] > MISFIT * self.usual_misfit[i]
+                surprised = self.suspicion[i] > 0
             else:
                 self.suspicion[i] = max(self.suspicion[i] - (0.35 if lively else 0.05), 0)
             if lively and not surprised:
                 self.usual_error[i] += rate * (fmin(self.error[i], 10 * self.motion[i]) - self.usual_error[i])
+                self.usual_misfit[i] += rate * (self.misfit[i] - self.usual_misfit[i])
                 self.usual_motion[i] += rate * (self.motion[i] - self.usual_motion[i])
             self.load_step[i] = self.drift[i]
             worst = max(worst, self.suspicion[i])

@@ -93,10 +93,11 @@ cdef class Tracker(Memory):
             for i in range(self.watch.angles.shape[0]):
                 j = self.watch.angles[i]
                 y[j] -= (y[j] - self.sample[j]) - remainder(y[j] - self.sample[j], 2 * M_PI)
-            if self.phase > 0:
-                self.score(y)
             self._linear.learn(y, self.age >= self._linear.lags)
             self._trees.learn(y, self.age >= self._trees.lags)
+            if self.phase > 0:
+                self.score(y)
+                self.watch.compare(y, self.held, self._linear)
             memmove(self.inputs, self.inputs + self.nu, (self.history - 1) * self.nu * sizeof(double))
             memcpy(self.inputs + (self.history - 1) * self.nu, y + self.ny, self.nu * sizeof(double))
         memcpy(self.sample, y, (self.ny + self.nu) * sizeof(double))
@@ -124,7 +125,6 @@ cdef class Tracker(Memory):
         cdef double rate = 4.0 / (self.scored + 4), quick = max(rate, 0.005), slow = max(rate, 0.0002) * self.lively
         cdef int i
         self.scored += self.lively
-        self.watch.compare(y, self.held)
         for i in range(self.ny):
             blend(self.step_motion + i, y[i] - self.sample[i], 1e300, quick)
             blend(self.run_motion + i, y[i] - self.held[i], 1e300, slow)

@@ -49,10 +49,10 @@ class Regression:
         explained = np.sum(cross * np.linalg.solve(self._ridged(self._whole[np.ix_(used, used)]), cross), axis=0)
         return np.maximum((np.diag(self._whole)[-ny:] - explained) / max(self.count, 1), 1e-10)
 
-    def delays(self, lags: int, longest: int) -> tuple[int, ...]:
+    def delays(self, lags: int, taps: int, longest: int) -> tuple[int, ...]:
         """For each input in turn, the start of the run of taps that Schwarz's criterion likes best."""
         delays = [0] * len(self.widest.delays)
-        taps = self.widest.taps - longest
+        taps = min(taps, self.widest.taps - longest)
         for _ in range(min(len(delays), 2) if longest else 0):
             for which in range(len(delays)):
                 trials = [(*delays[:which], delay, *delays[which + 1 :]) for delay in range(longest + 1)]

@@ -15,7 +15,7 @@ from rtsid._trees import FrozenForest
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
 
-MOST_SIGNALS, MOST_LAGS, LONGEST_DELAY = 16, 16, 40
+MOST_SIGNALS, MOST_LAGS, LONGEST_DELAY = 16, 24, 40
 FAR = 1e9  # in scaled units: where a member that has no other limits is stopped, so that it stays finite
 
 

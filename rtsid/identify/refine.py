@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.identify.member import Floats, Member
+from rtsid.identify.member import Floats, Member, Rows
 from rtsid.identify.trial import FOLDS, Trial
 
-_ROWS_AN_OBSERVATION = 4  # the errors of a free run are far from independent
+_FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
+_ROWS_AN_OBSERVATION = 2  # the errors of a free run are far from independent
 _SETTLED = 0.004  # a relative fall in the squared error that is not worth another step
 
 
@@ -27,6 +28,8 @@ class Fit:
     replicas: Floats
     """The weights as they would be without each fold."""
     prior: Prior | None = None
+    errors: Floats | None = None
+    """Held out, on the trial that it was refined on."""
 
     @classmethod
     def untried(cls, member: Member, prior: Prior | None = None) -> Fit:
@@ -46,75 +49,73 @@ class Budget:
     def cost(member: Member, trial: Trial, tracing: bool = False) -> float:
         ny, weights = len(member.noise), len(member.weights)
         states = (member.shape.lags + 1) * ny
-        filtered = 1.0 if trial.horizon == 1 else 0.4
-        step = 40 + 0.6 * weights + 8 * member.shape.hidden + filtered * ny * states * (20 + 1.5 * states)
+        cost = trial.steps * (35 + 0.5 * weights + 6 * member.shape.hidden) + 3e4
+        if member.noise[:, [0, 2]].any():
+            cost += trial.filtered * ny * states * (20 + 1.2 * states)
         if tracing:
-            step += ny * weights * (3 + 0.8 * states + 0.03 * weights)
-        return 1e-9 * (trial.steps * step + (2e5 if tracing else 5e4) + (FOLDS * weights**3 / 50 if tracing else 0))
+            cost += trial.steps * ny * (60 + weights * (3 + 0.7 * states + 0.03 * weights)) + 1.5e5
+        return 1e-9 * cost
 
 
 def refine(start: Fit, trial: Trial, budget: Budget, iterations: int) -> Fit:
-    """Minimise the log of each output's squared error, plus the prior.
+    """Minimise the logs of the squared errors of each output in each band of horizons, plus the prior.
 
-    The replicas are each one Gauss-Newton step from the result, so cross-validation needs no second fit.
+    Each replica is one Gauss-Newton step from the result, and its errors follow from the same Jacobian, so
+    cross-validation needs no second fit.
     """
-    member, samples = start.member, trial.samples
+    member = start.member
     prior = start.prior or Prior(np.zeros_like(member.weights), np.full_like(member.weights, 100))
     free = np.flatnonzero(prior.deviation)
     mean, precision = prior.mean[free], prior.deviation[free] ** -2.0
     weights = np.where(prior.deviation > 0, member.weights, prior.mean)
-    observations = trial.distinct_rows / (_ROWS_AN_OBSERVATION if trial.horizon > 1 else 1)
-    scale, floor = member.scaling.y_scale, 1e-14 * (samples.deviation / member.scaling.y_scale) ** 2
-    predicted, jacobian = np.empty_like(trial.measured), np.empty((trial.measured.size, len(weights)))
+    observations = trial.shares(_FITTED) * trial.distinct_rows / _ROWS_AN_OBSERVATION
+    jacobian = np.empty((trial.measured.size, len(weights)))
 
-    def cost_of(errors: Floats, weights: Floats) -> float:
-        powers = np.mean(errors**2, axis=0) + floor
-        return float(observations * np.log(powers).sum() + precision @ (weights[free] - mean) ** 2)
+    def try_out(weights: Floats) -> tuple[Floats, float]:
+        errors = trial.errors(member, weights)
+        budget.spend(member, trial)
+        return errors, (observations @ np.log(trial.powers(errors))).sum() + precision @ (weights[free] - mean) ** 2
 
-    damping, settled = 1e-5, False
+    (errors, cost), damping, settled = try_out(weights), 1e-5, False
     for iteration in range(iterations + 1):
-        member.dynamics.run(weights, member.noise, samples.y, samples.u, trial.windows, predicted, jacobian)
+        emphasis = np.sqrt((observations / np.maximum(trial.band_sizes, 1))[:, None] / trial.powers(errors))[trial.band]
+        trial.gradients(member, weights, emphasis, jacobian)
         budget.spend(member, trial, tracing=True)
-        errors = (trial.measured - predicted) / scale
-        trust = observations / len(errors) / (np.mean(errors**2, axis=0) + floor)
-        curvatures, pulls = _normal_equations(jacobian, errors, trust, trial, free)
+        curvatures, pulls = _normal_equations(jacobian, emphasis * errors, trial, free)
         curvature = curvatures.sum(axis=0) + np.diag(precision)
         if not np.isfinite(curvature).all():
-            return Fit.untried(member, start.prior)
-        if settled or iteration == iterations or budget.left < 0:
+            return Fit(member, start.replicas, start.prior, np.full_like(errors, 1e3))
+        if settled or iteration == iterations:
             break
-        pull, cost = pulls.sum(axis=0) - precision * (weights[free] - mean), cost_of(errors, weights)
+        pull = pulls.sum(axis=0) - precision * (weights[free] - mean)
         for _ in range(6):
             attempt = weights.copy()
             attempt[free] += _solve(curvature, pull, damping)
-            gain = cost - cost_of(trial.errors(member, attempt) / scale, attempt)
-            budget.spend(member, trial)
-            if gain > 0:
+            new_errors, new_cost = try_out(attempt)
+            if new_cost < cost:
                 break
             damping = max(damping * 12, 1e-6)
         else:
-            damping = 1e-5
             break
-        weights, settled, damping = attempt, gain < _SETTLED * observations, damping / 12
-    replicas = np.tile(weights, (FOLDS, 1))
-    replicas[:, free] -= _solve(curvature - curvatures, pulls, min(damping, 1e-5))
-    return Fit(replace(member, weights=weights), replicas, start.prior)
+        settled = cost - new_cost < _SETTLED * observations.sum() or budget.left < 0
+        weights, errors, cost, damping = attempt, new_errors, new_cost, damping / 12
+    shifts = np.zeros((FOLDS, len(weights)))
+    shifts[:, free] = _solve(curvature - curvatures, pulls, 1e-9)
+    ny = errors.shape[1]
+    for shift, rows in zip(shifts, trial.folds, strict=True):
+        errors[rows] += (jacobian[ny * rows.start : ny * rows.stop] @ shift).reshape(-1, ny) / emphasis[rows]
+    return Fit(replace(member, weights=weights), weights - shifts, start.prior, errors)
 
 
-def _normal_equations(
-    jacobian: Floats, errors: Floats, trust: Floats, trial: Trial, free: np.ndarray
-) -> tuple[Floats, Floats]:
-    """J'J and J'e for each fold, with each output weighted by `trust`."""
-    ny = len(trust)
-    if ny > 1:
-        jacobian.reshape(len(errors), ny, -1)[:] *= np.sqrt(trust / trust[0])[:, None]
-    errors = (errors * np.sqrt(trust / trust[0])).ravel()
-    blocks = [slice(ny * rows.start, ny * rows.stop) for _, rows in trial.folds]
+def _normal_equations(jacobian: Floats, errors: Floats, trial: Trial, free: Rows) -> tuple[Floats, Floats]:
+    """J'J and J'e for each fold."""
+    ny = errors.shape[1]
+    blocks = [slice(ny * rows.start, ny * rows.stop) for rows in trial.folds]
     curvatures = np.array([jacobian[block].T @ jacobian[block] for block in blocks])
-    pulls = np.array([errors[block] @ jacobian[block] for block in blocks])
+    pulls = np.array([errors.ravel()[block] @ jacobian[block] for block in blocks])
     if len(free) < pulls.shape[1]:
-        curvatures, pulls = curvatures[:, free[:, None], free], pulls[:, free]
-    return trust[0] * curvatures, trust[0] * pulls
+        return curvatures[:, free[:, None], free], pulls[:, free]
+    return curvatures, pulls
 
 
 def _solve(curvature: Floats, pull: Floats, damping: float) -> Floats:
@@ -132,10 +133,8 @@ def tune_noise(fit: Fit, trial: Trial, budget: Budget, power: Floats) -> Fit:
     best, least = member.noise.copy(), trial.score(trial.errors(member))
 
     def attempt(noise: Floats) -> None:
-        predicted = np.empty_like(trial.measured)
-        member.dynamics.run(member.weights, noise, trial.samples.y, trial.samples.u, trial.windows, predicted)
         budget.spend(member, trial)
-        score = trial.score(trial.measured - predicted)
+        score = trial.score(trial.errors(member, noise=noise))
         better = score < 0.998 * least
         best[better], least[better] = noise[better], score[better]
 
@@ -145,4 +144,4 @@ def tune_noise(fit: Fit, trial: Trial, budget: Budget, power: Floats) -> Fit:
         attempt(np.column_stack([best[:, :2], load * power, np.where(best[:, 3] > 0, best[:, 3], 0.99)]))
     for persistence in (0.9, 0.9995) if best[:, 2].any() else ():
         attempt(np.column_stack([best[:, :3], np.full(ny, persistence)]))
-    return replace(fit, member=replace(member, noise=best))
+    return replace(fit, member=replace(member, noise=best), errors=None)

@@ -15,6 +15,7 @@ from rtsid.identify.trial import FOLDS
 
 STUDENT = 2.571  # 95% for the six folds
 _NEAR_ONE = 1e-7
+_SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,13 @@ class Mode(NamedTuple):
 
 def margin(replicas: Floats) -> Floats:
     """The jackknife's half-width, from values computed without each fold."""
-    return STUDENT * np.sqrt(FOLDS - 1) * np.std(replicas, axis=0)
+    return STUDENT * np.sqrt(FOLDS - 1) * np.std(replicas, axis=0) / _SHRINK
 
 
 class Response:
     def __init__(self, member: Member, replicas: Floats, y: Floats, u: Floats, span: float) -> None:
-        self._slopes = [slopes(member, y, u, span, weights) for weights in (member.weights, *replicas)]
+        near = member.weights + _SHRINK * (replicas - member.weights)
+        self._slopes = [slopes(member, y, u, span, weights) for weights in (member.weights, *near)]
 
     def transfers(self, z: float) -> Floats:
         """The member's and then each replica's."""

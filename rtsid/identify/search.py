@@ -14,7 +14,7 @@ from rtsid.identify.refine import Budget, Fit, refine, tune_noise
 from rtsid.identify.samples import Samples
 from rtsid.identify.trial import Trial
 
-_ORDERS = (1, 2, 3, 4, 6, 8, 12)
+_ORDERS = (1, 2, 3, 4, 6, 8, 12, 20)
 _SEARCH_ROWS, _FINAL_ROWS = 3000, 12_000
 
 
@@ -48,10 +48,10 @@ class Search:
         most = max(min(n // (8 * (ny + nu)), 48 // ny if thorough else 4 // ny), 1)
         self._orders = [lags] if lags else [order for order in _ORDERS if order <= most]
         longest = 0 if lags or (nu > 2 and not thorough) else min(LONGEST_DELAY, n // 6)
-        top = self._orders[-1]
-        widest = Shape(top, longest + (lags or min(max(top, 4), 48 // max(nu, 1))), (0,) * nu)
+        top, self._longest = self._orders[-1], longest
+        widest = Shape(top, longest + (lags or min(max(top, 5), 48 // max(nu, 1))), (0,) * nu)
         self._regression = Regression(samples, widest, 8000 if thorough else 2000)
-        self.delays = self._regression.delays(min(top, 6), longest)
+        self.delays = self._regression.delays(min(top, 6), min(top, 8), longest)
         self._power = self._regression.residual_power(self._shape(top, self.delays))
         self.noise = np.sqrt(self._power) * samples.scaling.y_step * samples.scaling.y_scale
         fits = [self._regression.fit(shape, "ARX") for shape in self._arx_shapes(thorough)]
@@ -59,13 +59,14 @@ class Search:
         self.reference = _best([self.enter(fit) for fit in fits])
 
     def enter(self, fit: Fit) -> Candidate:
-        errors = self.trial.held_out_errors(fit.member, fit.replicas)
-        self._budget.spend(fit.member, self.trial)
+        errors = fit.errors
+        if errors is None:
+            errors = self.trial.held_out_errors(fit.member, fit.replicas)
+            self._budget.spend(fit.member, self.trial)
         self.candidates.append(Candidate(fit, errors, self.trial.score(errors)))
         return self.candidates[-1]
 
     def deepen(self) -> None:
-        self._one_step = Trial.of(self.samples, 1, _SEARCH_ROWS)
         linear = self._linear()
         if not linear:
             return
@@ -92,14 +93,14 @@ class Search:
         """Long enough to show the slowest response, but no longer than a linear model says anything."""
         samples = self.samples
         memory = samples.memory()
-        horizon = max(min(max(min(12 * memory, 400), 3 * memory, 50), len(samples) // 4, samples.lengths.max()), 2)
-        most_rows = max(most_rows, 6 * horizon)
-        trial = Trial.of(samples, int(horizon), most_rows, overlap=2)
-        errors = np.median(np.abs(trial.errors(pilot.member)) / samples.deviation, axis=1)
+        horizon = min(max(min(8 * memory, 256), memory, 64), len(samples) // 4, int(samples.lengths.max()))
+        horizon, most_rows = max(horizon, 4), max(most_rows, 8 * horizon)
+        trial = Trial(samples, horizon, most_rows)
+        errors = np.median(np.abs(trial.errors(pilot.member)), axis=1)
         powers = np.bincount(trial.ahead, errors**2) / np.maximum(np.bincount(trial.ahead), 1)
-        lost = np.flatnonzero(powers > 2)
-        if len(lost) and max(lost[0], 8) < horizon:
-            return Trial.of(samples, int(max(lost[0], 8)), most_rows, overlap=2)
+        lost = np.flatnonzero(powers > 1.5)
+        if len(lost) and max(lost[0], 16) < horizon:
+            return Trial(samples, int(max(lost[0], 16)), most_rows)
         return trial
 
     def _affords(self, fit: Fit, iterations: int) -> bool:
@@ -114,22 +115,28 @@ class Search:
         smoothed = [Regression(self.samples, widest, 8000, width) for width in sorted(widths)]
         smoothed = [regression for regression in smoothed if regression.count > 20]
         for order in self._orders:
-            earlier = tuple(max(delay - 1, 0) for delay in self.delays)
-            shapes = [self._shape(order, self.delays), self._shape(order, earlier, self._lags or order + 1)]
-            for shape in dict.fromkeys(shapes if order <= 3 else shapes[1:]):
-                sources = [self._regression, *(smoothed if order <= top else [])]
-                starts = [source.fit(shape, "linear") for source in sources]
-                if not self._affords(starts[0], 30):
-                    return found
-                if found:
-                    starts = [_with_noise(start, _best(found).fit) for start in starts]
-                start = min(starts, key=lambda fit: float(self.trial.score(self.trial.errors(fit.member)).prod()))
-                if not found:
-                    start = tune_noise(start, self.trial, self._budget, self._power)
-                fit = refine(start, self.trial, self._budget, 8)
-                if not found or self.trial.score(self.trial.errors(fit.member)).prod() < _best(found).score.prod():
-                    fit = refine(tune_noise(fit, self.trial, self._budget, self._power), self.trial, self._budget, 4)
-                found.append(self.enter(fit))
+            sources = [self._regression, *(smoothed if order <= top else [])]
+            taps = self._lags or order + 1
+            guesses = [(0,) * len(self.delays), tuple(max(delay - 1, 0) for delay in self.delays)]
+            starts = []
+            for source in sources:
+                own = source.delays(order, taps, self._longest) if order <= top else guesses[1]
+                for delays in dict.fromkeys(
+                    [*guesses, own, *([_best(found).fit.member.shape.delays] if found else [])]
+                ):
+                    starts.append(source.fit(self._shape(order, delays, taps), "linear"))
+            if not self._affords(starts[0], 30):
+                return found
+            if found:
+                starts = [_with_noise(start, _best(found).fit) for start in starts]
+            start = min(starts, key=lambda fit: float(self.trial.score(self.trial.errors(fit.member)).prod()))
+            self._budget.left -= len(starts) * Budget.cost(start.member, self.trial)
+            if not found:
+                start = tune_noise(start, self.trial, self._budget, self._power)
+            fit = refine(start, self.trial, self._budget, 8)
+            if order <= 3 or self.trial.score(fit.errors).prod() < _best(found).score.prod():
+                fit = refine(tune_noise(fit, self.trial, self._budget, self._power), self.trial, self._budget, 6)
+            found.append(self.enter(fit))
             if order >= 3 and _best(found).fit.member.shape.lags < order and _best(found).rank <= self.reference.rank:
                 break
         return found

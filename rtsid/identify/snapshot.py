@@ -47,7 +47,7 @@ def snapshot(subject: Subject, samples: Samples, running: Sequence[Running], lag
     chosen, shares = _blend(search.candidates + _judge_running(running, search.trial))
     lead, trial = chosen[0].fit, search.trial
     errors = np.sum([share * candidate.errors for candidate, share in zip(chosen, shares, strict=True)], axis=0)
-    trivial = _trivial_errors(trial)
+    trivial = _trivial_errors(trial) / samples.deviation
     y, u = _operating_point(lead.member, samples)
     if not doubts:
         doubts += trust.doubt_excitation(samples, subject.inputs)
@@ -111,23 +111,23 @@ def _blend(candidates: list[Candidate]) -> tuple[list[Candidate], Floats]:
 
 def _trivial_errors(trial: Trial) -> Floats:
     samples = trial.samples
-    held, mean = trial.measured - samples.y[trial.last_seen], samples.offsets[trial.rows]
+    held, mean = trial.measured - samples.y[trial.rows - trial.ahead], samples.offsets[trial.rows]
     return np.where(np.sum(held**2, axis=0) < np.sum(mean**2, axis=0), held, mean)
 
 
 def _over_trivial(errors: Floats, trivial: Floats, trial: Trial) -> Floats:
     """At the horizon where the model gains most, since no free run of an unstable rig lasts."""
-    reaches = [trial.ahead <= reach for reach in (max(trial.horizon // 8, 2), trial.horizon // 2 + 1, trial.horizon)]
-    ratios = [
-        (np.sum(errors[near] ** 2, axis=0) + 1e-300) / (np.sum(trivial[near] ** 2, axis=0) + 1e-300) for near in reaches
-    ]
-    return np.sqrt(np.min(ratios, axis=0))
+    ratios = trial.powers(errors) / trial.powers(trivial)
+    return np.sqrt(ratios[1:].min(axis=0))
 
 
 def _rms_interval(errors: Floats, trial: Trial) -> Floats:
-    powers = np.array([np.mean(errors[rows] ** 2, axis=0) for _, rows in trial.folds if rows.stop > rows.start])
-    power = np.mean(errors**2, axis=0)
-    factor = np.exp(np.minimum(STUDENT * powers.std(axis=0) / np.sqrt(FOLDS - 1) / (power + 1e-300), 10))
+    """Over whole free runs of the longest kind, in which each band lasts in proportion to its reach."""
+    weights = (np.array([1, 3, 12, 48]) / np.maximum(trial.band_sizes, 1))[trial.band]
+    squares = (errors * trial.samples.deviation) ** 2
+    folds = [np.average(squares[rows], axis=0, weights=weights[rows]) for rows in trial.folds if rows.stop > rows.start]
+    power = np.average(squares, axis=0, weights=weights)
+    factor = np.exp(np.minimum(STUDENT * np.std(folds, axis=0) / np.sqrt(FOLDS - 1) / (power + 1e-300), 10))
     return np.sqrt(np.column_stack([power, power / factor, power * factor]))
 
 

@@ -1,12 +1,11 @@
 """Windows of stored samples on which members are fitted and judged.
 
-The rows are cut into a few contiguous folds. A member is judged on each fold with weights fitted without it.
+A member's filter follows the samples. Every few rows a free run branches off: often a short one, seldom a long one.
+The rows are cut into a few contiguous folds, and each is judged with the weights that the others would give.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -15,97 +14,69 @@ from rtsid.identify.member import Floats, Member, Rows
 from rtsid.identify.samples import Samples
 
 FOLDS = 6
-_WARM_UP = 40
-_FIRST_WARM_UP = 12  # at the start of a run, where every row spent on it is lost to the fit
+_WARM_UP = 30
+_FIRST_WARM_UP = 10  # at the start of a run, where every row spent on it is lost to the fit
+_JUDGED = np.array([0.1, 0.2, 0.35, 0.35])  # how much each band of horizons counts in a score
 
 
-@dataclass(frozen=True, eq=False)
 class Trial:
-    samples: Samples
-    windows: Rows
-    """Rows of (first, begin, scored, free, stop), in the order of their folds."""
-    horizon: int
-    """The longest free run; 1 if each row is predicted from all the rows before it."""
+    """Its predictions are in the order of their folds, and fall in four bands by how far ahead they are."""
 
-    @classmethod
-    def of(cls, samples: Samples, horizon: int, most_rows: int, overlap: int = 1) -> Trial:
-        """Windows that score each row up to `overlap` times, thinned evenly to about `most_rows` in all."""
-        length = horizon if horizon > 1 else max(most_rows // 24, 100)
-        stride = max(length // max(min(overlap, most_rows // len(samples)), 1), 1)
-        skipped = np.clip(samples.lengths // 3, 1, _FIRST_WARM_UP)
-        counts = np.maximum(-((skipped - samples.lengths) // stride), 0)
-        run = np.repeat(np.arange(len(counts)), counts)
-        first = samples.starts[run]
-        free = first + skipped[run] + stride * _ramps(counts)
-        stop = np.minimum(free + length, first + samples.lengths[run])
-        begin = np.maximum(free - max(_WARM_UP, horizon // 4), first + 1)
-        windows = np.column_stack([first, begin, free, free if horizon > 1 else stop, stop])
-        wanted = int(np.ceil(len(windows) * most_rows / max((stop - free).sum(), 1)))
-        if wanted < len(windows):
-            windows = windows[np.linspace(0, len(windows) - 1, max(wanted, 2)).round().astype(np.intp)]
-        return cls(samples, _cut_at_folds(windows, fold_edges(samples)), horizon)
+    def __init__(self, samples: Samples, horizon: int, most_rows: int) -> None:
+        self.samples, self.horizon = samples, horizon
+        reaches = np.array([1, max(horizon // 16, 2), max(horizon // 4, 3), max(horizon, 4)])
+        stretches = _stretches(samples, max(2 * horizon, most_rows // 20), most_rows)
+        self.distinct_rows = int((stretches[:, 3] - stretches[:, 2]).sum())
+        self.windows = _windows(samples, stretches, int(reaches[1]), horizon, dense=len(samples) < 1000)
+        _, begin, scored, free, stop = self.windows.T
+        self.filtered, self.steps = int((free - begin).sum()), int((stop - begin).sum())
+        rows = np.repeat(scored, stop - scored) + _ramps(stop - scored)
+        ahead = np.maximum(rows + 1 - np.repeat(free, stop - scored), 1)
+        order = np.argsort(rows, kind="stable")
+        self.slots = np.empty_like(order)
+        self.slots[order] = np.arange(len(order))
+        self.rows, self.ahead = rows[order], ahead[order]
+        self.measured = samples.y[self.rows]
+        self.folds = [slice(a, b) for a, b in pairwise(np.searchsorted(self.rows, fold_edges(samples)).tolist())]
+        self.band = np.minimum(np.searchsorted(reaches, self.ahead), 3)
+        self.band_sizes = np.bincount(self.band, minlength=4)
+        self._means = (self.band == np.arange(4)[:, None]) / np.maximum(self.band_sizes, 1)[:, None]
 
-    @cached_property
-    def _counts(self) -> Rows:
-        return self.windows[:, 4] - self.windows[:, 2]
+    def errors(self, member: Member, weights: Floats | None = None, noise: Floats | None = None) -> Floats:
+        """In deviations of each output."""
+        predicted, samples = np.empty_like(self.measured), self.samples
+        weights, noise = member.weights if weights is None else weights, member.noise if noise is None else noise
+        member.dynamics.run(weights, noise, samples.y, samples.u, self.windows, predicted, self.slots)
+        return (self.measured - predicted) / samples.deviation
 
-    @cached_property
-    def rows(self) -> Rows:
-        """The row of the samples behind each prediction."""
-        return np.repeat(self.windows[:, 2], self._counts) + _ramps(self._counts)
-
-    @cached_property
-    def distinct_rows(self) -> int:
-        return int(np.count_nonzero(np.bincount(self.rows)))
-
-    @cached_property
-    def last_seen(self) -> Rows:
-        """For each prediction, the last row that was measured."""
-        return np.minimum(np.repeat(self.windows[:, 3], self._counts), self.rows) - 1
-
-    @cached_property
-    def ahead(self) -> Rows:
-        return self.rows - self.last_seen
-
-    @cached_property
-    def measured(self) -> Floats:
-        return self.samples.y[self.rows]
-
-    @cached_property
-    def steps(self) -> int:
-        """How many samples one pass simulates."""
-        return int((self.windows[:, 4] - self.windows[:, 1]).sum())
-
-    @cached_property
-    def folds(self) -> list[tuple[slice, slice]]:
-        """Each fold's windows, and its predictions."""
-        fold = np.searchsorted(fold_edges(self.samples), self.windows[:, 2], side="right")
-        cuts = np.searchsorted(fold, np.arange(1, FOLDS + 2))
-        ends = np.concatenate([[0], np.cumsum(self._counts)])[cuts]
-        return [(slice(*w), slice(*p)) for w, p in zip(pairwise(cuts.tolist()), pairwise(ends.tolist()), strict=True)]
-
-    @cached_property
-    def _bands(self) -> Floats:
-        """Rows that average the predictions made a short way, further and furthest ahead."""
-        reach = [max(self.horizon // 16, 1), max(self.horizon // 4, 1), self.horizon]
-        bands = (self.ahead <= np.array(reach)[:, None]).astype(float)
-        return bands / np.maximum(bands.sum(axis=1, keepdims=True), 1)
-
-    def errors(self, member: Member, weights: Floats | None = None) -> Floats:
-        samples = self.samples
-        return self.measured - member.predict(samples.y, samples.u, self.windows, len(self.rows), weights)
+    def gradients(self, member: Member, weights: Floats, emphasis: Floats, jacobian: Floats) -> None:
+        """Of the predictions, in deviations, times `emphasis`."""
+        predicted, samples = np.empty_like(self.measured), self.samples
+        emphasis = emphasis * (member.scaling.y_scale / samples.deviation)
+        arrays = samples.y, samples.u, self.windows, predicted, self.slots
+        member.dynamics.run(weights, member.noise, *arrays, jacobian, emphasis)
 
     def held_out_errors(self, member: Member, replicas: Floats) -> Floats:
-        """`replicas` has the weights fitted without each fold."""
-        y, u, predicted = self.samples.y, self.samples.u, np.empty_like(self.measured)
-        for weights, (windows, rows) in zip(replicas, self.folds, strict=True):
-            member.dynamics.run(weights, member.noise, y, u, self.windows[windows], predicted[rows])
-        return self.measured - predicted
+        """For a member that takes its readings as exact, and so can start at any window."""
+        predicted, samples = np.empty_like(self.measured), self.samples
+        cuts = [0, *np.searchsorted(self.windows[:, 3], fold_edges(samples)[1:-1]), len(self.windows)]
+        done = np.concatenate([[0], np.cumsum(self.windows[:, 4] - self.windows[:, 2])])
+        for weights, (a, b) in zip(replicas, pairwise(cuts), strict=True):
+            slots = self.slots[done[a] : done[b]]
+            member.dynamics.run(weights, member.noise, samples.y, samples.u, self.windows[a:b], predicted, slots)
+        return (self.measured - predicted) / samples.deviation
+
+    def powers(self, errors: Floats) -> Floats:
+        """The mean squares, by band and output."""
+        return self._means @ errors**2 + 1e-14
+
+    def shares(self, emphasis: Floats = _JUDGED) -> Floats:
+        """Of the bands that have predictions."""
+        return emphasis * (self.band_sizes > 0) / (emphasis @ (self.band_sizes > 0))
 
     def score(self, errors: Floats) -> Floats:
-        """For each output, a geometric mean of the RMS errors over three horizons, in deviations."""
-        powers = self._bands @ (errors / self.samples.deviation) ** 2
-        return np.exp(np.array([0.1, 0.125, 0.275]) @ np.log(powers + 1e-14))
+        """For each output, a geometric mean of the bands' RMS errors."""
+        return np.exp(self.shares() @ np.log(self.powers(errors)) / 2)
 
 
 def fold_edges(samples: Samples) -> Rows:
@@ -117,12 +88,30 @@ def _ramps(counts: Rows) -> Rows:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def _cut_at_folds(windows: Rows, edges: Rows) -> Rows:
-    """A window that crosses into another fold is run again for it, and scored from there."""
-    pieces = []
-    for low, high in pairwise(edges):
-        piece = windows[(windows[:, 2] < high) & (windows[:, 4] > low) & (low < high)]
-        piece[:, 2], piece[:, 4] = np.maximum(piece[:, 2], low), np.minimum(piece[:, 4], high)
-        piece[:, 1] = np.maximum(piece[:, 1], np.minimum(piece[:, 2], piece[:, 3]) - 10 * _WARM_UP)
-        pieces.append(piece)
-    return np.vstack(pieces)
+def _stretches(samples: Samples, length: int, most_rows: int) -> Rows:
+    """Rows of (run, begin, scored, stop), each filtered from a cold start, and thinned evenly to about `most_rows`."""
+    skipped = np.clip(samples.lengths // 3, 1, _FIRST_WARM_UP)
+    counts = np.maximum(-((skipped - samples.lengths) // length), 0)
+    run = np.repeat(np.arange(len(counts)), counts)
+    first, place = samples.starts[run], _ramps(counts)
+    scored = first + skipped[run] + length * place
+    stop = np.minimum(scored + length, first + samples.lengths[run])
+    begin = np.maximum(scored - max(_WARM_UP, length // 8), first + 1)
+    stretches = np.column_stack([run, begin, scored, stop])
+    wanted = max(round(len(run) * most_rows / (stop - scored).sum()), 2)
+    if wanted < len(run):
+        # The golden ratio spreads them evenly without falling into step with anything in the data.
+        stretches = stretches[np.sort(np.argsort(np.arange(len(run)) * 0.6180339887 % 1)[:wanted])]
+    return stretches
+
+
+def _windows(samples: Samples, stretches: Rows, stride: int, horizon: int, dense: bool) -> Rows:
+    counts = -((stretches[:, 2] - stretches[:, 3]) // stride)
+    run, cold, opening, _ = np.repeat(stretches, counts, axis=0).T
+    place = _ramps(counts)
+    free = opening + stride * place
+    begin = np.where(place == 0, cold, free - stride)
+    longest = max(horizon // stride // (1 + dense), 1)
+    reach = np.where(place % longest == 0, horizon, np.where(place % 4 == 0, max(horizon // 4, 3), stride))
+    stop = np.minimum(free + reach, (samples.starts + samples.lengths)[run])
+    return np.column_stack([samples.starts[run], begin, np.where(place == 0, free, begin), free, stop])
