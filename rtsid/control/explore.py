@@ -29,9 +29,13 @@ class Explorer:
         return min((wander.steps for wander in self.wanders), default=0)
 
     @property
-    def time_scale(self) -> float:
-        """Of the slowest input, in samples."""
-        return max(wander.time_scale for wander in self.wanders)
+    def swings(self) -> list[Swing]:
+        """One for each input, once the survey of a rig with targets is done."""
+        return [swing for swing, _ in self._aimed]
+
+    def band(self, output: int) -> float:
+        bands = (swing.band() for swing, aimed_at in self._aimed if aimed_at == output)
+        return max(bands, default=0.0) or self._gauges[output].band(self._targets[output])
 
     @property
     def status(self) -> str:
@@ -41,6 +45,8 @@ class Explorer:
         """Sets `command` and yields, once a sample. The gauges must be up to date. A later call carries on."""
         if not self.wanders:
             self._plan((yield from self._survey.run()))
+        for gauge in self._gauges:
+            gauge.smooth_over(min(wander.reaction.time_scale for wander in self.wanders) / 15)
         sources = [wander.levels() for wander in self.wanders]
         while True:
             for swing, output in self._aimed:
@@ -49,8 +55,6 @@ class Explorer:
             yield
 
     def _plan(self, reactions: list[Reaction]) -> None:
-        for gauge in self._gauges:
-            gauge.smooth_over(min(reaction.time_scale for reaction in reactions) / 15)
         for signal, reaction, output in zip(self._rig.driven, reactions, self._pair(reactions), strict=True):
             wander: Wander
             if self._targets or not reaction.settled:

@@ -16,9 +16,8 @@ class Gauge:
     def __init__(self, signal: Signal, first: float) -> None:
         self.signal = signal
         self.value = self.level = self.rest = self._trail = first
-        self.least_noise = 0.0
         self._step = 0.0
-        self._bends: deque[float] = deque(maxlen=48)
+        self._bends: deque[float] = deque(maxlen=64)
         self._quantum = 0.0
         self._pace = 0.5
 
@@ -48,7 +47,12 @@ class Gauge:
     def noise(self) -> float:
         """The sensor's deviation. A counter at rest shows none, so its resolution counts as noise."""
         median = sorted(self._bends)[len(self._bends) // 2] if self._bends else 0.0
-        return max(median / _MEDIAN_BEND, 0.4 * self._quantum, self.least_noise)
+        return max(median / _MEDIAN_BEND, 0.4 * self._quantum)
+
+    def band(self, target: float, wanted: float = 0.0) -> float:
+        """How far to either side of a target the output may be moved in order to learn."""
+        noise, room = self.noise(), min(self.signal.high - target, target - self.signal.low)
+        return max(min(max(wanted, 0.15 * abs(target - self.rest), 8 * noise), 0.3 * room), 2 * noise, 1e-12)
 
     def room(self, direction: float) -> float:
         """How far from rest the excitation may take the output."""

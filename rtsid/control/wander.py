@@ -95,13 +95,8 @@ class Swing(Wander):
 
     def band(self) -> float:
         """How far from the target the output should swing."""
-        gauge = self._gauge
-        distance = abs(self.target - gauge.rest)
-        wanted = 0.15 * distance if self._required else 0.6 * self._move
-        if distance < 0.2 * self._move:
-            wanted = max(wanted, 0.3 * self._move)
-        room = min(gauge.signal.high - self.target, self.target - gauge.signal.low)
-        return max(min(max(wanted, 8 * gauge.noise()), 0.3 * room), 2 * gauge.noise(), 1e-12)
+        at_rest = abs(self.target - self._gauge.rest) < 0.2 * self._move
+        return self._gauge.band(self.target, self._move * (0.3 * at_rest if self._required else 0.6))
 
     def levels(self) -> Iterator[float]:
         side = 1.0 if self._past(1) < 0 else -1.0

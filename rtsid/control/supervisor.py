@@ -1,0 +1,255 @@
+"""The life of a tracked rig: learn, design, try, hold, and learn again when it changes.
+
+It is one generator that yields once a sample, having set `command`. Times are in samples.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+
+from rtsid.control.brief import Brief
+from rtsid.control.explore import Explorer
+from rtsid.control.gauge import Gauge
+from rtsid.control.holder import Holder
+from rtsid.control.law import Design
+from rtsid.control.watchdog import Trouble
+from rtsid.errors import RigError
+from rtsid.rig import Rig
+
+_FIRST_STEPS, _MOST_STEPS = 10, 160  # of excitation, before a design is asked for and before giving up
+_MOST_FAILURES = 3
+_LISTEN = 12
+
+
+class Supervisor:
+    """Its owner keeps `y`, `targets`, `changes` and `dt` current, takes `brief` away and brings `answer`."""
+
+    def __init__(
+        self, rig: Rig, y: list[float], targets: dict[int, float], say: Callable[[str], None], saved: bytes | None,
+        freeze: bool,
+    ) -> None:  # fmt: skip
+        self._rig, self._say, self._saved, self._freeze = rig, say, saved, freeze
+        self.y, self.targets, self.changes, self.dt = y, targets, 0, rig.dt
+        self.gauges = [Gauge(signal, value) for signal, value in zip(rig.outputs, y, strict=True)]
+        self.command = [signal.safe_value for signal in rig.driven]
+        self.brief: Brief | None = None
+        self.answer: Design | str | None = None
+        self.phase = "learning"
+        self.holder: Holder | None = None
+        self.designs = self.rollbacks = 0
+        self._explorer = Explorer(rig, self.gauges, targets, say, seed=0)
+        self._excitation: Iterator[None] = iter(())
+        self._lateness = 1.0
+        self._known_changes = 0
+
+    @property
+    def status(self) -> str:
+        if self.phase == "learning" or self.holder is None:
+            return f"{self.phase}: {self._explorer.status}" if self.phase == "learning" else self.phase
+        return f"{self.phase}: {self.holder.design.kind}"
+
+    def run(self) -> Iterator[None]:
+        if self._saved:
+            yield from self._start_from_saved()
+        else:
+            self._say("Learning: each input is raised from its safe value until the rig responds.")
+            yield from self._renew(None, 1.0)
+        while True:
+            assert self.holder
+            growth = yield from self._hold(self.holder)
+            yield from self._renew(self.holder, growth)
+
+    def _start_from_saved(self) -> Iterator[None]:
+        self.phase = "designing"
+        self._say("Designing from the saved model.")
+        for _ in range(_LISTEN):
+            yield
+        self._ask(self._saved)
+        while self.answer is None:
+            yield
+        if isinstance(self.answer, str):
+            raise RigError(f"the saved model gives no controller. {self.answer}")
+        self.holder = self._holder(self.answer, self.command)
+        self.holder.follow(self.y, self.command)
+        self._announce(self.answer)
+
+    def _renew(self, previous: Holder | None, growth: float) -> Iterator[None]:
+        """Learns and tries designs until one works. `growth` is roughly how the rig's gain has changed."""
+        centre = previous.centre if previous else None
+        self._lateness = 1.0
+        for _ in range(_MOST_FAILURES):
+            answer = yield from self._learn(centre, growth)
+            if isinstance(answer, str):
+                break
+            holder = yield from self._hand_over(answer)
+            if (yield from self._try(holder)):
+                return
+            self.rollbacks += 1
+            self._lateness += answer.period / 5
+            centre, growth, answer = holder.centre, 1.0, "Every design that was tried made the rig oscillate or stray."
+            if previous:
+                self._say("The new design does worse, and is rolled back.")
+                yield from self._fall_back(previous, 2 * previous.design.settling)
+            else:
+                self._say("The design does badly, and is withdrawn. Learning more, for a more cautious one.")
+        if previous is None or previous.failed:
+            raise RigError(f"no controller was found. {answer}")
+        self._say(f"No better controller was found, so the earlier one stays. {answer}")
+        previous.failed = True
+        yield from self._fall_back(previous, 0)
+
+    def _learn(self, centre: list[float] | None, growth: float) -> Generator[None, None, Design | str]:
+        self.phase, explorer = "learning", self._explorer
+        if centre:
+            for swing, value in zip(explorer.swings, centre, strict=False):
+                swing.resume(value, swing.amplitude / growth)
+        self._excitation = explorer.run()
+        start, wanted = explorer.steps, _FIRST_STEPS
+        while True:
+            while explorer.steps < start + wanted:
+                yield self._excite()
+            self._ask(None)
+            while self.answer is None:
+                yield self._excite()
+            if not isinstance(self.answer, str) or wanted > _MOST_STEPS:
+                return self.answer
+            if wanted == _FIRST_STEPS:
+                self._say(f"Not ready for a design yet, so the excitation goes on. {self.answer}")
+            wanted = max(round(1.4 * wanted), explorer.steps - start + 2)
+
+    def _excite(self) -> None:
+        next(self._excitation)
+        self.command = self._explorer.command
+
+    def _ask(self, saved: bytes | None) -> None:
+        noise = [max(gauge.noise(), 1e-4 * abs(gauge.level - gauge.rest), 1e-9) for gauge in self.gauges]
+        for output in self.targets:
+            noise[output] = max(noise[output], self._explorer.band(output) / 150)
+        around = [(swing.centre, swing.amplitude) for swing in self._explorer.swings]
+        levels = [gauge.level for gauge in self.gauges]
+        self.brief = Brief(self._rig, self.dt, dict(self.targets), levels, noise, around, self._lateness, saved)
+        self.answer, self._known_changes = None, self.changes
+
+    def _holder(self, design: Design, centre: list[float]) -> Holder:
+        tolerances = [max(4 * self.gauges[j].noise(), self._explorer.band(j) / 20) for j in self.targets]
+        return Holder(design, self._rig.driven, self.gauges, self.targets, tolerances, centre)
+
+    def _hand_over(self, design: Design) -> Generator[None, None, Holder]:
+        """The new controller first shadows the excitation, so that it takes over knowing what is under way."""
+        holder = self._holder(design, [swing.centre for swing in self._explorer.swings])
+        for _ in range(max(2, round(design.period / 3))):
+            self._excite()
+            holder.follow(self.y, self.command)
+            yield
+        self._announce(design)
+        self.holder = holder
+        return holder
+
+    def _announce(self, design: Design) -> None:
+        self.designs += 1
+        gains = ", ".join(f"{name} {design.gains[name]:.3g}" for name in ("kp", "ki", "kd") if design.gains.get(name))
+        margins = f"gain margin {design.margins.gain:.2g}, phase margin {design.margins.phase_deg:.0f} degrees"
+        self._say(f"Handing over to {design.kind} control: {', '.join(filter(None, (gains, margins)))}.")
+
+    def _try(self, holder: Holder) -> Generator[None, None, bool]:
+        self.phase = "trying"
+        settling = holder.design.settling
+        allowed = [abs(self.gauges[j].level - r) + 4 * self._explorer.band(j) for j, r in self.targets.items()]
+        setpoints = list(self.targets.values())
+        for _ in range(10 * settling):
+            trouble = yield from self._regulate(holder)
+            if trouble is Trouble.OSCILLATING and (yield from self._quieten(holder)):
+                return False
+            errors = zip(self.targets, setpoints, allowed, strict=True)
+            strayed = any(abs(self.gauges[j].level - r) > most for j, r, most in errors)
+            if trouble is Trouble.STUCK or (strayed and setpoints == list(self.targets.values())):
+                return False
+            if holder.calm > 1.5 * settling:
+                break
+        self._say("The design works. Holding the set-point.")
+        return True
+
+    def _fall_back(self, previous: Holder, samples: int) -> Iterator[None]:
+        self.phase, self.holder = "rolled back", previous
+        previous.restart(self.y, previous.centre, previous.gain)
+        previous.follow(self.y, self.command)
+        for _ in range(samples):
+            yield from self._regulate(previous)
+
+    def _hold(self, holder: Holder) -> Generator[None, None, float]:
+        """Returns when the rig must be learned again, with a guess at the growth of its gain."""
+        design, self.phase = holder.design, "holding"
+        fixed = self._freeze or design.unstable_rig  # an unstable rig cannot be left to the excitation
+        while True:
+            trouble = yield from self._regulate(holder)
+            if trouble is Trouble.STUCK:
+                if fixed:
+                    raise RigError("an input stays at its limit, and the set-point comes no nearer.")
+                self._say("An input stays at its limit, and the set-point comes no nearer. Learning again.")
+                return 1.0
+            if trouble is Trouble.OSCILLATING:
+                gain = holder.gain
+                if (yield from self._quieten(holder)) and not fixed:
+                    self._say("The loop is quiet, so the rig has changed. Learning again.")
+                    return 1.5 * gain / holder.gain
+            elif not fixed and (growth := (yield from self._suspect(holder, slow=trouble is Trouble.SLOW))):
+                return growth
+            self.phase = "holding"
+
+    def _suspect(self, holder: Holder, slow: bool) -> Generator[None, None, float | None]:
+        """Tells a load from a new rig. While all is well there is no hurry, so a load is dealt with first."""
+        changed = self.changes != self._known_changes
+        if not (slow or (changed and holder.calm > 10 * holder.design.settling)):
+            return None
+        if holder.design.tone is None:
+            if slow and changed:
+                self._say("The rig has changed, and the set-point is regained too slowly. Learning again.")
+                return 1.0
+            return None
+        self.phase, self._known_changes = "checking", self.changes
+        for _ in range(2):  # a load that comes during the test spoils it
+            ratio = yield from self._listen(holder)
+            if ratio is None:
+                return None
+            if abs(ratio - 1) < 0.4:
+                if changed:
+                    self._say("The rig still answers as its model does, so that was a load. The design stays.")
+                return None
+        self._say(f"The rig now answers {abs(ratio):.2g} times as strongly as its model. Learning again.")
+        return min(max(abs(ratio), 0.1), 10)
+
+    def _listen(self, holder: Holder) -> Generator[None, None, complex | None]:
+        test = holder.start_tone()
+        for _ in range(test.length):
+            if (yield from self._regulate(holder)) is Trouble.OSCILLATING or holder.saturated_for > test.length / 8:
+                holder.tone = None
+                return None
+        holder.tone = None
+        return test.ratio()
+
+    def _quieten(self, holder: Holder) -> Generator[None, None, bool]:
+        """Cuts the gain until an oscillation ends. Returns False, with the gain restored, if it comes from outside."""
+        if holder.design.unstable_rig:
+            raise RigError("the loop oscillates, and the rig is unstable, so it cannot be run at a lower gain.")
+        self.phase, gain, before = "quietening", holder.gain, holder.swinging
+        self._say("The loop oscillates. Cutting its gain.")
+        for cut in range(4):
+            holder.restart(self.y, holder.centre, holder.gain / 4)
+            holder.follow(self.y, holder.centre)
+            while (yield from self._regulate(holder)) is not Trouble.OSCILLATING:
+                if holder.steady > max(2 * before.period, holder.design.settling):
+                    return True
+            now = holder.swinging
+            alike = 0.7 < now.size / before.size < 1.4 and 0.75 < now.period / before.period < 1.33
+            if cut and alike and not now.saturated:
+                self._say("The oscillation does not depend on the gain, so it comes from outside. The design stays.")
+                holder.tolerate(2 * now.size)
+                holder.restart(self.y, holder.centre, gain)
+                return False
+            before = now
+        raise RigError("the loop oscillates at any gain.")
+
+    def _regulate(self, holder: Holder) -> Generator[None, None, Trouble | None]:
+        self.command, trouble = holder.step(self.y)
+        yield
+        return trouble
