@@ -37,6 +37,13 @@ class Holder:
     def steady(self) -> int:
         return min(watchdog.steady for watchdog in self._watchdogs)
 
+    def take_upset(self) -> bool:
+        """Whether there has been a large error since the last call."""
+        upset = False
+        for watchdog in self._watchdogs:
+            upset, watchdog.upset = upset or watchdog.upset, False
+        return upset
+
     def restart(self, y: list[float], centre: list[float], gain: float) -> None:
         """`centre` is the input that is thought to hold the rig at its set-points."""
         self.centre, self._law.gain, self._paced = list(centre), gain, False

@@ -180,6 +180,8 @@ class Supervisor:
         """Returns when the rig must be learned again, with a guess at the growth of its gain."""
         design, self.phase = holder.design, "holding"
         fixed = self._freeze or design.unstable_rig  # an unstable rig cannot be left to the excitation
+        holder.take_upset()
+        suspected, patience = 0, 10 * design.settling
         while True:
             trouble = yield from self._regulate(holder)
             if trouble is Trouble.STUCK:
@@ -192,26 +194,30 @@ class Supervisor:
                 if (yield from self._quieten(holder)) and not fixed:
                     self._say("The loop is quiet, so the rig has changed. Learning again.")
                     return 1.5 * gain / holder.gain
-            elif not fixed and (growth := (yield from self._suspect(holder, slow=trouble is Trouble.SLOW))):
-                return growth
-            self.phase = "holding"
+                self.phase = "holding"
+            if not fixed and (suspected or holder.take_upset() or self.changes != self._known_changes):
+                suspected += 1
+            # While the loop copes there is no hurry, and a load is dealt with undisturbed.
+            if suspected > patience or (suspected and trouble is Trouble.SLOW):
+                if growth := (yield from self._check(holder, slow=trouble is Trouble.SLOW)):
+                    return growth
+                holder.take_upset()
+                suspected, patience, self.phase = 0, min(2 * patience, 80 * design.settling), "holding"
 
-    def _suspect(self, holder: Holder, slow: bool) -> Generator[None, None, float | None]:
-        """Tells a load from a new rig. While all is well there is no hurry, so a load is dealt with first."""
-        changed = self.changes != self._known_changes
-        if not (slow or (changed and holder.calm > 10 * holder.design.settling)):
-            return None
+    def _check(self, holder: Holder, slow: bool) -> Generator[None, None, float | None]:
+        """Tells a load from a new rig, and returns the growth of the new rig's gain."""
+        changed, self._known_changes = self.changes != self._known_changes, self.changes
         if holder.design.tone is None:
             if slow and changed:
                 self._say("The rig has changed, and the set-point is regained too slowly. Learning again.")
                 return 1.0
             return None
-        self.phase, self._known_changes = "checking", self.changes
+        self.phase = "checking"
         for _ in range(2):  # a load that comes during the test spoils it
             ratio = yield from self._listen(holder)
             if ratio is None:
                 return None
-            if abs(ratio - 1) < 0.4:
+            if abs(ratio - 1) < 0.45:
                 if changed:
                     self._say("The rig still answers as its model does, so that was a load. The design stays.")
                 return None

@@ -1,0 +1,172 @@
+"""Puts Track, a design on the true plant and relay autotuning through the same trial on a known rig."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from random_rigs import Bench
+
+import rtsid
+from rtsid.control.design import design
+from rtsid.control.law import Law
+from rtsid.control.linear import Problem, System
+from rtsid.control.track import Track
+from rtsid.runtime.clock import SimulatedClock
+
+LEARNING_TIME_SCALES = 400
+
+
+class Trial:
+    """Stretches of equal length: settle, a set-point step, the step back, a load, and a last look."""
+
+    def __init__(self, truth):
+        self.truth = truth
+        self.stretch = round(12 * truth.time_scale_s / truth.rig.dt)
+        self.length = 5 * self.stretch
+        self.step = np.zeros(len(truth.setpoint))
+        self.step[0] = -0.25 * (truth.setpoint - truth.offset)[0]
+        top = truth.rig.driven[0].high
+        self.load = np.zeros(len(truth.setpoint))
+        self.load[-1] = -0.15 * (top - truth.deadband)
+
+    def setpoint(self, k):
+        return self.truth.setpoint + self.step * (k // self.stretch == 1)
+
+    def load_at(self, k):
+        return self.load * (k >= 3 * self.stretch)
+
+    def score(self, outputs):
+        """The summed error of the steps, and the mean and deviation of the last errors, as shares of a typical move."""
+        wanted = np.array([self.setpoint(k) for k in range(self.length)])
+        errors = (np.array(outputs[-self.length :]) - wanted) / self.truth.size
+        last = errors[-self.stretch :]
+        summed = abs(errors[self.stretch : 4 * self.stretch]).sum() * self.truth.rig.dt / self.truth.time_scale_s
+        return Score(summed, abs(last.mean(axis=0)).max(), last.std(axis=0).max())
+
+    def run(self, step):
+        """For a fixed controller, `step(y, setpoints)`, which gets three stretches more to settle in."""
+        bench = Bench(self.truth, seed=1)
+        for k in range(-3 * self.stretch, self.length):
+            bench.load = self.load_at(k)
+            bench.write(step(bench.read()[0].y, self.setpoint(k).tolist()))
+        return self.score(bench.outputs)
+
+
+class Score(NamedTuple):
+    summed: float
+    offset: float
+    ripple: float
+
+    @property
+    def reached(self):
+        return self.offset < 0.03 and not self.oscillating
+
+    @property
+    def oscillating(self):
+        return self.ripple > 0.03
+
+
+class Tracked(NamedTuple):
+    score: Score | None
+    learned_in: float
+    """Time scales until the first design held."""
+    result: rtsid.Result
+    track: Track
+    bench: Bench
+
+
+def track(truth, seed=0):
+    trial, controller, began = Trial(truth), Track(truth.setpoints), []
+    most = round(LEARNING_TIME_SCALES * truth.time_scale_s / truth.rig.dt)
+
+    def script(bench):
+        now = len(bench.outputs)
+        if not began and (controller.status.startswith("holding") or now >= most):
+            began.append(now)
+        if began:
+            k = now - began[0]
+            if k == trial.length:
+                raise KeyboardInterrupt
+            bench.load = trial.load_at(k)
+            if k % trial.stretch == 0:
+                for name, value in zip(truth.setpoints, trial.setpoint(k), strict=True):
+                    controller.setpoints[name] = value
+
+    bench = Bench(truth, seed, script)
+    result = rtsid.run(bench, controller, arm=True, clock=SimulatedClock())
+    learned_in = began[0] * truth.rig.dt / truth.time_scale_s if began else math.inf
+    return Tracked(None if result.fault else trial.score(bench.outputs), learned_in, result, controller, bench)
+
+
+def true_problem(truth):
+    A, B, C = truth.with_delay()
+    count, spans = len(C), np.array([signal.high - signal.low for signal in truth.rig.driven])
+    noise = np.full(count, max(truth.noise, 0.4 * truth.quantum, truth.size / 1000))
+    return Problem(System(A, B, C, np.zeros((count, count))), list(range(count)), spans, noise, truth.rig.dt)
+
+
+def on_true_plant(truth):
+    """Our own design rules, given the true equations, noise and deadband."""
+    bands = [(max(-0.9 * truth.deadband, signal.low), 0.9 * truth.deadband) for signal in truth.rig.driven]
+    law = Law(design(true_problem(truth), bands), truth.rig.driven)
+    law.start(truth.offset.tolist(), truth.offset.tolist(), [0.0] * len(bands))
+    return Trial(truth).run(law.step)
+
+
+class PlainPid:
+    """The textbook controller: derivative of the measurement, filtered; the sum stops while the input is at a limit."""
+
+    def __init__(self, kp, ti, td, signal, dt):
+        self.kp, self.ti, self.td, self.signal, self.dt = kp, ti, td, signal, dt
+        self.sum, self.smooth = 0.0, None
+
+    def __call__(self, y, setpoint):
+        self.smooth = y if self.smooth is None else self.smooth
+        slope = (y - self.smooth) / (self.dt + self.td / 10)
+        self.smooth += slope * self.dt
+        more = self.kp * (setpoint - y) * self.dt / self.ti
+        wanted = self.kp * (setpoint - y - self.td * slope) + self.sum + more
+        u = min(max(wanted, self.signal.low), self.signal.high)
+        if (wanted - u) * more <= 0:
+            self.sum += more
+        return u
+
+
+def relay_autotuned(truth):
+    """Åström and Hägglund's relay test, then Ziegler and Nichols's PI and PID: the two scores.
+
+    It is told the sign, the pairing and the input that holds the set-point, which a real one would have to find.
+    """
+    count = len(truth.setpoint)
+    if truth.kind == "integrator":
+        gain, rest = truth.C @ np.linalg.matrix_power(truth.A, 1000) @ truth.B, np.zeros(1)
+    else:
+        gain = truth.static_gain()
+        rest = np.linalg.solve(gain, truth.setpoint - truth.offset) + truth.deadband
+    pairs = abs(gain).argmax(axis=0)
+    tests = [_relay_test(truth, i, pairs[i], np.sign(gain[pairs[i], i]), rest) for i in range(count)]
+    scores = []
+    for p, i, d in ((0.45, 1 / 1.2, 0), (0.6, 0.5, 0.125)):
+        loops = [
+            PlainPid(p * ultimate, i * period, d * period, signal, truth.rig.dt)
+            for (ultimate, period), signal in zip(tests, truth.rig.driven, strict=True)
+        ]
+        scores.append(
+            Trial(truth).run(lambda y, r, loops=loops: [loop(y[j], r[j]) for loop, j in zip(loops, pairs, strict=True)])
+        )
+    return scores
+
+
+def _relay_test(truth, index, output, sign, rest):
+    bench, u = Bench(truth, seed=2), rest.copy()
+    size = 0.2 * truth.rig.driven[index].high + truth.deadband * (truth.kind == "integrator")
+    side, switches = 1, []
+    while len(switches) < 17:
+        error = sign * (truth.setpoint[output] - bench.read()[0].y[output])
+        if side * error < -3 * truth.noise:
+            side = -side
+            switches.append(len(bench.outputs))
+        u[index] = rest[index] + side * size
+        bench.write(u)
+    swing = np.ptp(np.array(bench.outputs)[switches[8] :, output]) / 2
+    return sign * 4 * size / (math.pi * swing), (switches[-1] - switches[8]) / 4 * truth.rig.dt
