@@ -148,6 +148,25 @@ cdef class FrozenForest:
             self.predict(<double*>cnp.PyArray_GETPTR1(inputs, k), <double*>cnp.PyArray_GETPTR1(outputs, k))
         return outputs
 
+    def boxes(self, int output=0):
+        """The leaves of an output's first tree, within the range seen: lows and highs, each (leaves, n_inputs)."""
+        if not 0 <= output < self.n_outputs:
+            raise InputError(f"output must be from 0 to {self.n_outputs - 1}, not {output}")
+        cdef Node node
+        seen = self._arrays["origin"] + np.array([self._arrays["low"], self._arrays["high"]])
+        found, waiting = [], [(output * self.predictor.trees, seen[:, :self.n_inputs])]
+        while waiting:
+            index, box = waiting.pop()
+            node = self.predictor.nodes[index]
+            if node.axis < 0:
+                found.append(box)
+                continue
+            for side in 1, 0:
+                part = box.copy()
+                part[1 - side, node.axis] = clamp(node.cut, box[0, node.axis], box[1, node.axis])
+                waiting.append((node.next + side, part))
+        return tuple(np.stack(found, axis=1))
+
     def to_dict(self):
         return compact(&self.predictor, self.n_models)
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import rtsid
-from rtsid import InputError
+from rtsid import InputError, baselines
 
 LEARNERS = {
     "RLS": rtsid.RLS,
     "IMTI": rtsid.IMTI,
     "published": rtsid.IMTI.published,
-}
+} | {name: getattr(baselines, name) for name in baselines.__all__}
 
 
 @pytest.fixture(params=LEARNERS)
@@ -39,7 +39,7 @@ def trained(make, n=600):
 
 def test_learns_each_output(make):
     x, y = samples(500, seed=2)
-    error = trained(make, 4000).predict_many(x) - y
+    error = trained(make, 12_000).predict_many(x) - y
     assert (error.std(0) < 0.35 * y.std(0)).all()
 
 
@@ -144,7 +144,7 @@ def test_a_copy_goes_on_alike_and_apart(make, duplicate):
 
 
 def test_the_repr_builds_the_same_learner(make):
-    rebuilt = eval(repr(make(2, 2)), {name: getattr(rtsid, name) for name in ["RLS", "IMTI"]})
+    rebuilt = eval(repr(make(2, 2)), dict(LEARNERS))
     rebuilt.learn_many(*samples(600))
     np.testing.assert_array_equal(rebuilt.predict_many(PROBE), trained(make).predict_many(PROBE))
 

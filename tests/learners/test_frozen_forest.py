@@ -47,3 +47,11 @@ def test_damaged_nodes_are_refused_or_harmless(index, value):
     words[index] = value
     with contextlib.suppress(InputError):
         assert np.isfinite(FrozenForest(STORED | {"nodes": words.tobytes()}).predict_many(PROBE[:, :2])).all()
+
+
+def test_boxes_tile_the_range_seen():
+    low, high = grown(2).freeze().boxes(1)
+    inside = ((low <= 0.49 * PROBE[:, None, :2]) & (0.49 * PROBE[:, None, :2] < high)).all(axis=2)
+    assert len(low) > 1
+    assert (inside.sum(axis=1) == 1).all()
+    assert np.prod(high - low, axis=1).sum() == pytest.approx(4, rel=0.02)
