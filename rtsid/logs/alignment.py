@@ -31,14 +31,20 @@ def _early(windows: Floats, outputs: int, place: int) -> bool:
     past = windows[:, :, :-1].reshape(len(windows), -1)
     y, u = windows[:, :outputs, -1], windows[:, place, -1:]
     # Under feedback, earlier outputs tell what the input will be.
-    if _fit(past, u)[1][0] <= 0.9 * _fit(past[:, outputs * _LAGS :], u)[1][0] + 1e-6 * len(u):
+    surprise = _fit(past[:, outputs * _LAGS :], u)[1][0]
+    if _fit(past, u)[1][0] <= 0.9 * surprise + 1e-6 * len(u):
         return False
     weights, with_input = _fit(np.hstack([past, u]), y)
-    explained = with_input < (1 - max(0.05, 30 / len(u))) * _fit(past, y)[1] - 1e-9
+    without = _fit(past, y)[1]
+    explained = with_input < (1 - max(0.05, 30 / len(u))) * without - 1e-9
+    # An input that accounts for even the sensor's noise is a controller's, unless it is held or random.
+    if np.mean(u[:, 0] == windows[:, place, -2]) < 0.5 and surprise < 0.95 * len(u):
+        explained &= with_input > 0.05 * without
     # A rig goes on the way that an input pushed it. What a controller read leaves no such trace.
     at_once = weights[-1]
     next_row = weights[(place + 1) * _LAGS - 1] + at_once @ weights[_LAGS - 1 : outputs * _LAGS : _LAGS]
-    return bool((explained & (at_once * next_row > 0.3 * at_once**2)).any())
+    in_all = at_once + weights[place * _LAGS : (place + 1) * _LAGS].sum(axis=0)
+    return bool((explained & (np.minimum(at_once * next_row, at_once * in_all) > 0.3 * at_once**2)).any())
 
 
 def _fit(regressors: Floats, targets: Floats) -> tuple[Floats, Floats]:

@@ -44,6 +44,10 @@ class Cell(NamedTuple):
 def read_cell(text: str, decimal: str = ".") -> Cell | None:
     """None for a word. `decimal` only settles spellings that could be either, such as `1,250`."""
     text = text.strip()
+    if text.isdecimal():
+        return Cell(float(text))
+    if ":" in text and (stamp := _STAMP.fullmatch(text)):
+        return Cell(seconds_of_day(stamp), TIME_OF_DAY)
     if not text.isascii():
         text = _THOUSANDS_SPACE.sub("", text).replace("\u2212", "-")
         text = "".join(unicodedata.normalize("NFKC", c) if c >= "\uff00" or c.isspace() else c for c in text)
@@ -55,8 +59,6 @@ def read_cell(text: str, decimal: str = ".") -> Cell | None:
         return _number(match, decimal)
     if _MISSING.fullmatch(text):
         return Cell(math.nan)
-    if stamp := _STAMP.fullmatch(text):
-        return Cell(seconds_of_day(stamp), TIME_OF_DAY)
     return Cell(_TRUTH[text.lower()]) if text.lower() in _TRUTH else None
 
 

@@ -6,14 +6,9 @@ import csv
 import math
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from rtsid.errors import InputError
 from rtsid.logs.cells import TIME_OF_DAY, Cell, read_cell
@@ -22,7 +17,9 @@ from rtsid.logs.names import split_unit
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference. A space stands for any run of white space."""
-_NOT_A_ROW = re.compile(r'#(?!N/A|[A-Z/0]+[!?])|//|%|[-=+|: \t]{4,}$|"?(?i:total|sum|mean|average)"?[,;\t]')
+_NOT_A_ROW = re.compile(
+    r'#(?!N/A|[A-Z/0]+[!?])|//|%|[+|:,; \t]*[-=][-=+|:,; \t]+$|"?(?i:total|sum|mean|average)"?[,;\t]'
+)
 
 
 class Shape(NamedTuple):
@@ -89,34 +86,13 @@ class Delimited(Layout):
         fits = len(cells) >= self.shape.width and not any(map(is_number, cells[self.shape.width :]))
         return (self._values(cells) if fits else None) or self._why_not(body, cells)
 
-    def read_many(self, lines: Sequence[str]) -> NDArray[np.float64] | None:
-        """The same as `read` on each line, at NumPy's speed. None unless every line is a plain sample or empty."""
-        separator, width = self.shape
-        if not any(lines) or (self.columns[0].position and any(map(_NOT_A_ROW.match, lines))):
+    @property
+    def marks(self) -> bytes | None:
+        """What `scan` must know of each column. None if rows have units, which it does not read."""
+        marks = {column.position: ":" if column.suffix else column.decimal for column in self.columns}
+        if any(c.suffix not in ("", TIME_OF_DAY) or c.decimal == self.shape.separator for c in self.columns):
             return None
-        if any(column.decimal == "," for column in self.columns):
-            text = "\n".join(lines)
-            if "." in text or separator == "," or any(column.decimal == "." for column in self.columns):
-                return None
-            lines = text.replace(",", ".").split("\n")
-        positions = {column.position for column in self.columns}
-        fields = [(f"f{i}", "f8" if i in positions else "U1") for i in range(width)]
-        try:
-            with warnings.catch_warnings(action="error"):
-                rows = np.loadtxt(
-                    lines,
-                    fields,
-                    comments=None,
-                    delimiter=None if separator == " " else separator,
-                    converters={c.position: partial(_suffixed, c) for c in self.columns if c.suffix},
-                    quotechar='"',
-                    ndmin=1,
-                )
-        except (ValueError, UserWarning):
-            return None
-        if len(rows) != len(lines) and len(rows) != len(lines) - lines.count(""):  # an open quote ran over a line
-            return None
-        return np.column_stack([rows[f"f{column.position}"] for column in self.columns])
+        return "".join(marks.get(position, "-") for position in range(self.shape.width)).encode()
 
     def _values(self, cells: Sequence[str]) -> list[float] | None:
         """A stray word is a missing value. A line that starts with one, or is half words, is a message."""
@@ -133,15 +109,9 @@ class Delimited(Layout):
 
     def _why_not(self, body: str, cells: Sequence[str]) -> NoSample:
         numbers = sum(read_cell(cell) is not None for cell in cells)
-        worded = cells[0].strip()[:1].isalpha() and self.columns[0].position == 0
+        first = cells[0].strip()
+        worded = first[:1].isalpha() and not first[-1].isdigit() and self.columns[0].position == 0
         return NoSample.DAMAGED if "\ufffd" in body or (2 * numbers >= len(cells) and not worded) else NoSample.OTHER
-
-
-def _suffixed(column: Column, text: str) -> float:
-    cell = read_cell(text, column.decimal)
-    if cell is None or cell.unit != column.suffix:
-        raise ValueError(text)
-    return cell.value
 
 
 def number_columns(

@@ -27,6 +27,8 @@ _DELIMITER = re.compile(r"[,;\t|]| {2,}| [-/] ")
 _TEXT_FIELD = re.compile(r".*[:=] *(?:\S+ +)?", re.S)
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 _NOT_JSON = re.compile(r"(?<=[:,\[]) *-?(?:nan|ovf|inf)\b")
+_JSON = json.JSONDecoder(parse_int=float)
+_LAST_COMMA = re.compile(r",(?= *[]}])")
 _UNIT = re.compile(r"[%°].*|[mkuµ]?(?:V|A|W|s|m|g|N|Nm|Hz|Pa)|C|F|K|cm|hPa|bar|rpm|RPM|deg|rad|sec|\w+/s\S*")
 _MOST_REMEMBERED = 256
 
@@ -160,15 +162,19 @@ def _last_unit(text: str) -> str:
 
 def _read_json(body: str) -> tuple[Kind, list[float]] | None:
     try:
-        fields = list(_flatten(json.loads(_NOT_JSON.sub("NaN", body), parse_int=float), "", 0))
+        if "nan" in body or "ovf" in body or "inf" in body:
+            body = _NOT_JSON.sub("NaN", body)
+        item = _JSON.decode(_LAST_COMMA.sub("", body))
     except RecursionError:
         raise _too_deep() from None
     except json.JSONDecodeError:
         return None
-    if not fields:
+    if all(type(value) is float for value in item.values()):
+        return Kind(tuple(item), ("",) * len(item)), list(item.values())
+    if not (fields := list(_flatten(item, "", 0))):
         return None
     names, units, values = zip(*fields, strict=True)
-    return Kind(names, units), list(values)
+    return Kind(distinct(names), units), list(values)
 
 
 def _flatten(item: Any, path: str, depth: int) -> Iterator[tuple[str, str, float]]:

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 
 from rtsid.errors import InputError
 
-_UNIT_IN_NAME = re.compile(r"(.*?[^\s_])[\s_]*+(?:\(([^()]*)\)|\[([^\[\]]*)\])")
+_UNIT_IN_NAME = re.compile(r"(.*?[^\s_])[\s_]*+(?:[(（]([^()]*)[)）]|\[([^\[\]]*)\])")
 _MOST_LISTED = 20
 
 
 def split_unit(name: str) -> tuple[str, str]:
     """`Speed (rpm)` is `Speed` in `rpm`. The number in `x[0]` is part of the name."""
-    match = _UNIT_IN_NAME.fullmatch(name) if name.endswith((")", "]")) else None
+    match = _UNIT_IN_NAME.fullmatch(name) if name.endswith((")", "）", "]")) else None
     unit = (match[2] or match[3] or "").strip() if match else ""
     return (match[1], unit) if match and not unit.isdigit() else (name, "")
 

@@ -122,6 +122,11 @@ def _first_steps(values: Floats) -> Floats:
     return steps[np.isfinite(steps)]
 
 
+def _median(values: Floats) -> float:
+    """Of an even number of values the lower middle one, so that it is a step which the clock really takes."""
+    return float(np.sort(values)[(len(values) - 1) // 2]) if len(values) else 0.0
+
+
 def _rises(values: Floats) -> bool:
     steps = _first_steps(values)
     forward, back = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
@@ -131,12 +136,12 @@ def _rises(values: Floats) -> bool:
 def _evenness(values: Floats) -> float:
     """The share of the steps that go forward by about the usual one."""
     steps = _first_steps(values)
-    usual = np.median(steps) if len(steps) else 0.0
+    usual = _median(steps)
     return float(np.mean(np.abs(steps - usual) <= 0.2 * usual)) if usual > 0 else 0.0
 
 
 def _counts_rows(values: Floats) -> bool:
-    return bool(np.median(_first_steps(values)) == 1)
+    return _median(_first_steps(values)) == 1
 
 
 def _measure(times: Floats, periods: Sequence[float]) -> _Steps | None:
@@ -148,12 +153,12 @@ def _measure(times: Floats, periods: Sequence[float]) -> _Steps | None:
     some = some[some >= 0]
     if not some.any():
         return None
-    tick = float(np.median(some[some > 0]))
+    tick = _median(some[some > 0])
     for row in np.flatnonzero(steps < 0):
         steps[row] = clock.unwrapped_step(steps[row], tick, periods)
     restarts = steps < 0
     steps[restarts] = math.nan
-    median = float(np.median(some))
+    median = _median(some)
     if median == 0 or np.mean(some < 0.5 * median) > 0.02 or _rounded(steps, median):
         return _measure_bursts(steps, some, restarts)
     lost = _never_made_up(steps, median, (clock.LATE - 1) * median, 8)
@@ -168,7 +173,7 @@ def _rounded(steps: Floats, median: float) -> bool:
     if len(first) < 128 or abs(math.log10(median) - round(math.log10(median))) > 1e-3:
         return False
     spans = first.reshape(-1, 32).sum(axis=1) / median
-    low, middle, high = np.percentile(np.nan_to_num(spans), [10, 50, 90])
+    low, middle, high = np.sort(np.nan_to_num(spans))[len(spans) * np.array([1, 5, 9]) // 10]
     return bool(middle > 33.5 and high - low < 1.5)
 
 

@@ -9,15 +9,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-
-from charset_normalizer import from_bytes
+from typing import Any
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.layout import LONGEST_LINE
 
 # With more to choose from, the one `°` in a file of digits is taken for Chinese or Cyrillic.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _GZIP = b"\x1f\x8b\x08"
 _NULS = re.compile("\0{2,}")
 _QUOTED = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){0,2000}+"(?![^,;\t\n])')
@@ -48,11 +47,15 @@ class TextFile:
         except (LookupError, UnicodeError) as error:
             raise InputError(f"cannot decode it: {error}. Check --encoding.") from error
 
-    def _decoded(self, binary: io.BufferedReader) -> io.TextIOWrapper:
-        head = binary.peek()
-        whole_characters = head[: len(head.rstrip(bytes(range(128, 256)))) // 2 * 2]
-        encoding = self._encoding or from_bytes(whole_characters, cp_isolation=_ENCODINGS, threshold=10)[0].encoding
-        return io.TextIOWrapper(binary, encoding, errors="replace")
+    def _decoded(self, binary: io.BufferedReader[Any]) -> io.TextIOWrapper:
+        head, encoding = binary.peek(), self._encoding
+        if not encoding and not head.isascii():
+            from charset_normalizer import from_bytes  # takes as long to import as a million rows to read
+
+            whole = head[: len(head.rstrip(bytes(range(128, 256)))) // 2 * 2]  # no character is cut in two
+            # Tables look like noise to its statistics, so it gets too little for those and goes by what decodes.
+            encoding = from_bytes(whole, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS)[0].encoding
+        return io.TextIOWrapper(binary, encoding or "utf-8", errors="replace")
 
     def _blocks(self, text: io.TextIOWrapper) -> Iterator[str]:
         while block := text.read(LONGEST_LINE):
@@ -71,7 +74,7 @@ class TextFile:
 class _Inflated(io.RawIOBase):
     """A gzip stream that may be cut off, so that the rows before are kept."""
 
-    def __init__(self, raw: io.BufferedReader, owner: TextFile) -> None:
+    def __init__(self, raw: io.BufferedReader[Any], owner: TextFile) -> None:
         self._stream, self._owner = gzip.GzipFile(fileobj=raw), owner
 
     def readable(self) -> bool:

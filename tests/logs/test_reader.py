@@ -2,16 +2,20 @@
 
 import gzip
 import math
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from rtsid._scan import scan
 from rtsid.errors import InputError
 from rtsid.logs import read_table
+from rtsid.logs.cells import TIME_OF_DAY
 from rtsid.logs.contents import statistics
+from rtsid.logs.delimited import Column, Delimited, Shape
 from rtsid.logs.sampling import find_sampling
 
 CAPTURES = Path(__file__).with_name("captures")
@@ -70,6 +74,8 @@ FORMS = {
     "tektronix": lines(CSV, "Model,MSO2024\nSample Interval,0.02,\nRecord Length,600,\nProbe,10,10\nTIME,pwm,speed"),
     "keysight": lines("{t:+.6E},{p:+.6E},{s:+.6E}", "x-axis,pwm,speed\nsecond,Volt,Volt"),
     "picoscope": lines("{ms},{p},{s}", "Time,pwm,speed\n(ms),(V),(V)\n"),
+    "dashes for units": lines(CSV, HEADER + "\n-,-,"),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
     "two header rows": lines(CSV, "Rig,Motor,\n" + HEADER),
     "units after values": lines("{ms}ms,{p}%,{s} rpm", HEADER),
     "text column": lines('{t:.2f},"ok, go",{p},{s},run{k}', "time,note,pwm,speed,label"),
@@ -127,7 +133,7 @@ def test_a_file_gives_the_table_of_its_clean_twin(save, text):
     assert_is_the_clean_table(read_table(save(text)))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_names_keep_their_spelling_in_any_encoding(save, encoding, pack):
     table = read_table(save(pack(lines(CSV + ",1", HEADER + ",Höhe (°C)").encode(encoding))))
@@ -237,7 +243,9 @@ def test_numbers_come_back_exactly(tmp_path_factory, rows, separator):
     ("content", "cause"),
     [
         ("", "empty"),
-        (HEADER + "\n", "no line holds a sample"),
+        (HEADER + "\n", "no rows of numbers"),
+        ("Run 3\n" + HEADER + "\n", "no rows of numbers"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
         (np.random.default_rng(0).bytes(50_000), "not text"),
         (b"PK\x03\x04" + np.random.default_rng(1).bytes(5000), "save it as CSV"),
         (gzip.compress(CLEAN.encode())[:20] + bytes(3000), "damaged"),
@@ -253,3 +261,28 @@ def test_numbers_come_back_exactly(tmp_path_factory, rows, separator):
 def test_an_unusable_file_gets_one_message(save, content, cause):
     with pytest.raises(InputError, match=f"log.csv.*{cause}"):
         read_table(save(content))
+
+
+NUMBERS = st.floats().map(repr) | st.from_regex(
+    r"[-+]?[0-9]{1,20}([.,][0-9]{0,20})?([eE][-+]?[0-9]{1,4})?", fullmatch=True
+)
+CELLS = (
+    NUMBERS
+    | st.datetimes().map(datetime.isoformat)
+    | st.times().map(str)
+    | NUMBERS.map('"{}"'.format)
+    | st.text('01.,;e-+" \tab#', max_size=5)
+)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(",;\t "), st.text(".,-:", min_size=1, max_size=3), st.data())
+def test_what_the_scanner_takes_is_what_the_line_reader_gives(separator, marks, data):
+    columns = [Column(i, f"c{i}", "", TIME_OF_DAY * (mark == ":"), mark) for i, mark in enumerate(marks) if mark != "-"]
+    layout = Delimited(Shape(separator, len(marks)), columns, [], [])
+    assume(columns and layout.marks)
+    line = separator.join(data.draw(CELLS) for _ in marks)
+    values = np.empty(10)
+    count, _ = scan(f"{line}\n".encode(), 0, separator.encode(), layout.marks, values)
+    if count:
+        assert values[:count].tolist() == layout.read(line.strip(" "))
