@@ -1,4 +1,5 @@
 from . import baselines as baselines
+from . import logs as logs
 from . import plants as plants
 from .adapters.base import Adapter as Adapter
 from .adapters.base import Reading as Reading
@@ -8,6 +9,7 @@ from .control.excite import Excite as Excite
 from .control.hook import Sample as Sample
 from .control.scheduled import ScheduledLQR as ScheduledLQR
 from .control.track import Track as Track
+from .control.waveform import Waveform as Waveform
 from .discern.cdn import CDN as CDN
 from .discern.discerner import Discerner as Discerner
 from .errors import InputError as InputError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections import deque
 from collections.abc import Mapping, Sequence
 
@@ -37,8 +38,9 @@ class SimulatedRig(Adapter):
         self.time_s = 0.0
         self._values = plant.values(parameters)
         self._changes = deque(sorted((changes or {}).items()))
-        self._measured = np.array([list(plant.states).index(signal.name) for signal in self.rig.outputs])
-        self._noise, self._rng = np.asarray(noise, float), np.random.default_rng(seed)
+        measured = [list(plant.states).index(signal.name) for signal in self.rig.outputs]
+        self._sensors = list(zip(measured, np.broadcast_to(noise, len(measured)).tolist(), strict=True))
+        self._gauss, self._advance = random.Random(seed).gauss, plant.dynamics.advance
         self._command: Sequence[float] = [signal.safe_value for signal in self.rig.inputs]
         self._under_way = deque([self._command] * plant.delay)
         self.samples = 0
@@ -55,13 +57,13 @@ class SimulatedRig(Adapter):
     def read(self) -> Sequence[Reading]:
         if self.samples:
             self._under_way.append(self._command)
-            self.state = self.plant.advance(self.state, self._under_way.popleft(), self._values)
+            self.state = self._advance(self.state, self._under_way.popleft(), self._values)
         self.time_s = self.samples * self.rig.dt
         self.samples += 1
         while self._changes and self._changes[0][0] <= self.time_s:
             self.parameters = self._changes.popleft()[1]
-        y = self.state[self._measured] + self._noise * self._rng.standard_normal(len(self._measured))
-        return [Reading(y.tolist(), None, self.time_s)]
+        state = self.state.tolist()
+        return [Reading([self._gauss(state[place], noise) for place, noise in self._sensors], None, self.time_s)]
 
     def write(self, command: Sequence[float]) -> None:
         self._command = command

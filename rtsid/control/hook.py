@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,3 +49,36 @@ class Controller:
 
     def accept(self, design: Any) -> None:
         """The result of the requested function, called with a snapshot of all samples up to the request."""
+
+
+class Overlay(Controller):
+    """A controller that adds something to another's commands, if there is another, and passes on its hooks."""
+
+    def __init__(self, controller: Any) -> None:
+        self.inner = controller
+        self._inner_step = getattr(controller, "step", controller)
+        self._width = 0
+        for hook in ("adopt", "request", "accept") if isinstance(controller, Controller) else ("adopt",):
+            if hasattr(controller, hook):
+                setattr(self, hook, getattr(controller, hook))
+
+    def start(self, rig: Rig, say: Callable[[str], None]) -> None:
+        self._width = len(rig.driven)
+        if isinstance(self.inner, Controller):
+            self.inner.start(rig, say)
+
+    def add_to_inner(self, sample: Sample, add: Callable[[list[float]], list[float]]) -> Command:
+        command = self._inner_step(sample)
+        values = as_values(command, self._width)
+        return command if values is None else add(values)  # the loop says what is wrong with it
+
+
+def as_values(command: Any, width: int) -> list[float] | None:
+    """None for anything but `width` finite numbers."""
+    try:
+        if type(command) not in (list, tuple, float, int):
+            command = np.asarray(command).ravel().tolist()
+        values = command if isinstance(command, (list, tuple)) else [command]
+        return list(map(float, values)) if len(values) == width and all(map(math.isfinite, values)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtsid.adapters.base import Adapter
+from rtsid.control.hook import as_values
 from rtsid.errors import RigError
 from rtsid.usercode import describe
 
@@ -32,23 +32,18 @@ class Actuator:
 
     def clamp(self, command: Any) -> list[float]:
         """Raises RigError for anything but one finite number for each driven input."""
-        if type(command) is np.ndarray:
-            command = command.tolist()
-        values = command if type(command) in (list, tuple) else _as_list(command)
-        try:
-            if len(values) == len(self._limits) and all(map(math.isfinite, values)):
-                return [min(max(float(x), low), high) for x, (low, high) in zip(values, self._limits, strict=True)]
-        except (TypeError, OverflowError):
-            pass
-        names = ", ".join(signal.name for signal in self._driven)
-        raise RigError(f"the controller returned {command!r:.80}, not one finite number for each of: {names}.")
+        values = as_values(command, len(self._limits))
+        if values is None:
+            names = ", ".join(signal.name for signal in self._driven)
+            raise RigError(f"the controller returned {command!r:.80}, not one finite number for each of: {names}.")
+        return [min(max(value, low), high) for value, (low, high) in zip(values, self._limits, strict=True)]
 
     def send(self, command: list[float]) -> None:
         with self._lock:
             if self.armed:
                 sent = self._adapter.write(command)
                 # A user's `write` may pass on whatever its port returned, such as a count of bytes.
-                self.acting = list(sent) if isinstance(sent, list | tuple | np.ndarray) else command
+                self.acting = list(sent) if isinstance(sent, (list, tuple, np.ndarray)) else command
 
     def make_safe(self) -> None:
         """Send the safe values, and nothing after them."""
@@ -60,7 +55,3 @@ class Actuator:
                 self._adapter.safe_stop()
             except Exception as error:
                 self.failure = f"the safe values could not be sent, so check the rig: {describe(error)}"
-
-
-def _as_list(command: Any) -> list[Any]:
-    return [] if command is None else np.ravel(command).tolist()

@@ -9,6 +9,7 @@ import inspect
 from typing import Any
 
 from rtsid.adapters.base import Adapter
+from rtsid.control.hook import Controller
 from rtsid.errors import InputError
 from rtsid.rig import Rig, Signal
 from rtsid.runtime.hooks import instantiate
@@ -41,32 +42,37 @@ def make_adapter(settings: Settings) -> Adapter:
             inputs_before=settings.inputs_before, protocol=settings.protocol, columns=settings.columns,
             time=settings.time,
         )  # fmt: skip
-    for key in ("signal", "columns", "time", "inputs_before", "command", "start", "stop"):
-        if getattr(settings, key):
-            raise InputError(f"--{key.replace('_', '-')} works only with --port.")
     if settings.simulate:
         return _simulated(settings.simulate, outputs, inputs, settings.rate)
     return _users_adapter(str(settings.adapter), Rig(outputs, inputs, 50 if settings.rate is None else settings.rate))
 
 
 def make_controller(settings: Settings, armed: bool) -> Any:
-    if settings.track and (settings.controller or settings.excite):
-        raise InputError("--track excites and controls the rig itself, so leave out --excite and --controller.")
-    if not settings.track and (settings.model or settings.freeze):
-        raise InputError("--model and --freeze need --track.")
-    controller = instantiate(load_object(settings.controller)) if settings.controller else None
+    """Unarmed, ours are checked but left out: they would only find that the rig does not respond."""
+    if settings.track and (settings.controller or settings.excite or settings.waveform):
+        raise InputError("--track drives the rig by itself. Leave out --excite, --waveform and --controller.")
+    own = instantiate(load_object(settings.controller)) if settings.controller else None
+    ours = _built_in_controller(settings, own)
+    return ours if ours and armed else own
+
+
+def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
     if settings.track:
         from rtsid.control.track import Track
         from rtsid.identify.model import load
 
         model = load(settings.model) if settings.model else None
-        tracker = Track.parse(settings.track, model=model, freeze=settings.freeze)
-        return tracker if armed else None  # unarmed, it would only find that the rig does not respond
-    if settings.excite and armed:
+        return Track.parse(settings.track, model=model, freeze=settings.freeze)
+    if settings.waveform:
+        from rtsid.control.waveform import Waveform
+
+        shape = {key: getattr(settings, key) for key in ("amplitude", "bias", "slew", "seed")}
+        return Waveform(settings.waveform, hold_s=settings.hold, controller=own, **shape)
+    if settings.excite:
         from rtsid.control.excite import Excite
 
-        return Excite(controller)
-    return controller
+        return Excite(own, settings.seed)
+    return None
 
 
 def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate_hz: float | None) -> Adapter:

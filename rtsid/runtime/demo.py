@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,18 @@ class SwappedPole(SimulatedRig):
         return super().read()
 
 
+class _Balancer(ScheduledLQR):
+    def start(self, rig: Rig, say: Callable[[str], None]) -> None:
+        super().start(Rig(rig.outputs, rig.inputs, 1 / PoleCart().dt), say)
+
+
 class Demo:
     """At another rate each tick still moves the cart on by 20 ms, so that a tick's work stays the same."""
 
     def __init__(self, paper: bool = False, seed: int = 0, rate_hz: float | None = None) -> None:
         noise, dither = (0.0, 5.0) if paper else (0.001, 1.0)
         self.rig = SwappedPole(noise, seed, rate_hz)
-        self.controller = ScheduledLQR(self.rig.plant, dither=dither, seed=seed)
+        self.controller = _Balancer(self.rig.plant, dither=dither, seed=seed)
 
     @property
     def options(self) -> dict[str, Any]:

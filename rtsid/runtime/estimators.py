@@ -6,10 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from rtsid.errors import InputError
 from rtsid.identify.identifier import Identifier
+from rtsid.logs.names import plant_places
 from rtsid.logs.recording import Header
-from rtsid.rig import Signal
 from rtsid.runtime.timing import DISCERN, IDENTIFY, Timing
 
 if TYPE_CHECKING:
@@ -29,8 +28,8 @@ class Estimators:
         self._lap = timing.lap
         self._gap = False
         if physics:
-            self._y_places = _places(physics.outputs, rig.outputs, "--outputs")
-            self._u_places = _places(physics.inputs, rig.inputs, "--inputs")
+            self._y_places = plant_places(physics.outputs, outputs, "--outputs")
+            self._u_places = plant_places(physics.inputs, inputs, "--inputs")
 
     def observe(self, gap: bool, y: Sequence[float], u: Sequence[float]) -> None:
         if not (all(map(math.isfinite, y)) and all(map(math.isfinite, u))):
@@ -58,13 +57,3 @@ class Estimators:
         if not self.physics:
             return model
         return model.replace(parameters=self.parameters, discerned=self.physics.estimates())
-
-
-def _places(wanted: Sequence[str], signals: Sequence[Signal], flag: str) -> list[int]:
-    """Where the plant's signals are among the rig's. A lone signal on both sides needs no matching name."""
-    names = [signal.name.casefold() for signal in signals]
-    if len(wanted) == len(names) == 1:
-        return [0]
-    if missing := [name for name in wanted if name.casefold() not in names]:
-        raise InputError(f'the plant needs "{missing[0]}", which the rig does not have. Check {flag}.')
-    return [names.index(name.casefold()) for name in wanted]

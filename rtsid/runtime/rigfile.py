@@ -7,20 +7,34 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
+from rtsid.logs.text import TextFile
 
 VERSION = 1
-LARGEST_BYTES = 1 << 20
+MOST_CHARACTERS = 100_000
 
-_NAMES = ("inputs", "outputs", "track", "angles", "columns")  # lists that may also be written with commas, or as a table
+_NAMES = (
+    "inputs",
+    "outputs",
+    "track",
+    "angles",
+    "columns",
+)  # lists that may also be written with commas, or as a table
+_NUMBERS = ("amplitude", "bias", "slew")
 _LINES = ("start", "stop", "signal")
 _FILES = ("save", "record", "model", "network")
-_CODE = ("controller", "adapter", "plant", "simulate")
+_NAMES_OR_FILES = ("controller", "adapter", "plant", "simulate", "waveform")
+_NEEDS = {
+    **dict.fromkeys(("model", "freeze"), "track"),
+    **dict.fromkeys(("amplitude", "bias", "slew", "hold"), "waveform"),
+    **dict.fromkeys(("network", "noise"), "plant"),
+    **dict.fromkeys(("signal", "columns", "time", "inputs_before", "command", "start", "stop"), "port"),
+}
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -48,6 +62,12 @@ class Settings(msgspec.Struct, frozen=True):
     noise: float | None = None
     arm: bool = False
     excite: bool = False
+    waveform: str | None = None
+    amplitude: tuple[float, ...] = ()
+    bias: tuple[float, ...] = ()
+    slew: tuple[float, ...] = ()
+    hold: float | None = None
+    seed: Annotated[int, msgspec.Meta(ge=0)] = 0
     track: tuple[str, ...] = ()
     model: str | None = None
     freeze: bool = False
@@ -65,26 +85,30 @@ def load_settings(path: StrPath | None, flags: Mapping[str, Any]) -> Settings:
     given = _convert({key: value for key, value in flags.items() if value not in (None, (), [])}, "")
     if given.keys() & {"port", "adapter", "simulate"}:
         stored = {key: value for key, value in stored.items() if key not in ("port", "adapter", "simulate")}
-    return Settings(**stored | given)
+    settings = Settings(**stored | given)
+    for key in given.keys() & _NEEDS.keys():  # a file may keep them for the runs that need them
+        if not getattr(settings, _NEEDS[key]):
+            raise InputError(f"--{key.replace('_', '-')} needs --{_NEEDS[key]}.")
+    return settings
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_BYTES + 1)
-        if len(content) > LARGEST_BYTES:
-            raise InputError(f"{path} is over {LARGEST_BYTES >> 20} MB, which no rig file is.")
-        table = tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+        file, text = TextFile(path, None, lambda _: None), ""
+        for lines in file:
+            if len(text := f"{text}{lines}\n") > MOST_CHARACTERS:
+                raise InputError(f"a rig file has at most {MOST_CHARACTERS:,} characters.")
+        table = tomllib.loads((text + file.unfinished).removeprefix("\ufeff"))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a TOML file: {error}.") from error
     keys: dict[str, Any] = {}
     for spelling, value in table.items():
         key = spelling.strip().lower().replace("-", "_")
         if key in keys:
             raise InputError(f'{path} sets "{key}" twice.')
-        beside_the_file = isinstance(value, str) and (key in _FILES or (key in _CODE and ".py" in value))
+        beside_the_file = isinstance(value, str) and (key in _FILES or (key in _NAMES_OR_FILES and "." in value))
         keys[key] = str(path.parent / Path(value).expanduser()) if beside_the_file else value
     if keys.get("version", VERSION) != VERSION:
         raise InputError(f"{path} has version {keys['version']!r}, and this rtsid reads version {VERSION}.")
@@ -110,8 +134,8 @@ def _convert(keys: Mapping[str, Any], where: str) -> dict[str, Any]:
 def _as_list(key: str, value: Any) -> Any:
     if key in _NAMES and isinstance(value, dict):
         value = [f"{name}={':'.join(map(str, v)) if isinstance(v, list) else v}" for name, v in value.items()]
-    if key in _NAMES + _LINES and isinstance(value, str):
+    if key in _NAMES + _NUMBERS + _LINES and not isinstance(value, list | tuple):
         value = [value]
-    if key in _NAMES and isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+    if key in _NAMES + _NUMBERS and isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         value = [part.strip() for item in value for part in item.split(",") if part.strip()]
     return value

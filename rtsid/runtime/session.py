@@ -21,6 +21,7 @@ from rtsid.runtime.journal import Event, Journal
 from rtsid.runtime.loop import Loop
 from rtsid.runtime.realtime import real_time
 from rtsid.runtime.recorder import Recorder
+from rtsid.runtime.replay import model_marks
 from rtsid.runtime.result import Result, Status
 from rtsid.runtime.snapshots import Snapshots
 from rtsid.runtime.stopping import Interrupted, Signals, watchdog
@@ -166,10 +167,14 @@ class _Session:
             loop.fault = " Also, ".join(filter(None, (loop.fault, loop.actuator.failure)))
         counts = {"gaps": estimators.gaps, "samples with a missing value": estimators.broken}
         counts |= {"samples dropped from a backlog": loop.pairing.dropped, **self._adapter.counts}
-        ending = {"ticks": loop.ticks, "missed": loop.missed, "samples": estimators.samples, "fault": loop.fault}
-        block = self.journal.seal(loop.pairing.dt, ending | {"signal": self._signals.received})
+        block = self.journal.seal(loop.pairing.dt)
         if self._recorder:
-            self._recorder.add(block)
+            self._recorder.add(block)  # before the model, which may take a second
+        model = estimators.model(block.dt)
+        if self._recorder:
+            ending: dict[str, Any] = {"ticks": loop.ticks, "missed": loop.missed, "samples": estimators.samples}
+            ending |= {"fault": loop.fault, "signal": self._signals.received, **model_marks(model)}
+            self._recorder.add(self.journal.seal(block.dt, ending))
             self._recorder.close()
             counts["blocks lost from the recording"] = self._recorder.lost_blocks
         if self._watch:
@@ -177,7 +182,7 @@ class _Session:
             with contextlib.suppress(Exception):  # the model must not be lost to a watcher that has already failed
                 self._watch(self._status([event for event in events if event[1] != loop.fault]))
         return Result(
-            estimators.model(block.dt), loop.ticks, loop.missed, estimators.samples, loop.fault, self._signals.received,
+            model, loop.ticks, loop.missed, estimators.samples, loop.fault, self._signals.received,
             self._timing, {kind: count for kind, count in counts.items() if count}, list(self.journal.events),
         )  # fmt: skip
 
@@ -185,7 +190,7 @@ class _Session:
         if abs(block.dt / self._header.rig.dt - 1) < _WRONG_RATE or self._told_rate:
             return
         self._told_rate = True
-        rates = f"the rig samples at {1 / block.dt:.4g} Hz, and the loop runs at {self._header.rig.rate_hz:g} Hz"
+        rates = f"the rig samples at {1 / block.dt:.3g} Hz, and the loop runs at {self._header.rig.rate_hz:g} Hz"
         if self._estimators.physics:
             raise RigError(f"{rates}, so the plant's parameters would be wrong. Check --rate.")
         self.journal.say(f"{rates}. The model gets the rig's sample time.")

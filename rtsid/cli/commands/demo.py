@@ -38,6 +38,6 @@ def command(
         for name, truth in demo.rig.parameters.items():
             stdout.print(f"The last pole's {name} was {truth:g}, discerned as {result.model.parameters[name]:.3g}.")
         if not result.fault:
-            stdout.print(f"With gains from `adopt` the pole stayed up. With {rival(demo.rig.time_s)}.")
+            stdout.print(f"Scheduled gains kept the pole up. With {rival(demo.rig.time_s)}.")
     if result.fault:
         raise RigError(result.fault)

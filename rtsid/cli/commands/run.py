@@ -49,6 +49,12 @@ def command(
     noise: Annotated[Number, Option(help="The sensors' rough deviation, for --plant.")] = None,
     arm: Annotated[Switch, Option(help="Without --arm, no command is ever sent.", show_default=False)] = None,
     excite: Annotated[Switch, Option("--excite", help="Drive the inputs to learn, or dither --controller.")] = None,
+    waveform: Annotated[Text, Option(help="Excite with step, steps, prbs, chirp, or a log's inputs.")] = None,
+    amplitude: Annotated[Texts, Option(help="Of --waveform, for each input.  [default: a quarter range]")] = None,
+    bias: Annotated[Texts, Option(help="The level that it swings about.  [default: mid-range]")] = None,
+    slew: Annotated[Texts, Option(help="The most that it changes in a second.")] = None,
+    hold: Annotated[Number, Option(metavar="SECONDS", help="Its time scale.  [default: 20 samples]")] = None,
+    seed: Annotated[Count, Option(help="For random excitation.  [default: 0]")] = None,
     track: Annotated[Texts, Option(metavar="NAME=VALUE", help="Learn, design and hold a set-point.")] = None,
     model: Annotated[Text, Option(metavar="FILE", help="Start --track from a saved model.")] = None,
     freeze: Annotated[Switch, Option("--freeze", help="Keep the first design of --track.")] = None,
@@ -91,7 +97,7 @@ def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Re
     with live_view(title, settings.seconds, as_json) as watch:
         adapter, options = make_adapter(settings), run_options(settings)
         controller = make_controller(settings, settings.arm)
-        if not settings.arm and (settings.excite or settings.track or settings.controller):
+        if not settings.arm and (settings.excite or settings.waveform or settings.track or settings.controller):
             adapter.events.append("not armed, so the rig is only watched. Add --arm to drive it.")
         with Signals().caught():  # a second Ctrl-C must not cost the model
             result = run(adapter, controller, watch=watch, **options)

@@ -1,0 +1,30 @@
+"""Whether a saved model still fits new samples of its rig."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rtsid.errors import InputError
+from rtsid.identify.model import Model
+from rtsid.logs.freerun import free_run
+from rtsid.logs.samples import Samples
+
+_NEGLIGIBLE = 0.005  # of an output's range: a nearly exact model must not fail on a hair
+
+
+class Verdict(NamedTuple):
+    fits: bool
+    error: float
+    limit: float
+
+
+def check(model: Model, samples: Samples, tolerance: float) -> dict[str, Verdict]:
+    """Free runs as long as those behind the model's own error, against a multiple of that error."""
+    if not model.evidence.fitted:
+        raise InputError("the model has learned from too few samples to be checked against anything.")
+    verdicts = {}
+    for name, error in zip(model.outputs, free_run(model, samples, model.horizon).rms, strict=True):
+        low, high = model.ranges[name]
+        limit = tolerance * max(model.errors[name].model.high, _NEGLIGIBLE * (high - low))
+        verdicts[name] = Verdict(error <= limit, error, limit)
+    return verdicts

@@ -1,0 +1,52 @@
+"""Learning a run's model again from its recording, and checking that it is the same."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rtsid.errors import InputError
+from rtsid.files import StrPath
+from rtsid.identify.model import Model
+from rtsid.logs.recording import read_recording
+
+
+class Replay(NamedTuple):
+    model: Model
+    identical: bool | None
+    """Whether it is the run's model, bit for bit. None if the recording is not whole."""
+    notes: list[str]
+
+
+class _Marks(msgspec.Struct):
+    model_sha256: str
+    parameters: dict[str, float]
+    discerned: dict[str, dict[str, Any]] | None
+
+
+def model_marks(model: Model) -> dict[str, Any]:
+    """What a recording's ending keeps of the model. The plant is the user's code, which a recording must not run."""
+    return msgspec.structs.asdict(_Marks(_digest(model), dict(model.parameters), model.discerned))
+
+
+def replay(path: StrPath, progress: Callable[[str, float], None]) -> Replay:
+    from rtsid.logs.fitting import learn
+    from rtsid.logs.samples import log_of, samples_of
+
+    recording = read_recording(path)
+    model = learn([samples_of(log_of(recording, str(path)), [], [])], progress=progress).model
+    if recording.notes:
+        return Replay(model, None, recording.notes)
+    try:
+        marks = msgspec.convert(recording.ending, _Marks)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} has a damaged ending.") from error
+    model = model.replace(parameters=marks.parameters, discerned=marks.discerned)
+    return Replay(model, _digest(model) == marks.model_sha256, [])
+
+
+def _digest(model: Model) -> str:
+    return hashlib.sha256(model.to_bytes()).hexdigest()

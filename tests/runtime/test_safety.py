@@ -1,0 +1,168 @@
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scripted_rig import Motor, steps
+
+import rtsid
+from rtsid.runtime.actuator import Actuator
+
+
+def test_nothing_is_sent_unarmed():
+    motor = Motor()
+    assert motor.run(steps(), arm=False).samples == 100
+    assert motor.commands == []
+
+
+def test_one_command_a_tick_and_then_the_safe_value():
+    motor = Motor(inputs=["pwm=10:255:30"])
+    motor.run(lambda _: 99)
+    assert motor.commands == [99] * 100 + [30]
+    assert motor.closed
+
+
+@pytest.mark.parametrize(("limits", "safe"), [("0:255", 0), ("-5:5", 0), ("1000:2000", 1000), ("-9:-3", -3)])
+def test_the_safe_value_is_the_one_nearest_zero(limits, safe):
+    motor = Motor(inputs=[f"pwm={limits}"])
+    motor.run()
+    assert set(motor.commands) == {safe}
+
+
+@given(st.floats() | st.integers() | st.text(max_size=3) | st.none() | st.complex_numbers())
+def test_a_command_is_inside_its_limits_or_refused(value):
+    actuator = Actuator(Motor())
+    for command in (value, [value], np.array([value])):
+        try:
+            (clamped,) = actuator.clamp(command)
+        except rtsid.RigError:
+            assert not (isinstance(value, float) and np.isfinite(value))
+        else:
+            assert clamped == min(max(value, 0), 255)
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [
+        (lambda: 1 / 0, "ZeroDivisionError"),
+        (lambda: sys.exit(3), "SystemExit"),
+        (lambda: [np.nan], "nan"),
+        (lambda: np.array([np.inf]), "inf"),
+        (lambda: [1, 2], "[1, 2]"),
+        (lambda: None, "None"),
+        (lambda: {"pwm": 3}, "pwm"),
+    ],
+)
+def test_outputs_go_safe_when_the_controller_fails_and_the_model_is_kept(failure, cause):
+    motor = Motor()
+    result = motor.run(lambda sample: [200] if sample.time_s < 1 else failure())
+    assert motor.commands == [200] * 50 + [0]
+    assert cause in result.fault
+    assert result.model.samples == 51
+
+
+def test_outputs_go_safe_when_adopt_raises():
+    class Broken:
+        def step(self, _):
+            return [200]
+
+        def adopt(self, _):
+            raise ValueError("no gains")
+
+    motor = Motor()
+    assert "no gains" in motor.run(Broken).fault
+    assert motor.commands[-2:] == [200, 0]
+
+
+def test_outputs_go_safe_when_the_adapter_raises():
+    motor = Motor(report=lambda m, reading: [reading] if m.reads < 20 else [][0])
+    assert "IndexError" in motor.run(lambda _: [200]).fault
+    assert motor.commands[-2:] == [200, 0]
+
+
+def test_safe_values_that_cannot_be_sent_fail_the_run():
+    class Jammed(Motor):
+        def safe_stop(self):
+            raise OSError("jammed")
+
+    assert "check the rig" in Jammed().run(steps()).fault
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGTSTP"])
+def test_a_signal_breaks_into_a_controller_that_hangs(name):
+    def hangs(sample):
+        while sample.time_s >= 1:
+            os.kill(os.getpid(), signal.Signals[name])
+        return [200]
+
+    motor, before = Motor(), signal.signal(signal.Signals[name], signal.SIG_DFL)
+    result = motor.run(hangs)
+    assert signal.signal(signal.Signals[name], before) == signal.SIG_DFL
+    assert (result.signal, result.fault, motor.commands[-2:]) == (name, None, [200, 0])
+
+
+def test_outputs_go_safe_while_the_controller_is_still_hanging():
+    motor = Motor()
+
+    def hangs(sample):
+        while motor.pwm:
+            time.sleep(0.01)
+        return [200]
+
+    assert "does not return" in rtsid.run(motor, hangs, arm=True, seconds=60).fault
+    assert motor.commands == [200, 0]
+
+
+@pytest.mark.parametrize("silence", [[], [rtsid.Reading([np.nan])]])
+@pytest.mark.parametrize(("rate_hz", "patience_s"), [(50, 0.5), (1, 5)])
+def test_a_silent_sensor_is_named_and_the_outputs_go_safe(silence, rate_hz, patience_s):
+    motor = Motor(rate_hz=rate_hz, report=lambda m, reading: [reading] if m.reads <= 10 else silence)
+    result = motor.run(lambda _: [200], seconds=1000)
+    assert '"speed"' in result.fault
+    assert motor.commands[-2:] == [200, 0]
+    assert motor.times[-1] == pytest.approx(9 / rate_hz + patience_s)
+    assert motor.clock.now() < 30
+
+
+def test_readings_that_come_back_are_learned_but_the_rig_stays_disarmed():
+    motor = Motor(report=lambda m, reading: [] if 50 < m.reads <= 150 else [reading])
+    result = motor.run(lambda _: [200], seconds=5)
+    assert motor.commands == [200] * 74 + [0]
+    assert (result.samples, result.counts["gaps"]) == (150, 1)
+    assert result.fault
+
+
+def test_a_rig_that_never_speaks_is_never_armed():
+    motor = Motor(report=lambda *_: [])
+    assert "10 s" in motor.run(steps()).fault
+    assert motor.commands == []
+
+
+def test_an_output_out_of_range_stops_the_run_in_the_same_tick():
+    motor = Motor(outputs=["speed=-10:300"], noise=0)
+    assert '"speed"' in motor.run(lambda _: [200]).fault
+    assert motor.commands == [200] * 14 + [0]  # 400 (1 - exp(-1.4)) is the first above 300
+
+
+def test_a_stuck_sensor_stops_the_run():
+    motor = Motor(report=lambda m, reading: [reading if m.reads < 1000 else reading._replace(y=[0.0])])
+    explore = steps()
+    result = motor.run(lambda s: explore(s) if s.time_s < 18 else [100 + 0.5 * (200 - s.y[0])], seconds=60)
+    assert '"speed" is stuck' in result.fault
+    assert motor.commands[-1] == 0
+    assert 20 < motor.times[-1] < 21.5
+
+
+@pytest.mark.parametrize("pwm", [0, 100, 255])
+def test_a_steady_or_saturated_reading_is_not_stuck(pwm):
+    motor = Motor(noise=0, report=lambda _, reading: [reading._replace(y=[min(round(reading.y[0]), 380)])])
+    explore = steps()
+    assert motor.run(lambda s: explore(s) if s.time_s < 20 else [pwm], seconds=40).fault is None
+
+
+def test_an_observed_input_that_the_rig_does_not_report_is_named():
+    assert '"load"' in Motor(inputs=["pwm=0:255", "load"]).run(steps()).fault
