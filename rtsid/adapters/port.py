@@ -1,0 +1,148 @@
+"""A serial port of the operating system: opened exclusively, never blocking, and found again after a replug."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import select
+import termios
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import serial
+
+from rtsid.errors import InputError
+
+STABLE_NAMES = (Path("/dev/serial/by-id"), Path("/dev/serial/by-path"))
+MOST_BYTES_A_READ = 1 << 16  # above a tick's worth at any baud rate; it bounds the work that a flood can cause
+
+
+class Port(Protocol):
+    """Bytes and the time. `read` and `write` raise OSError once the device is gone."""
+
+    name: str
+
+    def open(self) -> None:
+        """Raises InputError. May be called again after `close`."""
+
+    def read(self) -> bytes: ...
+
+    def write(self, data: bytes) -> int:
+        """How many bytes were taken."""
+
+    def busy(self) -> bool:
+        """Whether written bytes still wait to leave."""
+
+    def now(self) -> float: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+    def wait(self, until: float) -> None:
+        """Sleep until then, or until there is something to read."""
+
+    def close(self) -> None: ...
+
+
+class SerialPort:
+    def __init__(self, name: str, baud: int) -> None:
+        if not 0 < baud < 1 << 31:
+            raise InputError(f"the baud rate must be positive, such as 115200, not {baud}.")
+        self.name = name
+        self._baud = baud
+        self._path: str | None = name
+        self._serial: serial.Serial | None = None
+        self._fd = -1
+
+    def open(self) -> None:
+        if self._path is None:
+            raise InputError(f"{self.name} is gone.")
+        device = os.path.realpath(self._path)
+        pseudo = device.startswith("/dev/pts/")  # whoever made one holds it open, and does not read it
+        if not pseudo and Path(device).is_char_device() and (reader := other_reader(device)):
+            raise InputError(f"{self.name} is in use by {reader}. Close that first: two readers split the bytes.")
+        try:
+            self._serial = serial.Serial(self._path, self._baud, timeout=0, exclusive=True)
+            self._fd = self._serial.fileno()
+            fcntl.ioctl(self._fd, termios.TIOCEXCL)  # pyserial's lock is only advisory
+        except (OSError, ValueError, termios.error) as error:
+            self.close()
+            raise InputError(self._explain(error)) from error
+        with suppress(ValueError, NotImplementedError):
+            self._serial.set_low_latency_mode(True)  # or an FTDI adapter holds bytes for 16 ms
+        # The number of a closed pseudo-terminal goes to the next terminal window, which we must not take over.
+        self._path = stable_name(device) or (None if pseudo and self._path == device else self._path)
+
+    def read(self) -> bytes:
+        data = b""
+        while len(data) < MOST_BYTES_A_READ and select.select([self._fd], [], [], 0)[0]:
+            try:
+                chunk = os.read(self._fd, MOST_BYTES_A_READ)
+            except BlockingIOError:
+                break
+            except OSError:
+                chunk = b""
+            if not chunk and not data:
+                raise OSError(errno.EIO, "the device is gone")
+            if not chunk:
+                break
+            data += chunk
+        return data
+
+    def write(self, data: bytes) -> int:
+        try:
+            return os.write(self._fd, data)  # pyserial's own write can spin on a full buffer
+        except BlockingIOError:
+            return 0
+
+    def busy(self) -> bool:
+        return self._serial is not None and self._serial.out_waiting > 0
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def wait(self, until: float) -> None:
+        select.select([self._fd] if self._serial else [], [], [], max(0.0, until - time.monotonic()))
+
+    def close(self) -> None:
+        if self._serial is None:
+            return
+        with suppress(OSError, termios.error):
+            fcntl.ioctl(self._fd, termios.TIOCNXCL)  # on a pseudo-terminal the flag outlives the descriptor
+            if self.busy():
+                self._serial.reset_output_buffer()  # or closing waits 30 s for a board that does not read
+        with suppress(OSError):
+            self._serial.close()
+        self._serial, self._fd = None, -1
+
+    def _explain(self, error: Exception) -> str:
+        code = getattr(error, "errno", None)
+        if code == errno.ENOENT:
+            return f"{self.name}: no such port. Is the board plugged in? `rtsid probe` lists the ports."
+        if code in (errno.EBUSY, errno.EAGAIN):
+            return f"{self.name} is in use by another program. Close that first: two readers split the bytes."
+        if code == errno.EACCES:
+            return f"{self.name}: permission denied. Join the port's group (usually dialout), and log in again."
+        if not Path(self.name).is_char_device():
+            return f"{self.name} is not a serial port. To learn from a file, use `rtsid fit`."
+        return f"{self.name} cannot be opened as a serial port at {self._baud} baud: {error}"
+
+
+def stable_name(device: str) -> str | None:
+    """The name under which a USB board comes back, whichever number the kernel gives it then."""
+    links = (link for folder in STABLE_NAMES for link in sorted(folder.glob("*")))
+    return next((str(link) for link in links if os.path.realpath(link) == os.path.realpath(device)), None)
+
+
+def other_reader(device: str) -> str | None:
+    """A program that opened the device without a lock, as serial monitors do. Only our own user's can be seen."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if int(process.name) != os.getpid() and any(str(f.readlink()) == device for f in process.glob("fd/*")):
+                return f"{(process / 'comm').read_text().strip()} (process {process.name})"
+    return None

@@ -1,0 +1,195 @@
+"""A sketch that prints its samples as lines of text, and reads commands the same way."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rtsid.adapters.base import Reading
+from rtsid.adapters.cadence import Cadence
+from rtsid.adapters.columns import Columns
+from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.template import CommandTemplate, line_bytes
+from rtsid.errors import InputError
+from rtsid.logs.clock import RigClock, unwrapped_step
+from rtsid.logs.derived import sources
+from rtsid.logs.lines import LineReader, Record
+from rtsid.logs.names import find, listed, require, unnamed
+from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
+
+STALE_S = 0.03  # a USB bridge hands over what it held from before the port was opened within 16 ms
+_START_AT_S = (2.5, 6.0)  # after the bootloader, and once more for a slow setup()
+_MISSING_AFTER_S = 2.0
+_LINES_TO_RECOGNISE = 3.5
+_NUMBER = re.compile(rb"(?<![\w\[])\d")
+
+
+class StaleFilter:
+    """Drops the lines of numbers that come right after the port opens. A header is kept: it may come only once."""
+
+    def __init__(self, opened_s: float) -> None:
+        self._until_s, self._early = opened_s + STALE_S, b""
+
+    def feed(self, data: bytes, now: float) -> bytes:
+        if now < self._until_s:
+            self._early = (self._early + data)[-4096:]
+            return b""
+        if not self._early:
+            return data
+        *lines, begun = self._early.split(b"\n")
+        self._early = b""
+        return b"".join(line + b"\n" for line in lines if not _NUMBER.search(line)) + begun + data
+
+
+class TextDialect(Dialect):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._driven = [signal for signal in settings.inputs if signal.limited]
+        self._template = CommandTemplate(settings.command, self._driven)
+        printed = [s.name for s in settings.outputs] + [s.name for s in settings.inputs if not s.limited]
+        self._wanted = sources(printed, settings.signals)
+        self._reader = LineReader(self._wanted, settings.columns)
+        self.counts = self._reader.skipped
+        self._cadence = Cadence()
+        self._start_times: list[float] = []
+        self._started = False
+        self._heard = 0
+        self._named_s = math.inf  # when the names on the lines first became plain
+        self._names: tuple[str, ...] = ()
+        self._stamps = [math.nan, math.nan]
+
+    def connected(self, now: float, will_arm: bool) -> None:
+        self._stale = StaleFilter(now)
+        if self.rig:
+            self._reader.restart()
+        if will_arm and self.settings.start:
+            self.speaks_at_s, *self._start_times = (now + delay_s for delay_s in _START_AT_S)
+
+    def feed(self, data: bytes, now: float) -> list[Reading]:
+        data = self._stale.feed(data, now)
+        records = self._reader.feed(data) if data else []
+        if not self.rig:
+            self._heard += len(data)
+            records = self._listen(records, now)
+        return [self._reading(record) for record in records]
+
+    def unprompted(self, now: float) -> bytes:
+        self._started, self.speaks_at_s = True, self._start_times.pop() if self._start_times else math.inf
+        return b"".join(map(line_bytes, self.settings.start))
+
+    def patience_s(self) -> float:
+        slowest_hz = SLOWEST_HZ if self._reader.names and not self._lacking() else math.inf
+        lines = _LINES_TO_RECOGNISE + (2 if self._cadence.records else 0)
+        return max(10.0, lines / (self.settings.rate_hz or slowest_hz))
+
+    def unrecognised(self) -> str:
+        port, reader = self.settings.port, self._reader
+        self._require_names()
+        if self._cadence.records:
+            return f"{port} sent too few samples to tell their rate. Give --rate."
+        if self._heard:
+            last = f", such as {reader.messages[-1][:60]!a}" if reader.messages else ""
+            return f"{port} sent {self._heard} bytes but no samples{last}. Check --baud, or try `rtsid probe`."
+        if self.settings.start and not self._started:
+            return f"{port} sent nothing in {self.patience_s():g} s, and --start lines are sent only with --arm."
+        return (
+            f"{port} sent nothing in {self.patience_s():g} s. "
+            "A sketch that waits to be told needs --start, and a TCLab needs --protocol tclab."
+        )
+
+    def arm(self) -> bytes:
+        if self._driven:
+            example = self._template.format([signal.safe_value for signal in self._driven])[0].decode().strip()
+            self.events.append(
+                f'commands go out as text, such as "{example}". If this program is killed, it cannot make the rig '
+                "safe: give the sketch a timeout, or use the firmware bridge."
+            )
+        return b"" if self._started else self.unprompted(0)
+
+    def command(self, values: Sequence[float], now: float) -> tuple[bytes, Sequence[float]]:
+        return self._template.format(values)
+
+    def stop(self) -> bytes:
+        self._started = True
+        safe = self._template.format([signal.safe_value for signal in self._driven])[0] if self._driven else b""
+        return safe + self.farewell()
+
+    def farewell(self) -> bytes:
+        started, self._started = self._started, False
+        return b"".join(map(line_bytes, self.settings.stop)) if started else b""
+
+    def _lacking(self) -> list[str]:
+        return [name for name in self._wanted if find(name, self._reader.names) is None]
+
+    def _require_names(self) -> None:
+        settings, names = self.settings, self._reader.names
+        if names and not settings.outputs:
+            raise InputError(f"{settings.port} prints {listed(names)}. Say which are --outputs and which --inputs.")
+        advice = {signal.name: "Check --outputs." for signal in settings.outputs}
+        advice |= {s.name: f"Check --inputs. To drive it, write {s.name}=low:high." for s in settings.inputs}
+        for name in self._lacking() if names else ():
+            require(name, names, settings.port, advice.get(name, "Check --signal."))
+
+    def _listen(self, records: list[Record], now: float) -> list[Record]:
+        """Holds the records until the rig is known."""
+        settings, names = self.settings, self._reader.names
+        self._named_s = min(self._named_s, now) if names else math.inf
+        if names == (unnamed(0),) and len(self._wanted) == 1 and self._lacking():
+            self._reader = LineReader(self._wanted, self._wanted)  # a lone number can be nothing else
+            self.counts = self._reader.skipped
+        # Lines with none of our names may be a calibration, with the samples still to come.
+        ours = not settings.outputs or any(find(s.name, names) is not None for s in settings.outputs + settings.inputs)
+        if now - self._named_s >= _MISSING_AFTER_S and (ours or names[0] == unnamed(0)):
+            self._require_names()
+        if not settings.outputs:
+            return []
+        if records:
+            self.speaks_at_s, self._start_times = math.inf, []
+        self._cadence.add(records, now)
+        measure = settings.rate_hz is None or settings.signals  # a derived rate needs the true time between lines
+        if not (self._cadence.known if measure else self._cadence.records):
+            return []
+        self._adopt(self._cadence.rate_hz(self._reader.units, settings.time) if measure else settings.rate_hz)
+        records, self._cadence = self._cadence.records, Cadence()
+        return records
+
+    def _adopt(self, line_rate_hz: float | None) -> None:
+        settings, reader = self.settings, self._reader
+        assert line_rate_hz
+        rate_hz = settings.rate_hz or min(max(line_rate_hz, SLOWEST_HZ), FASTEST_HZ)
+        self._dt = 1 / (rate_hz if math.isclose(rate_hz, line_rate_hz, rel_tol=0.02) else line_rate_hz)
+        derived = Columns(settings, reader.names, self._dt).derived
+        units = dict(zip(reader.names, reader.units, strict=True)) | derived.units
+
+        def with_unit(signal: Signal) -> Signal:
+            place = find(signal.name, derived.names)
+            return signal if place is None or signal.unit else replace(signal, unit=units[derived.names[place]])
+
+        self.rig = Rig(map(with_unit, settings.outputs), map(with_unit, settings.inputs), rate_hz)
+        self.events += reader.notes
+
+    def _reading(self, record: Record) -> Reading:
+        if record.names is not self._names:
+            assert self.rig
+            self._names, self._columns = record.names, Columns(self.settings, record.names, self._dt)
+            self._columns.select(self.rig)
+            units = self._reader.units if record.names == self._reader.names else [""] * len(record.names)
+            self._clock = RigClock.find(record.names, units, self._dt, self.settings.time)
+        time_s, gap = None, record.gap
+        if self._clock:
+            time_s, late = self._clock.advance(record.values)
+            gap |= late
+            if time_s is not None:
+                self._watch_for_reset(record.values[self._clock.index])
+        y, u = self._columns.split(record.values, gap)
+        return Reading(y, u, time_s, gap, self.settings.inputs_before)
+
+    def _watch_for_reset(self, stamp: float) -> None:
+        """The clock fell back and runs on from there. One low value alone is a line that lost a digit."""
+        (before, last), self._stamps = self._stamps, [self._stamps[1], stamp]
+        if last < stamp < before and unwrapped_step(last - before, 100 * (stamp - last)) < 0:
+            self.counts["board resets"] += 1
+            self.events.append("the board has been reset.")
+            self.disarmed = True
