@@ -1,0 +1,203 @@
+"""A plant, the board that it is wired to, and the cable: everything beyond the port. It never looks at a clock."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rtsid.emulator.faults import Fault
+from rtsid.emulator.sketches import FramedSketch, Sketch, TextSketch
+from rtsid.errors import InputError
+from rtsid.plants import Plant, find
+from rtsid.plants.plant import bounds
+from rtsid.rig import Rig, Signal
+
+PROTOCOLS = ("text", "framed")
+_MOST_HELD = 1 << 16
+
+
+class Status(NamedTuple):
+    time_s: float
+    outputs: dict[str, float]
+    """Without noise."""
+    inputs: dict[str, float]
+    """What the actuators are set to."""
+    armed: bool
+    """Only a framed board is ever armed."""
+    commands: int
+    """Accepted since the board's last reset."""
+    bytes_received: int
+
+
+class Bench:
+    """`noise` is each sensor's deviation. `delay` (samples) and `rate_hz` replace the plant's own. `drift` is the
+    error of the board's clock, such as 0.005. `echo` is for text lines, and `timeout_s` for frames.
+    """
+
+    def __init__(
+        self,
+        plant: Plant | str = "motor",
+        protocol: str = "text",
+        *,
+        parameters: Mapping[str, float] | None = None,
+        state: Sequence[float] | None = None,
+        noise: float | Sequence[float] = 0.0,
+        delay: int | None = None,
+        rate_hz: float | None = None,
+        faults: Iterable[Fault | str] = (),
+        seed: int = 0,
+        drift: float = 0.0,
+        clock_start_us: int = 0,
+        echo: bool = True,
+        timeout_s: float = 0.1,
+    ) -> None:
+        plant = find(plant) if isinstance(plant, str) else plant
+        if protocol not in PROTOCOLS:
+            raise InputError(f'the emulator speaks {" or ".join(PROTOCOLS)}, not "{protocol}".')
+        inputs = [Signal(name, *limits) for name, limits in plant.inputs.items()]
+        self.rig = Rig(map(Signal, plant.measured), inputs, 1 / plant.dt if rate_hz is None else rate_hz)
+        self.plant = plant = plant.replace(dt=self.rig.dt, delay=plant.delay if delay is None else delay)
+        self.protocol = protocol
+        self._noise = np.asarray(noise, float)
+        if self._noise.size not in (1, len(plant.measured)) or not np.all((self._noise >= 0) & (self._noise < np.inf)):
+            raise InputError(f"noise must be one deviation, or one for each of {', '.join(plant.measured)}.")
+        self._rng, self._pace = np.random.default_rng(seed), 1 + drift
+        self._boot: Callable[[int], Sketch] = (
+            partial(TextSketch, self.rig, echo=echo)
+            if protocol == "text"
+            else partial(FramedSketch, self.rig, timeout_s=timeout_s)
+        )
+        self._sketch: Sketch = self._boot(clock_start_us)
+        self._booted_s = 0.0
+
+        self._p = plant.values(parameters)
+        self._z = np.clip(0, *bounds(plant.states)) if state is None else np.array(state, float)
+        self._measured = [list(plant.states).index(name) for name in plant.measured]
+        self._y: list[float] = self._z[self._measured].tolist()
+        self._delayed = deque([self._sketch.inputs] * plant.delay)
+        self._excess = [0.0] * len(inputs)  # the integral of (input - present input) since the last sample
+        self._time_s, self._samples, self._received = 0.0, 0, 0  # by the board's crystal
+
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._active: Counter[str] = Counter()
+        self._sent = self._held = b""
+        self.plugs = 0
+        """How often the cable has been plugged in again."""
+        for fault in faults:
+            self.inject(Fault.parse(fault) if isinstance(fault, str) else fault)
+
+    @property
+    def plugged(self) -> bool:
+        return not self._active["unplug"]
+
+    @property
+    def next_event_s(self) -> float:
+        return self._next_s() / self._pace
+
+    def status(self) -> Status:
+        outputs = dict(zip(self.plant.measured, self._z[self._measured].tolist(), strict=True))
+        sketch = self._sketch
+        inputs = dict(zip(self.plant.inputs, sketch.inputs, strict=True))
+        return Status(self._time_s / self._pace, outputs, inputs, sketch.armed, sketch.commands, self._received)
+
+    def inject(self, fault: Fault) -> None:
+        self._schedule(fault.at_s, partial(self._begin, fault.kind))
+        self._schedule(fault.at_s + fault.seconds, partial(self._end, fault.kind))
+
+    def change(self, parameters: Mapping[str, float], at_s: float = 0.0) -> None:
+        """Give some of the plant's parameters new values."""
+        self.plant.values(parameters)  # a wrong name is refused now
+        self._schedule(at_s, partial(self._set_parameters, parameters))
+
+    def advance(self, now: float) -> None:
+        while (next_s := self._next_s()) / self._pace <= now:
+            self._time_s, before = max(self._time_s, next_s), self._sketch.inputs
+            if self._agenda and self._agenda[0][0] == next_s:
+                heapq.heappop(self._agenda)[2]()
+            elif self._booted_s + self._sketch.timeout_at_s == next_s:
+                self._sketch.time_out()
+            else:
+                self._sample()
+            self._note_change(before)
+        self._time_s = max(self._time_s, now * self._pace)
+
+    def receive(self, data: bytes) -> None:
+        self._received += len(data)
+        if not (self._active["deaf"] or self._active["reset"]):
+            before = self._sketch.inputs
+            self._sketch.receive(self._flip(data) if self._active["corrupt"] else data, self._time_s - self._booted_s)
+            self._note_change(before)
+
+    def take(self) -> bytes:
+        """What the board has sent since the last call."""
+        sent, self._sent = self._sent, b""
+        return sent
+
+    def _next_s(self) -> float:
+        planned = self._agenda[0][0] if self._agenda else math.inf
+        return min((self._samples + 1) * self.plant.dt, self._booted_s + self._sketch.timeout_at_s, planned)
+
+    def _schedule(self, at_s: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (at_s * self._pace, next(self._order), action))
+
+    def _set_parameters(self, parameters: Mapping[str, float]) -> None:
+        self._p = self.plant.values(dict(zip(self.plant.parameters, self._p, strict=True)) | dict(parameters))
+
+    def _begin(self, kind: str) -> None:
+        self._active[kind] += 1
+        if kind == "reset":
+            self._sketch = self._boot(0)
+
+    def _end(self, kind: str) -> None:
+        self._active[kind] -= 1
+        if kind == "reset":
+            self._sketch, self._booted_s = self._boot(0), self._time_s
+        self.plugs += kind == "unplug"
+
+    def _note_change(self, before: list[float]) -> None:
+        if before is not (after := self._sketch.inputs):
+            since_s = self._time_s - self._samples * self.plant.dt
+            self._excess = [e + (b - a) * since_s for e, b, a in zip(self._excess, before, after, strict=True)]
+
+    def _sample(self) -> None:
+        mean = [u + excess / self.plant.dt for u, excess in zip(self._sketch.inputs, self._excess, strict=True)]
+        self._excess, self._samples = [0.0] * len(mean), self._samples + 1
+        self._delayed.append(mean)
+        self._z = self.plant.advance(self._z, self._delayed.popleft(), self._p)
+        active = self._active
+        if not active["stuck"]:
+            self._y = (self._z[self._measured] + self._noise * self._rng.standard_normal(len(self._y))).tolist()
+        y = [math.nan] * len(self._y) if active["nan"] else self._y
+        if active["spike"]:
+            y = [high + 10 * (high - low) for low, high in map(self.plant.states.__getitem__, self.plant.measured)]
+        if not active["reset"]:
+            self._transmit(self._sketch.sample(y, mean, self._time_s - self._booted_s))
+
+    def _transmit(self, message: bytes) -> None:
+        active = self._active
+        if active["silence"] or active["unplug"]:
+            return
+        if active["corrupt"]:
+            message = self._flip(message)
+        if active["cut"]:
+            message = message[: len(message) // 2]
+        if active["garbage"]:
+            message += self._rng.bytes(int(self._rng.integers(1, 40)))
+        if active["endless"]:
+            message = b"7" * 1000
+        self._held = (self._held + message)[:_MOST_HELD]
+        if not active["stall"]:
+            self._sent, self._held = (self._sent + self._held)[-_MOST_HELD:], b""
+
+    def _flip(self, message: bytes) -> bytes:
+        damaged = bytearray(message)
+        damaged[self._rng.integers(len(message))] ^= 1 << int(self._rng.integers(8))
+        return bytes(damaged)
