@@ -1,0 +1,46 @@
+// A motor on an H-bridge (PWM on pin 9, direction on pin 8) with a quadrature encoder on pins 2 and 3.
+//     rtsid run --port /dev/ttyACM0 --outputs speed --arm --track speed=1000
+//     rtsid run --port /dev/ttyACM0 --outputs position --arm --track position=2000
+#include <Rtsid.h>
+
+const float RATE_HZ = 50;
+const uint8_t CHANNEL_A = 2, CHANNEL_B = 3, REVERSE = 8, DUTY = 9;
+
+enum { POSITION, SPEED, PWM };
+const rtsid_signal signals[] = {
+    RTSID_OUTPUT("position", "counts", -INFINITY, INFINITY),  // a float counts exactly up to 16 million
+    RTSID_OUTPUT("speed", "counts/s", -INFINITY, INFINITY),
+    RTSID_INPUT("pwm", "", -255, 255, 0),
+};
+Rtsid rig;
+volatile int32_t counts;
+
+void onEdge() { counts = counts + (digitalRead(CHANNEL_A) != digitalRead(CHANNEL_B) ? 1 : -1); }
+
+void measure(float *values) {
+    static int32_t before;
+    noInterrupts();  // four bytes are not read at once
+    int32_t now = counts;
+    interrupts();
+    values[POSITION] = now;
+    values[SPEED] = (now - before) * RATE_HZ;
+    before = now;
+}
+
+void drive(float *values) {
+    int duty = lround(values[PWM]);
+    digitalWrite(REVERSE, duty < 0);
+    analogWrite(DUTY, abs(duty));
+    values[PWM] = duty;
+}
+
+void setup() {
+    pinMode(CHANNEL_A, INPUT_PULLUP);
+    pinMode(CHANNEL_B, INPUT_PULLUP);
+    pinMode(REVERSE, OUTPUT);
+    attachInterrupt(digitalPinToInterrupt(CHANNEL_A), onEdge, CHANGE);
+    Serial.begin(115200);
+    rig.begin(Serial, signals, RATE_HZ, measure, drive);
+}
+
+void loop() { rig.poll(); }

@@ -1,0 +1,78 @@
+/* The board's side of rtsid's framed protocol (docs/protocol.md). Plain C99, no heap, no waiting. */
+#ifndef RTSID_LINK_H
+#define RTSID_LINK_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RTSID_MOST_SIGNALS 8
+#define RTSID_LONGEST_NAME 24 /* bytes; longer names and units are cut */
+#define RTSID_LONGEST_UNIT 12
+#define RTSID_TIMEOUT_MS 100
+
+enum { RTSID_ROLE_OUTPUT, RTSID_ROLE_INPUT, RTSID_ROLE_OBSERVED, RTSID_ROLE_COMMAND };
+enum { RTSID_DISARMED, RTSID_ARMED, RTSID_TIMED_OUT };
+
+typedef struct {
+    uint8_t role;
+    const char *name, *unit;
+    float low, high, safe;
+} rtsid_signal;
+
+/* What the rig measures. The host stops a run if it leaves low..high; either may be infinite. */
+#define RTSID_OUTPUT(name, unit, low, high) {RTSID_ROLE_OUTPUT, name, unit, low, high, 0}
+/* What the host drives. The board keeps it inside low..high, and at `safe` unless armed. */
+#define RTSID_INPUT(name, unit, low, high, safe) {RTSID_ROLE_INPUT, name, unit, low, high, safe}
+/* An input that the sketch sets by itself, such as the output of its own controller. */
+#define RTSID_OBSERVED(name, unit) {RTSID_ROLE_OBSERVED, name, unit, -INFINITY, INFINITY, 0}
+/* Driven like an input, but left out of the model: that controller's set-point, or dither for it. */
+#define RTSID_COMMAND(name, unit, low, high, safe) {RTSID_ROLE_COMMAND, name, unit, low, high, safe}
+
+/* Gets one value for each signal, in the order of their table. */
+typedef void rtsid_handler(float *values);
+
+typedef struct {
+    const rtsid_signal *signals;
+    uint8_t count;
+    uint32_t period_us;
+    uint16_t timeout_ms;    /* RTSID_TIMEOUT_MS, unless the program must block for longer than that */
+    rtsid_handler *measure; /* fills in the outputs, once a period */
+    rtsid_handler *drive;   /* sets the actuators; if it rounds a value, it writes that back */
+    void (*send)(void *context, uint8_t byte);
+    void *context;
+} rtsid_config;
+
+typedef struct {
+    float values[RTSID_MOST_SIGNALS]; /* the sketch may set an observed input here at any time */
+    uint8_t state;
+
+    /* The rest is private. */
+    rtsid_config config;
+    float held[RTSID_MOST_SIGNALS];   /* `values` when last looked at */
+    float excess[RTSID_MOST_SIGNALS]; /* the integral of (input - held) since the last sample */
+    uint32_t due_us, sampled_us, commanded_us, greeted_us;
+    uint16_t sequence, periods_disarmed;
+    uint8_t next_greeting, received;
+    bool changed;
+    uint8_t frame[9 + 5 * RTSID_MOST_SIGNALS];
+} rtsid_link;
+
+/* Starts disarmed, and drives the safe values. The table of signals must outlive the link. */
+void rtsid_begin(rtsid_link *link, const rtsid_config *config, uint32_t now_us);
+
+/* Give it every byte that has arrived, then call rtsid_poll. Neither may be called from an interrupt. */
+void rtsid_receive(rtsid_link *link, uint8_t byte, uint32_t now_us);
+
+/* Applies the newest command or the timeout, and sends a sample when one is due. Call it as often as you can. */
+void rtsid_poll(rtsid_link *link, uint32_t now_us);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
