@@ -42,7 +42,7 @@ class SimulatedRig(Adapter):
         self._sensors = list(zip(measured, np.broadcast_to(noise, len(measured)).tolist(), strict=True))
         self._gauss, self._advance = random.Random(seed).gauss, plant.dynamics.advance
         self._command: Sequence[float] = [signal.safe_value for signal in self.rig.inputs]
-        self._under_way = deque([self._command] * plant.delay)
+        self._under_way: deque[Sequence[float]] = deque([self._command] * plant.delay)
         self.samples = 0
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -46,9 +47,10 @@ class Loop:
         self.actuator = Actuator(adapter)
         self.pairing = Pairing(adapter.rig)
         self.listeners: list[Callable[[Block], None]] = []
-        self.y: Sequence[float] = ()
-        self.expected = np.full(len(adapter.rig.outputs), np.nan)
-        """What the identifier had predicted for the last sample that it learned."""
+        self._untold: deque[tuple[Callable[[Block], None], Block]] = deque()
+        self._y: Sequence[float] = ()
+        self.compared: tuple[Sequence[float], Sequence[float]] = ((), ())
+        """A recent measurement, and what the identifier had predicted for it."""
         self.ticks = self.missed = 0
         self.tick_under_way: int | None = None
         self._aborted = False
@@ -80,6 +82,9 @@ class Loop:
         """Learn what is still queued. The outputs are safe by now."""
         self.pairing.flush()
         self._take_events()
+        while self._untold:
+            with contextlib.suppress(Exception):  # one listener's failure must not cost the recorder its block
+                self._tell_listeners(1)
         with contextlib.suppress(RigError):  # a plant whose equations fail has ended the run already
             self._learn(len(self.pairing.queue))
 
@@ -160,7 +165,7 @@ class Loop:
             self._silent = False
             self.pairing.gap()
             self._journal.say("the readings are back.")
-        self.y = newest
+        self._y = newest
         return True
 
     def _bear_silence(self, seconds: float) -> None:
@@ -182,7 +187,7 @@ class Loop:
     def _control(self, time_s: float, fresh: bool) -> list[float]:
         if self._hooks.step is None or self.fault:
             return self.actuator.safe_values
-        sample = Sample(time_s, np.array(self.y, float), self._estimators.parameters, self._changes, fresh)
+        sample = Sample(time_s, np.array(self._y, float), self._estimators.parameters, self._changes, fresh)
         return self.actuator.clamp(self._hooks.step(sample))
 
     def _learn(self, most: int) -> None:
@@ -191,7 +196,7 @@ class Loop:
             time_s, gap, y, u = queue.popleft()
             self._journal.add_sample(time_s, gap, y, u)
             if not queue and self._journal.time_s >= self._publish_at_s:
-                self.expected = self._estimators.identifier.prediction
+                self.compared = y, self._estimators.identifier.prediction.tolist()
             self._timing.lap(RECORD)
             self._estimators.observe(gap, y, u)
         if self._estimators.identifier.changes != self._changes:
@@ -205,11 +210,20 @@ class Loop:
         design = None if self.fault else self._snapshots.wanted_design()
         if design or time_s >= self._publish_at_s:
             self._publish_at_s = time_s + _PUBLISH_EVERY_S - 1e-9
+            self._tell_listeners(len(self._untold))
             self._take_events()
             block = self._journal.seal(self.pairing.dt)
-            for listener in self.listeners:
-                listener(block)
+            self._untold.extend((listener, block) for listener in self.listeners)
             self._snapshots.send(block, time_s, design)
+            if self._period_s < _PUBLISH_EVERY_S / 2:
+                return
+        # Waking a process is the dearest thing in a tick, so a fast loop wakes one a tick.
+        self._tell_listeners(1 if self._period_s < _PUBLISH_EVERY_S / 2 else len(self._untold))
+
+    def _tell_listeners(self, most: int) -> None:
+        while self._untold and (most := most - 1) >= 0:
+            listener, block = self._untold.popleft()
+            listener(block)
 
     def _take_events(self) -> None:
         while self._adapter.events:

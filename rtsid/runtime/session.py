@@ -127,6 +127,7 @@ class _Session:
         self._recorder: Recorder | None = None
         self._watch: Callable[[Status], None] | None = None
         self._told_rate = False
+        self._driven = [signal.name for signal in header.rig.driven]
         self.journal = Journal(header)
         if hooks.start:
             hooks.start(header.rig, self.journal.say)
@@ -200,9 +201,9 @@ class _Session:
         identifier, physics = estimators.identifier, estimators.physics
         return Status(
             self.journal.time_s, loop.ticks, loop.missed, estimators.samples, loop.actuator.armed,
-            {signal.name: float(value) for signal, value in zip(rig.outputs, loop.y, strict=False)},
-            loop.expected.tolist(),
-            {signal.name: value for signal, value in zip(rig.driven, loop.actuator.acting, strict=True)},
+            {signal.name: float(value) for signal, value in zip(rig.outputs, loop.compared[0], strict=False)},
+            list(loop.compared[1]),
+            dict(zip(self._driven, loop.actuator.acting, strict=True)),
             identifier.errors(), dict(estimators.parameters), physics.estimates() if physics else {},
             self.snapshots.trust, (self._timing.quantile(COMPUTE, 0.5), self._timing.quantile(COMPUTE, 0.99)),
             str(getattr(self._hooks.controller, "status", "")), events,

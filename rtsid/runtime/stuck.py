@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtsid.logs.recording import Floats
+from rtsid.logs.table import Flags, Floats
 from rtsid.rig import Rig
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class StuckCheck:
         if not (self._model and self._still().max() >= _STILL_SAMPLES):
             self._model = model if model.trust.ok else None
 
-    def observe(self, gap: Floats, y: Floats, u: Floats) -> str | None:
+    def observe(self, gap: Flags, y: Floats, u: Floats) -> str | None:
         """Takes the newest samples, and returns what is wrong."""
         breaks = np.flatnonzero(gap | ~np.isfinite(y).all(axis=1) | ~np.isfinite(u).all(axis=1))
         if len(breaks):

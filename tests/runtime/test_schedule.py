@@ -80,14 +80,15 @@ def test_a_missing_value_reaches_neither_the_model_nor_the_controller(bad):
     def spoiled(motor, reading):
         return [reading._replace(y=[bad]) if motor.reads % 100 == 50 else reading]
 
-    result = Motor(report=spoiled).run(lambda sample, step=steps(): step(sample) + 0 * sample.y, seconds=20)
+    step = steps()
+    result = Motor(report=spoiled).run(lambda sample: step(sample) + 0 * sample.y, seconds=20)
     assert (result.fault, result.samples, result.counts["gaps"]) == (None, 990, 10)
     assert step_response(result.model) == pytest.approx(true_step_response(), abs=2)
 
 
 def test_adopt_gets_ever_newer_models():
     class Keeper:
-        step, models = staticmethod(steps()), []  # noqa: RUF012
+        step, models = staticmethod(steps()), []
 
         def adopt(self, model):
             self.models.append(model)
@@ -119,14 +120,14 @@ def test_the_workers_snapshot_is_the_loops_own(tmp_path):
 
 def test_the_hook_gets_the_discerned_parameters():
     class Keeper:
-        def step(self, sample, step=steps()):  # noqa: B008
+        def step(self, sample):
             self.stepped = dict(sample.parameters)
             return step(sample)
 
         def adopt(self, model):
             self.adopted = dict(model.parameters)
 
-    keeper, plant = Keeper(), rtsid.plants.Motor()
+    keeper, step, plant = Keeper(), steps(), rtsid.plants.Motor()
     rig = rtsid.SimulatedRig(plant, {"gain": 3, "time_constant": 0.4}, noise=1)
     rtsid.run(rig, keeper, arm=True, seconds=6, plant=plant, clock=rtsid.SimulatedClock())
     for parameters in (keeper.stepped, keeper.adopted):

@@ -66,8 +66,8 @@ def command(
 def _run(settings: Settings, arm: bool, as_json: bool) -> Result:
     """With the recorder and the live view at work, as in a real run."""
     with tempfile.TemporaryDirectory() as folder, live_view("profile", settings.seconds, as_json, lines=False) as watch:
-        options = run_options(settings) | {"record": Path(folder) / "profile.rec", "watch": watch}
-        options["arm"] = arm or not (settings.port or settings.adapter)
+        options = run_options(settings)
+        options.update(record=Path(folder) / "run", watch=watch, arm=arm or not (settings.port or settings.adapter))
         if settings.port or settings.adapter or settings.simulate:
             return run(make_adapter(settings), make_controller(settings, options["arm"]), **options)
         demo = Demo(rate_hz=settings.rate)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from rtsid.cli.output import JsonFlag, print_json, stdout
+from rtsid.cli import reading
+from rtsid.cli.output import JsonFlag, print_json
+from rtsid.cli.reading import Text, Texts, print_lines
 from rtsid.cli.running import live_view, print_result
 from rtsid.errors import InputError, RigError
 from rtsid.files import check_writable
@@ -20,7 +22,9 @@ from rtsid.runtime.stopping import Signals
 if TYPE_CHECKING:
     from rtsid.identify.model import Model
 
-Text, Texts, Number, Count, Switch = str | None, list[str] | None, float | None, int | None, bool | None
+Number = float | None
+Count = int | None
+Switch = bool | None
 
 
 def command(
@@ -38,15 +42,15 @@ def command(
     seconds: Annotated[Number, Option(help="How long, from the first sample.  [default: until Ctrl-C]")] = None,
     inputs: Annotated[Texts, Option(metavar="NAME=LOW:HIGH[:SAFE]", help="A bare name is only observed.")] = None,
     outputs: Annotated[Texts, Option(metavar="NAME[=LOW:HIGH]", help="The run stops outside the range.")] = None,
-    signal: Annotated[Texts, Option(help="A signal worked out from a column, as for `fit`.")] = None,
-    columns: Annotated[Texts, Option(metavar="A,B", help="Names for the columns of lines that have none.")] = None,
-    time: Annotated[Text, Option(metavar="NAME[:UNIT]", help="The column with the rig's clock.")] = None,
+    signal: reading.Signals = None,
+    columns: reading.Columns = None,
+    time: reading.Time = None,
     inputs_before: Annotated[Switch, Option("--inputs-before", help="A line shows the input before it.")] = None,
-    angles: Annotated[Texts, Option(metavar="NAME", help="Outputs that wrap at ±π.")] = None,
-    lags: Annotated[Count, Option(help="1 if the outputs are the whole state.  [default: found]")] = None,
-    plant: Annotated[Text, Option(metavar="FILE.py:NAME", help="Physics whose parameters to discern.")] = None,
-    network: Annotated[Text, Option(metavar="FILE", help="The plant's network from `rtsid train`.")] = None,
-    noise: Annotated[Number, Option(help="The sensors' rough deviation, for --plant.")] = None,
+    angles: reading.Angles = None,
+    lags: reading.Lags = None,
+    plant: reading.PlantName = None,
+    network: reading.Network = None,
+    noise: reading.Noise = None,
     arm: Annotated[Switch, Option(help="Without --arm, no command is ever sent.", show_default=False)] = None,
     excite: Annotated[Switch, Option("--excite", help="Drive the inputs to learn, or dither --controller.")] = None,
     waveform: Annotated[Text, Option(help="Excite with step, steps, prbs, chirp, or a log's inputs.")] = None,
@@ -81,9 +85,8 @@ def command(
             print_json(summary)
     if not as_json:
         print_result(result)
-        stdout.print(*result.model.describe() if result.samples else (), sep="\n", soft_wrap=True)
-        if "saved" in summary:
-            stdout.print(f"Saved the model as {settings.save}.", soft_wrap=True)
+        print_lines(result.model.describe() if result.samples else ())
+        print_lines([f"Saved the model as {settings.save}."] if "saved" in summary else ())
     if result.fault:
         raise RigError(result.fault)
 
