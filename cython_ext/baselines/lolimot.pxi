@@ -12,6 +12,7 @@ cdef class LOLIMOT(LocalModels):
     cdef double k_improve, sharpness
     cdef Region* regions
     cdef double* boxes
+    cdef double* distances
     cdef double* blocks  # of each region: its factor, then [mass, loss, factor] for both halves along each input
 
     def __init__(self, int n_inputs, int n_outputs, bounds, double k_improve, int max_models, double k_sigma):
@@ -23,6 +24,7 @@ cdef class LOLIMOT(LocalModels):
         self.blocks = <double*>self.reserve(<Py_ssize_t>self.capacity * self.stride)
         self.regions = <Region*>self.reserve(self.capacity, sizeof(Region))
         self.boxes = <double*>self.reserve(2 * self.capacity * n_inputs)
+        self.distances = <double*>self.reserve(self.capacity)
         self.count[0] = n_outputs
         cdef int region
         for region in range(self.capacity):
@@ -57,20 +59,24 @@ cdef class LOLIMOT(LocalModels):
             self.empty(half + 2)
 
     cdef void learn(self, const double* x, const double* y) noexcept nogil:
-        cdef double distance, nearest
+        cdef Blend blend
+        cdef double level
         cdef int output, region, active
         self.see(x)
         for output in range(self.n_outputs):
-            nearest, active = INFINITY, -1
+            start_blend(&blend)
+            active = output
             for region in range(self.capacity):
-                if self.regions[region].output != output:
-                    continue
-                distance = self.distance(region)
-                if distance < FARTHEST:
-                    self.update(region, distance, y + output)
-                if self.regions[region].first < 0 and distance < nearest:
-                    nearest, active = distance, region
-            if active >= 0 and not self.prune(self.regions[active].parent) and self.count[0] < self.max_models:
+                if self.regions[region].output == output:
+                    self.distances[region] = self.distance(region)
+                    if self.regions[region].first < 0 and admit(&blend, self.distances[region]) == 1:
+                        active = region
+            # Activations are normalised: along many inputs, the plain ones would be too faint to learn from.
+            level = blend.nearest - 2 * log(blend.weight)
+            for region in range(self.capacity):
+                if self.regions[region].output == output and self.distances[region] - level < FARTHEST:
+                    self.update(region, max(self.distances[region] - level, -FARTHEST), y + output)
+            if not self.prune(self.regions[active].parent) and self.count[0] < self.max_models:
                 self.split(active)
 
     cdef void update(self, int index, double distance, const double* y) noexcept nogil:

@@ -110,7 +110,7 @@ cdef class Forest(Trees):
     cdef uint64_t* clock  # samples learned, then the state of the random numbers
     cdef double* leeway  # how far beyond the range seen a value is believed, after glitches
     cdef int stride
-    cdef double prior
+    cdef double alpha, prior
 
     cdef void clear(self) noexcept nogil
     cdef double uniform(self) noexcept nogil

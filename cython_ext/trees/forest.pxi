@@ -4,7 +4,6 @@ cdef double ELIMINATION_BUDGET = 2e5  # the trees take turns, so that width^3 su
 cdef int MOST_LEAVES = 512
 cdef double DELTA0 = 1e-7  # only data without noise ever meets it
 cdef double APART = 1.3  # samples whose means differ by this times their summed deviations barely overlap
-cdef double ALPHA = 1e-3  # laxer than the paper's, since the mean of several trees forgives a needless split
 cdef double LONGEST_PAUSE = 100  # samples in a leaf between two solutions, or two rounds of search
 
 
@@ -26,8 +25,9 @@ cdef class Forest(Trees):
         cdef int n_slots = min(n_inputs, 6 if width <= 12 else 4 if width <= 25 else 2)
         cdef int max_leaves = min(max(max_bytes // (total * bytes_a_leaf(n_slots, width)), 2), MOST_LEAVES)
         self.lay_out(total, n_slots, width, max_leaves)
-        self.least_side = 1.5 * width + 2
-        self.prior = 0.003 if quadratic else 0.15  # a quadratic is swayed far more by samples from outside its leaf
+        # Among many inputs, which mostly move together, a split needs more proof and a leaf more of its ancestors.
+        self.alpha, self.prior = (1e-3, 0.003) if quadratic else (1e-5, 0.5)
+        self.least_side = (1.5 if quadratic else 2.5) * width + 2
         self.stride = 1 + <int>(<double>total * width * width * width / ELIMINATION_BUDGET)
         self.watches = <Watch*>self.reserve(n_outputs, sizeof(Watch))
         self.line_at = <double*>self.reserve(total)
@@ -148,7 +148,7 @@ cdef class Forest(Trees):
         growth.worth = ldexp(best.gain, -growth.depth)
         if (
             best.gain > DELTA0 * variance_in(root, self.order, self.width)
-            and f_tail(best.f, self.width, best.freedom) < ALPHA
+            and f_tail(best.f, self.width, best.freedom) < self.alpha
             and self.make_room(tree, leaf, growth.worth)
         ):
             growth.contrast = (best.f - 1) * self.width / best.freedom
@@ -156,7 +156,7 @@ cdef class Forest(Trees):
             self.solve(first)
             self.solve(first + 1)
         else:
-            growth.search_at = count + min(0.1 * count, LONGEST_PAUSE)
+            growth.search_at = count + min(0.3 * count, LONGEST_PAUSE)
             self.review_slots(leaf)
 
     @cython.final
@@ -186,7 +186,7 @@ cdef class Forest(Trees):
         if axis < 0:
             return
         cdef Verdict frontier = self.chow(self.spare)
-        if frontier.gain > best.gain and f_tail(frontier.f, self.width, frontier.freedom) < ALPHA:
+        if frontier.gain > best.gain and f_tail(frontier.f, self.width, frontier.freedom) < self.alpha:
             memcpy(self.sides + rising * self.size, now, self.size * sizeof(double))
             memcpy(self.sides + (not rising) * self.size, then, self.size * sizeof(double))
             frontier.axis, frontier.cut = axis, self.predictor.origin[axis] + cut
