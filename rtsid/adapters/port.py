@@ -51,7 +51,7 @@ class SerialPort:
         if not 0 < baud < 1 << 31:
             raise InputError(f"the baud rate must be positive, such as 115200, not {baud}.")
         self.name = name
-        self._baud = baud
+        self.baud = baud
         self._path: str | None = name
         self._serial: serial.Serial | None = None
         self._fd = -1
@@ -64,7 +64,7 @@ class SerialPort:
         if not pseudo and Path(device).is_char_device() and (reader := other_reader(device)):
             raise InputError(f"{self.name} is in use by {reader}. Close that first: two readers split the bytes.")
         try:
-            self._serial = serial.Serial(self._path, self._baud, timeout=0, exclusive=True)
+            self._serial = serial.Serial(self._path, self.baud, timeout=0, exclusive=True)
             self._fd = self._serial.fileno()
             fcntl.ioctl(self._fd, termios.TIOCEXCL)  # pyserial's lock is only advisory
         except (OSError, ValueError, termios.error) as error:
@@ -74,6 +74,16 @@ class SerialPort:
             self._serial.set_low_latency_mode(True)  # or an FTDI adapter holds bytes for 16 ms
         # The number of a closed pseudo-terminal goes to the next terminal window, which we must not take over.
         self._path = stable_name(device) or (None if pseudo and self._path == device else self._path)
+
+    def set_baud(self, baud: int) -> bool:
+        """False if the device cannot run at that rate."""
+        assert self._serial
+        try:
+            self._serial.baudrate = self.baud = baud
+            self._serial.reset_input_buffer()
+        except (ValueError, termios.error):
+            return False
+        return True
 
     def read(self) -> bytes:
         data = b""
@@ -130,7 +140,7 @@ class SerialPort:
             return f"{self.name}: permission denied. Join the port's group (usually dialout), and log in again."
         if not Path(self.name).is_char_device():
             return f"{self.name} is not a serial port. To learn from a file, use `rtsid fit`."
-        return f"{self.name} cannot be opened as a serial port at {self._baud} baud: {error}"
+        return f"{self.name} cannot be opened as a serial port at {self.baud} baud: {error}"
 
 
 def stable_name(device: str) -> str | None:

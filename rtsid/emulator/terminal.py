@@ -21,6 +21,18 @@ _LONGEST_SLEEP_S = 0.05
 _TIOCGEXCL = 0x80045440  # Linux's; the termios module lacks it
 
 
+def clear_link(link: Path) -> None:
+    """Removes what a killed emulator left, and nothing else."""
+    if link.is_symlink() and str(link.readlink()).startswith("/dev/pts/"):
+        # If the terminal is younger than the link, its number has gone to someone else since.
+        if not link.exists() or link.stat().st_ctime > link.lstat().st_mtime:
+            link.unlink()
+        else:
+            raise InputError(f"{link} is another emulator's port. End that one, or choose another --link.")
+    elif link.is_symlink() or link.exists():
+        raise InputError(f"{link} exists. Choose another --link.")
+
+
 class Terminal:
     """`link` is a symbolic link to the terminal, so the port keeps its name when an unplugged cable comes back."""
 
