@@ -1,4 +1,5 @@
 from . import baselines as baselines
+from . import emulator as emulator
 from . import logs as logs
 from . import plants as plants
 from .adapters.base import Adapter as Adapter
@@ -24,4 +25,4 @@ from .rig import Rig as Rig
 from .rig import Signal as Signal
 from .runtime.clock import SimulatedClock as SimulatedClock
 from .runtime.result import Result as Result
-from .runtime.session import run as run
+from .runtime.run import run as run

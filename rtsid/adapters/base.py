@@ -51,8 +51,8 @@ class Adapter(ABC):
     def arm(self) -> None:  # noqa: B027
         """Called once, before the first `write`, and only in an armed run."""
 
-    def wait(self, deadline: float) -> float | None:
-        """Wait for the rig's next sample near a deadline. Returns when the tick was due, or None to be called again."""
+    def wait(self, deadline: float) -> float:
+        """Wait for the rig's next sample near a deadline. Returns when the tick was due."""
         raise NotImplementedError
 
     @abstractmethod

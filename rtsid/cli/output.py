@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -19,7 +20,8 @@ stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 def print_json(result: Any) -> None:
     """NaN and infinity become null, and NumPy values become plain ones."""
-    print(msgspec.json.encode(result, enc_hook=lambda value: value.tolist()).decode(), flush=True)
+    sys.stdout.buffer.write(msgspec.json.encode(result, enc_hook=lambda value: value.tolist()) + b"\n")
+    sys.stdout.flush()
 
 
 def split_commas(values: Iterable[str] | None) -> list[str]:

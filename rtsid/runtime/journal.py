@@ -11,6 +11,7 @@ from rtsid.logs.recording import TICK_COLUMNS, Block, Header
 
 Event = tuple[float, str]
 _EVENTS_KEPT = 1000
+_FIRST_BYTES = 100_000
 
 
 class Journal:
@@ -24,6 +25,7 @@ class Journal:
         self._new_events: list[Event] = []
         self._blocks = 0
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
+        self.first_samples = bytearray()
         self.time_s = 0.0
 
     def add_sample(self, time_s: float, gap: bool, y: Sequence[float], u: Sequence[float]) -> None:
@@ -41,4 +43,6 @@ class Journal:
         block = Block(self._blocks, dt, b"".join(self._samples), b"".join(self._ticks), self._new_events, ending)
         self._samples, self._ticks, self._new_events = [], [], []
         self._blocks += 1
+        if len(self.first_samples) < _FIRST_BYTES:
+            self.first_samples += block.samples
         return block

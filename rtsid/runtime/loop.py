@@ -134,12 +134,10 @@ class Loop:
 
     def _wait(self, deadline: float) -> float:
         """Returns when the tick was due: a rig with its own clock may move that a little."""
-        if not self._adapter.paced:
-            self._clock.sleep_until(deadline)
-            return deadline
-        while (due := self._adapter.wait(deadline)) is None:
-            pass
-        return due
+        if self._adapter.paced:
+            return self._adapter.wait(deadline)
+        self._clock.sleep_until(deadline)
+        return deadline
 
     def _first_readings(self) -> Sequence[Reading]:
         patience_s = max(FIRST_SAMPLE_S, self._sensors.patience_s)

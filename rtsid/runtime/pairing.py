@@ -30,6 +30,7 @@ class Pairing:
         self._gap = self._clocked = False
         self.queue: deque[Pair] = deque()
         self.dropped = 0
+        self.takes_reports_as_they_stand = False
 
     def gap(self) -> None:
         self._gap = True
@@ -47,6 +48,7 @@ class Pairing:
             if self._waiting:
                 self._release(reported if u_before and not gap else None)
             u = command if reported is None and self._all_driven else self._merge(reported, command)
+            self.takes_reports_as_they_stand = reported is not None and not u_before
             pair = (stamp_s, gap, tuple(y), u)  # a copy: an adapter may use its array again
             if u_before:
                 self._waiting, self._command = pair, command

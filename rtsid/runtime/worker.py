@@ -36,7 +36,7 @@ class Worker:
             stdin=subprocess.DEVNULL,
             pass_fds=(their_input, their_output, *descriptors),
             start_new_session=True,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONIOENCODING": ":replace"},
         )
         os.close(their_input)
         os.close(their_output)

@@ -132,3 +132,10 @@ def test_the_hook_gets_the_discerned_parameters():
     rtsid.run(rig, keeper, arm=True, seconds=6, plant=plant, clock=rtsid.SimulatedClock())
     for parameters in (keeper.stepped, keeper.adopted):
         assert (parameters["gain"], parameters["time_constant"]) == pytest.approx((3, 0.4), rel=0.1)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_an_input_reported_late_is_pointed_out_unless_declared(declared):
+    motor = Motor(report=lambda m, reading: [reading._replace(u=[m.pwm], u_before=declared)])
+    events = motor.run(steps(), seconds=10).events
+    assert any("--inputs-before" in text for _, text in events) != declared

@@ -9,7 +9,7 @@ from rtsid.cli.running import live_view, print_result
 from rtsid.errors import RigError
 from rtsid.runtime.demo import Demo
 from rtsid.runtime.result import Status
-from rtsid.runtime.session import run
+from rtsid.runtime.run import run
 
 
 def command(

@@ -18,7 +18,7 @@ from rtsid.runtime.assembly import make_adapter, make_controller, run_options
 from rtsid.runtime.demo import Demo
 from rtsid.runtime.result import Result
 from rtsid.runtime.rigfile import Settings, load_settings
-from rtsid.runtime.session import run
+from rtsid.runtime.run import run
 from rtsid.runtime.timing import STEPS
 
 _BAR_WIDTH = 20

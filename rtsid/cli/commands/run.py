@@ -16,7 +16,7 @@ from rtsid.files import check_writable
 from rtsid.runtime.assembly import make_adapter, make_controller, run_options
 from rtsid.runtime.result import Result
 from rtsid.runtime.rigfile import Settings, load_settings
-from rtsid.runtime.session import run
+from rtsid.runtime.run import run
 from rtsid.runtime.stopping import Signals
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def command(
     rig_file: Annotated[Path | None, typer.Argument(metavar="[RIG.toml]", help="Holds any of these flags.")] = None,
     port: Annotated[Text, Option(help="The serial port, such as /dev/ttyACM0.")] = None,
     baud: Annotated[Count, Option(help="The port's baud rate.  [default: 115200]")] = None,
-    protocol: Annotated[Text, Option(help="text, frames or tclab. The first two are recognised.")] = None,
+    protocol: Annotated[Text, Option(help="text, framed or tclab. The first two are recognised.")] = None,
     command: Annotated[Text, Option(help="The line that sets the inputs, such as M{pwm:d}.")] = None,
     start: Annotated[Texts, Option(help="A line to send when an armed run starts.")] = None,
     stop: Annotated[Texts, Option(help="A line to send after the safe values.")] = None,

@@ -8,16 +8,16 @@ from __future__ import annotations
 import re
 import shutil
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from rtsid.runtime.bench import Bench
+    from rtsid.testing.target import RigUnderTest
 
-_BENCH = pytest.StashKey["Bench"]()
+_RIG = pytest.StashKey["RigUnderTest"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,29 +32,24 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def rig(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Bench]:
+def rig(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> RigUnderTest:
     """`rig.run(controller, seconds=10)` returns the run's result. The outputs are safe between runs."""
-    from rtsid.errors import InputError
-    from rtsid.runtime.bench import Bench
+    from rtsid.testing.target import RigUnderTest
 
     marker = request.node.get_closest_marker("rig")
     where, may_arm = request.config.getoption("--rig"), request.config.getoption("--rig-arm")
     args, kwargs = (marker.args, marker.kwargs) if marker else ((), {})
-    try:
-        bench = Bench(where, may_arm, tmp_path_factory.mktemp("rig"), *args, **kwargs)
-    except InputError as error:
-        raise pytest.fail.Exception(f"rtsid: {error}", pytrace=False) from None
-    request.node.stash[_BENCH] = bench
-    yield bench
+    request.node.stash[_RIG] = rig = RigUnderTest(where, may_arm, tmp_path_factory.mktemp("rig"), *args, **kwargs)
+    return rig
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.failed and _BENCH in item.stash:
+    if report.failed and _RIG in item.stash:
         folder = Path(item.config.getoption("--rig-recordings"))
         stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', item.name)[:100]}-{time.strftime('%Y%m%d-%H%M%S')}"
-        for recording in filter(Path.exists, item.stash[_BENCH].recordings):
+        for recording in filter(Path.exists, item.stash[_RIG].recordings):
             folder.mkdir(parents=True, exist_ok=True)
             kept = shutil.move(recording, folder / f"{stem}-{recording.parent.name}-{recording.name}")
             report.sections.append(("rig", f"The run is recorded in {kept}"))

@@ -1,0 +1,107 @@
+"""`rtsid.run`: open the rig, loop, and leave everything safe."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rtsid.adapters.base import Adapter
+from rtsid.errors import InputError, RigError
+from rtsid.files import StrPath, check_writable
+from rtsid.logs.recording import Header
+from rtsid.runtime.clock import Clock, MonotonicClock
+from rtsid.runtime.hooks import Hooks
+from rtsid.runtime.realtime import real_time
+from rtsid.runtime.result import Result, Status
+from rtsid.runtime.session import Session
+from rtsid.runtime.stopping import Interrupted, Signals
+from rtsid.usercode import describe
+
+if TYPE_CHECKING:
+    from rtsid.discern import Discernment
+    from rtsid.plants.plant import Plant
+
+_STALE_S = 0.5
+_log = logging.getLogger("rtsid")
+
+
+def run(
+    adapter: Adapter,
+    controller: Any = None,
+    *,
+    arm: bool = False,
+    seconds: float | None = None,
+    plant: Plant | Discernment | None = None,
+    network: StrPath | None = None,
+    noise: float | None = None,
+    angles: Sequence[str] = (),
+    lags: int | None = None,
+    record: StrPath | None = None,
+    overwrite: bool = False,
+    realtime: bool = False,
+    cpu: int | None = None,
+    clock: Clock | None = None,
+    watch: Callable[[Status], None] | None = None,
+) -> Result:
+    """Run the loop for `seconds` from the first sample, or until a signal. Without `arm`, no command is sent.
+
+    A run that cannot start raises InputError. One that fails later returns what it learned, with `fault` set.
+    """
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise InputError(f"a run lasts a positive number of seconds, not {seconds:g}.")
+    if record is not None:
+        check_writable(record, overwrite)
+    signals, clock = Signals(), clock or MonotonicClock()
+    hooks = Hooks(controller, signals)
+    with signals.caught(), contextlib.ExitStack() as stack:
+        stack.callback(adapter.close)
+        try:
+            physics = signals.call(_open, adapter, arm, clock, plant, network, noise)
+        except Interrupted:
+            raise KeyboardInterrupt(signals.received) from None
+        if hooks.step and not adapter.rig.driven:
+            raise InputError("there is no input to drive. Give one its limits, as in --inputs pwm=0:255.")
+        header = Header(
+            adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
+            physics.plant.name if physics else None, datetime.now().astimezone().isoformat(timespec="seconds"),
+        )  # fmt: skip
+        session = Session(adapter, hooks, header, physics, clock, signals)
+        stack.callback(session.snapshots.close)
+        session.attach(Path(record) if record else None, watch)
+        with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext():
+            session.run(seconds, arm and bool(adapter.rig.driven))
+        result = session.finish()
+    if result.fault:
+        _log.error("the run failed: %s", result.fault)
+    return result
+
+
+def _open(
+    adapter: Adapter, arm: bool, clock: Clock, plant: Plant | Discernment | None, network: StrPath | None,
+    noise: float | None,
+) -> Discernment | None:  # fmt: skip
+    """Open the link, and only then make the plant's estimators: the rig may be the one that knows the rate."""
+    adapter.will_arm = arm
+    try:
+        adapter.open()
+    except (InputError, RigError):
+        raise
+    except Exception as error:
+        raise InputError(f"the adapter cannot be opened: {describe(error)}") from error
+    if plant is None:
+        return None
+    from rtsid.discern import Discernment, for_plant
+
+    if isinstance(plant, Discernment):
+        return plant
+    opened = clock.now()
+    same_rate = math.isclose(plant.dt, adapter.rig.dt, rel_tol=1e-3)
+    physics = for_plant(plant if same_rate else plant.replace(dt=adapter.rig.dt), network, noise)
+    if clock.now() - opened > _STALE_S:
+        adapter.read()  # compiling or training took a while, and the port's buffer may have overflowed
+    return physics
