@@ -25,7 +25,7 @@ def summarise(log: Log) -> dict[str, Any]:
         "skipped": table.skipped,
         "notes": log.notes + unknown,
     }
-    return summary | _run(log.recording) if log.recording else summary
+    return summary | summarise_run(log.recording) if log.recording else summary
 
 
 def statistics(values: Floats) -> dict[str, float]:
@@ -40,7 +40,7 @@ def statistics(values: Floats) -> dict[str, float]:
     return {"mean": mean, "min": float(values.min()), "max": float(values.max()), "missing": missing}
 
 
-def _run(recording: Recording) -> dict[str, Any]:
+def summarise_run(recording: Recording) -> dict[str, Any]:
     rig, ticks = recording.header.rig, recording.ticks
     return {
         "outputs": [signal.name for signal in rig.outputs],

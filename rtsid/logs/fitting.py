@@ -12,6 +12,7 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.identify.identifier import Identifier
+from rtsid.identify.member import Member
 from rtsid.identify.model import Model
 from rtsid.logs import freerun
 from rtsid.logs.alignment import inputs_seem_early
@@ -39,6 +40,8 @@ class Fit:
     history: dict[str, Floats]
     """With a plant: rows of (seconds, value) that show how each parameter settled."""
     validation: freerun.Validation | None = None
+    tree: Member | None = None
+    """The IMTI member, even if others simulated better."""
 
     def summary(self) -> dict[str, Any]:
         model = self.model.summary()
@@ -139,7 +142,8 @@ def learn(
     elif history:
         model = model.replace(parameters={name: float(values[-1, 1]) for name, values in history.items()})
         notes.append("The parameters are those of the run's last tick. Give --plant to discern them again.")
-    return Fit(model, rows, gaps, notes, history, freerun.validate(model, held_out) if held_out else None)
+    validation = freerun.validate(model, held_out) if held_out else None
+    return Fit(model, rows, gaps, notes, history, validation, identifier._running()[1].member)
 
 
 def _check_alike(part: Samples, first: Samples) -> None:

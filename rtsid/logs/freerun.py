@@ -72,7 +72,7 @@ def free_run(model: Model, samples: Samples, horizon: int | None = None) -> Free
 def validate(model: Model, samples: Samples) -> Validation:
     horizon = _horizon(model)
     ours, linear = (free_run(each, samples, horizon).rms for each in (model, model.linear))
-    constant = np.nanstd(np.clip(samples.y, -1e150, 1e150), axis=0).tolist()
+    constant = samples.spread
     errors = {
         name: {"model": ours[i], "linear": linear[i], "constant": constant[i]} for i, name in enumerate(model.outputs)
     }
@@ -87,7 +87,13 @@ def check_sample_time(samples: Samples, dt: float, other: str) -> None:
         )
 
 
+def settles(model: Model) -> bool:
+    """Whether a held input surely brings the outputs to rest."""
+    if not (model.evidence.fitted and model.inputs):
+        return False
+    return all(mode.rate.value < 0 for mode in model.modes) and all(mode.rate.high < 0 for mode in model.modes[:1])
+
+
 def _horizon(model: Model) -> int:
     """An error does not build up in a rig that settles, so there the stretches can be long."""
-    settles = model.evidence.fitted and model.inputs and all(mode.rate.high < 0 for mode in model.modes)
-    return max(model.horizon, _STABLE_HORIZON if settles else 1)
+    return max(model.horizon, _STABLE_HORIZON if settles(model) else 1)

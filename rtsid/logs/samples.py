@@ -68,6 +68,11 @@ class Samples:
     def whole(self) -> Flags:
         return np.logical_and(np.isfinite(self.y).all(axis=1), np.isfinite(self.u).all(axis=1))
 
+    @property
+    def spread(self) -> list[float]:
+        """Each output's standard deviation: the error of guessing its mean."""
+        return np.nanstd(np.clip(self.y, -1e150, 1e150), axis=0).tolist()
+
     def runs(self) -> Iterator[slice]:
         """The stretches without a gap or a missing value."""
         whole = self.whole

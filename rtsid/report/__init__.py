@@ -1,0 +1,1 @@
+"""Pictures: the live view of a run, and the HTML report."""

@@ -1,0 +1,151 @@
+"""The sections that show how a model responds: to a step, to a sine and to a steady input, and its poles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtsid.identify.linearize import Linear
+from rtsid.identify.model import Model
+from rtsid.logs.freerun import settles
+from rtsid.logs.table import Floats
+from rtsid.report.charts import Series, Size, chart
+from rtsid.report.section import Grid, Section, number, span, with_unit
+
+_MOST_PAIRS, _FREQUENCIES, _LEVELS = 8, 160, 41
+_FEWEST_STEPS, _MOST_STEPS = 20, 5000
+
+
+def response_sections(model: Model) -> Iterator[Section]:
+    ours, linear = model.linearize(), model.linear.linearize()
+    point = zip(model.outputs + model.inputs, np.concatenate(model.operating_point).tolist(), strict=True)
+    about = "about " + ", ".join(f"{name} = {number(value)}" for name, value in point)
+    if model.inputs:
+        count = _steps_to_show(model)
+        steps = step_response(ours, count), step_response(linear, count)
+        pairs = _strongest_pairs(model, steps[0])
+        some = f" The {_MOST_PAIRS} strongest pairs are drawn." if steps[0][0].size > _MOST_PAIRS else ""
+        yield _steps(model, steps, pairs, f"The change after an input rises by 1, linearised {about}.{some}")
+        yield _frequencies(model, ours, linear, pairs, count)
+        if settles(model):
+            yield _settled(model, pairs, count)
+    yield _poles(model, ours, about)
+
+
+def step_response(system: Linear, count: int) -> Floats:
+    """By sample, output and input."""
+    state, outputs = np.zeros_like(system.B), []
+    for _ in range(count):
+        outputs.append(system.C @ state + system.D)
+        state = system.A @ state + system.B
+    return np.array(outputs)
+
+
+def frequency_response(system: Linear, hertz: Floats) -> NDArray[np.complex128]:
+    """By frequency, output and input."""
+    identity = np.eye(len(system.A))
+    points = np.exp(2j * np.pi * hertz * system.dt)
+    return np.array([system.C @ np.linalg.solve(z * identity - system.A, system.B) + system.D for z in points])
+
+
+def _steps_to_show(model: Model) -> int:
+    """Until the slowest motion has settled, or an unstable one has grown twentyfold."""
+    clear = [mode.pole.real for mode in model.modes if mode.rate.low > 0 or mode.rate.high < 0]
+    growth = max(clear, default=0.0)
+    seconds = 3 / growth if growth > 0 else 6 / -growth if growth else model.horizon * model.dt
+    return int(np.clip(seconds / model.dt, _FEWEST_STEPS, _MOST_STEPS)) + model.lags
+
+
+def _strongest_pairs(model: Model, steps: Floats) -> list[tuple[int, int]]:
+    reach = {name: (high - low) or 1.0 for name, (low, high) in model.ranges.items()}
+    effect = {
+        (i, j): np.nan_to_num(np.abs(steps[:, i, j]).max()) * reach[cause] / reach[output]
+        for i, output in enumerate(model.outputs)
+        for j, cause in enumerate(model.inputs)
+    }
+    return sorted(sorted(effect, key=effect.__getitem__)[-_MOST_PAIRS:])
+
+
+def _both(x: Floats, ours: Floats, linear: Floats) -> list[Series]:
+    return [Series(x, linear, "linear", "linear model"), Series(x, ours, "model", "model")]
+
+
+def _pair(model: Model, i: int, j: int) -> str:
+    return f"{with_unit(model.inputs[j], model.units)} → {with_unit(model.outputs[i], model.units)}"
+
+
+def _size(pairs: list[tuple[int, int]]) -> Size:
+    return "wide" if len(pairs) == 1 else "half"
+
+
+def _steps(model: Model, steps: tuple[Floats, Floats], pairs: list[tuple[int, int]], text: str) -> Section:
+    time_s = np.arange(len(steps[0])) * model.dt
+    charts = [
+        chart(_pair(model, i, j), "time (s)", _both(time_s, steps[0][:, i, j], steps[1][:, i, j]), _size(pairs))
+        for i, j in pairs
+    ]
+    return Section("Step response", text, charts)
+
+
+def _frequencies(model: Model, ours: Linear, linear: Linear, pairs: list[tuple[int, int]], count: int) -> Section:
+    nyquist = 0.5 / model.dt
+    hertz = nyquist * np.geomspace(min(0.2 / count, 0.003), 0.999, _FREQUENCIES).astype(np.float64)
+    responses = np.array([frequency_response(system, hertz) for system in (ours, linear)])
+    gain, phase = 20 * np.log10(np.abs(responses)), np.degrees(np.unwrap(np.angle(responses), axis=1))
+    phase -= 360 * (phase[:, :1] > 100)
+    charts = [
+        chart(f"{_pair(model, i, j)}: {what}", "frequency (Hz)", _both(hertz, *values[:, :, i, j]), log_x=True)
+        for i, j in pairs
+        for what, values in (("gain (dB)", gain), ("phase (°)", phase))
+    ]
+    return Section(
+        "Frequency response", "Of the same linearisation, with its delay, up to half the sample rate.", charts
+    )
+
+
+def _settled(model: Model, pairs: list[tuple[int, int]], count: int) -> Section:
+    y, u = model.operating_point
+    charts = []
+    for j in sorted({j for _, j in pairs}):
+        levels = np.linspace(*model.ranges[model.inputs[j]], _LEVELS)
+        held = np.tile(u, (_LEVELS, 2 * count, 1))
+        held[:, :, j] = levels[:, None]
+        ours, linear = (np.array([each.simulate(rows, [y])[-1] for rows in held]) for each in (model, model.linear))
+        x_label = with_unit(model.inputs[j], model.units)
+        for i in (i for i, cause in pairs if cause == j):
+            series = _both(levels, ours[:, i], linear[:, i])
+            charts.append(chart(with_unit(model.outputs[i], model.units), x_label, series, _size(pairs)))
+    text = "Where the output comes to rest if an input is held. A deadband or a limit shows here."
+    return Section("Steady state", text, charts)
+
+
+def _poles(model: Model, system: Linear, about: str) -> Section:
+    poles = np.linalg.eigvals(system.A)
+    poles = poles[np.abs(poles) > 1e-6]  # those at 0 only count the delay
+    turn = np.linspace(0, 2 * math.pi, 121)
+    reach = float(np.abs(poles).max(initial=1.0))
+    series = [
+        Series(np.cos(turn), np.sin(turn), "guide", form="curve"),
+        Series([-reach, reach, math.nan, 0, 0], [0, 0, math.nan, -reach, reach], "guide", form="curve"),
+        Series(poles.real, poles.imag, "model", form="marks"),
+    ]
+    rows = []
+    for mode in model.modes:
+        constant = mode.time_constant
+        kind = (
+            "unstable"
+            if mode.pole.real > 0
+            else "rings"
+            if mode.pole.imag
+            else "settles"
+            if mode.pole
+            else "integrates"
+        )
+        ringing = [number(mode.frequency_hz.value), number(mode.damping.value, 3)] if mode.pole.imag else ["", ""]
+        rows.append([kind, number(constant.value), span(constant.low, constant.high), *ringing])
+    grid = Grid(["mode", "time constant (s)", "95% interval", "Hz", "damping"], rows)
+    text = f"Linearised {about}. A pole inside the circle dies away, and the nearer to 1, the more slowly."
+    return Section("Poles", text, [chart("imaginary part", "real part", series, "square")], [grid])

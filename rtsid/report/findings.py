@@ -1,0 +1,98 @@
+"""The sections that state what a model found: its figures and its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from rtsid.identify.model import Model
+from rtsid.identify.response import Estimate, Gain
+from rtsid.logs.table import Floats
+from rtsid.report.charts import Series, chart
+from rtsid.report.section import Grid, Section, Tile, number, span, with_unit
+
+
+def headline(model: Model) -> Iterator[Tile]:
+    name, errors = next(iter(model.errors.items()))
+    beside = f"linear model {number(errors.linear.value, 3)}, on samples left out of the fit"
+    yield Tile(f"free-run error of {name}", number(errors.model.value, 3), model.units.get(name, ""), beside)
+    if len(model.gains) == 1:
+        (output, cause), gain = next(iter(model.gains.items()))
+        yield _tile("gain", gain, _gain_unit(model, output, cause, gain))
+    if model.modes:
+        slowest = model.modes[0]
+        if slowest.pole.imag:
+            yield _tile("resonance", slowest.frequency_hz, "Hz")
+        elif slowest.rate.low > 0:
+            yield _tile("unstable pole", slowest.rate, "1/s")
+        elif model.time_constants:
+            yield _tile("time constant", model.time_constants[0], "s")
+    if model.inputs:
+        yield Tile("delay", number(model.delay * model.dt), "s", f"{model.delay} samples beyond the usual one")
+
+
+def model_section(model: Model) -> Section:
+    errors = [
+        [
+            with_unit(name, model.units),
+            *_cells(each.model, 3),
+            number(each.linear.value, 3),
+            number(each.trivial.value, 3),
+        ]
+        for name, each in model.errors.items()
+    ]
+    grids = [Grid(["RMS error", "model", "95% interval", "linear model", "no model"], errors)]
+    if gains := [
+        [
+            f"{cause} → {output}",
+            _gain_unit(model, output, cause, gain),
+            *_cells(gain),
+            number(model.delays[cause] * model.dt),
+        ]
+        for (output, cause), gain in model.gains.items()
+    ]:
+        grids.append(Grid(["gain", "unit", "value", "95% interval", "delay (s)"], gains, 2))
+    if bands := [[name, span(*band)] for name, band in model.deadband.items()]:
+        grids.append(Grid(["deadband", "no effect from"], bands))
+    shares = zip(model.members, model.shares.mean(axis=1).tolist(), strict=True)
+    grids.append(
+        Grid(["member", "order", "share"], [[m.name, str(m.shape.lags), f"{share:.0%}"] for m, share in shares])
+    )
+    text = (
+        f"The model is a blend of the members that simulated best. Errors are from free runs of "
+        f"{number(model.horizon * model.dt, 3)} s on samples left out of the fit. "
+        "With no model, the guess is the mean or the last measurement."
+    )
+    changes = [f"The rig changed {model.changes} times; this model is of its latest state."] if model.changes else []
+    return Section("Model", text, grids=grids, items=[*changes, *model.notes])
+
+
+def parameter_section(model: Model, history: Mapping[str, Floats]) -> Section:
+    rows = []
+    for name, value in model.parameters.items():
+        found = (model.discerned or {}).get(name, {})
+        remark = (
+            "the data cannot tell"
+            if found.get("cannot_tell")
+            else "at the end of its range"
+            if found.get("at_limit")
+            else ""
+        )
+        interval = span(*found["interval"]) if "interval" in found else ""
+        rows.append([name, remark, number(value), interval, number(found["cdn"]) if "cdn" in found else ""])
+    charts = [
+        chart(name, "time (s)", [Series(values[:, 0], values[:, 1], "model")]) for name, values in history.items()
+    ]
+    grid = Grid(["parameter", "", "value", "95% interval", "the network's value"], rows, 2)
+    return Section("Parameters", "The plant's physical parameters, as discerned by the last sample.", charts, [grid])
+
+
+def _gain_unit(model: Model, output: str, cause: str, gain: Gain) -> str:
+    return f"{model.units.get(output, output)}{('', '/s', '/s²')[gain.integrators]} per {model.units.get(cause, cause)}"
+
+
+def _tile(label: str, estimate: Estimate, unit: str) -> Tile:
+    return Tile(label, number(estimate.value, 3), unit, f"{span(estimate.low, estimate.high)} (95%)")
+
+
+def _cells(estimate: Estimate, digits: int = 4) -> list[str]:
+    return [number(estimate.value, digits), span(estimate.low, estimate.high, digits)]

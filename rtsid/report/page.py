@@ -1,0 +1,76 @@
+"""One self-contained HTML page for a log, a recording or a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from rtsid.identify.model import Model
+from rtsid.logs.fitting import Fit
+from rtsid.logs.samples import Log, Samples
+from rtsid.report import dynamics, findings, running, signals
+from rtsid.report.charts import SIDE
+from rtsid.report.partition import partition_section
+from rtsid.report.section import Section, number
+
+
+def render(source: str, log: Log | None, fit: Fit | None, compared: Samples | None, held_out: bool) -> str:
+    """The sections that apply to what is given. `compared` are the samples for the free run."""
+    model = fit.model if fit else None
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    with np.errstate(all="ignore"):
+        return environment.get_template("page.html").render(
+            title=Path(source).name,
+            facts=list(_facts(log, model)),
+            trust=model.trust if model else None,
+            hints=_hints(log, fit),
+            tiles=list(findings.headline(model)) if model and model.evidence.fitted else [],
+            sections=list(_sections(log, fit, compared, held_out)),
+            side=SIDE,
+        )
+
+
+def _facts(log: Log | None, model: Model | None) -> Iterator[str]:
+    if model:
+        yield f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}"
+    if log:
+        yield f"{'a recording' if log.recording else 'a log'} of {log.table.rows:,} rows"
+    elif model:
+        yield f"a model of {model.samples:,} samples"
+    if dt := model.dt if model else log.sampling.dt if log else None:
+        yield f"a sample every {number(dt)} s"
+
+
+def _hints(log: Log | None, fit: Fit | None) -> Sequence[str]:
+    if fit is None:
+        return (
+            [] if log and log.recording else ["This page shows only the data. Add --outputs and --inputs for a model."]
+        )
+    return [note for note in fit.notes if not log or note.removeprefix(f"{log.table.source}: ") not in log.notes]
+
+
+def _sections(log: Log | None, fit: Fit | None, compared: Samples | None, held_out: bool) -> Iterator[Section]:
+    if fit and fit.model.evidence.fitted:
+        if compared:
+            yield from signals.comparison_sections(fit.model, compared, held_out)
+        yield findings.model_section(fit.model)
+    if fit and fit.model.parameters:
+        yield findings.parameter_section(fit.model, fit.history)
+    if fit and fit.model.evidence.fitted:
+        yield from dynamics.response_sections(fit.model)
+        tree = next((member for member in fit.model.members if member.forest), fit.tree)
+        if tree and (section := partition_section(fit.model, tree, compared)).charts:
+            yield section
+    if log:
+        yield signals.data_section(log)
+    if log and log.recording:
+        yield from running.run_sections(log.recording)

@@ -1,0 +1,38 @@
+"""The sections that show how a recorded run went: its events and its timing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rtsid.logs.contents import summarise_run
+from rtsid.logs.recording import Recording
+from rtsid.report.charts import Series, chart
+from rtsid.report.section import Grid, Section, number
+
+_MOST_EVENTS = 200
+_MEASURES = {"compute_us": "work in a tick", "lateness_us": "lateness of its start"}
+
+
+def run_sections(recording: Recording) -> Iterator[Section]:
+    run, events, ending = summarise_run(recording), recording.events, recording.ending or {}
+    text = f"The run started at {run['started']}."
+    if ending.get("fault"):
+        text += f" It ended with a fault: {ending['fault']}"
+    if len(events) > _MOST_EVENTS:
+        text += f" Of {len(events):,} events, these are the first and the last."
+        events = events[: _MOST_EVENTS // 2] + events[-_MOST_EVENTS // 2 :]
+    rows = [[f"{time_s:.2f}", what] for time_s, what in events]
+    yield Section(
+        "Events",
+        text if rows else f"{text} Nothing happened that the loop had to report.",
+        grids=[Grid(["time (s)", "event"], rows, 2)] if rows else [],
+    )
+    if run["ticks"]:
+        time_s = recording.ticks["time_s"]
+        charts = [
+            chart(f"{title} (µs)", "time (s)", [Series(time_s, recording.ticks[key], "input")])
+            for key, title in _MEASURES.items()
+        ]
+        rows = [[title, *(number(value, 3) for value in run[key].values())] for key, title in _MEASURES.items()]
+        text = f"{run['ticks']:,} ticks of {number(1e6 * recording.header.rig.dt)} µs, and {run['missed']:,} missed."
+        yield Section("Timing", text, charts, [Grid(["µs", "median", "99%", "worst"], rows)])

@@ -1,0 +1,102 @@
+"""The sections that show samples: the data, the free run and its residuals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rtsid.identify.model import Model
+from rtsid.logs.contents import statistics
+from rtsid.logs.freerun import FreeRun, free_run
+from rtsid.logs.samples import Log, Samples
+from rtsid.logs.table import Floats
+from rtsid.report.charts import Chart, Series, chart
+from rtsid.report.section import Grid, Section, number, with_unit
+
+_MOST_COLUMNS, _CLOSE_UP_ROWS, _MOST_GAP_MARKS = 32, 600, 100
+
+
+def data_section(log: Log) -> Section:
+    table, dt = log.table, log.sampling.dt
+    x, x_label = np.arange(table.rows, dtype=float) * (dt or 1.0), "time (s)" if dt else "row"
+    names = [name for name in table.columns if name != log.sampling.clock or log.recording]
+    gaps = np.flatnonzero(log.sampling.gaps[1:]) + 1
+    charts, rows = [], []
+    for name, values in table.columns.items():
+        figures = statistics(values)
+        numbers = [number(figures[key], 6) for key in ("mean", "min", "max")]
+        rows.append([name, table.units[name], *numbers, f"{figures['missing']:,}"])
+        if name in names[:_MOST_COLUMNS]:
+            marks = _uprights(x[gaps[:_MOST_GAP_MARKS]], figures["min"], figures["max"])
+            charts.append(chart(with_unit(name, table.units), x_label, [marks, Series(x, values, "input")], "strip"))
+    text = "Every column as it was read."
+    if len(gaps):
+        text += " The rows are set end to end, and a dashed line marks a gap. Nothing is learned across one."
+    if len(names) > _MOST_COLUMNS:
+        text += f" The first {_MOST_COLUMNS} are drawn."
+    return Section(
+        "Data", text, charts, [Grid(["column", "unit", "mean", "min", "max", "missing"], rows, 2)], log.notes
+    )
+
+
+def comparison_sections(model: Model, samples: Samples, held_out: bool) -> Iterator[Section]:
+    """The free run and its residuals."""
+    ours = free_run(model, samples)
+    linear = free_run(model.linear, samples, ours.horizon)
+    whose = (
+        f"It did not learn from this file, {Path(samples.source).name}" if held_out else "It learned from these samples"
+    )
+    restart = "at every sample" if ours.horizon == 1 else f"only every {number(ours.horizon * model.dt, 3)} s"
+    text = f"The model gets the inputs, and is put back on the measurements {restart}. {whose}."
+    charts = list(_traces(model, samples, ours, linear, slice(None), ""))
+    if len(samples.y) > 3 * _CLOSE_UP_ROWS:
+        charts += _traces(model, samples, ours, linear, _liveliest(ours.y), ", close up")
+    rows = [
+        [with_unit(name, model.units), number(error, 3), number(linear_error, 3), number(spread, 3)]
+        for name, error, linear_error, spread in zip(model.outputs, ours.rms, linear.rms, samples.spread, strict=True)
+    ]
+    yield Section("Free run", text, charts, [Grid(["RMS error here", "model", "linear model", "the mean"], rows)])
+    text = "Measured minus simulated. An even band is noise; a shape is something that the model has missed."
+    yield Section("Residuals", text, list(_residuals(model, samples, ours, linear)))
+
+
+def _traces(model: Model, samples: Samples, ours: FreeRun, linear: FreeRun, rows: slice, which: str) -> Iterator[Chart]:
+    time_s = (np.arange(len(samples.y)) * samples.dt)[rows]
+    for i, name in enumerate(model.outputs):
+        series = [
+            Series(time_s, samples.y[rows, i], "measured", "measured"),
+            Series(time_s, linear.y[rows, i], "linear", "linear model"),
+            Series(time_s, ours.y[rows, i], "model", "model"),
+        ]
+        yield chart(with_unit(name, model.units) + which, "time (s)", series, "wide")
+    for i, name in enumerate(model.inputs):
+        series = [Series(time_s, samples.u[rows, i], "input", form="steps")]
+        yield chart(with_unit(name, model.units) + which, "time (s)", series, "strip")
+
+
+def _liveliest(simulated: Floats) -> slice:
+    """The stretch in which the first output moves most."""
+    stretches = simulated[: len(simulated) // _CLOSE_UP_ROWS * _CLOSE_UP_ROWS, 0].reshape(-1, _CLOSE_UP_ROWS)
+    travel = np.nansum(np.abs(np.diff(stretches)), axis=1)
+    start = int(travel.argmax()) * _CLOSE_UP_ROWS
+    return slice(start, start + _CLOSE_UP_ROWS)
+
+
+def _residuals(model: Model, samples: Samples, ours: FreeRun, linear: FreeRun) -> Iterator[Chart]:
+    time_s = np.arange(len(samples.y)) * samples.dt
+    for i, name in enumerate(model.outputs):
+        title = f"residual of {with_unit(name, model.units)}"
+        pair = [
+            Series(time_s, linear.residuals[:, i], "linear", "linear model"),
+            Series(time_s, ours.residuals[:, i], "model", "model"),
+        ]
+        yield chart(title, "time (s)", pair)
+        dots = [each._replace(x=ours.y[:, i], form="dots") for each in pair]
+        yield chart(title, f"simulated {with_unit(name, model.units)}", dots)
+
+
+def _uprights(x: Floats, low: float, high: float) -> Series:
+    return Series(np.repeat(x, 3), np.tile([low, high, math.nan], len(x)), "guide", form="curve")
