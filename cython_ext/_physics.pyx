@@ -39,16 +39,8 @@ include "physics/equations.pxi"
 include "physics/dynamics.pxi"
 include "physics/riccati.pxi"
 include "physics/estimator.pxi"
-include "physics/hypothesis.pxi"
 include "physics/noise.pxi"
+include "physics/hypothesis.pxi"
 include "physics/bank.pxi"
 include "physics/context.pxi"
 include "physics/actor_critic.pxi"
-
-cdef double T[32]
-def tune(values):
-    for i, v in enumerate(values):
-        T[i] = v
-
-
-tune([-9, 6, 0.05, 0.2, 0.35, 0.02, 0.5, 0.1, 0.1, -13.8, 8, 0.8, 0.24, 0.001, 4, 1e-05, 0.03, 4, 0.1, 0.002, 0, 0.1, 0, 0, 1, 0.02, 1, 0])

@@ -1,8 +1,12 @@
 # A Gaussian over a plant's state and parameters, given one story of when the rig last changed.
 
+cdef double OUTLIERS = 0.02  # their share of the readings
+
+
 cdef struct Hypothesis:
     double weight
-    double changes  # how many the story has had, on average
+    double changes  # how many more the story has had than the others, on average
+    double age  # samples since the last of them, on average
     double surprise[MOST]  # each output's last innovation, in deviations
     double mean[WIDEST]  # the states, then the parameters' coordinates
     double covariance[WIDEST * WIDEST]  # width by width, packed at the front
@@ -35,13 +39,14 @@ cdef void absorb(Hypothesis* a, const Hypothesis* b, int width) noexcept nogil:
                 b.covariance[i * width + j] - a.covariance[i * width + j] + lean * apart[j]
             )
     a.changes += share * (b.changes - a.changes)
+    a.age += share * (b.age - a.age)
     a.weight += b.weight
 
 
 cdef double log_volume(const Hypothesis* a, const Hypothesis* b, int states, int width) noexcept nogil:
     """Log determinant of the parameters' covariance in the mixture of a and b, which may be the same."""
     cdef double triangle[MOST * MOST]
-    cdef double share = b.weight / (a.weight + b.weight), volume = 1
+    cdef double share = b.weight / (a.weight + b.weight), volume
     cdef double* entry = triangle
     cdef int i, j, count = width - states
     for i in range(states, width):
@@ -54,3 +59,70 @@ cdef double log_volume(const Hypothesis* a, const Hypothesis* b, int states, int
         if triangle[triangle_at(count, i, i)] > 0:
             volume /= triangle[triangle_at(count, i, i)]
     return log(max(volume, 1e-300))
+
+
+cdef double condition(Hypothesis* h, int output, const double* slope, double error, double noise,
+                      int width) noexcept nogil:
+    """Learn from one reading, which is either ordinary or an outlier. Returns its log likelihood. O(width^2).
+
+    An outlier's deviation is ten times the noise or half its own size, which makes the tail as heavy as Cauchy's.
+    """
+    cdef double cross[WIDEST]
+    cdef double variance = 0, total
+    cdef int a, b
+    for a in range(width):
+        total = 0
+        for b in range(width):
+            total += h.covariance[a * width + b] * slope[b]
+        cross[a] = total
+        variance += slope[a] * total
+    variance = max(variance, 0)
+    cdef double square = error * error
+    cdef double narrow = 1 / (variance + noise), wide = 1 / (variance + max(100 * noise, square / 4))
+    cdef double odds = (1 - OUTLIERS) / OUTLIERS * sqrt(narrow / wide) * exp(max(square * (wide - narrow) / 2, -100))
+    cdef double gain = (odds * narrow + wide) / (1 + odds)
+    h.surprise[output] = error * sqrt(narrow)
+    for a in range(width):
+        h.mean[a] += cross[a] * gain * error
+        for b in range(width):
+            h.covariance[a * width + b] -= cross[a] * cross[b] * gain
+    return (log((1 + odds) * (1 + odds) * wide) - square * wide) / 2
+
+
+cdef void confine(Hypothesis* h, const double* floor, const double* ceiling, int states, int width) noexcept nogil:
+    """Bring the parameters inside their ranges, and with them whatever they are correlated with."""
+    cdef int j
+    cdef double beyond
+    for j in range(states, width):
+        beyond = h.mean[j] - clamp(h.mean[j], floor[j], ceiling[j])
+        if beyond != 0 and h.covariance[j * width + j] > 0:
+            axpy(-beyond / h.covariance[j * width + j], h.covariance + j * width, h.mean, width)
+    for j in range(states, width):
+        h.mean[j] = clamp(h.mean[j], floor[j], ceiling[j])
+
+
+cdef void propagate(Hypothesis* h, const double* about, const double* predicted, const double* slopes, int states,
+                    int width) noexcept nogil:
+    """One sample on, through a step that takes `about` to `predicted` with these slopes. O(states width^2)."""
+    cdef double carried[MOST * WIDEST]  # slopes @ covariance
+    cdef double state[MOST]
+    cdef double total
+    cdef int i, j, a
+    for i in range(states):
+        state[i] = predicted[i]
+        for a in range(width):
+            state[i] += slopes[i * width + a] * (h.mean[a] - about[a])
+            total = 0
+            for j in range(width):
+                total += slopes[i * width + j] * h.covariance[a * width + j]
+            carried[i * width + a] = total
+    for i in range(states):
+        h.mean[i] = state[i]
+        for j in range(i + 1):
+            total = 0
+            for a in range(width):
+                total += carried[i * width + a] * slopes[j * width + a]
+            h.covariance[i * width + j] = h.covariance[j * width + i] = total
+        for j in range(states, width):
+            h.covariance[i * width + j] = h.covariance[j * width + i] = carried[i * width + j]
+    h.age += 1

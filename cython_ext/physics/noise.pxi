@@ -2,33 +2,42 @@
 
 cdef double LEAST_NOISE = 1e-7  # of a state's range: keeps the arithmetic sound on exact data
 cdef double GUESSED_NOISE = 1e-3  # of a state's range
+cdef double CLIPPED_POWER = 0.92  # the mean square of a normal deviate clipped at 2
+cdef double STRAY = 6  # deviations
 
 
 cdef struct Channel:
     double variance  # of the sensor's noise
     double least, most
-    double trend  # recent excess of the innovations' power, from -1 to 1
+    double trend  # the recent excess of the innovations' power, about 0 when the variance is right
     double disturbance  # log of the variance that the equations miss in a sample, over `variance`
-    double reading, surprise  # the previous ones
-    int strays  # gross outliers in a row
+    double reading  # the previous one
+    double recent  # innovations, summed with fading weights to a variance of 1
+    int strays  # in a row
 
 
 cdef void open_channel(Channel* channel, double deviation, double span) noexcept nogil:
+    """A deviation of NaN is an unknown one."""
+    if deviation != deviation:
+        deviation = GUESSED_NOISE * span
     channel.least, channel.most = (LEAST_NOISE * span) ** 2, span * span
     channel.variance = clamp(deviation * deviation, channel.least, channel.most)
-    channel.disturbance = T[0]
+    channel.disturbance = -6
 
 
-cdef void listen(Channel* channel, double reading, double surprise) noexcept nogil:
+cdef void attend(Channel* channel, double reading, double surprise, bint settled) noexcept nogil:
     """Innovations that are too large mean a noisier sensor; ones that keep their sign mean wrong equations."""
     if reading == channel.reading:  # an encoder at rest is no proof of a perfect sensor
         return
-    channel.strays = channel.strays + 1 if fabs(surprise) > T[1] else 0
+    channel.strays = channel.strays + 1 if fabs(surprise) > STRAY else 0
     surprise = clamp(surprise, -2, 2)
-    cdef double excess = surprise * surprise - 0.92  # the mean of a normal square clipped at 4
-    channel.trend += T[2] * ((excess / 3.08 if excess > 0 else excess / 0.92) + T[3] - channel.trend)
-    cdef double far = max(fabs(channel.trend) - T[4], 0)
-    cdef double rate = T[5] + T[6] * far
+    cdef double excess = surprise * surprise - CLIPPED_POWER
+    if settled:
+        channel.disturbance = clamp(channel.disturbance + 0.05 * (surprise * channel.recent - 0.03), -14, 8)
+    else:  # fresh parameters can explain anything, and believing them would bring on more false changes
+        excess = max(excess, 0)
+    cdef double lean = excess / (4 - CLIPPED_POWER) if excess > 0 else excess / CLIPPED_POWER
+    channel.trend += 0.05 * (lean + 0.2 - channel.trend)
+    cdef double rate = 0.02 + 0.5 * max(fabs(channel.trend) - 0.35, 0)  # hurry while far from right
     channel.variance = clamp(channel.variance * exp(rate * excess), channel.least, channel.most)
-    channel.disturbance = clamp(channel.disturbance + T[7] * (surprise * channel.surprise - T[8]), T[9], T[10])
-    channel.reading, channel.surprise = reading, surprise
+    channel.reading, channel.recent = reading, 0.4 * channel.recent + sqrt(1 - 0.4 * 0.4) * surprise
