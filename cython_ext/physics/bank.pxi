@@ -14,7 +14,6 @@ cdef double DRIFT = 0.085
 
 cdef double DRIFT_CHANCE = 0.002
 cdef double CHANGE_MEMORY = 1000  # samples
-cdef double KEPT_THROUGH_A_CHANGE = 0.35  # of an estimate's distance from the prior mean
 
 
 cdef class Bank(Estimator):
@@ -30,6 +29,8 @@ cdef class Bank(Estimator):
     cdef double centre[WIDEST]
     cdef double spread[WIDEST]
     cdef double slopes[MOST * WIDEST]  # of the last step taken
+    cdef Mistiming mistiming
+    cdef Landmarks landmarks
     cdef double recent_changes, recent_samples
 
     def __init__(self, plant, noise):
@@ -56,11 +57,14 @@ cdef class Bank(Estimator):
             self.hidden[state] = False
             open_channel(&self.channels[i], noise[i], self.ceiling[state] - self.floor[state])
         self.bank[0].weight = 1
+        self.mistiming.doubt = -5
+        self.landmarks = Landmarks(self.dynamics)
         self.recent_changes, self.recent_samples = 1, 50
         self.report(self.bank[0])
 
     cdef int start(self, const double* y) except -1:
         cdef int i, k
+        self.mistiming.has_usual = False
         for k in range(self.size):
             for i in range(self.states):
                 isolate(self.bank[k], i, self.centre[i], 4 * self.spread[i] ** 2, self.width)
@@ -79,18 +83,22 @@ cdef class Bank(Estimator):
         cdef int i, k
         cdef bint lost = False
         self.merge()
-        cdef int old = self.size
+        cdef int old = self.size, lead = self.heaviest()
+        feel_input(&self.mistiming, self.dynamics, self.leader.mean, u, self.estimate)
         self.suppose_change(hazard)
         for i in range(self.outputs):
             missed[i] = self.channels[i].variance * exp(self.channels[i].disturbance)
         for k in range(self.size):
             self.disturb(self.bank[k], missed, 1 / (1 + 500 * hazard))
             evidence[k] = self.update(self.bank[k], y, u)
-        if self.learned_nothing(self.bank[self.size - 1]):  # at rest, changes that nothing shows must not pile up
+        if uneventful(self.bank[lead], self.outputs):  # hold on to the model while there is only noise to learn from
             self.size = old
+            evidence[lead] += 0.1
         self.weigh(evidence)
+        self.landmarks.visit(self.leader.mean, u, self.leader.age)
         for i in range(self.outputs):
-            attend(&self.channels[i], y[i], self.leader.surprise[i], self.leader.age > SETTLED)
+            judge_timing(&self.mistiming, self.measured[i], self.channels[i].variance, self.bank[lead].surprise[i])
+            attend(&self.channels[i], y[i], self.leader.surprise[i], self.leader.calm > SETTLED, self.leader.resting)
             lost |= self.channels[i].strays >= MOST_STRAYS
         if lost:  # these are no outliers: the rig was knocked, or hit a stop
             self.start(y)
@@ -105,7 +113,7 @@ cdef class Bank(Estimator):
         duplicate(born, self.bank[0], width)
         for k in range(1, self.size):
             absorb(born, self.bank[k], width)
-        born.age = 0
+        born.calm = 0
         self.until_drift = (self.until_drift + DRIFT_EVERY - 1) % DRIFT_EVERY
         if self.until_drift == 0:
             self.size += 1
@@ -114,10 +122,10 @@ cdef class Bank(Estimator):
             for i in range(self.states, width):
                 drifted.covariance[i * width + i] += (DRIFT * self.spread[i]) ** 2
             drifted.weight = DRIFT_CHANCE
-        for i in range(self.states, width):
-            mean = self.centre[i] + KEPT_THROUGH_A_CHANGE * (self.leader.mean[i] - self.centre[i])
+        for i in range(self.states, width):  # where changes are rare, a parameter is likely to stay near its value
+            mean = self.centre[i] + (self.leader.mean[i] - self.centre[i]) / (1 + 100 * hazard)
             isolate(born, i, mean, self.spread[i] ** 2, width)
-        born.weight, born.changes = hazard, born.changes + 1
+        born.weight, born.changes, born.age = hazard, born.changes + 1, 0
         self.size += 1
 
     cdef void disturb(self, Hypothesis* h, const double* missed, double knocks) noexcept:
@@ -126,8 +134,10 @@ cdef class Bank(Estimator):
         A large surprise may have been a knock, the more so the rarer changes are. That widens it further.
         """
         cdef double variance[MOST]
-        cdef double visibility
+        cdef double visibility, doubt = exp(self.mistiming.doubt)
         cdef int i, j, width = self.width
+        for i in range(self.states):
+            axpy(doubt * self.mistiming.push[i], self.mistiming.push, h.covariance + i * width, self.states)
         for i in range(self.outputs):
             variance[i] = missed[i] + knocks * clamp(h.surprise[i] ** 2 - 7, 0, 1e4) * self.channels[i].variance
             h.covariance[self.measured[i] * (width + 1)] += variance[i]
@@ -144,7 +154,7 @@ cdef class Bank(Estimator):
         cdef double about[WIDEST]
         cdef double predicted[MOST]
         cdef double p[MOST]
-        cdef double evidence = 0, error
+        cdef double evidence = 0, error, tolerance
         cdef const double* slope
         cdef bint moving
         cdef int i, j, iteration, n = self.states, width = self.width
@@ -172,23 +182,17 @@ cdef class Bank(Estimator):
                 raise Diverged
             moving = False
             for i in range(width):
-                moving |= fabs(h.mean[i] - about[i]) > CONVERGED * self.spread[i]
+                tolerance = (CONVERGED * self.spread[i]) ** 2 + h.covariance[i * (width + 1)] / 4
+                moving |= (h.mean[i] - about[i]) ** 2 > tolerance
             if not moving:
                 break
         propagate(h, about, predicted, self.slopes, n, width)
         return evidence
 
-    cdef bint learned_nothing(self, const Hypothesis* born) noexcept:
-        cdef int i
-        for i in range(self.states, self.width):
-            if born.covariance[i * (self.width + 1)] < 0.999 * self.spread[i] ** 2:
-                return False
-        return True
-
     cdef void weigh(self, const double* evidence) noexcept:
         """Bayes's rule, and a running count of the changes that it believes in."""
         cdef double best = evidence[0], total = 0, changes = 0
-        cdef int k, lead = 0
+        cdef int k
         for k in range(self.size):
             best = max(best, evidence[k])
         for k in range(self.size):
@@ -197,13 +201,18 @@ cdef class Bank(Estimator):
         for k in range(self.size):
             self.bank[k].weight = max(self.bank[k].weight / total, 1e-30)
             changes += self.bank[k].weight * self.bank[k].changes
-            if self.bank[k].weight > self.bank[lead].weight:
-                lead = k
         for k in range(self.size):
             self.bank[k].changes -= changes
         self.recent_changes += changes - self.recent_changes / CHANGE_MEMORY
         self.recent_samples += 1 - self.recent_samples / CHANGE_MEMORY
-        self.report(self.bank[lead])
+        self.report(self.bank[self.heaviest()])
+
+    cdef int heaviest(self) noexcept:
+        cdef int k, found = 0
+        for k in range(self.size):
+            if self.bank[k].weight > self.bank[found].weight:
+                found = k
+        return found
 
     cdef void merge(self) noexcept:
         """Join the neighbours in age that lose least by it (Runnalls's bound, over the parameters)."""
@@ -247,9 +256,20 @@ cdef class Bank(Estimator):
         return {name: sqrt(self.channels[i].variance) for i, name in enumerate(self.plant.measured)}
 
     def _beliefs(self):
-        """For each parameter: whether its coordinate is a logarithm, its deviation there, and the prior's."""
+        """Which parameters' coordinates are logarithms, their deviations there, and the prior's."""
         cdef int i, n = self.states
-        return [
-            (self.logarithmic[i - n], sqrt(max(self.leader.covariance[i * (self.width + 1)], 0)), self.spread[i])
-            for i in range(n, self.width)
-        ]
+        return (
+            np.array([self.logarithmic[i] for i in range(self.count)]),
+            np.array([sqrt(max(self.leader.covariance[i * (self.width + 1)], 0)) for i in range(n, self.width)]),
+            np.array([self.spread[i] for i in range(n, self.width)]),
+        )
+
+    def _effects(self):
+        """d derivative / d parameters at the landmarks since the last change, and again with noise on the states."""
+        cdef double noise[MOST]
+        cdef int i
+        for i in range(self.states):
+            noise[i] = sqrt(max(self.leader.covariance[i * (self.width + 1)], 0))
+        for i in range(self.outputs):
+            noise[self.measured[i]] = sqrt(self.channels[i].variance)
+        return self.landmarks.effects(self.estimate, noise, self.leader.age)

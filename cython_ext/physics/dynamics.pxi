@@ -113,6 +113,19 @@ cdef class Dynamics:
                 z[i] += h / 6 * (first[i] + 2 * second[i] + 2 * third[i] + fourth[i])
         return 0
 
+    cdef inline int slope(self, double* point, const double* u, const double* rate, int j, double* column) except -1:
+        """Of the derivative, which is `rate` at point = (z, p), along component j."""
+        cdef double kept = point[j], probe = PROBE * (self.high[j] - self.low[j])
+        cdef int i
+        if kept + probe > self.high[j]:
+            probe = -probe
+        point[j] = kept + probe
+        self.rate(point, u, point + self.states, column)
+        point[j], probe = kept, 1 / probe
+        for i in range(self.states):
+            column[i] = (column[i] - rate[i]) * probe
+        return 0
+
     cdef int carry_slopes(self, double* point, const double* u, const double* rate, double* slopes,
                           bint fresh) except -1:
         """The sensitivity equation over one substep, with the Jacobian frozen at its middle.
@@ -120,23 +133,15 @@ cdef class Dynamics:
         That takes one evaluation for each state and parameter, where differences of whole steps take four.
         """
         cdef int i, j, k, order, n = self.states, width = n + self.parameters
-        cdef double kept, probe, factor
-        cdef double nudged[MOST]
+        cdef double column[MOST]
         cdef double jacobian[MOST * WIDEST]
         cdef double buffers[2][MOST * WIDEST]
         cdef double* term = buffers[0]
         cdef double* following = buffers[1]
         for j in range(width):
-            kept = point[j]
-            probe = PROBE * (self.high[j] - self.low[j])
-            if kept + probe > self.high[j]:
-                probe = -probe
-            point[j] = kept + probe
-            self.rate(point, u, point + n, nudged)
-            point[j] = kept
-            factor = self.h / probe
+            self.slope(point, u, rate, j, column)
             for i in range(n):
-                jacobian[i * width + j] = (nudged[i] - rate[i]) * factor
+                jacobian[i * width + j] = self.h * column[i]
         if fresh:
             memcpy(term, jacobian, n * width * sizeof(double))
             memcpy(slopes, jacobian, n * width * sizeof(double))
@@ -149,7 +154,7 @@ cdef class Dynamics:
                     term[i * width + j] += jacobian[i * width + j]
             for k in range(n * width):
                 slopes[k] += term[k]
-        for order in range(2, 5):
+        for order in range(2, 4):
             state_product(jacobian, term, 1.0 / order, following, n, width)
             term, following = following, term
             for k in range(n * width):

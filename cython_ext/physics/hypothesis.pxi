@@ -7,6 +7,8 @@ cdef struct Hypothesis:
     double weight
     double changes  # how many more the story has had than the others, on average
     double age  # samples since the last of them, on average
+    double calm  # samples since the last change or drift
+    bint resting  # the state moves no more than its uncertainty explains
     double surprise[MOST]  # each output's last innovation, in deviations
     double mean[WIDEST]  # the states, then the parameters' coordinates
     double covariance[WIDEST * WIDEST]  # width by width, packed at the front
@@ -39,6 +41,7 @@ cdef void absorb(Hypothesis* a, const Hypothesis* b, int width) noexcept nogil:
                 b.covariance[i * width + j] - a.covariance[i * width + j] + lean * apart[j]
             )
     a.changes += share * (b.changes - a.changes)
+    a.calm += share * (b.calm - a.calm)
     a.age += share * (b.age - a.age)
     a.weight += b.weight
 
@@ -108,7 +111,12 @@ cdef void propagate(Hypothesis* h, const double* about, const double* predicted,
     cdef double state[MOST]
     cdef double total
     cdef int i, j, a
+    h.resting = True
     for i in range(states):
+        total = 0
+        for j in range(states):
+            total += (slopes[i * width + j] - (i == j)) ** 2 * h.covariance[j * (width + 1)]
+        h.resting &= (predicted[i] - about[i]) ** 2 <= 36 * total
         state[i] = predicted[i]
         for a in range(width):
             state[i] += slopes[i * width + a] * (h.mean[a] - about[a])
@@ -126,3 +134,12 @@ cdef void propagate(Hypothesis* h, const double* about, const double* predicted,
         for j in range(states, width):
             h.covariance[i * width + j] = h.covariance[j * width + i] = carried[i * width + j]
     h.age += 1
+    h.calm += 1
+
+
+cdef bint uneventful(const Hypothesis* h, int outputs) noexcept nogil:
+    cdef int i
+    for i in range(outputs):
+        if fabs(h.surprise[i]) > 4:
+            return False
+    return h.resting
