@@ -49,6 +49,7 @@ cdef class Dynamics(Memory):
     cdef readonly int n_features, n_weights
     cdef int ny, nu, lags, taps, hidden, input_knots, sensor_knots, history, n_states, first_step, first_tap
     cdef int mixing_at, hidden_at, inputs_at, sensors_at
+    cdef int traced  # the weights that are differentiated by: all, or all before the hidden ones
     cdef const int[::1] delays, angles
     cdef const double[::1] y_centre, y_scale, step, u_centre, u_scale, low, high
     cdef FrozenForest forest
@@ -78,10 +79,10 @@ cdef class Dynamics(Memory):
         self.first_tap = self.first_step + (self.lags - 1) * self.ny
         self.n_features = self.first_tap + self.taps * self.nu
         self.mixing_at = self.ny * self.n_features
-        self.hidden_at = self.mixing_at + self.ny * self.hidden
-        self.inputs_at = self.hidden_at + self.hidden * self.n_features
+        self.inputs_at = self.mixing_at + self.ny * self.hidden
         self.sensors_at = self.inputs_at + (self.nu * (1 + 2 * self.input_knots) if self.input_knots else 0)
-        self.n_weights = self.sensors_at + (self.ny * (1 + 2 * self.sensor_knots) if self.sensor_knots else 0)
+        self.hidden_at = self.sensors_at + (self.ny * (1 + 2 * self.sensor_knots) if self.sensor_knots else 0)
+        self.n_weights = self.hidden_at + self.hidden * self.n_features
         self.state = self.reserve(2 * self.n_states)
         self.features = self.reserve(self.n_features)
         self.slopes = self.reserve(self.n_features)
@@ -112,16 +113,18 @@ cdef class Dynamics(Memory):
         The state is loaded from the rows before `begin` and corrected by the rows before `free`; no row before
         `first` is read. A window that begins where the last ran free takes up its filter. The nth prediction goes to
         row n, or slots[n]. `jacobian` gets the scaled gradient of each number, times its `emphasis`, with the filter's
-        gains held fixed.
+        gains held fixed. It may leave out the columns of the hidden weights.
         """
         cdef Py_ssize_t w, row, first, begin, free = -1, written = 0, slot
         cdef bint tracing = jacobian is not None, exact = self.sensor_knots == 0
         self.weights, self.noise = &weights[0], &noise[0, 0]
         for w in range(self.ny):
             exact &= noise[w, MEASUREMENT] == 0 and noise[w, LOAD] == 0
-        if tracing and self.sensitivity == NULL:
-            self.sensitivity = self.reserve(2 * self.n_states * self.n_weights)
-            self.fresh = self.reserve(self.ny * self.n_weights)
+        cdef double[::1] gradients
+        if tracing:
+            self.traced = jacobian.shape[1]
+            gradients = np.empty((2 * self.n_states + self.ny) * self.traced)
+            self.fresh, self.sensitivity = &gradients[0], &gradients[self.ny * self.traced]
         for w in range(windows.shape[0]):
             first, begin = windows[w, FIRST], windows[w, BEGIN]
             if begin == free:
@@ -154,7 +157,7 @@ cdef class Dynamics(Memory):
     @cython.final
     cdef void copy(self, int source, int target, bint tracing) noexcept nogil:
         """The state and its sensitivity have room for a second copy, kept while a window runs free."""
-        cdef int n = self.n_states, p = self.n_weights
+        cdef int n = self.n_states, p = self.traced
         memcpy(self.state + target, self.state + source, n * sizeof(double))
         if tracing:
             memcpy(self.sensitivity + target * p, self.sensitivity + source * p, n * p * sizeof(double))
@@ -185,7 +188,7 @@ cdef class Dynamics(Memory):
         cdef int i, n = self.n_states
         cdef const double* noise
         if tracing:
-            memset(self.sensitivity, 0, n * self.n_weights * sizeof(double))
+            memset(self.sensitivity, 0, n * self.traced * sizeof(double))
         memset(self.covariance, 0, n * n * sizeof(double))
         for i in range(n):
             noise = self.noise + 4 * (i % self.ny)
@@ -226,7 +229,7 @@ cdef class Dynamics(Memory):
         self, const double* u, Py_ssize_t first, Py_ssize_t row, bint filtering, bint tracing
     ) noexcept nogil:
         """One sample on. O(ny (features + hidden) + hidden features), and O(ny states weights) when tracing."""
-        cdef int i, ny = self.ny, nx = self.n_features, p = self.n_weights, loads = self.lags * self.ny
+        cdef int i, ny = self.ny, nx = self.n_features, p = self.traced, loads = self.lags * self.ny
         cdef double[MOST_SIGNALS] following
         cdef double drive, damping
         cdef bint stopped
@@ -282,7 +285,8 @@ cdef class Dynamics(Memory):
         cdef double slope, step = self.step[output]
         memcpy(self.slopes, self.weights + output * nx, nx * sizeof(double))
         for i in range(self.hidden):
-            axpy(mixing[i] * self.unit_slopes[i], self.weights + self.hidden_at + i * nx, self.slopes, nx)
+            if mixing[i] != 0:
+                axpy(mixing[i] * self.unit_slopes[i], self.weights + self.hidden_at + i * nx, self.slopes, nx)
         for i in range(ny):
             row[i] = step * self.slopes[1 + i]
             row[self.lags * ny + i] = 0
@@ -300,7 +304,7 @@ cdef class Dynamics(Memory):
     @cython.final
     cdef void trace(self, int output, const double* u, Py_ssize_t first, Py_ssize_t row) noexcept nogil:
         """The gradient of this output's next value, through the state and directly."""
-        cdef int i, j, at, nx = self.n_features, p = self.n_weights
+        cdef int i, j, at, nx = self.n_features, p = self.traced
         cdef double* gradient = self.fresh + output * p
         cdef const double* through = self.transition + output * self.n_states
         cdef const double* mixing = self.weights + self.mixing_at + output * self.hidden
@@ -311,7 +315,7 @@ cdef class Dynamics(Memory):
                 axpy(through[i], self.sensitivity + i * p, gradient, p)
         axpy(step, self.features, gradient + output * nx, nx)
         axpy(step, self.units, gradient + self.mixing_at + output * self.hidden, self.hidden)
-        for i in range(self.hidden):
+        for i in range(self.hidden if p > self.hidden_at else 0):
             axpy(step * mixing[i] * self.unit_slopes[i], self.features, gradient + self.hidden_at + i * nx, nx)
         for i in range(self.nu if self.input_knots else 0):
             at = self.inputs_at + i * (1 + 2 * self.input_knots)
@@ -324,7 +328,7 @@ cdef class Dynamics(Memory):
     @cython.final
     cdef inline double read(self, int output, double* slope, double* gradient, double emphasis) noexcept nogil:
         """What the sensor shows, its slope, and unless NULL its gradient."""
-        cdef int j, p = self.n_weights
+        cdef int j, p = self.traced
         cdef double value = self.state[output], scale = 1
         cdef const double* inner = self.sensitivity + output * p
         if self.sensor_knots:
@@ -349,7 +353,7 @@ cdef class Dynamics(Memory):
             if jacobian == NULL:
                 value = self.read(i, &slope, NULL, 0)
             else:
-                value = self.read(i, &slope, jacobian + i * self.n_weights, emphasis[i])
+                value = self.read(i, &slope, jacobian + i * self.traced, emphasis[i])
             predicted[i] = self.y_centre[i] + self.y_scale[i] * value
 
     @cython.final
@@ -359,7 +363,7 @@ cdef class Dynamics(Memory):
         for i in range(self.ny):
             self.state[i] = (measured[i] - self.y_centre[i]) / self.y_scale[i]
         if tracing:
-            memset(self.sensitivity, 0, self.ny * self.n_weights * sizeof(double))
+            memset(self.sensitivity, 0, self.ny * self.traced * sizeof(double))
 
     @cython.final
     cdef void spread(self) noexcept nogil:
@@ -391,7 +395,7 @@ cdef class Dynamics(Memory):
     @cython.final
     cdef void correct(self, const double* measured, bint tracing) noexcept nogil:
         """The Kalman update, one output at a time. O(ny states^2)."""
-        cdef int i, j, n = self.n_states, p = self.n_weights
+        cdef int i, j, n = self.n_states, p = self.traced
         cdef double slope, error, variance, gain
         cdef double* column = self.product
         for i in range(self.ny):

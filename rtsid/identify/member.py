@@ -99,18 +99,18 @@ class Parts(NamedTuple):
     """(outputs, features)"""
     mixing: Floats
     """(outputs, hidden)"""
-    hidden: Floats
-    """(hidden, features)"""
     input_curves: Floats
     """(inputs, 1 + 2 knots), or no columns"""
     sensor_curves: Floats
     """(outputs, 1 + 2 knots), or no columns"""
+    hidden: Floats
+    """(hidden, features)"""
 
 
 def part_shapes(shape: Shape, scaling: Scaling) -> list[tuple[int, int]]:
     ny, width = len(scaling.y_scale), Columns.of(shape, scaling).taps.stop
     curves = (len(shape.delays), shape.input_knots), (ny, shape.sensor_knots)
-    return [(ny, width), (ny, shape.hidden), (shape.hidden, width), *((n, k and 1 + 2 * k) for n, k in curves)]
+    return [(ny, width), (ny, shape.hidden), *((n, k and 1 + 2 * k) for n, k in curves), (shape.hidden, width)]
 
 
 def split(weights: Floats, shape: Shape, scaling: Scaling) -> Parts:

@@ -17,13 +17,14 @@ from rtsid.files import StrPath, write_atomically
 from rtsid.identify import explain, storage
 from rtsid.identify.arguments import as_point, as_rows, check_dt
 from rtsid.identify.linearize import Linear, linearize
-from rtsid.identify.member import Floats, Member, require
+from rtsid.identify.member import Floats, Member, no_limits, require
 from rtsid.identify.response import Estimate, Gain, Mode, Response, dead_span
 from rtsid.identify.samples import wrap
 from rtsid.identify.trial import FOLDS
 from rtsid.identify.trust import Trust
 
 SPAN = 0.1
+UNFENCED = 1e300
 
 
 class Errors(NamedTuple):
@@ -63,8 +64,10 @@ class Model:
     """The first is the one that is linearised."""
     shares: Floats
     """Of each member in each output."""
+    fences: Floats
+    """For each member, a row of least and a row of greatest outputs. A run that passes them goes on without it."""
     reference: Member
-    """The best linear member."""
+    """The best linear member, which takes over if no other is left."""
     evidence: Evidence
     trust: Trust
     changes: int = 0
@@ -77,6 +80,7 @@ class Model:
     def __post_init__(self) -> None:
         ny, nu, evidence = len(self.outputs), len(self.inputs), self.evidence
         require(self.members and self.shares.shape == (len(self.members), ny), "the shares do not match the members")
+        require(self.fences.shape == (len(self.members), 2, ny), "the fences do not match the members")
         require(0 < self.dt < math.inf, "the sample time is not positive")
         for scaling in (member.scaling for member in (*self.members, self.reference)):
             sizes = len(scaling.y_scale), len(scaling.u_scale), scaling.angles
@@ -168,7 +172,8 @@ class Model:
         evidence = self.evidence
         replicas = np.tile(self.reference.weights, (FOLDS, 1))
         alone = replace(evidence, errors=evidence.errors[[1, 1, 2]], replicas=replicas)
-        return self._copy(members=(self.reference,), shares=np.ones((1, len(self.outputs))), evidence=alone)
+        shares, fences = np.ones((1, len(self.outputs))), no_limits(len(self.outputs), UNFENCED)[None]
+        return self._copy(members=(self.reference,), shares=shares, fences=fences, evidence=alone)
 
     def simulate(self, u: ArrayLike, y_past: ArrayLike) -> Floats:
         """The outputs for each row of `u`. They begin with `y_past`, from which the state is estimated."""
@@ -182,8 +187,14 @@ class Model:
             past = past.copy()
             past[:, angles] = np.unwrap(past[:, angles], axis=0)
         window = np.array([[0, known if known <= self.lags else max(known - 2000, 1), known, known, n]])
-        for member, share in zip(self.members, self.shares, strict=True):
-            result[known:] += share * member.predict(past, inputs, window, n - known)
+        paths = np.array([member.predict(past, inputs, window, n - known) for member in self.members])
+        shares = self.shares[:, None]
+        if (astray := (paths < self.fences[:, None, 0]) | (paths > self.fences[:, None, 1])).any():
+            shares = shares * ~np.logical_or.accumulate(astray.any(axis=2, keepdims=True), axis=1)
+            shares = np.concatenate([shares, np.full_like(shares[:1], 1e-30)])
+            paths = np.concatenate([paths, self.reference.predict(past, inputs, window, n - known)[None]])
+            shares /= shares.sum(axis=0)
+        result[known:] = (shares * paths).sum(axis=0)
         wrap(result[known:], angles)
         return result
 

@@ -10,9 +10,14 @@ import numpy as np
 from rtsid.identify.member import Floats, Member, Rows
 from rtsid.identify.trial import FOLDS, Trial
 
-_FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
+NEAR = np.array([0.6, 0.35, 0.05, 1e-6])  # for a start, since far errors are too curved to steer by
+FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
 _ROWS_AN_OBSERVATION = 2  # the errors of a free run are far from independent
 _SETTLED = 0.004  # a relative fall in the squared error that is not worth another step
+
+
+K = [1e7, 1e-3, 6, 5, 1e-5]
+VAGUE = 100.0
 
 
 class Prior(NamedTuple):
@@ -20,6 +25,10 @@ class Prior(NamedTuple):
 
     mean: Floats
     deviation: Floats
+
+    @classmethod
+    def vague(cls, member: Member) -> Prior:
+        return cls(np.zeros_like(member.weights), np.full_like(member.weights, VAGUE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +39,7 @@ class Fit:
     prior: Prior | None = None
     errors: Floats | None = None
     """Held out, on the trial that it was refined on."""
+    fitted: Floats | None = None
 
     @classmethod
     def untried(cls, member: Member, prior: Prior | None = None) -> Fit:
@@ -42,33 +52,34 @@ class Budget:
     def __init__(self, seconds: float) -> None:
         self.left = seconds
 
-    def spend(self, member: Member, trial: Trial, tracing: bool = False) -> None:
-        self.left -= self.cost(member, trial, tracing)
+    def spend(self, member: Member, trial: Trial, traced: int = 0) -> None:
+        self.left -= self.cost(member, trial, traced)
 
     @staticmethod
-    def cost(member: Member, trial: Trial, tracing: bool = False) -> float:
-        ny, weights = len(member.noise), len(member.weights)
+    def cost(member: Member, trial: Trial, traced: int = 0) -> float:
+        """Of one pass that differentiates by `traced` weights."""
+        ny = len(member.noise)
         states = (member.shape.lags + 1) * ny
-        cost = trial.steps * (35 + 0.5 * weights + 6 * member.shape.hidden) + 3e4
+        cost = trial.steps * (45 + 0.5 * len(member.weights) + 8 * member.shape.hidden) + 3e4
         if member.noise[:, [0, 2]].any():
             cost += trial.filtered * ny * states * (20 + 1.2 * states)
-        if tracing:
-            cost += trial.steps * ny * (60 + weights * (3 + 0.7 * states + 0.03 * weights)) + 1.5e5
+        if traced:
+            cost += trial.steps * ny * (80 + traced * (3 + 0.7 * states + 0.03 * traced)) + 1.5e5
         return 1e-9 * cost
 
 
-def refine(start: Fit, trial: Trial, budget: Budget, iterations: int) -> Fit:
+def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Floats = FITTED) -> Fit:
     """Minimise the logs of the squared errors of each output in each band of horizons, plus the prior.
 
     Each replica is one Gauss-Newton step from the result, and its errors follow from the same Jacobian, so
     cross-validation needs no second fit.
     """
     member = start.member
-    prior = start.prior or Prior(np.zeros_like(member.weights), np.full_like(member.weights, 100))
+    prior = start.prior or Prior.vague(member)
     free = np.flatnonzero(prior.deviation)
     mean, precision = prior.mean[free], prior.deviation[free] ** -2.0
     weights = np.where(prior.deviation > 0, member.weights, prior.mean)
-    observations = trial.shares(_FITTED) * trial.distinct_rows / _ROWS_AN_OBSERVATION
+    observations = _observations(trial, bands)
     jacobian = np.empty((trial.measured.size, len(weights)))
 
     def try_out(weights: Floats) -> tuple[Floats, float]:
@@ -76,35 +87,54 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int) -> Fit:
         budget.spend(member, trial)
         return errors, (observations @ np.log(trial.powers(errors))).sum() + precision @ (weights[free] - mean) ** 2
 
-    (errors, cost), damping, settled = try_out(weights), 1e-5, False
+    (errors, cost), damping, settled = try_out(weights), K[4], False
     for iteration in range(iterations + 1):
-        emphasis = np.sqrt((observations / np.maximum(trial.band_sizes, 1))[:, None] / trial.powers(errors))[trial.band]
+        emphasis = _emphasis(trial, observations, errors)
         trial.gradients(member, weights, emphasis, jacobian)
-        budget.spend(member, trial, tracing=True)
+        budget.spend(member, trial, len(weights))
         curvatures, pulls = _normal_equations(jacobian, emphasis * errors, trial, free)
         curvature = curvatures.sum(axis=0) + np.diag(precision)
         if not np.isfinite(curvature).all():
             return Fit(member, start.replicas, start.prior, np.full_like(errors, 1e3))
+        pull = pulls.sum(axis=0) - precision * (weights[free] - mean)
         if settled or iteration == iterations:
             break
-        pull = pulls.sum(axis=0) - precision * (weights[free] - mean)
-        for _ in range(6):
+        for tries in range(7):
             attempt = weights.copy()
-            attempt[free] += _solve(curvature, pull, damping)
+            attempt[free] += _solve(curvature + np.diag(damping * K[0] * precision), pull, damping * K[1])
             new_errors, new_cost = try_out(attempt)
             if new_cost < cost:
                 break
-            damping = max(damping * 12, 1e-6)
+            damping = max(damping * 4 * 2**tries, 1e-7)
         else:
             break
         settled = cost - new_cost < _SETTLED * observations.sum() or budget.left < 0
-        weights, errors, cost, damping = attempt, new_errors, new_cost, damping / 12
+        weights, errors, cost, damping = attempt, new_errors, new_cost, damping / K[3]
     shifts = np.zeros((FOLDS, len(weights)))
-    shifts[:, free] = _solve(curvature - curvatures, pulls, 1e-9)
-    ny = errors.shape[1]
+    shifts[:, free] = _solve(curvature - curvatures, pulls - curvatures @ _solve(curvature, pull, 1e-9), 1e-9)
+    ny, fitted = errors.shape[1], trial.score(errors)
     for shift, rows in zip(shifts, trial.folds, strict=True):
         errors[rows] += (jacobian[ny * rows.start : ny * rows.stop] @ shift).reshape(-1, ny) / emphasis[rows]
-    return Fit(replace(member, weights=weights), weights - shifts, start.prior, errors)
+    return Fit(replace(member, weights=weights), weights - shifts, start.prior, errors, fitted)
+
+
+def local_equations(member: Member, trial: Trial, budget: Budget, bands: Floats) -> tuple[Floats, Floats]:
+    """The curvature and pull of the cost by all the weights but the hidden ones."""
+    errors = trial.errors(member)
+    emphasis = _emphasis(trial, _observations(trial, bands), errors)
+    jacobian = np.empty((errors.size, len(member.weights) - member.parts.hidden.size))
+    trial.gradients(member, member.weights, emphasis, jacobian)
+    budget.left -= Budget.cost(member, trial, jacobian.shape[1]) + Budget.cost(member, trial)
+    return jacobian.T @ jacobian, (emphasis * errors).ravel() @ jacobian
+
+
+def _observations(trial: Trial, bands: Floats) -> Floats:
+    return trial.shares(bands) * trial.distinct_rows / _ROWS_AN_OBSERVATION
+
+
+def _emphasis(trial: Trial, observations: Floats, errors: Floats) -> Floats:
+    """The weight of each error under which least squares follows the cost."""
+    return np.sqrt((observations / np.maximum(trial.band_sizes, 1))[:, None] / trial.powers(errors))[trial.band]
 
 
 def _normal_equations(jacobian: Floats, errors: Floats, trial: Trial, free: Rows) -> tuple[Floats, Floats]:

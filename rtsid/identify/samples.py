@@ -18,13 +18,18 @@ class Samples:
     starts: Rows
     """The first row of each run."""
     angles: tuple[int, ...]
+    glitches: int = 0
+    """How many readings were replaced by the mean of their neighbours."""
 
     @classmethod
     def from_table(cls, table: Floats, n_outputs: int, angles: tuple[int, ...]) -> Samples:
         """From rows of outputs, inputs, the sample's number and whether a run starts there."""
         broken = (np.diff(table[:, -2], prepend=-2) != 1) | (table[:, -1] > 0)
         y, u = table[:, :n_outputs].copy(), table[:, n_outputs:-2].copy()
-        return cls(y, u, np.flatnonzero(broken), angles)
+        glitches = _spikes(y, broken) if not _spikes(u, broken).any() else np.zeros(y.shape, bool)
+        rows, columns = np.nonzero(glitches)
+        y[rows, columns] = (y[rows - 1, columns] + y[rows + 1, columns]) / 2
+        return cls(y, u, np.flatnonzero(broken), angles, len(rows))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -74,6 +79,7 @@ class Samples:
         """For each input, whether it ever differed."""
         return (np.ptp(self.u, axis=0) > 1e-12 * np.abs(self.u[0])).tolist()
 
+    @cached_property
     def memory(self) -> int:
         """About how many samples the outputs take to move by their deviation."""
         lag, sparse = 1, np.arange(0, len(self), 1 + len(self) // 2000)
@@ -82,6 +88,18 @@ class Samples:
                 break
             lag += 1 + lag // 2
         return lag
+
+
+def _spikes(signals: Floats, starts: np.ndarray) -> np.ndarray:
+    """Lone readings far from two neighbours that agree, and far beyond the signal's usual roughness."""
+    spikes = np.zeros(signals.shape, bool)
+    if len(signals) >= 50:
+        jump = np.abs(signals[1:-1] - (signals[:-2] + signals[2:]) / 2)
+        usual = np.quantile(jump[:: 1 + len(jump) // 4000], 0.85, axis=0)
+        low, high = np.quantile(signals[:: 1 + len(jump) // 4000], [0.05, 0.95], axis=0)
+        lone = (np.abs(signals[2:] - signals[:-2]) < 0.5 * jump) & ~(starts[1:-1] | starts[2:])[:, None]
+        spikes[1:-1] = lone & (jump > np.maximum(6 * usual, 0.1 * (high - low))) & (usual > 0)
+    return spikes
 
 
 def wrap(y: Floats, angles: tuple[int, ...]) -> Floats:

@@ -2,99 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from rtsid.identify import grow
 from rtsid.identify.arx import Regression
-from rtsid.identify.member import LONGEST_DELAY, Floats, Shape
-from rtsid.identify.refine import Budget, Fit, refine, tune_noise
+from rtsid.identify.blend import Candidate, best
+from rtsid.identify.member import LONGEST_DELAY, Shape
+from rtsid.identify.network import train_network
+from rtsid.identify.rectifier import rectified
+from rtsid.identify.refine import NEAR, Budget, Fit, refine, tune_noise
 from rtsid.identify.samples import Samples
 from rtsid.identify.trial import Trial
+from rtsid.identify.units import add_units
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 20)
-_SEARCH_ROWS, _FINAL_ROWS = 3000, 12_000
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    fit: Fit
-    errors: Floats
-    """Held out, on the search's trial."""
-    score: Floats
-    """For each output."""
-
-    @property
-    def doubted(self) -> Floats:
-        """The score, raised for each thing that the member could have got right by luck."""
-        member = self.fit.member
-        shape = member.shape
-        parts = (shape.hidden > 0) + (shape.input_knots > 0) + (shape.sensor_knots > 0) + (member.forest is not None)
-        return self.score * (1 + 0.05 * parts + 0.005 * (shape.lags + shape.taps))
-
-    @property
-    def rank(self) -> float:
-        return float(np.exp(np.log(self.doubted).mean()))
+_PARTS = ("input curve", "units", "stops", "sensor curve")
+_QUICK_ROWS, _SEARCH_ROWS, _FINAL_ROWS = 1000, 2500, 16_000
+_SEARCH_S, _FINAL_S = 0.55, 0.35
+_WIDEST_REFINED = 8  # twice the outputs plus the inputs
 
 
 class Search:
+    """Made with the ARX candidates in place, in milliseconds unless `thorough`. `deepen` adds the others."""
+
     def __init__(self, samples: Samples, lags: int | None, thorough: bool) -> None:
         self.samples, self._lags = samples, lags
         self.candidates: list[Candidate] = []
-        self._budget = Budget(0.8)
+        self._budget = Budget(_SEARCH_S)
         n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
-        most = max(min(n // (8 * (ny + nu)), 48 // ny if thorough else 4 // ny), 1)
+        self._wide = 2 * ny + nu > _WIDEST_REFINED
+        most = max(min(n // (6 * (ny + nu)), (40 if thorough else 6) // ny), 1)
         self._orders = [lags] if lags else [order for order in _ORDERS if order <= most]
-        longest = 0 if lags or (nu > 2 and not thorough) else min(LONGEST_DELAY, n // 6)
-        top, self._longest = self._orders[-1], longest
-        widest = Shape(top, longest + (lags or min(max(top, 5), 48 // max(nu, 1))), (0,) * nu)
+        self._longest = 0 if lags or (nu > 2 and not thorough) else min(LONGEST_DELAY, n // 6, 160 // max(nu, 1))
+        top = self._orders[-1]
+        widest = Shape(top, self._longest + (lags or min(max(top, 5), 40 // max(nu, 1))), (0,) * nu)
         self._regression = Regression(samples, widest, 8000 if thorough else 2000)
-        self.delays = self._regression.delays(min(top, 6), min(top, 8), longest)
-        self._power = self._regression.residual_power(self._shape(top, self.delays))
+        self._delays = self._regression.delays(min(top, 6), min(top, 8), self._longest)
+        self._power = self._regression.residual_power(self._shape(top, self._delays))
         self.noise = np.sqrt(self._power) * samples.scaling.y_step * samples.scaling.y_scale
-        fits = [self._regression.fit(shape, "ARX") for shape in self._arx_shapes(thorough)]
-        self.trial = self._choose_trial(fits[-1], _SEARCH_ROWS if thorough else 1000)
-        self.reference = _best([self.enter(fit) for fit in fits])
+        guesses = [(0,) * nu, self._delays] if thorough else [self._delays]
+        shapes = dict.fromkeys(self._shape(order, delays) for delays in guesses for order in self._orders)
+        fits = [self._regression.fit(shape, "ARX") for shape in shapes]
+        self.trial = self._choose_trial(fits[-1], _SEARCH_ROWS if thorough else _QUICK_ROWS)
+        self.reference = best([self._enter(fit) for fit in fits])
 
-    def enter(self, fit: Fit) -> Candidate:
+    def deepen(self) -> None:
+        samples = self.samples
+        if self._wide:
+            self._add_network()
+            return
+        linear = self._linear([order for order in self._orders if order <= 4] or self._orders, [])
+        if not linear:
+            self._add_network()
+            return
+        base = self._try_integrator(min(linear, key=lambda each: each.rank * 1.04**each.lags))
+        decent = [each for each in linear if each.rank < 2.2 * base.rank]
+        self._grow(base, plain=min(decent, key=lambda each: each.rank * 3 ** max(each.lags, 2)))
+        if best(self.candidates).rank > 0.7 * min(best(linear).rank, self.reference.rank):
+            linear = self._linear([order for order in self._orders[1:] if order > 4], linear)
+        self.reference = best([self.reference, *linear])
+        if len(samples) > 1.5 * self.trial.distinct_rows:
+            self._polish()
+
+    def _enter(self, fit: Fit) -> Candidate:
         errors = fit.errors
         if errors is None:
             errors = self.trial.held_out_errors(fit.member, fit.replicas)
             self._budget.spend(fit.member, self.trial)
-        self.candidates.append(Candidate(fit, errors, self.trial.score(errors)))
+        self.candidates.append(Candidate.of(fit, errors, self.trial))
         return self.candidates[-1]
 
-    def deepen(self) -> None:
-        linear = self._linear()
-        if not linear:
-            return
-        self.reference = _best(self.candidates)
-        small = [each for each in linear if each.fit.member.shape.lags <= 4] or linear
-        current = min(small, key=lambda each: each.rank * 1.04**each.fit.member.shape.lags)
-        current = self._try_integrator(current)
-        for _ in range(3):
-            grown = [self._train(start) for start in self._growths(current.fit) if self._affords(start, 8)]
-            if not grown or _best(grown).rank > 0.97 * current.rank:
-                break
-            current = _best(grown)
+    def _refine(self, start: Fit, iterations: int) -> Fit:
+        return refine(start, self.trial, self._budget, iterations)
+
+    def _affords(self, fit: Fit, iterations: int) -> bool:
+        return 1.5 * iterations * Budget.cost(fit.member, self.trial, len(fit.member.weights)) < self._budget.left
 
     def _shape(self, order: int, delays: tuple[int, ...], taps: int = 0) -> Shape:
         room = self._regression.widest.taps - max(delays, default=0)
         return Shape(order, min(taps or order, room), delays)
 
-    def _arx_shapes(self, thorough: bool) -> list[Shape]:
-        prompt = (0,) * len(self.delays)
-        shapes = [self._shape(order, prompt) for order in self._orders if thorough]
-        return list(dict.fromkeys(shapes + [self._shape(order, self.delays) for order in self._orders]))
-
     def _choose_trial(self, pilot: Fit, most_rows: int) -> Trial:
         """Long enough to show the slowest response, but no longer than a linear model says anything."""
         samples = self.samples
-        memory = samples.memory()
-        horizon = min(max(min(8 * memory, 256), memory, 64), len(samples) // 4, int(samples.lengths.max()))
-        horizon, most_rows = max(horizon, 4), max(most_rows, 8 * horizon)
+        horizon = 24 if self._wide else max(min(8 * samples.memory, 192), samples.memory // 2, 64)
+        horizon = max(min(horizon, len(samples) // 4, int(samples.lengths.max())), 4)
+        most_rows = max(most_rows, most_rows * horizon // 120)
         trial = Trial(samples, horizon, most_rows)
         errors = np.median(np.abs(trial.errors(pilot.member)), axis=1)
         powers = np.bincount(trial.ahead, errors**2) / np.maximum(np.bincount(trial.ahead), 1)
@@ -103,43 +98,50 @@ class Search:
             return Trial(samples, int(max(lost[0], 16)), most_rows)
         return trial
 
-    def _affords(self, fit: Fit, iterations: int) -> bool:
-        return 1.5 * iterations * Budget.cost(fit.member, self.trial, tracing=True) < self._budget.left
-
-    def _linear(self) -> list[Candidate]:
+    def _linear(self, orders: list[int], found: list[Candidate]) -> list[Candidate]:
         """Members of rising order fitted to their free runs, until a higher order brings nothing."""
-        found: list[Candidate] = []
-        top = min(self._orders[-1], 4) if not self._lags else self._lags
-        widest = Shape(top, self._regression.widest.taps, self._regression.widest.delays)
-        widths = {max(self.samples.memory() // 8, 2), max(self.samples.memory() // 2, 4)}
-        smoothed = [Regression(self.samples, widest, 8000, width) for width in sorted(widths)]
-        smoothed = [regression for regression in smoothed if regression.count > 20]
-        for order in self._orders:
-            sources = [self._regression, *(smoothed if order <= top else [])]
-            taps = self._lags or order + 1
-            guesses = [(0,) * len(self.delays), tuple(max(delay - 1, 0) for delay in self.delays)]
-            starts = []
-            for source in sources:
-                own = source.delays(order, taps, self._longest) if order <= top else guesses[1]
-                for delays in dict.fromkeys(
-                    [*guesses, own, *([_best(found).fit.member.shape.delays] if found else [])]
-                ):
-                    starts.append(source.fit(self._shape(order, delays, taps), "linear"))
-            if not self._affords(starts[0], 30):
-                return found
-            if found:
-                starts = [_with_noise(start, _best(found).fit) for start in starts]
-            start = min(starts, key=lambda fit: float(self.trial.score(self.trial.errors(fit.member)).prod()))
-            self._budget.left -= len(starts) * Budget.cost(start.member, self.trial)
-            if not found:
-                start = tune_noise(start, self.trial, self._budget, self._power)
-            fit = refine(start, self.trial, self._budget, 8)
-            if order <= 3 or self.trial.score(fit.errors).prod() < _best(found).score.prod():
-                fit = refine(tune_noise(fit, self.trial, self._budget, self._power), self.trial, self._budget, 6)
-            found.append(self.enter(fit))
-            if order >= 3 and _best(found).fit.member.shape.lags < order and _best(found).rank <= self.reference.rank:
+        sources = [self._regression] + ([] if found else self._smoothed(orders[-1]))
+        for order in orders:
+            leader = best(found) if found else None
+            if leader and leader.lags <= order // 2 and order > 3 and leader.rank <= self.reference.rank:
                 break
+            for start in self._starts(order, sources, leader):
+                if not self._affords(start, 24):
+                    return found
+                fit = self._refine(start, 8)
+                if not leader or order <= 3 or self.trial.score(fit.errors).prod() < leader.score.prod():
+                    fit = self._refine(tune_noise(fit, self.trial, self._budget, self._power), 6)
+                found.append(self._enter(fit))
         return found
+
+    def _smoothed(self, order: int) -> list[Regression]:
+        memory, widest = self.samples.memory, replace(self._regression.widest, lags=order)
+        widths = sorted({max(memory // 8, 2), max(memory // 2, 4)})
+        smoothed = [Regression(self.samples, widest, max(4000, 16 * width), width) for width in widths]
+        return [regression for regression in smoothed if regression.count > 20]
+
+    def _starts(self, order: int, sources: list[Regression], leader: Candidate | None) -> list[Fit]:
+        """The best of several least-squares fits, and the best without delay if that one leans on a long delay."""
+        taps, prompt = self._lags or order + 1, (0,) * len(self._delays)
+        guesses = [prompt, tuple(max(delay - 1, 0) for delay in self._delays)]
+        noise = (self._power * self.samples.scaling.y_step**2)[:, None] * [0.7, 0.3, 0, 0]
+        if leader:
+            guesses.append(leader.fit.member.shape.delays)
+            noise = leader.fit.member.noise if leader.rank < 1.2 * self.reference.rank else noise
+        starts = []
+        for source in sources:
+            own = [source.delays(order, taps, self._longest)] if order <= 3 else []
+            for delays in dict.fromkeys(guesses + own):
+                member = replace(source.fit(self._shape(order, delays, taps), "linear").member, noise=noise)
+                self._budget.spend(member, self.trial)
+                starts.append((float(self.trial.score(self.trial.errors(member)).prod()), Fit.untried(member)))
+        (least, first), *others = sorted(starts, key=lambda pair: pair[0])
+        if order in (2, 3) and max(first.member.shape.delays, default=0) > 2:
+            return [
+                first,
+                *[fit for score, fit in others if fit.member.shape.delays == prompt and score < 2 * least][:1],
+            ]
+        return [first]
 
     def _try_integrator(self, current: Candidate) -> Candidate:
         member, replicas = current.fit.member, current.fit.replicas
@@ -149,29 +151,78 @@ class Search:
         outputs = np.flatnonzero(unsure.all(axis=0)).tolist()
         if not outputs:
             return current
-        tried = self.enter(refine(grow.integrator(current.fit, outputs), self.trial, self._budget, 8))
+        tried = self._enter(self._refine(grow.integrator(current.fit, outputs), 8))
         return tried if tried.rank < 1.1 * current.rank else current
 
-    def _growths(self, base: Fit) -> Iterator[Fit]:
-        samples, shape, name = self.samples, base.member.shape, base.member.name
-        if any(samples.moved) and not shape.input_knots:
-            yield grow.input_curve(base, samples, 4)
-        if "network" not in name:
-            yield grow.network(base, samples, 2, 1)
-        if not shape.sensor_knots and not samples.angles and "stops" not in name:
-            yield grow.sensor_curve(base, samples, 3)
-        if shape.lags > 1 and "friction" not in name:
-            yield grow.friction(base, samples)
-        if "stops" not in name and not shape.sensor_knots and (stopped := grow.stops(base, samples)):
-            yield stopped
+    def _grow(self, base: Candidate, plain: Candidate) -> None:
+        """Try each part alone, then add the others to the best, and go round again while that pays.
 
-    def _train(self, start: Fit) -> Candidate:
-        return self.enter(refine(start, self.trial, self._budget, 15))
+        A linear fit of a curved rig favours too high an order, so units are also tried on a plainer one.
+        """
+        tried = {part: found for part in _PARTS if (found := self._add(part, base))}
+        if plain.lags < base.lags and "units" in tried:
+            tried["units"] = best([tried["units"], self._add("units", plain) or tried["units"]])
+        if found := self._add("rectifier", base):
+            tried["sensor curve"] = best([found, tried.get("sensor curve", found)])
+        order = sorted(tried, key=lambda part: tried[part].rank)
+        if not order or tried[order[0]].rank > 1.02 * base.rank:
+            return
+        current = tried[order[0]]
+        hopeful = [part for part in order[1:] if tried[part].score.prod() < base.score.prod() or part == "units"]
+        for part in [*hopeful, "noise", *(["units"] if order[0] == "units" else []), "lags"]:
+            found = self._add(part, current)
+            if found and found.rank < 0.99 * current.rank:
+                current = found
 
+    def _add(self, part: str, base: Candidate) -> Candidate | None:
+        start = self._grown(part, base) if self._affords(base.fit, 8) else None
+        return self._enter(self._refine(start, 12)) if start and self._affords(start, 3) else None
 
-def _best(candidates: list[Candidate]) -> Candidate:
-    return min(candidates, key=lambda candidate: candidate.rank)
+    def _grown(self, part: str, base: Candidate) -> Fit | None:
+        fit, samples, trial, budget = base.fit, self.samples, self.trial, self._budget
+        shape = fit.member.shape
+        match part:
+            case "units":
+                start = add_units(fit, trial, budget)
+                return refine(start, trial, budget, 3, NEAR) if start and not shape.hidden else start
+            case "input curve" if any(samples.moved):
+                return grow.input_curve(fit, samples, 4)
+            case "sensor curve" if not samples.angles and "stops" not in fit.member.name:
+                return grow.sensor_curve(fit, samples, 3)
+            case "rectifier" if samples.moved == [True] and len(base.score) == 1 and not (samples.angles or self._lags):
+                left = float(np.sqrt(trial.powers(base.errors)[2:].mean()))
+                return rectified(samples, min(1.1 * left, 0.9)) if left > 0.3 else None
+            case "stops" if not shape.sensor_knots:
+                return grow.stops(fit, samples)
+            case "lags" if not self._lags:
+                return grow.longer(fit, 1 + (shape.lags > 1), 2, earlier=1)
+            case "noise":
+                return tune_noise(fit, trial, budget, self._power)
+        return None
 
+    def _polish(self) -> None:
+        """Fit the leaders again on as many rows as the budget allows, and let only them compete."""
+        leaders = sorted((each for each in self.candidates if each.fit.errors is not None), key=lambda each: each.rank)
+        leaders = [each for each in leaders[:3] if each.rank < 1.3 * leaders[0].rank]
+        self._budget.left = max(self._budget.left, 0) + _FINAL_S
+        cost = sum(Budget.cost(each.fit.member, self.trial, len(each.fit.member.weights)) for each in leaders[:2])
+        rows = int(min(_FINAL_ROWS, self.trial.distinct_rows * self._budget.left / (8 * cost)))
+        if rows < 1.3 * self.trial.distinct_rows:
+            return
+        arx = best([each for each in self.candidates if each.fit.errors is None])
+        self.trial, self.candidates = Trial(self.samples, self.trial.horizon, rows), []
+        linear = [self._enter(arx.fit)]
+        if self.reference is not arx:
+            linear.append(self._enter(self._refine(self.reference.fit, 2)))
+        for each in leaders:
+            if each is not self.reference and (each is leaders[0] or self._affords(each.fit, 2)):
+                self._enter(self._refine(each.fit, 4))
+        self.reference = best(linear)
 
-def _with_noise(fit: Fit, source: Fit) -> Fit:
-    return replace(fit, member=replace(fit.member, noise=source.member.noise))
+    def _add_network(self) -> None:
+        lags = self._lags or min(self._orders[-1], 2)
+        delays = self.reference.fit.member.shape.delays
+        linear = self._regression.fit(self._shape(lags, delays), "ARX").member
+        if trained := train_network(linear, self.samples, _SEARCH_S):
+            member, optimism = trained
+            self.candidates.append(Candidate.of(Fit.untried(member), self.trial.errors(member) * optimism, self.trial))

@@ -8,17 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid.identify import trust
+from rtsid.identify.blend import Candidate, blend
 from rtsid.identify.member import Floats, Member, Scaling, Shape, count_weights, exact_readings, no_limits
-from rtsid.identify.model import SPAN, Evidence, Model
+from rtsid.identify.model import SPAN, UNFENCED, Evidence, Model
 from rtsid.identify.refine import Fit
 from rtsid.identify.response import STUDENT, Response
 from rtsid.identify.samples import Samples
-from rtsid.identify.search import Candidate, Search
+from rtsid.identify.search import Search
 from rtsid.identify.trial import FOLDS, Trial
 
 _FEWEST_TO_FIT = 12
-_SHARPNESS = 16  # a member's share falls with this power of its score
-_LEAST_SHARE, _MOST_MEMBERS = 0.05, 5
 
 
 class Subject(NamedTuple):
@@ -44,7 +43,7 @@ def snapshot(subject: Subject, samples: Samples, running: Sequence[Running], lag
     search = Search(samples, lags, thorough=refine)
     if refine:
         search.deepen()
-    chosen, shares = _blend(search.candidates + _judge_running(running, search.trial))
+    chosen, shares = blend(search.candidates + _judge_running(running, search.trial), search.trial)
     lead, trial = chosen[0].fit, search.trial
     errors = np.sum([share * candidate.errors for candidate, share in zip(chosen, shares, strict=True)], axis=0)
     trivial = _trivial_errors(trial) / samples.deviation
@@ -66,7 +65,14 @@ def snapshot(subject: Subject, samples: Samples, running: Sequence[Running], lag
     )
     members = tuple(candidate.fit.member for candidate in chosen)
     return Model(
-        *subject[:4], members, shares, search.reference.fit.member, evidence, trust.Trust.of(doubts), subject.changes
+        *subject[:4],
+        members,
+        shares,
+        np.array([_fence(member, samples) for member in members]),
+        search.reference.fit.member,
+        evidence,
+        trust.Trust.of(doubts),
+        subject.changes,
     )
 
 
@@ -78,7 +84,16 @@ def _ignorant(subject: Subject, samples: Samples, verdict: trust.Trust) -> Model
     member = Member("constant", shape, scaling, weights, exact_readings(ny), no_limits(ny, 1e60))
     last = np.hstack([samples.y[-1], samples.u[-1]]) if len(samples) else np.zeros(ny + nu)
     evidence = Evidence(0, 1, np.zeros((3, ny, 3)), np.tile(last, (3, 1)), np.zeros(ny), np.tile(weights, (FOLDS, 1)))
-    return Model(*subject[:4], (member,), np.ones((1, ny)), member, evidence, verdict, subject.changes)
+    return Model(
+        *subject[:4],
+        (member,),
+        np.ones((1, ny)),
+        no_limits(ny, UNFENCED)[None],
+        member,
+        evidence,
+        verdict,
+        subject.changes,
+    )
 
 
 def _judge_running(running: Sequence[Running], trial: Trial) -> list[Candidate]:
@@ -90,23 +105,27 @@ def _judge_running(running: Sequence[Running], trial: Trial) -> list[Candidate]:
     scores = [trial.score(each) for each in errors]
     weights = running[0].member.columns.taps.stop
     exchange = scores[0] * (1 + 10 * weights / len(trial.samples)) / (running[0].error + 1e-300)
-    honest = [np.maximum(score, exchange * each.error) for score, each in zip(scores, running, strict=True)]
+    honest = [
+        np.maximum(score, exchange * each.error) * (1 + 1000 / len(trial.samples))
+        for score, each in zip(scores, running, strict=True)
+    ]
     return [
-        Candidate(Fit.untried(each.member), error * (fair / score), fair)
+        Candidate.of(Fit.untried(each.member), error * (fair / score), trial)
         for each, error, score, fair in zip(running, errors, scores, honest, strict=True)
     ]
 
 
-def _blend(candidates: list[Candidate]) -> tuple[list[Candidate], Floats]:
-    """The members worth keeping, the best first, and their shares in each output."""
-    scores = np.array([candidate.doubted for candidate in candidates])
-    shares = (scores.min(axis=0) / scores) ** _SHARPNESS
-    shares /= shares.sum(axis=0)
-    order = np.argsort([candidate.rank for candidate in candidates], kind="stable")
-    useful = np.argsort(-shares.sum(axis=1), kind="stable")[:_MOST_MEMBERS]
-    kept = [i for i in order if i == order[0] or (i in useful and shares[i].max() >= _LEAST_SHARE)]
-    shares = shares[kept] + 1e-300
-    return [candidates[i] for i in kept], shares / shares.sum(axis=0)
+def _fence(member: Member, samples: Samples) -> Floats:
+    """Well beyond what was seen, a curved member knows nothing and may run away. An integrator may go anywhere."""
+    ny = samples.y.shape[1]
+    fence = no_limits(ny, UNFENCED)
+    if member.shape.hidden or member.forest is not None:
+        low, high = samples.y.min(axis=0), samples.y.max(axis=0)
+        bound = member.parts.linear[:, 1 : 1 + ny].any(axis=0) | (member.forest is not None)
+        bound[list(samples.angles)] = False
+        margin = 0.5 * (high - low) + samples.deviation
+        fence[:, bound] = np.array([low - margin, high + margin])[:, bound]
+    return fence
 
 
 def _trivial_errors(trial: Trial) -> Floats:

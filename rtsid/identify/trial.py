@@ -40,6 +40,9 @@ class Trial:
         self.folds = [slice(a, b) for a, b in pairwise(np.searchsorted(self.rows, fold_edges(samples)).tolist())]
         self.band = np.minimum(np.searchsorted(reaches, self.ahead), 3)
         self.band_sizes = np.bincount(self.band, minlength=4)
+        cells = 4 * (np.searchsorted(fold_edges(samples), self.rows, side="right") - 1) + self.band
+        sizes = np.bincount(cells, minlength=4 * FOLDS)
+        self._cells, self._cell_sizes = cells, sizes.reshape(FOLDS, 4, 1)
         self._means = (self.band == np.arange(4)[:, None]) / np.maximum(self.band_sizes, 1)[:, None]
 
     def errors(self, member: Member, weights: Floats | None = None, noise: Floats | None = None) -> Floats:
@@ -75,8 +78,13 @@ class Trial:
         return emphasis * (self.band_sizes > 0) / (emphasis @ (self.band_sizes > 0))
 
     def score(self, errors: Floats) -> Floats:
-        """For each output, a geometric mean of the bands' RMS errors."""
-        return np.exp(self.shares() @ np.log(self.powers(errors)) / 2)
+        """For each output, a geometric mean over the bands of the folds' mean RMS error.
+
+        Roots are taken fold by fold, since one fold may need an extrapolation that the whole fit does not.
+        """
+        sums = np.column_stack([np.bincount(self._cells, each, 4 * FOLDS) for each in errors.T**2])
+        roots = np.sqrt(sums.reshape(FOLDS, 4, -1) * self._cell_sizes).sum(axis=0)
+        return np.exp(self.shares() @ np.log(roots / np.maximum(self.band_sizes, 1)[:, None] + 1e-7))
 
 
 def fold_edges(samples: Samples) -> Rows:
@@ -101,7 +109,11 @@ def _stretches(samples: Samples, length: int, most_rows: int) -> Rows:
     wanted = max(round(len(run) * most_rows / (stop - scored).sum()), 2)
     if wanted < len(run):
         # The golden ratio spreads them evenly without falling into step with anything in the data.
-        stretches = stretches[np.sort(np.argsort(np.arange(len(run)) * 0.6180339887 % 1)[:wanted])]
+        turn = np.arange(len(run)) * 0.6180339887 % 1
+        # A curved member is worst at the ends of the range, so those go first.
+        extremes = np.concatenate([samples.offsets.argmax(axis=0), samples.offsets.argmin(axis=0)])[: wanted // 4]
+        turn[np.searchsorted(scored, extremes, side="right") - 1] = -1
+        stretches = stretches[np.sort(np.argsort(turn, kind="stable")[:wanted])]
     return stretches
 
 

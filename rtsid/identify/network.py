@@ -1,0 +1,88 @@
+"""A member with many hidden units, trained one step ahead by Adam: for rigs too wide for Levenberg-Marquardt."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rtsid.identify.member import Floats, Member, count_weights, split
+from rtsid.identify.samples import Samples
+
+_BATCH, _MOST_EPOCHS = 192, 150
+_RATE, _DECAY = 0.012, 0.02
+_FEWEST_ROWS = 1000
+
+
+def train_network(linear: Member, samples: Samples, seconds: float) -> tuple[Member, Floats] | None:
+    """The linear member plus units that learn what it misses; and each output's held-out error over its fitted one."""
+    rows = np.flatnonzero(samples.ages >= linear.shape.lags)
+    if len(rows) < _FEWEST_ROWS:
+        return None
+    scaling, random = linear.scaling, np.random.default_rng(0)
+    features = linear.dynamics.regressors(linear.weights, samples.y, samples.u, rows, samples.firsts[rows])
+    missed = (samples.y[rows] - samples.y[rows - 1]) / (scaling.y_scale * scaling.y_step)
+    missed -= features @ linear.parts.linear.T
+    size = np.sqrt(np.mean(missed**2, axis=0)) + 1e-12
+    whitening = _whitening(features)
+    x, target = (features @ whitening).astype(np.float32), (missed / size).astype(np.float32)
+    held = np.arange(len(rows)) // min(len(rows) // 60, 50) % 12 == 5
+    hidden = int(np.clip(len(rows) // 300, 12, 64))
+    step_s = 70e-6 + 1.3e-9 * _BATCH * hidden * (4 + 0.08 * (x.shape[1] + 1.5 * len(size)))
+    steps = min(int(seconds / step_s), _MOST_EPOCHS * len(rows) // _BATCH)
+    inner, outer = _descend(x[~held], target[~held], hidden, steps, random)
+    errors = (target - _forward(x, inner)[0] @ outer) ** 2 + 1e-12
+    optimism = np.sqrt(np.maximum(errors[held].mean(axis=0) / errors[~held].mean(axis=0), 1))
+
+    shape = replace(linear.shape, hidden=hidden)
+    weights = np.zeros(count_weights(shape, scaling))
+    parts, outer = split(weights, shape, scaling), outer * size
+    parts.hidden[:], parts.mixing[:] = (whitening @ inner).T, outer[:hidden].T
+    parts.linear[:] = linear.parts.linear + (whitening @ outer[hidden:]).T
+    return replace(linear, name="network", shape=shape, weights=weights), optimism
+
+
+def _whitening(features: Floats) -> Floats:
+    """Keeps the constant; centres and scales the rest, and partly takes out their correlation."""
+    mean, deviation = features[:, 1:].mean(axis=0), features[:, 1:].std(axis=0)
+    inverse = np.where(deviation > 1e-6, 1 / np.maximum(deviation, 1e-6), 0)
+    standard = (features[:: 1 + len(features) // 8000, 1:] - mean) * inverse
+    powers, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+    whitening = np.eye(features.shape[1])
+    whitening[1:, 1:] = inverse[:, None] * (axes / np.sqrt(powers + 0.1)) @ axes.T
+    whitening[0, 1:] = -mean @ whitening[1:, 1:]
+    return whitening
+
+
+def _forward(x: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The units beside the features, and 1 / sqrt(1 + drive²)."""
+    drive = x @ inner
+    damping = 1 / np.sqrt(1 + drive * drive)
+    return np.concatenate([drive * damping, x], axis=1), damping
+
+
+def _descend(
+    x: np.ndarray, target: np.ndarray, hidden: int, steps: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Kingma and Ba's Adam with decoupled weight decay, on a rate that falls to zero."""
+    width, ny = x.shape[1], target.shape[1]
+    weights, gradient, momentum, power = np.zeros((4, width * hidden + (hidden + width) * ny), np.float32)
+    (inner, outer), (by_inner, by_outer) = (
+        (flat[: width * hidden].reshape(width, hidden), flat[width * hidden :].reshape(-1, ny))
+        for flat in (weights, gradient)
+    )
+    inner[:] = random.standard_normal(inner.shape) / np.sqrt(width)
+    inner[0] = random.standard_normal(hidden)
+    for step in range(steps):
+        batch = random.integers(len(x), size=_BATCH)
+        inputs = x.take(batch, axis=0)
+        units, damping = _forward(inputs, inner)
+        errors = units @ outer - target.take(batch, axis=0)
+        errors /= np.sqrt(1 + errors * errors / 16)  # an impact must not throw the weights far
+        np.matmul(units.T, errors, out=by_outer)
+        np.matmul(inputs.T, (errors @ outer[:hidden].T) * (damping * damping * damping), out=by_inner)
+        momentum += 0.1 * (gradient - momentum)
+        power += max(0.01, 1 / (step + 1)) * (gradient * gradient - power)
+        rate = _RATE * (1 - step / steps)
+        weights -= rate * (momentum / np.sqrt(power + 1e-10) + _DECAY * weights)
+    return inner, outer
