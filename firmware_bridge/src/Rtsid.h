@@ -11,19 +11,18 @@ class Rtsid {
     // Starts disarmed, and calls `drive` with the safe values. The rate is from 0.1 to 1000 Hz.
     template <size_t count>
     void begin(Stream &port, const rtsid_signal (&signals)[count], float rate_hz, rtsid_handler *measure,
-               rtsid_handler *drive, uint16_t timeout_ms = RTSID_TIMEOUT_MS) {
+               rtsid_handler *drive, uint32_t timeout_us = RTSID_TIMEOUT_US) {
         static_assert(count <= RTSID_MOST_SIGNALS, "rtsid carries at most 8 signals");
         const uint32_t period_us = 1e6f / rate_hz + 0.5f;
-        const rtsid_config config = {signals, count, period_us, timeout_ms, measure, drive, send, &port};
-        rtsid_begin(&link_, &config, micros());
+        link_.config = {signals, count, period_us, timeout_us, measure, drive, send, &port};
+        rtsid_begin(&link_, micros());
     }
 
     // Call it from loop(), and never delay() there: the timeout is checked here.
     void poll() {
         Stream *port = static_cast<Stream *>(link_.config.context);
-        const uint32_t now_us = micros();
-        for (int waiting = port->available(); waiting > 0; waiting--) rtsid_receive(&link_, port->read(), now_us);
-        rtsid_poll(&link_, now_us);
+        for (int waiting = port->available(); waiting > 0; waiting--) rtsid_receive(&link_, port->read());
+        rtsid_poll(&link_, micros());
     }
 
     bool armed() const { return link_.state == RTSID_ARMED; }
@@ -34,7 +33,7 @@ class Rtsid {
   private:
     static void send(void *port, uint8_t byte) { static_cast<Stream *>(port)->write(byte); }
 
-    rtsid_link link_;
+    rtsid_link link_ = {};
 };
 
 #endif

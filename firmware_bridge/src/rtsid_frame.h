@@ -7,7 +7,7 @@
 
 typedef struct {
     uint8_t length;
-    uint8_t bytes[72]; /* the longest greeting, its checksum and a closing zero take 70 */
+    uint8_t bytes[72]; /* the longest greeting, its checksum and a closing zero take all 72 */
 } rtsid_writer;
 
 void rtsid_write_start(rtsid_writer *writer, uint8_t fields, uint8_t kind);

@@ -6,7 +6,6 @@
 #include "rtsid_frame.h"
 
 #define PROTOCOL_VERSION 1
-#define GREETING_EVERY_US 100000UL
 
 enum { GREETING, SAMPLE, ARM, COMMAND, STOP };
 
@@ -15,8 +14,9 @@ static bool is_driven(const rtsid_signal *signal) {
 }
 
 static void disarm(rtsid_link *link, uint8_t state) {
-    for (uint8_t i = 0; i < link->config.count; i++)
-        if (is_driven(&link->config.signals[i])) link->values[i] = link->config.signals[i].safe;
+    const rtsid_signal *signal = link->config.signals;
+    for (uint8_t i = 0; i < link->config.count; i++, signal++)
+        if (is_driven(signal)) link->values[i] = signal->safe;
     link->state = state;
     link->periods_disarmed = 0;
     link->changed = true;
@@ -39,9 +39,10 @@ static void send_sample(rtsid_link *link, uint32_t now_us) {
     rtsid_write_uint(&writer, link->state);
     rtsid_write_array(&writer, link->config.count);
     link->config.measure(link->values);
+    const float elapsed_us = (float)(now_us - link->sampled_us);
     for (uint8_t i = 0; i < link->config.count; i++) {
-        float mean = link->held[i] + link->excess[i] / (float)(now_us - link->sampled_us);
-        rtsid_write_float(&writer, link->config.signals[i].role == RTSID_ROLE_OUTPUT ? link->values[i] : mean);
+        bool measured = link->config.signals[i].role == RTSID_ROLE_OUTPUT;
+        rtsid_write_float(&writer, measured ? link->values[i] : link->held[i] + link->excess[i] / elapsed_us);
         link->held[i] = link->values[i];
         link->excess[i] = 0;
     }
@@ -55,7 +56,7 @@ static void send_greeting(rtsid_link *link) {
     rtsid_write_start(&writer, 12, GREETING);
     rtsid_write_uint(&writer, PROTOCOL_VERSION);
     rtsid_write_uint(&writer, link->config.period_us);
-    rtsid_write_uint(&writer, link->config.timeout_ms);
+    rtsid_write_uint(&writer, link->config.timeout_us);
     rtsid_write_uint(&writer, link->config.count);
     rtsid_write_uint(&writer, link->next_greeting);
     rtsid_write_uint(&writer, signal->role);
@@ -73,8 +74,8 @@ static bool take_values(rtsid_link *link, rtsid_reader *reader) {
     float values[RTSID_MOST_SIGNALS];
     uint8_t left = rtsid_read_array(reader);
     memcpy(values, link->values, sizeof values);
-    for (uint8_t i = 0; i < link->config.count; i++) {
-        const rtsid_signal *signal = &link->config.signals[i];
+    const rtsid_signal *signal = link->config.signals;
+    for (uint8_t i = 0; i < link->config.count; i++, signal++) {
         if (!is_driven(signal)) continue;
         float value = rtsid_read_float(reader);
         values[i] = value < signal->low ? signal->low : value > signal->high ? signal->high : value;
@@ -85,7 +86,7 @@ static bool take_values(rtsid_link *link, rtsid_reader *reader) {
     return true;
 }
 
-static void take_message(rtsid_link *link, rtsid_reader *reader, uint32_t now_us) {
+static void take_message(rtsid_link *link, rtsid_reader *reader) {
     uint8_t length = rtsid_read_array(reader);
     uint16_t kind = rtsid_read_uint(reader);
     bool allowed = link->state == RTSID_ARMED;
@@ -102,26 +103,18 @@ static void take_message(rtsid_link *link, rtsid_reader *reader, uint32_t now_us
     }
     if (allowed && take_values(link, reader)) {
         link->state = RTSID_ARMED;
-        link->commanded_us = now_us;
         link->changed = true;
     }
 }
 
-static void check_timeout(rtsid_link *link, uint32_t now_us) {
-    if (link->state == RTSID_ARMED && now_us - link->commanded_us >= link->config.timeout_ms * 1000UL)
-        disarm(link, RTSID_TIMED_OUT);
-}
-
-void rtsid_begin(rtsid_link *link, const rtsid_config *config, uint32_t now_us) {
-    memset(link, 0, sizeof *link);
-    link->config = *config;
+void rtsid_begin(rtsid_link *link, uint32_t now_us) {
     if (link->config.count > RTSID_MOST_SIGNALS) link->config.count = RTSID_MOST_SIGNALS;
-    link->due_us = link->sampled_us = link->greeted_us = now_us;
+    link->due_us = link->sampled_us = now_us;
     disarm(link, RTSID_DISARMED);
-    rtsid_poll(link, now_us);
+    link->config.drive(link->values);
 }
 
-void rtsid_receive(rtsid_link *link, uint8_t byte, uint32_t now_us) {
+void rtsid_receive(rtsid_link *link, uint8_t byte) {
     if (byte) {
         /* A count one past the buffer marks a frame that is too long. */
         if (link->received < sizeof link->frame) link->frame[link->received] = byte;
@@ -129,14 +122,15 @@ void rtsid_receive(rtsid_link *link, uint8_t byte, uint32_t now_us) {
         return;
     }
     rtsid_reader reader;
-    check_timeout(link, now_us);
     if (link->received <= sizeof link->frame && rtsid_read_start(&reader, link->frame, link->received))
-        take_message(link, &reader, now_us);
+        take_message(link, &reader);
     link->received = 0;
 }
 
 void rtsid_poll(rtsid_link *link, uint32_t now_us) {
-    check_timeout(link, now_us);
+    if (link->changed) link->commanded_us = now_us;
+    if (link->state == RTSID_ARMED && now_us - link->commanded_us >= link->config.timeout_us)
+        disarm(link, RTSID_TIMED_OUT);
     if (link->changed) link->config.drive(link->values);
     link->changed = false;
     note_changes(link, now_us);
@@ -149,8 +143,8 @@ void rtsid_poll(rtsid_link *link, uint32_t now_us) {
         due = true;
     }
     if (due) send_sample(link, now_us);
-    if (link->state != RTSID_ARMED && now_us - link->greeted_us >= GREETING_EVERY_US) {
-        link->greeted_us = now_us;
-        send_greeting(link);
-    }
+
+    uint8_t slot = (uint8_t)(now_us >> 16) & 0xfe; /* changes every 131 ms */
+    if (link->state != RTSID_ARMED && slot != link->greeted) send_greeting(link);
+    link->greeted = slot;
 }

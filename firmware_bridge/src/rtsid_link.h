@@ -13,7 +13,7 @@ extern "C" {
 #define RTSID_MOST_SIGNALS 8
 #define RTSID_LONGEST_NAME 24 /* bytes; longer names and units are cut */
 #define RTSID_LONGEST_UNIT 12
-#define RTSID_TIMEOUT_MS 100
+#define RTSID_TIMEOUT_US 100000UL
 
 enum { RTSID_ROLE_OUTPUT, RTSID_ROLE_INPUT, RTSID_ROLE_OBSERVED, RTSID_ROLE_COMMAND };
 enum { RTSID_DISARMED, RTSID_ARMED, RTSID_TIMED_OUT };
@@ -40,7 +40,7 @@ typedef struct {
     const rtsid_signal *signals;
     uint8_t count;
     uint32_t period_us;
-    uint16_t timeout_ms;    /* RTSID_TIMEOUT_MS, unless the program must block for longer than that */
+    uint32_t timeout_us;    /* RTSID_TIMEOUT_US, unless the program must block for longer than that */
     rtsid_handler *measure; /* fills in the outputs, once a period */
     rtsid_handler *drive;   /* sets the actuators; if it rounds a value, it writes that back */
     void (*send)(void *context, uint8_t byte);
@@ -48,25 +48,25 @@ typedef struct {
 } rtsid_config;
 
 typedef struct {
+    rtsid_config config;              /* the program fills this in before rtsid_begin */
     float values[RTSID_MOST_SIGNALS]; /* the sketch may set an observed input here at any time */
     uint8_t state;
 
     /* The rest is private. */
-    rtsid_config config;
     float held[RTSID_MOST_SIGNALS];   /* `values` when last looked at */
     float excess[RTSID_MOST_SIGNALS]; /* the integral of (input - held) since the last sample */
-    uint32_t due_us, sampled_us, commanded_us, greeted_us;
+    uint32_t due_us, sampled_us, commanded_us;
     uint16_t sequence, periods_disarmed;
-    uint8_t next_greeting, received;
+    uint8_t greeted, next_greeting, received;
     bool changed;
     uint8_t frame[9 + 5 * RTSID_MOST_SIGNALS];
 } rtsid_link;
 
-/* Starts disarmed, and drives the safe values. The table of signals must outlive the link. */
-void rtsid_begin(rtsid_link *link, const rtsid_config *config, uint32_t now_us);
+/* Starts disarmed, and drives the safe values. All but `config` must be zero, as in a static variable. */
+void rtsid_begin(rtsid_link *link, uint32_t now_us);
 
 /* Give it every byte that has arrived, then call rtsid_poll. Neither may be called from an interrupt. */
-void rtsid_receive(rtsid_link *link, uint8_t byte, uint32_t now_us);
+void rtsid_receive(rtsid_link *link, uint8_t byte);
 
 /* Applies the newest command or the timeout, and sends a sample when one is due. Call it as often as you can. */
 void rtsid_poll(rtsid_link *link, uint32_t now_us);

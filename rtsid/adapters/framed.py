@@ -109,7 +109,7 @@ class FramedDialect(Dialect):
     def _greeted(self, greeting: Greeting) -> None:
         if (
             not 0 <= greeting.index < greeting.count <= frames.MOST_SIGNALS
-            or min(greeting.period_us, greeting.timeout_ms) <= 0
+            or min(greeting.period_us, greeting.timeout_us) <= 0
         ):
             return
         if self._recognised and greeting.count == len(self._known) and greeting == self._known[greeting.index]:
@@ -135,7 +135,7 @@ class FramedDialect(Dialect):
         role = {signal.name: greeting.role for signal, greeting in zip(signals, description, strict=True)}
         if len(role) < len(signals):
             raise InputError(f"the sketch on {settings.port} gives two signals the same name.")
-        self._period_s, self._timeout_s = description[0].period_us / 1e6, description[0].timeout_ms / 1e3
+        self._period_s, self._timeout_s = description[0].period_us / 1e6, description[0].timeout_us / 1e6
         rate_hz = float(f"{1 / self._period_s:.5g}")
         if settings.rate_hz and not math.isclose(settings.rate_hz, rate_hz, rel_tol=1e-3):
             self.events.append(f"the board sets its own rate, {rate_hz:g} Hz, so --rate is not used.")
@@ -148,6 +148,8 @@ class FramedDialect(Dialect):
         others = [signal for signal in signals if role[signal.name] != Role.OUTPUT]
         chosen = settings.choose(others, "--inputs") or others
         chosen += [signal for signal in others if role[signal.name] == Role.OBSERVED and signal not in chosen]
+        if not outputs:
+            raise InputError(f"the sketch on {settings.port} describes no output.")
         inputs = [signal for signal in chosen if role[signal.name] != Role.COMMAND]
         driven = [signal for signal in chosen if signal.limited]
         indirect = any(role[signal.name] == Role.COMMAND for signal in driven)

@@ -36,7 +36,7 @@ class Greeting(msgspec.Struct, tag=0, array_like=True, frozen=True):
 
     version: int
     period_us: int
-    timeout_ms: int
+    timeout_us: int
     count: int
     index: int
     role: int

@@ -76,7 +76,7 @@ class FramedSketch(Sketch):
         signals = rig.outputs + rig.inputs
         if len(signals) > frames.MOST_SIGNALS:
             raise InputError(f"frames carry at most {frames.MOST_SIGNALS} signals, and the plant has {len(signals)}.")
-        head = (frames.VERSION, round(1e6 * rig.dt), round(1e3 * timeout_s), len(signals))
+        head = (frames.VERSION, round(1e6 * rig.dt), round(1e6 * timeout_s), len(signals))
         roles = [Role.OUTPUT] * len(rig.outputs) + [Role.INPUT] * len(rig.inputs)
         self._greetings = b"".join(
             frames.encode(frames.Greeting(*head, i, role, s.name, s.unit, s.low, s.high, s.safe_value))

@@ -12,7 +12,7 @@ Rtsid rig;
 void measure(float *values) { values[SPEED] = analogRead(A0); }
 
 void drive(float *values) {
-    int duty = values[PWM] + 0.5f;
+    uint8_t duty = values[PWM] + 0.5f;
     analogWrite(9, duty);
     values[PWM] = duty;  // the model learns from what was really applied
 }
