@@ -5,10 +5,20 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rtsid.logs.names import listed
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
 
 _LAGS, _FEWEST_ROWS, _MOST_ROWS = 4, 100, 4000
+
+
+def alignment_note(samples: Samples) -> str | None:
+    if not (early := inputs_seem_early(samples)):
+        return None
+    return (
+        f"The outputs already follow {listed(early)} in the same row. "
+        "If each row shows the input that acted before its measurement, add --inputs-before."
+    )
 
 
 def inputs_seem_early(samples: Samples) -> list[str]:
@@ -21,7 +31,7 @@ def inputs_seem_early(samples: Samples) -> list[str]:
     windows = windows[joined & (np.abs(windows) < 1e100).all(axis=(1, 2))]
     if len(windows) < max(_FEWEST_ROWS, 3 * _LAGS * rows.shape[1]):
         return []
-    windows = windows - windows.mean(axis=0)
+    windows = windows - windows.mean(axis=(0, 2), keepdims=True)
     windows /= np.maximum(windows.std(axis=(0, 2), keepdims=True), 1e-100)
     outputs = len(samples.outputs)
     return [name for place, name in enumerate(samples.inputs, outputs) if _early(windows, outputs, place)]
@@ -30,16 +40,12 @@ def inputs_seem_early(samples: Samples) -> list[str]:
 def _early(windows: Floats, outputs: int, place: int) -> bool:
     past = windows[:, :, :-1].reshape(len(windows), -1)
     y, u = windows[:, :outputs, -1], windows[:, place, -1:]
-    # Under feedback, earlier outputs tell what the input will be.
-    surprise = _fit(past[:, outputs * _LAGS :], u)[1][0]
-    if _fit(past, u)[1][0] <= 0.9 * surprise + 1e-6 * len(u):
+    # An input that glides explains its own row anyway: it may be a controller's, or have moved between samples.
+    held = 0.5 < np.mean(u[:, 0] == windows[:, place, -2]) < 1
+    if not held and _fit(past, u)[1][0] < 0.9 * len(u):
         return False
     weights, with_input = _fit(np.hstack([past, u]), y)
-    without = _fit(past, y)[1]
-    explained = with_input < (1 - max(0.05, 30 / len(u))) * without - 1e-9
-    # An input that accounts for even the sensor's noise is a controller's, unless it is held or random.
-    if np.mean(u[:, 0] == windows[:, place, -2]) < 0.5 and surprise < 0.95 * len(u):
-        explained &= with_input > 0.05 * without
+    explained = with_input < (1 - max(0.05, 30 / len(u))) * _fit(past, y)[1] - 1e-9
     # A rig goes on the way that an input pushed it. What a controller read leaves no such trace.
     at_once = weights[-1]
     next_row = weights[(place + 1) * _LAGS - 1] + at_once @ weights[_LAGS - 1 : outputs * _LAGS : _LAGS]

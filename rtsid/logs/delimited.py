@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rtsid.errors import InputError
 from rtsid.logs.cells import TIME_OF_DAY, Cell, read_cell
 from rtsid.logs.layout import Layout, NoSample
-from rtsid.logs.names import split_unit
+from rtsid.logs.names import find, split_unit
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference. A space stands for any run of white space."""
@@ -109,6 +109,12 @@ class Delimited(Layout):
 
     def _why_not(self, body: str, cells: Sequence[str]) -> NoSample:
         numbers = sum(read_cell(cell) is not None for cell in cells)
+        if self.header and len(cells) == self.shape.width and not any(map(is_number, cells)):
+            places = [find(cells[column.position].strip(), self.names) for column in self.columns]
+            if places == list(range(len(places))):
+                return NoSample.HEADER
+            if 2 * places.count(None) <= len(places):
+                return NoSample.NEW_HEADER
         first = cells[0].strip()
         worded = first[:1].isalpha() and not first[-1].isdigit() and self.columns[0].position == 0
         return NoSample.DAMAGED if "\ufffd" in body or (2 * numbers >= len(cells) and not worded) else NoSample.OTHER

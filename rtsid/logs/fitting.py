@@ -15,7 +15,7 @@ from rtsid.identify.identifier import Identifier
 from rtsid.identify.member import Member
 from rtsid.identify.model import Model
 from rtsid.logs import freerun
-from rtsid.logs.alignment import inputs_seem_early
+from rtsid.logs.alignment import alignment_note
 from rtsid.logs.names import listed, plant_places, require
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names, read_samples
 from rtsid.logs.table import Floats
@@ -131,11 +131,7 @@ def learn(
     progress("Refining the model", 0.0)
     model = identifier.model().replace(dt=first.dt, units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
-    if early := inputs_seem_early(first):
-        notes.append(
-            f"The outputs already follow {listed(early)} in the same row. "
-            "If each row shows the input that acted before its measurement, add --inputs-before."
-        )
+    notes += filter(None, [alignment_note(first)])
     history = physics.history() if physics else _recorded_history(parts[-1])
     if physics:
         model = model.replace(parameters=physics.estimator.parameters, discerned=physics.estimator.estimates())

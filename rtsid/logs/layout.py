@@ -18,6 +18,7 @@ class NoSample(Enum):
     OTHER = "other lines"
     DAMAGED = "damaged lines"
     HEADER = "repeated headers"
+    NEW_HEADER = "changed headers"
 
     @property
     def skipped(self) -> bool:
@@ -26,7 +27,7 @@ class NoSample(Enum):
     @property
     def gap(self) -> bool:
         """A damaged line was a sample, and a header comes again after a reset."""
-        return self in (NoSample.DAMAGED, NoSample.HEADER)
+        return self in (NoSample.DAMAGED, NoSample.HEADER, NoSample.NEW_HEADER)
 
 
 class Layout(ABC):

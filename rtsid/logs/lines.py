@@ -9,7 +9,6 @@ from typing import NamedTuple
 from rtsid.errors import InputError
 from rtsid.logs.decoration import undress
 from rtsid.logs.layout import Layout, NoSample
-from rtsid.logs.names import find
 from rtsid.logs.recognise import Recognised, Seen, classify, has_all, recognise
 
 LONGEST_LIVE_LINE = 4096
@@ -101,15 +100,10 @@ class LineReader:
         elif values.skipped:
             self._skip(values, body)
             self._strays.append(body)
-            if values is NoSample.OTHER and self._renames(layout, body):
+            if values is NoSample.NEW_HEADER:
                 self._seek_again([body])
             elif len(self._strays) >= _PATIENCE:
                 self._consider_strays(layout)
-
-    def _renames(self, layout: Layout, body: str) -> bool:
-        """A header with the same names in another order, from a sketch that was changed."""
-        cells = body.replace(";", ",").replace("\t", ",").split(",")
-        return len(cells) == len(layout.names) > 1 and all(find(cell, layout.names) is not None for cell in cells)
 
     def _consider_strays(self, layout: Layout) -> None:
         """Lines of another kind take over only if they have the wanted names, and are not just the old ones cut."""

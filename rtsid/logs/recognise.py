@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from rtsid.errors import InputError
 from rtsid.logs.cells import read_cell
+from rtsid.logs.clock import likeness
 from rtsid.logs.delimited import SEPARATORS, Delimited, Shape, is_number, number_columns, shape_of, split
 from rtsid.logs.labelled import Kind, Labelled, find_cycle, read_labelled
 from rtsid.logs.layout import MOST_COLUMNS, Layout
 from rtsid.logs.names import distinct, find, listed, unnamed
 
 _COMMENT = re.compile(r"(?:#+|//|%(?= |\w)) *")
+# A board that resets sends a few wild bytes, and then its header on the same line.
+_GARBAGE = re.compile(r"^(?:[\ufffd⸮ÿþ](?:[^,;\t]*[\ufffd⸮])?[\x80-\xff€]*|[\x80-\xff€]{2,})(?=[A-Za-z])")
 _OFTEN_EMPTY = ("", "comment", "comments", "note", "notes", "remark", "event")
 _UNIT = re.compile(
     r"|\(.*\)|\[.*\]|[-%1]|°.*|\S{1,4}/\S{1,4}|[mkuµμnc]?(?:v|a|w|s|m|g|n|nm|hz|pa|l)|[cfk]|deg ?[cf]?|degrees?|rad|rpm"
@@ -63,7 +66,7 @@ def recognise(
         cycle = find_cycle(kinds, wanted, ends_whole=live)
         options.append(Recognised(Labelled(cycle, decimal or "."), min(counts[kind] for kind in cycle), False, 0))
     shapes = [kind for kind, _ in counts.most_common() if isinstance(kind, Shape)]
-    options += filter(None, (_delimited(lines, shape, columns, decimal) for shape in shapes[:3]))
+    options += filter(None, (_delimited(lines, shape, wanted, columns, decimal) for shape in shapes[:3]))
 
     def merit(option: Recognised) -> tuple[bool, float, int]:
         # In a short file, the details above a table may outnumber its rows.
@@ -76,18 +79,21 @@ def has_all(layout: Layout, wanted: Sequence[str]) -> bool:
     return all(find(name, layout.names) is not None for name in wanted)
 
 
-def _delimited(lines: Sequence[Seen], shape: Shape, given: Sequence[str], decimal: str | None) -> Recognised | None:
+def _delimited(
+    lines: Sequence[Seen], shape: Shape, wanted: Sequence[str], given: Sequence[str], decimal: str | None
+) -> Recognised | None:
     cells = {i: split(line.body, shape.separator) for i, line in enumerate(lines) if line.kind == shape}
     numeric = [
         position
         for position, texts in enumerate(zip(*cells.values(), strict=True))
         if 2 * sum(map(is_number, texts)) > sum(bool(text.strip()) for text in texts)
     ]
-    if not numeric:
+    sentence = shape.separator == " " and 2 * len(numeric) < shape.width
+    if not numeric or (sentence and given):
         return None
     # Details above a table, such as `Sample rate,50`, and names such as `1` can have the shape of a row.
     whole = [i for i, row in cells.items() if all(read_cell(row[position]) for position in numeric)] or list(cells)
-    header = _find_header(lines, whole, shape, numeric)
+    header = _find_header(lines, whole, shape, numeric, wanted)
     start = header.end if header.end <= whole[-1] else 0
     rows = [row for i, row in cells.items() if i >= start]
     names, notes = list(header.names or _names_in_rows(rows, numeric)), list(header.notes)
@@ -100,8 +106,10 @@ def _delimited(lines: Sequence[Seen], shape: Shape, given: Sequence[str], decima
     kept = {column.position for column in found}
     if texts := [name for i, name in enumerate(names) if name and i not in kept and header.names]:
         notes.append(f"Skipped the text in {listed(texts)}.")
-    layout = Delimited(shape, found, [line.body for line in lines[header.start : header.end] if line.body], notes)
-    return Recognised(layout, len(rows), bool(header.names or given), start) if found else None
+    heading = [_GARBAGE.sub("", line.body) for line in lines[header.start : header.end] if line.body]
+    layout = Delimited(shape, found, heading, notes)
+    headed = bool(header.names) or len(given) == len(numeric) == shape.width
+    return Recognised(layout, len(rows), headed, start) if found else None
 
 
 class _Misfit(Layout):
@@ -124,16 +132,24 @@ class _Header(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def _find_header(lines: Sequence[Seen], rows: Sequence[int], shape: Shape, numeric: Sequence[int]) -> _Header:
+def _find_header(
+    lines: Sequence[Seen], rows: Sequence[int], shape: Shape, numeric: Sequence[int], wanted: Sequence[str]
+) -> _Header:
     """The nearest line of names above the rows. A capture that was joined late may have it further down."""
     first, taken = rows[0], set(rows)
     stamped = not math.isnan(lines[first].stamp_s)
 
     def names_at(index: int) -> list[str] | None:
         line = lines[index]
-        if index in taken or isinstance(line.kind, Kind):
+        if index in taken:
             return None
-        return _names(line.body, shape, numeric, spare=2 * (stamped and math.isnan(line.stamp_s)))
+        names = _names(_GARBAGE.sub("", line.body), shape, numeric, spare=2 * (stamped and math.isnan(line.stamp_s)))
+        settings = isinstance(line.kind, Kind) and 2 * len(line.kind.names) > shape.width  # as in `Kp=2,Ki=1`
+        return None if settings else names
+
+    def merit(choice: tuple[int, list[str]]) -> tuple[int, int, bool]:
+        names = choice[1]
+        return sum(find(name, names) is not None for name in wanted), _tidiness(names), any(map(likeness, names))
 
     above = [(i, names) for i in range(first - 1, -1, -1) if (names := names_at(i))]
     if len(above) > 1 and above[1][0] == above[0][0] - 1 and _are_units(above[0][1], above[1][1]):
@@ -142,7 +158,7 @@ def _find_header(lines: Sequence[Seen], rows: Sequence[int], shape: Shape, numer
     # `Ready, go!` has as many cells as `pwm,speed`, but is less like names.
     choices = above + [(i, names) for i, names in later if _tidiness(names) == 1 and shape.separator != " "]
     if choices:
-        index, names = max(choices, key=lambda choice: _tidiness(choice[1]))
+        index, names = max(choices, key=merit)
         return _Header(names, (), index, index + 1)
     count = len(split(lines[first - 1].body.rstrip(shape.separator), shape.separator)) if first else 0
     if count > 1 and not lines[first - 1].kind and shape.separator != " ":

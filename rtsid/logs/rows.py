@@ -48,7 +48,7 @@ class Rows:
 
     def add_head(self, lines: Sequence[Seen]) -> None:
         for line in lines[: self._start]:
-            if not (isinstance(self.layout, Delimited) and line.body in self.layout.header):
+            if not (isinstance(self.layout, Delimited) and line.body.endswith(self.layout.header)):
                 self._skip("lines above the header", line.body)
         rows = [line for line in lines if isinstance(self.layout, Delimited) and line.kind == self.layout.shape]
         cut = rows[0] if rows and not starts_whole([row.body for row in rows], self.layout) else None
@@ -104,6 +104,8 @@ class Rows:
             self.count += 1
             if self._stamped:
                 self._stamps.append(stamp_s)
+        elif values is NoSample.NEW_HEADER:
+            raise InputError(f'after {self.count:,} rows, the header changes to "{body[:60]}". Split the file there.')
         elif values.skipped:
             self._skip(values.value, body)
             if values.gap and self.count and self._gaps[-1:] != [self.count]:

@@ -82,7 +82,7 @@ def _size(pairs: list[tuple[int, int]]) -> Size:
 
 
 def _steps(model: Model, steps: tuple[Floats, Floats], pairs: list[tuple[int, int]], text: str) -> Section:
-    time_s = np.arange(len(steps[0])) * model.dt
+    time_s = np.arange(len(steps[0]), dtype=float) * model.dt
     charts = [
         chart(_pair(model, i, j), "time (s)", _both(time_s, steps[0][:, i, j], steps[1][:, i, j]), _size(pairs))
         for i, j in pairs

@@ -55,6 +55,15 @@ def test_the_first_line_is_no_sample_since_its_start_may_be_missing():
     assert values(feed(LineReader(columns=["speed", "pwm"]), b"2.5,80\n", b"13.5,80\n14.5,8")) == [[13.5, 80]]
 
 
+def test_a_header_behind_garbage_names_the_columns():
+    assert feed(LineReader(), b"\xf8\x00x\xffspeed,pwm\n1,2\n")[0].names == ("speed", "pwm")
+
+
+def test_a_countdown_is_not_taken_for_named_columns():
+    lines = [b"\n", b"Starting in 3\n", b"Starting in 2\n", b"Starting in 1\n", b"20,5,6\n"]
+    assert values(feed(LineReader(["speed"], ["ms", "pwm", "speed"]), *lines)) == [[20, 5, 6]]
+
+
 def test_bare_values_get_numbered_names():
     assert feed(LineReader(), b"\n1,2\n3,4\n")[0].names == ("col1", "col2")
 

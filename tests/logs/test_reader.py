@@ -84,6 +84,9 @@ FORMS = {
     "status lines": CLEAN.replace("0\n", "0\nBattery low, 7.1 V\n"),
     "banner after the header": lines(CSV, HEADER + "\nReady, steady, go!"),
     "esp32 boot": lines(CSV, "rst:0x1 (POWERON_RESET),boot:0x13\nload:0x3fff0030,len:1184\nentry 0x4008\n" + HEADER),
+    "words after the header": lines(CSV, HEADER + "\nready,steady,go\nKp=1,Ki=2,Kd=3"),
+    "a colon in a name": lines(CSV + ",1", HEADER + ",ch:1"),
+    "garbage before the header": b"\x00\xff\xf8\x80" + CLEAN.encode(),
     "long start-up": "calibrating: 1\n" * 250 + CLEAN,
     "long banner": "waiting for the sensor\n" * 5000 + CLEAN,
     "putty": lines(CSV, "=~=~=~=~=~= PuTTY log 2026.03.04 10:15:00 =~=~=~=~=~=\r\n" + HEADER, "\r\n"),
@@ -178,6 +181,11 @@ def test_half_lines_and_repeated_headers_are_gaps(save):
     table = read_table(save(CLEAN.replace("\n1.00,", "\n1.0\n1.00,").replace("\n10.00,", f"\n{HEADER}\n10.00,")))
     assert list(np.flatnonzero(table.gaps)) == [50, 500]
     assert table.skipped == {"damaged lines": 1, "repeated headers": 1}
+
+
+def test_a_header_that_changes_is_refused(save):
+    with pytest.raises(InputError, match=r"after 600 rows, the header changes to .time,speed,pwm"):
+        read_table(save(CLEAN + lines("{t},{s},{p}", "time,speed,pwm")))
 
 
 def test_a_first_line_whose_start_is_missing_is_no_sample(save):
