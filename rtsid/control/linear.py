@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import interpolate, linalg
+from scipy import interpolate, linalg, special
 
 from rtsid.control.law import Margins, Matrix, Regulator
 
@@ -77,7 +77,7 @@ class Problem:
         self.plant, self.tracked, self.spans, self.noise, self.dt = plant, tracked, spans, noise, dt
         self.poles = np.linalg.eigvals(plant.A)
         resonances = np.angle(self.poles[(abs(self.poles) > 0.8) & (self.poles.imag > 1e-5)])
-        self.frequencies = np.sort(np.append(np.geomspace(2e-5, math.pi, 280), resonances * 1.001))
+        self.frequencies = np.sort(np.append(np.geomspace(3e-6, math.pi, 320), resonances * 1.001))
         self.points = np.exp(1j * self.frequencies)
         self.response = plant.at(self.points)
 
@@ -88,6 +88,18 @@ class Problem:
         strongest = reach[:, self.tracked] / self.noise[self.tracked]
         lowest = np.flatnonzero(strongest.min(axis=1) >= min(300, 0.7 * strongest.min(axis=1).max()))[-1]
         return np.maximum(reach[lowest], self.noise)
+
+    @cached_property
+    def step_kernel(self) -> tuple[Matrix, Matrix]:
+        """Times, and the matrix that turns the real part of a stable response into its step response at them.
+
+        It is good to about 1%, and lets thousands of candidates be stepped by one product.
+        """
+        frequencies = self.frequencies
+        times = np.unique(np.geomspace(1, 2e5, 260).round()) - 1
+        edges = np.concatenate([[0], np.sqrt(frequencies[:-1] * frequencies[1:]), [math.pi]])
+        areas = np.diff(special.sici(edges[:, None] * (times + 0.5))[0], axis=0)
+        return times, areas * (frequencies / np.sin(frequencies / 2) / math.pi)[:, None]
 
 
 class Loop:

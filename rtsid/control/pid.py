@@ -1,4 +1,4 @@
-"""The PI or PID with the best rejection of loads that keeps its margins. Time is in samples."""
+"""The PI or PID with the least errors after steps of load and set-point, within margins. Time is in samples."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rtsid.control.law import Matrix, Regulator
 from rtsid.control.linear import Bounds, Loop, Problem, Response
 
 # The derivative amplifies noise, so it must cut the error to this share to be worth having.
-WORTH_A_DERIVATIVE = 0.8
+WORTH_A_DERIVATIVE = 0.88
 
 
 class Pid(NamedTuple):
@@ -36,9 +36,27 @@ class Pid(NamedTuple):
         y = outputs[problem.tracked[0]]
         command = total + ki * (setpoint - y) + kp * (weight * setpoint - y) - kd * pace * (y - smoothed)
         # Hanus's conditioning: while the input is at a limit, sum as if the set-point had asked for just that.
-        tracking = ki / (ki + kp * max(weight, 0.2)) if ki else 0.0
-        update = [total + ki * (setpoint - y) + tracking * (applied - command), smoothed + pace * (y - smoothed)]
+        tracking = ki / (ki + kp * max(weight, 0.2) or 1)
+        kept = total + ki * (setpoint - y) + tracking * (applied - command) if ki else 0 * total
+        update = [kept, smoothed + pace * (y - smoothed)]
         return Loop(problem, Regulator(command[None, :-1], np.array(update)))
+
+
+class Steps(NamedTuple):
+    """Step responses of many loops, one a row: to the set-point through each of two terms, and to a load."""
+
+    times: Matrix
+    proportional: Matrix
+    integral: Matrix
+    load: Matrix
+
+    def following(self, weight: float) -> Matrix:
+        return weight * self.proportional + self.integral
+
+    def summed(self, errors: Matrix) -> Matrix:
+        """Leaves out errors below what the responses are good to."""
+        sizes = abs(errors)
+        return np.maximum(sizes - 0.004 * sizes.max(axis=1, keepdims=True), 0) @ np.gradient(self.times)
 
 
 class Shapes:
@@ -65,6 +83,7 @@ class Shapes:
         controller = kp + ki / change + kd * change / (1 + smoothing * change)
         self._plant, self._power = plant, abs(controller) ** 2
         loop = controller * plant
+        self._loop, self._kp, self._sum = loop, kp, ki / change
         late = loop / points**bounds.lateness
         self._real, self._late, self._square = loop.real.copy(), late.real.copy(), abs(loop) ** 2
         self._too_late = (loop.real < 0) & (loop.imag > 0)
@@ -73,10 +92,11 @@ class Shapes:
         quiet = 1.3 * bounds.input_noise / np.sqrt(self._power[:, -20:] @ self._weights[-20:])
         self.gains = self._largest_gains(np.minimum(0.7 / edge, quiet))
 
-    def load_errors(self, gains: Matrix) -> Matrix:
-        distance = 1 + gains[:, None] * (2 * self._real + gains[:, None] * self._square)
-        errors = np.sqrt((abs(self._plant / self._problem.frequencies) ** 2 / distance).max(axis=1))
-        return np.where(gains > 0, errors, np.inf)
+    def steps(self, gains: Matrix) -> Steps:
+        times, kernel = self._problem.step_kernel
+        load = self._plant / (1 + gains[:, None] * self._loop)
+        pushed = gains[:, None] * load
+        return Steps(times, (pushed * self._kp).real @ kernel, (pushed * self._sum).real @ kernel, load.real @ kernel)
 
     def admit(self, gains: Matrix, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         bounds, gain = self._bounds, gains[:, None]
@@ -112,19 +132,18 @@ def _turns_past(response: Response) -> np.ndarray:
 
 def best_pid(problem: Problem, bounds: Bounds) -> Pid | None:
     shapes = Shapes(problem, bounds, smoothings=(0.1, 0.4))
-    errors = shapes.load_errors(shapes.gains) / [WORTH_A_DERIVATIVE if pid.kd else 1 for pid in shapes.pids]
-    for index in np.argsort(errors)[:12]:
+    steps = shapes.steps(shapes.gains)
+    weights = np.arange(11) / 10
+    following = np.array([steps.summed(_dearer_overshoot(steps.following(weight) - 1)) for weight in weights])
+    errors = np.sqrt(following.min(axis=0) * steps.summed(steps.load))
+    errors /= [WORTH_A_DERIVATIVE if pid.kd else 1 for pid in shapes.pids]
+    allowed = np.flatnonzero(shapes.gains)
+    for index in allowed[np.argsort(errors[allowed])][:12]:
         pid = shapes.pids[index].times(float(shapes.gains[index]))
-        if np.isfinite(errors[index]) and pid.close(problem).stable:
-            return _weighted(pid, problem)
+        if pid.close(problem).stable:
+            return pid._replace(weight=float(weights[following[:, index].argmin()]))
     return None
 
 
-def _weighted(pid: Pid, problem: Problem) -> Pid:
-    """With the share of the set-point in the proportional term that follows a step best, overshoot counting triple."""
-    full = pid.close(problem)
-    times, with_all = full.closed.steps(60 / full.crossover)
-    _, with_none = pid._replace(weight=0.0).close(problem).closed.steps(60 / full.crossover)
-    weights = np.arange(11)[:, None] / 10
-    errors = weights * with_all[:, 0, 0] + (1 - weights) * with_none[:, 0, 0] - 1
-    return pid._replace(weight=float(weights[np.trapezoid(np.maximum(3 * errors, -errors), times).argmin(), 0]))
+def _dearer_overshoot(errors: Matrix) -> Matrix:
+    return np.maximum(2 * errors, -errors)

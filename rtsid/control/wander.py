@@ -91,7 +91,7 @@ class Swing(Wander):
 
     def resume(self, centre: float, amplitude: float) -> None:
         """Start from the target, where a controller has been holding the rig."""
-        self.centre, self.amplitude, self._arrived, self._reversed = centre, amplitude, True, False
+        self.centre, self.amplitude, self._arrived = centre, amplitude, True
 
     def band(self) -> float:
         """How far from the target the output should swing."""
@@ -202,7 +202,7 @@ class Swing(Wander):
         gauge = self._gauge
         if not self._required:
             self.target = gauge.level
-        elif went_away and not self._reversed:
+        elif went_away and not self._reversed and self.steps < 2:  # a drift passed for the response
             self._sign, self._reversed = -self._sign, True
         else:
             raise RigError(
