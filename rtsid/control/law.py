@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from numpy.typing import NDArray
 from rtsid.rig import Signal
 
 Matrix = NDArray[np.float64]
+
+# Commands cross a deadband on a slope this steep: a jump would make the actuator buzz on noise.
+_STEEPNESS = 10.0
 
 
 class Margins(NamedTuple):
@@ -65,61 +69,51 @@ class Law:
     """Runs a design. `gain` scales its moves about the command that it started from."""
 
     def __init__(self, design: Design, inputs: Sequence[Signal]) -> None:
-        self.design, self.gain, self._inputs = design, 1.0, inputs
-        self.saturated = False
-        self._command, self._update = design.regulator
-        self._order, width = self._update.shape
-        self._all = np.zeros(width)
-        self._known = self._all[: width - len(inputs)]
-        self._pivot = self._fading = [0.0] * len(inputs)
+        self._design, self.gain, self.saturated = design, 1.0, False
+        self._command, self._update = map(_product, design.regulator)
+        self._ends = [(signal.low, signal.high, *band) for signal, band in zip(inputs, design.deadbands, strict=True)]
+        self._state: list[float] = []
+        self._pivots, self._offsets = [0.0] * len(inputs), [0.0] * len(inputs)
         self._fade = math.exp(-12 / design.period)
 
     def start(self, y: list[float], setpoints: list[float], u: list[float]) -> None:
         """As if the signals had stood at these values for ever."""
-        self._pivot = [self._effect(value, band) for value, band in zip(u, self.design.deadbands, strict=True)]
-        self._all[: self._order] = self.design.steady @ (y + setpoints + self._pivot)
+        self._pivots = [_effect(value, *band) for value, band in zip(u, self._design.deadbands, strict=True)]
+        self._state = _product(self._design.steady)(y + setpoints + self._pivots)
 
     def follow(self, y: list[float], setpoints: list[float], u: list[float]) -> None:
         """Keeps up with a rig that something else drives, so that `step` can go on from `u` without a bump."""
-        wanted = self._wanted(y, setpoints)
-        effects = [self._effect(value, band) for value, band in zip(u, self.design.deadbands, strict=True)]
-        self._fading = [effect - want for effect, want in zip(effects, wanted, strict=True)]
-        self._advance(effects)
+        known, self._offsets = self._state + y + setpoints, []
+        for full, pivot, value, band in zip(self._command(known), self._pivots, u, self._design.deadbands, strict=True):
+            applied = pivot + (_effect(value, *band) - pivot) / self.gain
+            self._offsets.append(applied - full)
+            known.append(applied)
+        self._state = self._update(known)
 
     def step(self, y: list[float], setpoints: list[float]) -> list[float]:
-        self._fading = [self._fade * offset for offset in self._fading]
-        self.saturated = False
-        command, effects = [], []
-        for want, offset, signal, band in zip(
-            self._wanted(y, setpoints), self._fading, self._inputs, self.design.deadbands, strict=True
-        ):
-            value = self._cause(want + offset, band)
-            if not signal.low < value < signal.high:
-                value, self.saturated = min(max(value, signal.low), signal.high), True
+        known, command, self.saturated = self._state + y + setpoints, [], False
+        for index, full in enumerate(self._command(known)):
+            (low, high, below, above), pivot = self._ends[index], self._pivots[index]
+            self._offsets[index] *= self._fade
+            effect = pivot + self.gain * (full + self._offsets[index] - pivot)
+            value = effect + min(max(_STEEPNESS * effect, below), above)
+            if not low < value < high:
+                value, self.saturated = min(max(value, low), high), True
+                effect = _effect(value, below, above)
             command.append(value)
-            effects.append(self._effect(value, band))
-        self._advance(effects)
+            known.append(pivot + (effect - pivot) / self.gain)
+        self._state = self._update(known)
         return command
 
-    def _wanted(self, y: list[float], setpoints: list[float]) -> list[float]:
-        self._known[self._order :] = y + setpoints
-        full = self._command.dot(self._known).tolist()
-        return [pivot + self.gain * (value - pivot) for value, pivot in zip(full, self._pivot, strict=True)]
 
-    def _advance(self, effects: list[float]) -> None:
-        self._all[len(self._known) :] = [
-            pivot + (effect - pivot) / self.gain for effect, pivot in zip(effects, self._pivot, strict=True)
-        ]
-        self._all[: self._order] = self._update.dot(self._all)
-
-    @staticmethod
-    def _cause(effect: float, band: tuple[float, float]) -> float:
-        """Crosses the deadband on a steep slope: a jump would make the actuator buzz on noise."""
-        return effect + min(max(_STEEPNESS * effect, band[0]), band[1])
-
-    @staticmethod
-    def _effect(value: float, band: tuple[float, float]) -> float:
-        return value - min(max(value * _STEEPNESS / (1 + _STEEPNESS), band[0]), band[1])
+def _effect(value: float, below: float, above: float) -> float:
+    """What is left of a command once the deadband has taken its part."""
+    return value - min(max(value * _STEEPNESS / (1 + _STEEPNESS), below), above)
 
 
-_STEEPNESS = 10.0
+def _product(matrix: Matrix) -> Callable[[list[float]], list[float]]:
+    """A tick starts with cold caches, and then a call into NumPy costs more than a small product in plain floats."""
+    if matrix.size > 300:
+        return lambda vector: matrix.dot(vector).tolist()
+    rows = matrix.tolist()
+    return lambda vector: [sum(map(operator.mul, row, vector)) for row in rows]

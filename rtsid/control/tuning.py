@@ -81,7 +81,7 @@ class Tuner:
         self._problem = Problem(plant, [0], np.diff(limits[0]), noise, dt)
         if not abs(self._problem.response).max() > 0:
             raise InputError(f'in the model, "{self.input}" does not move "{self.output}".')
-        self._shapes = Shapes(self._problem, Bounds(lateness=min(model.dt / dt, 1)), smoothings=[0.0])
+        self._shapes = Shapes(self._problem, Bounds(lateness=0.5 * model.dt / dt), smoothings=[0.0])
         self.reverse = self._shapes.pids[0].kp < 0
 
     def suggest(self, response_time_s: float | None = None) -> Verdict:
@@ -95,13 +95,13 @@ class Tuner:
             for weight in (1.0, 0.0):
                 following = steps.following(weight)[allowed]
                 times = _response_times(steps.times, following) * problem.dt
-                rows.append(np.column_stack([times, following.max(axis=1, initial=1) - 1, load]))
+                rows.append(np.column_stack([times, following.max(axis=1, initial=1) - 1, load, trial[allowed]]))
                 pids += [(index, trial[index], weight) for index in allowed]
-        times, overshoots, loads = np.vstack(rows).T
+        times, overshoots, loads, efforts = np.vstack(rows).T
         costs = np.log(loads) + 20 * np.maximum(overshoots - 0.05, 0)
         costs -= math.log(WORTH_A_DERIVATIVE) * np.array([3 * bool(shapes.pids[index].kd) for index, _, _ in pids])
         if response_time_s:
-            costs += 60 * np.maximum(abs(np.log(times / response_time_s)) - 0.05, 0)
+            costs += 0.4 * np.log(efforts) + 60 * np.maximum(abs(np.log(times / response_time_s)) - 0.05, 0)
             # On a rig quicker than is wanted, P_ON_M would meet the wish with the high gains that it means to avoid.
             quick = abs(problem.poles).max() < math.exp(-problem.dt / response_time_s)
             costs += np.array([(5.0 if quick else 0.5) * (1 - weight) for _, _, weight in pids])
