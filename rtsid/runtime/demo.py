@@ -60,5 +60,5 @@ class Demo:
             y = np.array(self.rig.read()[0].y)
             if abs(y[2]) > FALLEN_RAD:
                 return self.rig.time_s
-            self.rig.write(self.controller.step(Sample(self.rig.time_s, y, {})).tolist())
+            self.rig.write(list(self.controller.step(Sample(self.rig.time_s, y, {}))))
         return None

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
-from rtsid.logs.names import listed
 from rtsid.logs.recording import Block, Header, sample_rows
 from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.estimators import Estimators
@@ -117,17 +116,14 @@ class Session:
         self.journal.say(f"{rates}. The model gets the rig's sample time.")
 
     def _check_alignment(self) -> None:
-        from rtsid.logs.alignment import inputs_seem_early
+        from rtsid.logs.alignment import alignment_note
         from rtsid.logs.samples import Samples
 
         rig = self._header.rig
         _, gaps, y, u = sample_rows(self.journal.first_samples, rig)
         outputs, inputs = ([signal.name for signal in signals] for signals in (rig.outputs, rig.inputs))
-        if early := inputs_seem_early(Samples("the run", outputs, inputs, y, u, gaps, rig.dt)):
-            self.journal.say(
-                f"the outputs already follow {listed(early)} in the same line. "
-                "If each line shows the input that acted before its measurement, add --inputs-before."
-            )
+        if note := alignment_note(Samples("the run", outputs, inputs, y, u, gaps, rig.dt)):
+            self.journal.say(note)
 
     def _status(self, events: list[Event]) -> Status:
         loop, estimators, rig = self._loop, self._estimators, self._header.rig

@@ -106,7 +106,7 @@ def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Re
             result = run(adapter, controller, watch=watch, **options)
             summary |= result.summary()
             if settings.track and controller:
-                summary["controller"] = controller.summary()
+                summary["control"] = controller.summary()
             if settings.save and result.samples:
                 _save(result.model, settings.save)
                 summary["saved"] = settings.save
