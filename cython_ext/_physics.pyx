@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Everything that evaluates a plant's equations in a tick. One extension, so that it compiles once."""
 
 cimport cython
@@ -5,7 +6,7 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport M_PI, asinh, cos, exp, fabs, isfinite, log, remainder, sin, sqrt
 from libc.string cimport memcpy, memset
-from linalg cimport axpy, clamp, dot, eliminate, triangle_at
+from linalg cimport axpy, clamp, dot, eliminate, outer, substitute, triangle_at, triangle_size
 
 from rtsid._learner cimport read_rows, read_vector
 
@@ -37,7 +38,9 @@ cdef inline bint all_finite(const double* values, int count) noexcept nogil:
 
 include "physics/equations.pxi"
 include "physics/dynamics.pxi"
+include "physics/signals.pxi"
 include "physics/riccati.pxi"
+include "physics/regulator.pxi"
 include "physics/estimator.pxi"
 include "physics/noise.pxi"
 include "physics/mistiming.pxi"

@@ -82,7 +82,8 @@ cdef class Trainer(Actor):
 
     def __init__(self, plant, scaling, int hidden, actor, critic):
         Actor.__init__(self, plant, scaling, None, hidden, actor)
-        self.critic, self.moments, self.gradient = np.empty(self.size), np.zeros((2, 2 * self.size)), np.empty(self.size)
+        self.critic, self.gradient = np.empty(self.size), np.empty(self.size)
+        self.moments = np.zeros((2, 2 * self.size))  # Adam's, for the actor and for the critic
         read_vector(critic, data(self.critic), self.size, "the critic's weights")
         self.first_decay = self.second_decay = 1
 

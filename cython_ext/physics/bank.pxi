@@ -11,7 +11,9 @@ cdef enum:
 # Shares of a prior deviation:
 cdef double CONVERGED = 0.025
 cdef double DRIFT = 0.085
+cdef double TOLD = 0.25  # the most that a deviation may be, of this and of the value, for the data to tell
 
+cdef double BLIND = 0.005  # the most of a parameter that may lie along directions that the data cannot see
 cdef double DRIFT_CHANCE = 0.002
 cdef double CHANGE_MEMORY = 1000  # samples
 
@@ -255,21 +257,34 @@ cdef class Bank(Estimator):
         """Each sensor's standard deviation, as learned so far."""
         return {name: sqrt(self.channels[i].variance) for i, name in enumerate(self.plant.measured)}
 
-    def _beliefs(self):
-        """Which parameters' coordinates are logarithms, their deviations there, and the prior's."""
-        cdef int i, n = self.states
-        return (
-            np.array([self.logarithmic[i] for i in range(self.count)]),
-            np.array([sqrt(max(self.leader.covariance[i * (self.width + 1)], 0)) for i in range(n, self.width)]),
-            np.array([self.spread[i] for i in range(n, self.width)]),
-        )
-
-    def _effects(self):
-        """d derivative / d parameters at the landmarks since the last change, and again with noise on the states."""
+    def estimates(self):
+        """For each parameter: its value, deviation, 95% interval, and the flags cannot_tell and at_limit."""
         cdef double noise[MOST]
-        cdef int i
-        for i in range(self.states):
-            noise[i] = sqrt(max(self.leader.covariance[i * (self.width + 1)], 0))
+        cdef double scale[MOST]
+        cdef double blind[MOST]
+        cdef double value, deviation, prior, low, high, reach
+        cdef int i, n = self.states, diagonal = self.width + 1
+        for i in range(n):
+            noise[i] = sqrt(max(self.leader.covariance[i * diagonal], 0))
         for i in range(self.outputs):
             noise[self.measured[i]] = sqrt(self.channels[i].variance)
-        return self.landmarks.effects(self.estimate, noise, self.leader.age)
+        for i in range(self.count):
+            scale[i] = self.spread[n + i] * (self.estimate[i] if self.logarithmic[i] else 1)
+        self.landmarks.find_blindness(self.estimate, scale, noise, self.leader.age, blind)
+        found = {}
+        for i in range(self.count):
+            value, prior = self.estimate[i], self.spread[n + i]
+            low, high = self.dynamics.low[n + i], self.dynamics.high[n + i]
+            deviation = min(sqrt(max(self.leader.covariance[(n + i) * diagonal], 0) + blind[i] * prior**2), prior)
+            reach = 1.96 * deviation
+            found[self.names[i]] = {
+                "value": value,
+                "deviation": deviation * scale[i] / prior,
+                "interval": (
+                    max(value * exp(-reach) if self.logarithmic[i] else value - reach, low),
+                    min(value * exp(reach) if self.logarithmic[i] else value + reach, high),
+                ),
+                "cannot_tell": blind[i] > BLIND or deviation > TOLD * (min(prior, 1) if self.logarithmic[i] else prior),
+                "at_limit": not self.floor[n + i] < self.leader.mean[n + i] < self.ceiling[n + i],
+            }
+        return found

@@ -20,6 +20,7 @@ cdef class Dynamics:
     cdef double h
     cdef double low[WIDEST]  # of the states, then the parameters
     cdef double high[WIDEST]
+    cdef double span[WIDEST]  # of the states, then the inputs
 
     def __init__(self, plant, function, size_t address, int substeps):
         self.plant, self.function, self.compiled = plant, function, <Equations>address
@@ -31,6 +32,8 @@ cdef class Dynamics:
         self.p_argument = np.zeros(self.parameters)
         for i, (low, high) in enumerate([*plant.states.values(), *plant.parameters.values()]):
             self.low[i], self.high[i] = low, high
+        for i, (low, high) in enumerate([*plant.states.values(), *plant.inputs.values()]):
+            self.span[i] = high - low
 
     cdef inline int rate(self, const double* z, const double* u, const double* p, double* out) except -1:
         if self.compiled != NULL and self.compiled(z, u, p, out) == 0 and all_finite(out, self.states):
@@ -205,24 +208,28 @@ cdef class Dynamics:
         return out[:rows]
 
     def linearize(self, z, u, p):
-        """d step / d (z, u) by central differences, a row for each state."""
-        cdef int i, j, n = self.states, width = n + self.inputs
-        cdef cnp.ndarray out = np.empty((n, width))
         cdef double point[3 * MOST]
+        cdef cnp.ndarray A = np.empty((self.states, self.states)), B = np.empty((self.states, self.inputs))
+        self.read_point(z, u, p, point)
+        self.linear_step(point, point + self.states + self.inputs, data(A), data(B))
+        return A, B
+
+    cdef int linear_step(self, double* point, const double* p, double* A, double* B) except -1:
+        """The slopes of a step about point = (z, u), by central differences."""
         cdef double above[MOST]
         cdef double below[MOST]
         cdef double kept, probe
-        self.read_point(z, u, p, point)
-        for j, (low, high) in enumerate([*self.plant.states.values(), *self.plant.inputs.values()]):
-            kept, probe = point[j], 10 * PROBE * (high - low)
+        cdef int i, j, n = self.states, m = self.inputs
+        for j in range(n + m):
+            kept, probe = point[j], 10 * PROBE * self.span[j]
             point[j] = kept + probe
-            self.step(point, point + n, point + width, above, NULL)
+            self.step(point, point + n, p, above, NULL)
             point[j] = kept - probe
-            self.step(point, point + n, point + width, below, NULL)
+            self.step(point, point + n, p, below, NULL)
             point[j] = kept
             for i in range(n):
-                data(out)[i * width + j] = (above[i] - below[i]) / (2 * probe)
-        return out
+                (A + i * n + j if j < n else B + i * m + j - n)[0] = (above[i] - below[i]) / (2 * probe)
+        return 0
 
 
 cdef Py_ssize_t same_length(first, second, third) except -1:

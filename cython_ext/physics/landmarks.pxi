@@ -3,6 +3,8 @@
 cdef enum:
     LANDMARKS = 24
 
+cdef double LEAST_CONTRAST = 0.003  # between the effects of parameters, below which they count as the same
+
 
 @cython.final
 cdef class Landmarks:
@@ -16,8 +18,8 @@ cdef class Landmarks:
 
     def __init__(self, Dynamics dynamics):
         self.dynamics, self.width = dynamics, dynamics.states + dynamics.inputs
-        for i, (low, high) in enumerate([*dynamics.plant.states.values(), *dynamics.plant.inputs.values()]):
-            self.scale[i] = 1 / (high - low)
+        for i in range(self.width):
+            self.scale[i] = 1 / dynamics.span[i]
 
     cdef void visit(self, const double* z, const double* u, double age) noexcept:
         """Keep the point in place of one from before the last change, `age` samples ago, or of a more crowded one."""
@@ -44,25 +46,91 @@ cdef class Landmarks:
             memcpy(self.points[victim], point, self.width * sizeof(double))
             self.room[victim], self.seen[victim] = nearest, self.now
 
-    cdef cnp.ndarray effects(self, const double* p, const double* noise, double age):
-        """d derivative / d p, by (as visited, with `noise` on the states), landmark, state and parameter."""
-        cdef int i, j, k, noisy, n = self.dynamics.states, count = self.dynamics.parameters
-        cdef cnp.ndarray out = np.zeros((2, self.size, n, count))
+    cdef int find_blindness(self, const double* p, const double* scale, const double* noise, double age,
+                            double* share) except -1:
+        """Each parameter's share in the directions along which the derivative does not change at any landmark.
+
+        A filter cannot see these by itself: it takes the wandering of its own linearisation for information. An
+        effect that `noise` on the states could have made does not count. Parameters are in units of `scale`.
+        """
+        cdef double effects[LANDMARKS][2][MOST * MOST]
+        cdef double weight[MOST]
+        cdef double excess[MOST * MOST]  # the effects' Gram matrix, less that of the noise
+        cdef double signal[MOST]
+        cdef double blur[MOST]
+        cdef int i, j, k, used = 0, n = self.dynamics.states, count = self.dynamics.parameters
+        for k in range(self.size):
+            if self.seen[k] >= self.now - age:
+                try:
+                    self.measure_effects(k, p, scale, NULL, effects[used][0])
+                    self.measure_effects(k, p, scale, noise, effects[used][1])
+                    used += 1
+                except RigError:  # a report must still come after the derivative has failed
+                    pass
+        memset(excess, 0, count * count * sizeof(double))
+        for i in range(n):
+            weight[i] = 1e-300
+            for k in range(used):
+                weight[i] += dot(effects[k][1] + i * count, effects[k][1] + i * count, count)
+                weight[i] += dot(effects[k][0] + i * count, effects[k][0] + i * count, count)
+            for k in range(used):
+                for j in range(count):
+                    signal[j] = effects[k][0][i * count + j]
+                    blur[j] = effects[k][1][i * count + j] - signal[j]
+                for j in range(count):
+                    axpy(signal[j] / weight[i], signal, excess + j * count, count)
+                    axpy(-2 * blur[j] / weight[i], blur, excess + j * count, count)
+                    excess[j * (count + 1)] -= (LEAST_CONTRAST * signal[j]) ** 2 / weight[i]
+        share_in_flat_directions(excess, count, share)
+        return 0
+
+    cdef int measure_effects(self, int k, const double* p, const double* scale, const double* noise,
+                             double* out) except -1:
+        """d derivative / d p at a landmark, a row for each state."""
+        cdef int i, j, n = self.dynamics.states, count = self.dynamics.parameters
         cdef double point[WIDEST]
         cdef double rate[MOST]
         cdef double column[MOST]
-        for k in range(self.size):
-            for noisy in range(2 if self.seen[k] >= self.now - age else 0):
-                for i in range(n):
-                    point[i] = self.points[k][i] + noisy * noise[i] * (-1 if (k + 1) >> (i % 4) & 1 else 1)
-                memcpy(point + n, p, count * sizeof(double))
-                try:
-                    self.dynamics.rate(point, self.points[k] + n, p, rate)
-                    for j in range(count):
-                        self.dynamics.slope(point, self.points[k] + n, rate, n + j, column)
-                        for i in range(n):
-                            data(out)[((noisy * self.size + k) * n + i) * count + j] = column[i]
-                except RigError:  # a report must still come after the derivative has failed
-                    out[:, k] = 0
-                    break
-        return out
+        for i in range(n):
+            point[i] = self.points[k][i]
+            if noise != NULL:
+                point[i] += -noise[i] if (k + 1) >> (i % 4) & 1 else noise[i]
+        memcpy(point + n, p, count * sizeof(double))
+        self.dynamics.rate(point, self.points[k] + n, p, rate)
+        for j in range(count):
+            self.dynamics.slope(point, self.points[k] + n, rate, n + j, column)
+            for i in range(n):
+                out[i * count + j] = column[i] * scale[j]
+        return 0
+
+
+cdef void share_in_flat_directions(double* matrix, int n, double* share) noexcept nogil:
+    """Eliminate on the positive pivots of a symmetric matrix. The rows left over span where it is not positive."""
+    cdef double directions[MOST * MOST]
+    cdef bint left[MOST]
+    cdef double* direction
+    cdef double length, factor
+    cdef int i, j, pivot
+    for i in range(n * n):
+        directions[i], left[i % n], share[i % n] = i % (n + 1) == 0, True, 0
+    for _ in range(n):
+        pivot = -1
+        for i in range(n):
+            if left[i] and matrix[i * (n + 1)] > (1e-24 if pivot < 0 else matrix[pivot * (n + 1)]):
+                pivot = i
+        if pivot < 0:
+            break
+        left[pivot] = False
+        for i in range(n):
+            if left[i]:
+                factor = -matrix[i * n + pivot] / matrix[pivot * (n + 1)]
+                axpy(factor, matrix + pivot * n, matrix + i * n, n)
+                axpy(factor, directions + pivot * n, directions + i * n, n)
+    for i in range(n):
+        if left[i]:
+            direction = directions + i * n
+            length = dot(direction, direction, n)
+            for j in range(n):
+                share[j] += direction[j] ** 2 / length
+                if j > i:
+                    axpy(-dot(directions + j * n, direction, n) / length, direction, directions + j * n, n)

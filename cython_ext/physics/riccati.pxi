@@ -42,15 +42,14 @@ cdef void solve_with_identity_added(const double* a, const double* b, double* fi
                     axpy(factor, part + column * n, part + i * n, n)
 
 
-def lqr_gains(A, B, state_cost, input_cost):
-    """K such that u = -K z minimises the sum of z' Q z + u' R u, with Q and R diagonal. None if none stabilises.
+cdef bint lqr_gains(const double* A, const double* B, const double* q, const double* r, double* gains, int n,
+                    int m) noexcept nogil:
+    """K such that u = -K z minimises the sum of z' Q z + u' R u, with diagonals q and r. False if none is stable.
 
     The Riccati equation is solved by the structure-preserving doubling algorithm: O(n^3) a doubling.
     """
-    cdef int i, j, k, n = len(A), m = len(input_cost)
+    cdef int i, j, k
     cdef size_t size = n * n * sizeof(double)
-    cdef double q[MOST]
-    cdef double r[MOST]
     cdef double a[MOST * MOST]
     cdef double reach[MOST * MOST]
     cdef double g[MOST * MOST]
@@ -59,19 +58,14 @@ def lqr_gains(A, B, state_cost, input_cost):
     cdef double solved_g[MOST * MOST]
     cdef double product[MOST * MOST]
     cdef double before
-    A, B = read_rows(A, n, "A"), read_rows(B, m, "B")
-    if max(n, m) > MOST or len(B) != n:
-        raise InputError(f"A and B must have the same number of rows, at most {MOST}.")
-    read_vector(state_cost, q, n, "the state cost")
-    read_vector(input_cost, r, m, "the input cost")
-    memcpy(a, data(A), size)
+    memcpy(a, A, size)
     memset(reach, 0, size)
     memset(cost, 0, size)
     for i in range(n):
         cost[i * n + i] = q[i]
         for j in range(n):
             for k in range(m):
-                reach[i * n + j] += data(B)[i * m + k] * data(B)[j * m + k] / r[k]
+                reach[i * n + j] += B[i * m + k] * B[j * m + k] / r[k]
     memcpy(g, reach, size)
     for _ in range(MOST_DOUBLINGS):
         before = trace(cost, n)
@@ -90,16 +84,16 @@ def lqr_gains(A, B, state_cost, input_cost):
         if isfinite(trace(cost, n)) and fabs(trace(cost, n) - before) <= 1e-12 * before:
             break
     else:
-        return None
-    memcpy(solved_a, data(A), size)  # K = R^-1 B' X (I + B R^-1 B' X)^-1 A
+        return False
+    memcpy(solved_a, A, size)  # K = R^-1 B' X (I + B R^-1 B' X)^-1 A
     solve_with_identity_added(reach, cost, solved_a, solved_g, n)
     memset(product, 0, size)
     multiply(cost, False, solved_a, False, product, n)
-    cdef cnp.ndarray gains = np.zeros((m, n))
+    memset(gains, 0, m * n * sizeof(double))
     for k in range(m):
         for i in range(n):
-            axpy(data(B)[i * m + k] / r[k], product + i * n, data(gains) + k * n, n)
-    return gains
+            axpy(B[i * m + k] / r[k], product + i * n, gains + k * n, n)
+    return True
 
 
 cdef inline double trace(const double* matrix, int n) noexcept nogil:

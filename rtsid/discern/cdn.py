@@ -15,7 +15,6 @@ from rtsid.files import StrPath
 from rtsid.plants.plant import Plant
 
 SHIPPED = Path(__file__).with_name("polecart.cdn")
-_BRIEF_EPOCHS = 1000
 
 
 class CDN(Actor):
@@ -56,7 +55,7 @@ def _network_for(plant: Plant, given: StrPath | Network | None) -> Network:
     if mismatch is None:
         return network
     if given is None:
-        return train(plant, epochs=_BRIEF_EPOCHS, candidates=1)
+        return train(plant, epochs=max(10, 2000 // (1 + plant.substeps)), candidates=1)  # a second or two in Python
     source = "the network" if given is network else given
     raise InputError(
         f'{source} was trained for another plant, "{network.plant.name}": {mismatch}. Make one with `rtsid train`.'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -68,7 +69,12 @@ class _Header(msgspec.Struct, frozen=True):
     version: int
 
 
-class Network(_Header, frozen=True):
+class _Envelope(_Header, frozen=True):
+    crc32: int
+    body: bytes
+
+
+class Network(msgspec.Struct, frozen=True):
     plant: Signature
     scaling: Scaling
     hidden: Annotated[int, msgspec.Meta(ge=1, le=96)]
@@ -91,7 +97,8 @@ class Network(_Header, frozen=True):
             raise ValueError("its scaling does not fit its plant")
 
     def save(self, path: StrPath) -> None:
-        write_atomically(path, msgspec.msgpack.encode(self))
+        body = msgspec.msgpack.encode(self)
+        write_atomically(path, msgspec.msgpack.encode(_Envelope("rtsid-cdn", VERSION, zlib.crc32(body), body)))
 
     @classmethod
     def load(cls, path: StrPath) -> Network:
@@ -107,6 +114,9 @@ class Network(_Header, frozen=True):
         if version != VERSION:
             raise InputError(f"{path} is in version {version} of the network format. Upgrade rtsid to read it.")
         try:
-            return msgspec.msgpack.decode(content, type=cls)
-        except (ValueError, msgspec.DecodeError) as error:
+            envelope = msgspec.msgpack.decode(content, type=_Envelope)
+            if zlib.crc32(envelope.body) != envelope.crc32:
+                raise ValueError("its checksum is wrong")
+            return msgspec.msgpack.decode(envelope.body, type=cls)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{path} is damaged: {error}.") from error

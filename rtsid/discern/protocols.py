@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid._physics import Regulator
 from rtsid.errors import InputError
 from rtsid.plants.plant import Array, Plant, bounds
-from rtsid.plants.regulation import Regulation
 
 _SETTLING_STEPS = 20  # of a closed loop, before the steps that count
 
@@ -54,11 +54,12 @@ class Protocol:
 
     def _regulate(self, plant: Plant, rng: np.random.Generator, truth: Array, steps: int) -> tuple[Array, Array, Array]:
         """All the epochs run side by side."""
-        regulation, (low, high) = Regulation(plant), bounds(plant.inputs)
-        laws = [law for p in truth if (law := regulation.law(p))]
+        regulator, (low, high) = Regulator(plant), bounds(plant.inputs)
+        laws = [(regulator.rest, regulator.gains) for p in truth if regulator.design(p)]
         if len(laws) < len(truth):
             raise InputError(f'no regulator holds "{plant.name}" at every parameter. Train without --closed-loop.')
-        rest, trim, gains, _ = map(np.array, zip(*laws, strict=True))
+        points, gains = map(np.array, zip(*laws, strict=True))
+        rest, trim = np.hsplit(points, [len(plant.states)])
         state, seen, inputs = rest, [self._sense(rest, rng)], []
         for _ in range(_SETTLING_STEPS + steps):
             dither = self.dither * (high - low) / 2 * rng.uniform(-1, 1, trim.shape)

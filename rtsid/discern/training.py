@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid._physics import Actor, Follower, Trainer
-from rtsid.discern.network import VERSION, Network, Signature
+from rtsid.discern.network import Network, Signature
 from rtsid.discern.protocols import Protocol, Transitions
 from rtsid.discern.scaling import scaling_for
 from rtsid.errors import InputError
@@ -68,7 +68,7 @@ def train(
         fresh = protocol.run(plant, rng, 400, _STEPS)
         best = min(trainers, key=miss)
     record = {**asdict(protocol), "seed": seed, "epochs": epochs, "candidates": candidates}
-    return Network("rtsid-cdn", VERSION, Signature.of(plant), scaling, hidden, best.actor.tolist(), record)
+    return Network(Signature.of(plant), scaling, hidden, best.actor.tolist(), record)
 
 
 def fully_measured(plant: Plant) -> Plant:

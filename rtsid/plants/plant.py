@@ -79,7 +79,10 @@ class Plant:
         arguments = {name: getattr(self, name) for name in kept} | self._stated
         if changes.get("dt", self.dt) != self.dt:
             arguments["substeps"] = None
-        return Plant(self._derivative, **arguments | changes)
+        changed = Plant(self._derivative, **arguments | changes)
+        if "_compiled" in vars(self) and not changes.keys() & {"states", "inputs", "parameters"}:
+            changed._compiled = self._compiled
+        return changed
 
     def values(self, p: Parameters = None) -> Array:
         """Parameters in the plant's order. Those that a mapping leaves out are nominal."""
@@ -103,18 +106,24 @@ class Plant:
 
     def linearize(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> tuple[Array, Array]:
         """A and B of `advance` about a point."""
-        slopes = self._plain.linearize(z, u, self.values(p))
-        return slopes[:, : len(self.states)], slopes[:, len(self.states) :]
+        return self._plain.linearize(z, u, self.values(p))
 
     @cached_property
     def dynamics(self) -> Dynamics:
         """What the estimators run: compiled, if numba is installed and can compile the derivative."""
-        if isinstance(self._derivative, jit.Compiled):
-            return self._plain
-        self._compiled = jit.compile_derivative(self._derivative, *self.trial_points())
-        if self._compiled is None:
+        if isinstance(self._derivative, jit.Compiled) or self._compiled is None:
             return self._plain
         return Dynamics(self, self._derivative, self._compiled.address, self.substeps)
+
+    @property
+    def compiled(self) -> bool:
+        return self._compiled is not None
+
+    @cached_property
+    def _compiled(self) -> jit.Compiled | None:
+        if isinstance(self._derivative, jit.Compiled):
+            return self._derivative
+        return jit.compile_derivative(self._derivative, *self.trial_points())
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array, Array]:
         """Rows of states, inputs and parameters, uniform in their ranges."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 from rich.progress import Progress
+from rich.table import Table
 
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, stderr, stdout
 from rtsid.discern import CDN, GradientDescent, Protocol, train
@@ -70,15 +71,9 @@ def command(
     if json:
         print_json({"plant": simulated.name, "saved": str(save), "seconds": seconds, **network.training, **scores})
         return
-    stdout.print(f"Trained for {simulated.name} in {seconds:.1f} s, and saved as {save}.")
-    stdout.print(f"On {_SCORED_CHANGES} fresh changes of the parameters, the median error {SCORED_STEPS} steps later:")
-    stdout.print(f"  network           {_describe(scores['cdn'])}")
-    stdout.print(f"  gradient descent  {_describe(scores['gradient_descent'])}")
-
-
-def _describe(result: dict[str, Any]) -> str:
-    errors = ", ".join(
-        f"{name} {error:.2g}%" if error < 10 else f"{name} {error:.0f}%"
-        for name, error in result["error_percent"].items()
-    )
-    return f"{errors}; " + (f"within 10% after {result['steps']:g} steps" if result["steps"] else "not settled")
+    stdout.print(f"Trained for {simulated.name} in {seconds:.1f} s, and saved as {save}.", soft_wrap=True)
+    table = Table("", *simulated.parameters, "steps to 10%", box=None)
+    for name, result in zip(("network", "gradient descent"), scores.values(), strict=True):
+        errors = (f"{error:.2g}%" if error < 10 else f"{error:.0f}%" for error in result["error_percent"].values())
+        table.add_row(name, *errors, f"{result['steps']:g}" if result["steps"] else f"over {SCORED_STEPS}")
+    stdout.print(f"Median errors {SCORED_STEPS} steps after each of {_SCORED_CHANGES} fresh changes:", table)
