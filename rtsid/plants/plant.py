@@ -64,7 +64,10 @@ class Plant:
         self.angles = _among("angles", angles, self.states)
         self.delay = _count("delay", delay, 0, LONGEST_DELAY)
         self.nominal = {name: _middle(low, high) for name, (low, high) in self.parameters.items()}
-        self.nominal = dict(zip(self.parameters, self.values(nominal).tolist(), strict=True))
+        for known in _among("nominal", nominal := nominal or {}, self.parameters):
+            if not (isinstance(nominal[known], int | float | np.number) and math.isfinite(nominal[known])):
+                raise InputError(f'nominal: "{known}" must be a finite number, not {nominal[known]!r}.')
+            self.nominal[known] = float(nominal[known])
         self._stated: dict[str, Any] = {"nominal": nominal, "substeps": substeps}
         self._check_derivative()
         self.substeps = self._enough_substeps() if substeps is None else _count("substeps", substeps, 1, MOST_SUBSTEPS)

@@ -27,7 +27,10 @@ plant = rtsid.Plant(lag, dt=0.1, states={"x": (-5, 5)}, inputs={"u": (-1, 1)}, p
 def test_the_shipped_network_is_the_papers_and_beats_gradient_descent():
     plant = PoleCart()
     cdn, trial = CDN(plant), Protocol().run(plant, np.random.default_rng(7), 200, 50)
-    assert (list(cdn.network.scaling.watched), list(cdn.network.scaling.compared)) == (["theta", "omega"], ["v", "omega"])
+    assert (list(cdn.network.scaling.watched), list(cdn.network.scaling.compared)) == (
+        ["theta", "omega"],
+        ["v", "omega"],
+    )
     assert len(cdn.network.weights) == (7 + 1) * 12 + (12 + 1) * 2
     ours = score(cdn, trial)
     assert ours.steps <= 6 and max(ours.error_percent.values()) < 1
@@ -80,7 +83,7 @@ def test_a_users_plant_is_trained_and_then_used_by_fit(cli, tmp_path, monkeypatc
     x = lag(lambda z, u, p: [3 * u[0] - z[0]], dt=0.1).simulate([0], u)
     np.savetxt("log.csv", np.column_stack([u, x]), delimiter=",", header="u,x", comments="")
     fit = ("fit", "log.csv", "--inputs", "u", "--outputs", "x", "--dt", 0.1, "--plant", "rig.py:plant", "--json")
-    gain = cli(*fit, "--network", "plant.cdn").json["discerned"]["gain"]
+    gain = cli(*fit, "--network", "plant.cdn").json["model"]["discerned"]["gain"]
     assert (gain["value"], gain["cdn"]) == pytest.approx((3, 3), rel=0.05)
 
 

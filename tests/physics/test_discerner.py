@@ -63,7 +63,10 @@ def test_on_simulators_that_differ_from_its_model_it_has_half_a_kalman_filters_e
 @pytest.mark.parametrize("stated", [None, 1e-5, 0.1, {"theta": 0.01}, [0.01, 0.01, 0, 0]])
 def test_it_learns_the_noise_whatever_it_is_told(swaps, stated):
     told, right = Discerner(PoleCart(), stated), Discerner(PoleCart(), 0.001)
-    errors = [error_percent(d.observe_many(swaps.y[:2000], swaps.u[:2000])[500:], swaps.truth[500:2000]) for d in (told, right)]
+    errors = [
+        error_percent(d.observe_many(swaps.y[:2000], swaps.u[:2000])[500:], swaps.truth[500:2000])
+        for d in (told, right)
+    ]
     assert errors[0] < 1.15 * errors[1]
     assert list(told.noise.values()) == pytest.approx([0.001] * 4, rel=0.35)
 
@@ -142,7 +145,9 @@ def test_a_stiff_plant_is_discerned():
         return (u[0] - 2 * current - 0.02 * speed) / 0.004, p[0] * current - p[1] * speed
 
     states = {"current": (-6, 6), "speed": (-600, 600)}
-    plant = Plant(motor, 0.02, states, {"volts": (-12, 12)}, {"torque": (50, 2000), "drag": (0.1, 5)}, measured=["speed"])
+    plant = Plant(
+        motor, 0.02, states, {"volts": (-12, 12)}, {"torque": (50, 2000), "drag": (0.1, 5)}, measured=["speed"]
+    )
     u = steps(150, -12, 12, 10)
     assert plant.substeps > 4
     assert Discerner(plant).observe_many(measure(plant, u, 0.5, [400, 1]), u)[-1] == pytest.approx([400, 1], rel=0.05)
@@ -197,7 +202,9 @@ def test_a_change_is_seen_after_a_long_steady_run():
 def test_it_says_which_parameters_the_data_cannot_tell(u, start, expected):
     estimates = (discerner := fed(MOTOR, measure(MOTOR, u, 2, start=[start]), u)).estimates()
     assert untold(discerner) == expected
-    assert all(estimates[name]["interval"][0] < MOTOR.nominal[name] < estimates[name]["interval"][1] for name in expected)
+    assert all(
+        estimates[name]["interval"][0] < MOTOR.nominal[name] < estimates[name]["interval"][1] for name in expected
+    )
 
 
 @pytest.mark.parametrize("join", [np.add, np.multiply])

@@ -26,7 +26,9 @@ class Fixed(ScheduledLQR):
 
 
 def hold(plant, controller, samples, start, parameters=None):
-    controller.start(Rig(plant.measured, [f"{name}={low}:{high}" for name, (low, high) in plant.inputs.items()], 1 / plant.dt), print)
+    controller.start(
+        Rig(plant.measured, [f"{name}={low}:{high}" for name, (low, high) in plant.inputs.items()], 1 / plant.dt), print
+    )
     z, commands = np.array(start, float), [[0]] * plant.delay
     for _ in range(samples):
         commands.append(controller.step(Sample(0, z[[list(plant.states).index(name) for name in plant.measured]], {})))
