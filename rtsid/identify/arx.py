@@ -10,7 +10,7 @@ from rtsid._identify import Dynamics
 from rtsid.identify.member import Columns, Floats, Member, Rows, Shape, exact_readings, no_limits
 from rtsid.identify.refine import Fit
 from rtsid.identify.samples import Samples
-from rtsid.identify.trial import fold_edges
+from rtsid.identify.trial import Trial, fold_edges
 
 _RIDGE = 1e-11  # a share of the diagonal: only enough for columns that never moved or moved together
 
@@ -19,16 +19,9 @@ class Regression:
     """The sums of products of one wide shape's features, fold by fold. Any narrower shape is solved from them."""
 
     def __init__(self, samples: Samples, widest: Shape, most_rows: int, smoothing: int = 1) -> None:
-        """`smoothing` averages that many successive equations, which takes out most of the bias of noisy readings."""
         self.samples, self.widest = samples, widest
-        scaling = samples.scaling
-        self.columns = Columns.of(widest, scaling)
-        rows = _usable_rows(samples, widest.lags, most_rows, stretch=max(8 * smoothing, 64))
-        features = Dynamics(widest, scaling).regressors(np.zeros(1), samples.y, samples.u, rows, samples.firsts[rows])
-        increments = (samples.y[rows] - samples.y[rows - 1]) / (scaling.y_scale * scaling.y_step)
-        table = np.hstack([features, increments])
-        for _ in range(2 if smoothing > 1 else 0):
-            table, rows = _moving_mean(table, rows, smoothing)
+        self.columns = Columns.of(widest, samples.scaling)
+        table, rows = equations(samples, widest, most_rows, smoothing)
         self.count = len(rows)
         cuts = np.searchsorted(rows, fold_edges(samples))
         self._folds = np.array([table[a:b].T @ table[a:b] for a, b in pairwise(cuts)])
@@ -78,6 +71,34 @@ class Regression:
     def _ridged(self, sums: Floats) -> Floats:
         size = np.maximum(np.diagonal(sums, axis1=-2, axis2=-1), 1e-3 * max(self.count, 1))
         return sums + _RIDGE * size[..., None] * np.eye(sums.shape[-1])
+
+
+def equations(samples: Samples, shape: Shape, most_rows: int, smoothing: int) -> tuple[Floats, Rows]:
+    """A table of features beside increments, and the row of each.
+
+    `smoothing` averages that many successive equations, twice, which takes out most of the bias of noisy readings.
+    """
+    scaling, rows = samples.scaling, _usable_rows(samples, shape.lags, most_rows, stretch=max(8 * smoothing, 64))
+    features = Dynamics(shape, scaling).regressors(np.zeros(1), samples.y, samples.u, rows, samples.firsts[rows])
+    table = np.hstack([features, (samples.y[rows] - samples.y[rows - 1]) / (scaling.y_scale * scaling.y_step)])
+    for _ in range(2 if smoothing > 1 else 0):
+        table, rows = _moving_mean(table, rows, smoothing)
+    return table, rows
+
+
+def linear_replicas(member: Member, trial: Trial) -> Floats:
+    """For a member that was not fitted fold by fold: how far each fold pulls its linear part."""
+    samples, scaling = trial.samples, member.scaling
+    errors = trial.errors(member)[trial.band == 0] * samples.deviation / (scaling.y_scale * scaling.y_step)
+    rows = trial.rows[trial.band == 0]
+    features = member.dynamics.regressors(member.weights, samples.y, samples.u, rows, samples.firsts[rows])
+    inverse = np.linalg.pinv(features.T @ features, rcond=1e-12, hermitian=True)
+    errors -= features @ (inverse @ (features.T @ errors))
+    cuts = pairwise(np.searchsorted(rows, fold_edges(samples)))
+    pulls = np.array([(errors[a:b].T @ features[a:b] @ inverse).ravel() for a, b in cuts])
+    replicas = Fit.untried(member).replicas
+    replicas[:, : pulls.shape[1]] -= pulls
+    return replicas
 
 
 def _usable_rows(samples: Samples, lags: int, most: int, stretch: int) -> Rows:

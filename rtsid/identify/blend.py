@@ -28,6 +28,7 @@ class Candidate:
     def of(cls, fit: Fit, errors: Floats, trial: Trial) -> Candidate:
         member, shape, score = fit.member, fit.member.shape, np.nan_to_num(trial.score(errors), nan=1e30, posinf=1e30)
         parts = (shape.hidden > 0) + (shape.input_knots > 0) + (shape.sensor_knots > 0) + (member.forest is not None)
+        parts -= 1.5 * member.integrates.mean()
         return cls(
             fit,
             errors,
@@ -48,12 +49,15 @@ def best(candidates: list[Candidate]) -> Candidate:
     return min(candidates, key=lambda candidate: candidate.rank)
 
 
-def blend(candidates: list[Candidate], trial: Trial) -> tuple[list[Candidate], Floats]:
+def blend(candidates: list[Candidate], reference: Candidate, trial: Trial) -> tuple[list[Candidate], Floats]:
     """The members worth keeping, the best first, and their shares in each output."""
     scores = np.array([candidate.doubted for candidate in candidates])
     shares = (scores.min(axis=0) / scores) ** _SHARPNESS
     shares /= shares.sum(axis=0)
-    order = np.argsort([candidate.rank for candidate in candidates], kind="stable")
+    # The first is linearised, and trees are rough for that.
+    order = np.argsort(
+        [each.rank * (1 + 0.5 * (each.fit.member.forest is not None)) for each in candidates], kind="stable"
+    )
     useful = np.argsort(-shares.sum(axis=1), kind="stable")[:_MOST_MEMBERS]
     kept = [i for i in order if i == order[0] or (i in useful and shares[i].max() >= _LEAST_SHARE)]
     shares = shares[kept] + 1e-300

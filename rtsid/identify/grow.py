@@ -16,25 +16,39 @@ class Draft:
 
     def __init__(self, base: Fit, part: str, shape: Shape) -> None:
         old = base.member
-        self.base, self.shape = old, shape
+        self.base, self.shape, self._clumping = old, shape, base.clumping
         parts = [name for name in (*old.name.split(" + "), part) if name not in ("", "linear")]
         self.name = " + ".join(dict.fromkeys(parts)) or "linear"
         self._flat = np.zeros((3, count_weights(shape, old.scaling)))
         self.weights, self.mean, self.deviation = (split(row, shape, old.scaling) for row in self._flat)
         self.deviation.linear[:] = VAGUE
         prior = base.prior or Prior.vague(old)
-        columns, moved = old.columns, Columns.of(shape, old.scaling).taps.start
-        firsts = moved + shape.taps * np.arange(len(shape.delays)) + np.subtract(old.shape.delays, shape.delays)
-        places = np.append(np.arange(columns.steps.stop), firsts[:, None] + np.arange(old.shape.taps)).astype(int)
+        moves = _moves(old, shape)
         for new, values in zip((self.weights, self.mean, self.deviation), (old.weights, *prior), strict=True):
-            for name, part_of_old in split(values, old.shape, old.scaling)._asdict().items():
-                rows, width = part_of_old.shape
-                getattr(new, name)[:rows, places if name in ("linear", "hidden") else slice(width)] = part_of_old
+            for name, table in split(values, old.shape, old.scaling)._asdict().items():
+                target = getattr(new, name)[: len(table)]
+                if name in ("linear", "hidden"):
+                    target[:, moves.any(axis=0)] = (table @ moves)[:, moves.any(axis=0)]
+                else:
+                    target[:, : table.shape[1]] = table
 
     def fit(self, limits: Floats | None = None) -> Fit:
         limits = self.base.limits if limits is None else limits
         member = replace(self.base, name=self.name, shape=self.shape, weights=self._flat[0], limits=limits)
-        return Fit.untried(member, Prior(self._flat[1], self._flat[2]))
+        return replace(Fit.untried(member, Prior(self._flat[1], self._flat[2])), clumping=self._clumping)
+
+
+def _moves(old: Member, shape: Shape) -> Floats:
+    """Which new feature stands for each old one. A tap that is dropped gives its weight to the nearest."""
+    before, after = old.columns, Columns.of(shape, old.scaling)
+    moves = np.zeros((before.taps.stop, after.taps.stop))
+    shared = np.arange(min(before.steps.stop, after.steps.stop))
+    moves[shared, shared] = 1
+    for i, shift in enumerate(np.subtract(old.shape.delays, shape.delays)):
+        taps = np.arange(old.shape.taps)
+        targets = after.taps.start + i * shape.taps + np.clip(taps + shift, 0, shape.taps - 1)
+        moves[before.taps.start + i * old.shape.taps + taps, targets] = 1
+    return moves
 
 
 def integrator(base: Fit, outputs: list[int]) -> Fit:
@@ -43,7 +57,7 @@ def integrator(base: Fit, outputs: list[int]) -> Fit:
     angles, ny = base.member.scaling.angles, len(base.member.noise)
     columns = [1 + i for i in outputs] + [1 + ny + angles.index(i) for i in outputs if i in angles]
     for parts in (draft.weights, draft.mean, draft.deviation):
-        parts.linear[:, columns] = 0
+        parts.linear[:, columns] = parts.hidden[:, columns] = 0
     return draft.fit()
 
 
@@ -72,10 +86,10 @@ def _straighten(draft: Draft, part: str, values: Floats) -> None:
     deviation[:, 0], deviation[:, 1::2], deviation[:, 2::2] = 0.5, 0.4, 1
 
 
-def longer(base: Fit, lags: int, taps: int, earlier: int = 0) -> Fit:
-    """More rows of outputs and of inputs, which only the linear part reads."""
+def resized(base: Fit, lags: int, taps: int, later: int) -> Fit:
+    """With this many more rows of outputs and of inputs, which only the linear part reads, and this much more delay."""
     old = base.member.shape
-    delays = tuple(max(delay - earlier, 0) for delay in old.delays)
+    delays = tuple(max(delay + later, 0) for delay in old.delays)
     return Draft(base, "", replace(old, lags=old.lags + lags, taps=old.taps + taps, delays=delays)).fit()
 
 

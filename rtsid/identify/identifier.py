@@ -73,11 +73,16 @@ class Identifier(Tracker):
     def model(self, refine: bool = True) -> Model:
         """A snapshot. It takes up to about a second, or with `refine=False` milliseconds, and changes nothing."""
         table = self._store.table()
-        samples = Samples.from_table(table[table[:, -2] >= self._changed_at], len(self.outputs), self._scaling.angles)
+        stored = Samples.from_table(table, len(self.outputs), self._scaling.angles)
+        outdated = int(np.searchsorted(table[:, -2], self._changed_at))
         subject = Subject(self.outputs, self.inputs, self.dt, self.samples, self.changes)
         # BLAS threads would round differently on each machine, and fight the loop for its core.
         with _blas().limit(limits=1), np.errstate(all="ignore"):
-            return snapshot(subject, samples, self._running(), self.lags, refine)
+            return snapshot(subject, stored, outdated, self._running(), self.lags, refine)
+
+    def tree(self) -> Member:
+        """The IMTI member as it stands, whether or not it would have a share in a model."""
+        return self._running()[1].member
 
     def _running(self) -> list[Running]:
         ny, scaling = len(self.outputs), self._scaling

@@ -46,6 +46,8 @@ def slopes(member: Member, y: Floats, u: Floats, span: float, weights: Floats | 
     They are secants over `span` deviations to each side: of the level, of each increment and of each input.
     """
     shape, scaling, ny, nu = member.shape, member.scaling, len(y), len(u)
+    if member.forest is not None:
+        span = max(span, 0.5)  # or it would see one leaf
     rows, n_y = shape.history, shape.lags * ny
     y_nudge = span * scaling.y_scale * np.vstack([np.ones(ny), np.tile(scaling.y_step, (shape.lags - 1, 1))])
     u_nudge = span * scaling.u_scale

@@ -17,6 +17,7 @@ Rows = NDArray[np.intp]
 
 MOST_SIGNALS, MOST_LAGS, LONGEST_DELAY = 16, 24, 40
 FAR = 1e9  # in scaled units: where a member that has no other limits is stopped, so that it stays finite
+UNFENCED = 1e300
 
 
 def require(holds: object, fault: str) -> None:
@@ -155,6 +156,11 @@ class Member:
     @property
     def parts(self) -> Parts:
         return split(self.weights, self.shape, self.scaling)
+
+    @property
+    def integrates(self) -> NDArray[np.bool_]:
+        """For each output, whether nothing depends on where it is."""
+        return ~self.parts.linear[:, 1 : 1 + len(self.noise)].any(axis=0) & (self.forest is None)
 
     @cached_property
     def dynamics(self) -> Dynamics:

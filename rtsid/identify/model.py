@@ -16,15 +16,15 @@ from rtsid.errors import InputError
 from rtsid.files import StrPath, write_atomically
 from rtsid.identify import explain, storage
 from rtsid.identify.arguments import as_point, as_rows, check_dt
+from rtsid.identify.evidence import Evidence
 from rtsid.identify.linearize import Linear, linearize
-from rtsid.identify.member import Floats, Member, no_limits, require
+from rtsid.identify.member import UNFENCED, Floats, Member, no_limits, require
 from rtsid.identify.response import Estimate, Gain, Mode, Response, dead_span
 from rtsid.identify.samples import wrap
 from rtsid.identify.trial import FOLDS
 from rtsid.identify.trust import Trust
 
-SPAN = 0.1
-UNFENCED = 1e300
+SPAN = 0.2
 
 
 class Errors(NamedTuple):
@@ -36,22 +36,6 @@ class Errors(NamedTuple):
     """The better of holding the last value and guessing the mean."""
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    fitted: int
-    """How many stored samples the members were fitted to."""
-    horizon: int
-    """The length of the free runs, in samples."""
-    errors: Floats
-    """(model, linear, trivial) by output by (value, low, high)."""
-    ranges: Floats
-    """Rows of the least, the operating and the greatest value, of the outputs and then the inputs."""
-    noise: Floats
-    """Each output's RMS error one sample ahead."""
-    replicas: Floats
-    """The first member's weights as they would be without each fold of the samples."""
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Made by `Identifier.model()` or `rtsid.load`. It predicts the weighted mean of its members' free runs."""
@@ -60,6 +44,7 @@ class Model:
     inputs: tuple[str, ...]
     dt: float
     samples: int
+    changes: int
     members: tuple[Member, ...]
     """The first is the one that is linearised."""
     shares: Floats
@@ -70,7 +55,6 @@ class Model:
     """The best linear member, which takes over if no other is left."""
     evidence: Evidence
     trust: Trust
-    changes: int = 0
     notes: tuple[str, ...] = ()
     """Things noticed in the data that do not withhold trust."""
     parameters: Mapping[str, float] = field(default_factory=dict)

@@ -17,7 +17,10 @@ _SETTLED = 0.004  # a relative fall in the squared error that is not worth anoth
 
 
 K = [1e7, 1e-3, 6, 5, 1e-5]
-VAGUE = 100.0
+import os
+
+KAPPA = eval(os.environ.get("KAPPA", "1, 30"))
+VAGUE = 300.0
 
 
 class Prior(NamedTuple):
@@ -40,6 +43,8 @@ class Fit:
     errors: Floats | None = None
     """Held out, on the trial that it was refined on."""
     fitted: Floats | None = None
+    clumping: float = 1
+    """How many of its errors say as much as one independent error would."""
 
     @classmethod
     def untried(cls, member: Member, prior: Prior | None = None) -> Fit:
@@ -77,15 +82,18 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
     member = start.member
     prior = start.prior or Prior.vague(member)
     free = np.flatnonzero(prior.deviation)
-    mean, precision = prior.mean[free], prior.deviation[free] ** -2.0
+    mean, precision = prior.mean[free], start.clumping * prior.deviation[free] ** -2.0
     weights = np.where(prior.deviation > 0, member.weights, prior.mean)
     observations = _observations(trial, bands)
     jacobian = np.empty((trial.measured.size, len(weights)))
 
+    def cost_of(errors: Floats, weights: Floats) -> float:
+        return float((observations @ np.log(trial.powers(errors))).sum() + precision @ (weights[free] - mean) ** 2)
+
     def try_out(weights: Floats) -> tuple[Floats, float]:
         errors = trial.errors(member, weights)
         budget.spend(member, trial)
-        return errors, (observations @ np.log(trial.powers(errors))).sum() + precision @ (weights[free] - mean) ** 2
+        return errors, cost_of(errors, weights)
 
     (errors, cost), damping, settled = try_out(weights), K[4], False
     for iteration in range(iterations + 1):
@@ -93,9 +101,13 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
         trial.gradients(member, weights, emphasis, jacobian)
         budget.spend(member, trial, len(weights))
         curvatures, pulls = _normal_equations(jacobian, emphasis * errors, trial, free)
-        curvature = curvatures.sum(axis=0) + np.diag(precision)
-        if not np.isfinite(curvature).all():
+        if not np.isfinite(curvatures).all():
             return Fit(member, start.replicas, start.prior, np.full_like(errors, 1e3))
+        if start.prior and iteration % 3 == 2 and not settled:
+            clumping = _clumping(curvatures, pulls, precision, trial)
+            precision = clumping * prior.deviation[free] ** -2.0
+            cost = cost_of(errors, weights)
+        curvature = curvatures.sum(axis=0) + np.diag(precision)
         pull = pulls.sum(axis=0) - precision * (weights[free] - mean)
         if settled or iteration == iterations:
             break
@@ -115,7 +127,14 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
     ny, fitted = errors.shape[1], trial.score(errors)
     for shift, rows in zip(shifts, trial.folds, strict=True):
         errors[rows] += (jacobian[ny * rows.start : ny * rows.stop] @ shift).reshape(-1, ny) / emphasis[rows]
-    return Fit(replace(member, weights=weights), weights - shifts, start.prior, errors, fitted)
+    return Fit(
+        replace(member, weights=weights),
+        weights - shifts,
+        start.prior,
+        errors,
+        fitted,
+        _clumping(curvatures, pulls, precision, trial),
+    )
 
 
 def local_equations(member: Member, trial: Trial, budget: Budget, bands: Floats) -> tuple[Floats, Floats]:
@@ -126,6 +145,16 @@ def local_equations(member: Member, trial: Trial, budget: Budget, bands: Floats)
     trial.gradients(member, member.weights, emphasis, jacobian)
     budget.left -= Budget.cost(member, trial, jacobian.shape[1]) + Budget.cost(member, trial)
     return jacobian.T @ jacobian, (emphasis * errors).ravel() @ jacobian
+
+
+def _clumping(curvatures: Floats, pulls: Floats, precision: Floats, trial: Trial) -> float:
+    """How much more the folds disagree about the weights than independent errors would make them."""
+    curvature = curvatures.sum(axis=0)
+    inverse = np.linalg.inv(curvature * (1 + 1e-9 * np.eye(len(precision))) + np.diag(precision))
+    pulls = pulls - curvatures @ (inverse @ (pulls.sum(axis=0)))
+    pulls -= pulls.mean(axis=0)
+    ratio = np.sum(pulls @ inverse * pulls) / max(np.sum(inverse * curvature), 1) * FOLDS / (FOLDS - 1)
+    return float(np.clip(KAPPA[0] * ratio, 1, 1 + trial.distinct_rows / KAPPA[1]))
 
 
 def _observations(trial: Trial, bands: Floats) -> Floats:

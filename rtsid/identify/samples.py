@@ -31,6 +31,19 @@ class Samples:
         y[rows, columns] = (y[rows - 1, columns] + y[rows + 1, columns]) / 2
         return cls(y, u, np.flatnonzero(broken), angles, len(rows))
 
+    def subset(self, kept: np.ndarray) -> Samples:
+        rows = np.flatnonzero(kept)
+        broken = (np.diff(rows, prepend=-2) > 1) | (self.ages[rows] == 0)
+        return Samples(self.y[rows], self.u[rows], np.flatnonzero(broken), self.angles)
+
+    def since(self, row: int) -> Samples:
+        return self.subset(np.arange(len(self)) >= row) if row else self
+
+    @property
+    def usable(self) -> int:
+        """The rows that follow another."""
+        return len(self) - len(self.starts)
+
     def __len__(self) -> int:
         return len(self.y)
 

@@ -18,6 +18,7 @@ from rtsid.identify.trial import Trial
 from rtsid.identify.units import add_units
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 20)
+_LINEAR = ("ARX", "linear", "integrator")
 _PARTS = ("input curve", "units", "stops", "sensor curve")
 _QUICK_ROWS, _SEARCH_ROWS, _FINAL_ROWS = 1000, 2500, 16_000
 _SEARCH_S, _FINAL_S = 0.55, 0.35
@@ -25,12 +26,12 @@ _WIDEST_REFINED = 8  # twice the outputs plus the inputs
 
 
 class Search:
-    """Made with the ARX candidates in place, in milliseconds unless `thorough`. `deepen` adds the others."""
+    """`effort` is 1 for about a second of work at most, and 0 for a few ARX candidates in milliseconds."""
 
-    def __init__(self, samples: Samples, lags: int | None, thorough: bool) -> None:
+    def __init__(self, samples: Samples, lags: int | None, effort: float) -> None:
         self.samples, self._lags = samples, lags
         self.candidates: list[Candidate] = []
-        self._budget = Budget(_SEARCH_S)
+        self._budget, self._effort, thorough = Budget(effort * _SEARCH_S), effort, effort > 0
         n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
         self._wide = 2 * ny + nu > _WIDEST_REFINED
         most = max(min(n // (6 * (ny + nu)), (40 if thorough else 6) // ny), 1)
@@ -47,8 +48,10 @@ class Search:
         fits = [self._regression.fit(shape, "ARX") for shape in shapes]
         self.trial = self._choose_trial(fits[-1], _SEARCH_ROWS if thorough else _QUICK_ROWS)
         self.reference = best([self._enter(fit) for fit in fits])
+        if thorough:
+            self._deepen()
 
-    def deepen(self) -> None:
+    def _deepen(self) -> None:
         samples = self.samples
         if self._wide:
             self._add_network()
@@ -60,9 +63,10 @@ class Search:
         base = self._try_integrator(min(linear, key=lambda each: each.rank * 1.04**each.lags))
         decent = [each for each in linear if each.rank < 2.2 * base.rank]
         self._grow(base, plain=min(decent, key=lambda each: each.rank * 3 ** max(each.lags, 2)))
+        self._simplify(best(self.candidates))
         if best(self.candidates).rank > 0.7 * min(best(linear).rank, self.reference.rank):
             linear = self._linear([order for order in self._orders[1:] if order > 4], linear)
-        self.reference = best([self.reference, *linear])
+        self.reference = best([each for each in self.candidates if each.fit.member.name in _LINEAR])
         if len(samples) > 1.5 * self.trial.distinct_rows:
             self._polish()
 
@@ -144,15 +148,29 @@ class Search:
         return [first]
 
     def _try_integrator(self, current: Candidate) -> Candidate:
+        """If the samples cannot tell that an output ever settles, say that it does not."""
         member, replicas = current.fit.member, current.fit.replicas
         ny, width = member.parts.linear.shape
         levels = replicas[:, : ny * width].reshape(-1, ny, width)[:, :, 1 : 1 + ny]
-        unsure = np.abs(levels.mean(axis=0)) < 4 * np.sqrt(len(levels) - 1) * levels.std(axis=0)
+        unsure = np.abs(levels.mean(axis=0)) < 5 * np.sqrt(len(levels) - 1) * levels.std(axis=0)
         outputs = np.flatnonzero(unsure.all(axis=0)).tolist()
-        if not outputs:
+        if not (outputs and self._affords(current.fit, 2)):
             return current
         tried = self._enter(self._refine(grow.integrator(current.fit, outputs), 8))
-        return tried if tried.rank < 1.1 * current.rank else current
+        return tried if tried.rank < 1.02 * current.rank else current
+
+    def _simplify(self, current: Candidate) -> None:
+        """Drop lags and taps that bring nothing, so that the delay, the modes and a start from one row are right."""
+        if current.fit.errors is None:
+            return
+        current = self._try_integrator(current)
+        for lags, taps, later in () if self._lags else ((-1, -1, 0), (0, -1, 1), (0, -1, 0)):
+            while current.lags + lags and current.fit.member.shape.taps + taps and self._affords(current.fit, 2):
+                tried = self._enter(self._refine(grow.resized(current.fit, lags, taps, later), 5))
+                if tried.rank > current.rank:
+                    break
+                self.candidates.remove(current)
+                current = tried
 
     def _grow(self, base: Candidate, plain: Candidate) -> None:
         """Try each part alone, then add the others to the best, and go round again while that pays.
@@ -176,7 +194,13 @@ class Search:
 
     def _add(self, part: str, base: Candidate) -> Candidate | None:
         start = self._grown(part, base) if self._affords(base.fit, 8) else None
-        return self._enter(self._refine(start, 12)) if start and self._affords(start, 3) else None
+        if not (start and self._affords(start, 3)):
+            return None
+        found = self._enter(self._refine(start, 12))
+        if part == "stops" and found.rank > 0.9 * base.rank:  # a stop that is not there ruins every run that passes it
+            self.candidates.pop()
+            return None
+        return found
 
     def _grown(self, part: str, base: Candidate) -> Fit | None:
         fit, samples, trial, budget = base.fit, self.samples, self.trial, self._budget
@@ -195,7 +219,7 @@ class Search:
             case "stops" if not shape.sensor_knots:
                 return grow.stops(fit, samples)
             case "lags" if not self._lags:
-                return grow.longer(fit, 1 + (shape.lags > 1), 2, earlier=1)
+                return grow.resized(fit, 1 + (shape.lags > 1), 2, later=-1)
             case "noise":
                 return tune_noise(fit, trial, budget, self._power)
         return None
@@ -204,7 +228,7 @@ class Search:
         """Fit the leaders again on as many rows as the budget allows, and let only them compete."""
         leaders = sorted((each for each in self.candidates if each.fit.errors is not None), key=lambda each: each.rank)
         leaders = [each for each in leaders[:3] if each.rank < 1.3 * leaders[0].rank]
-        self._budget.left = max(self._budget.left, 0) + _FINAL_S
+        self._budget.left = max(self._budget.left, 0) + self._effort * _FINAL_S
         cost = sum(Budget.cost(each.fit.member, self.trial, len(each.fit.member.weights)) for each in leaders[:2])
         rows = int(min(_FINAL_ROWS, self.trial.distinct_rows * self._budget.left / (8 * cost)))
         if rows < 1.3 * self.trial.distinct_rows:
@@ -223,6 +247,6 @@ class Search:
         lags = self._lags or min(self._orders[-1], 2)
         delays = self.reference.fit.member.shape.delays
         linear = self._regression.fit(self._shape(lags, delays), "ARX").member
-        if trained := train_network(linear, self.samples, _SEARCH_S):
+        if trained := train_network(linear, self.samples, self._effort * _SEARCH_S):
             member, optimism = trained
             self.candidates.append(Candidate.of(Fit.untried(member), self.trial.errors(member) * optimism, self.trial))

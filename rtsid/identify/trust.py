@@ -48,7 +48,8 @@ def doubt_amount(usable: int, changed: bool) -> Doubts:
 
 
 def doubt_excitation(samples: Samples, inputs: Sequence[str]) -> Doubts:
-    shares = own_shares(samples) if any(samples.moved) else np.ones(len(inputs))
+    own, alone = surprises(samples) if any(samples.moved) else np.ones((2, len(inputs)))
+    shares = own / alone
     for name, moved, share in zip(inputs, samples.moved, shares, strict=True):
         if not moved:
             yield "input_still", f'"{name}" never moved. Step it up and down while recording, or leave it out.'
@@ -60,23 +61,22 @@ def doubt_excitation(samples: Samples, inputs: Sequence[str]) -> Doubts:
             )
 
 
-def own_shares(samples: Samples) -> Floats:
-    """For each input, the RMS of what neither its past nor the outputs predict, over what its past does not."""
+def surprises(samples: Samples) -> Floats:
+    """For each scaled input, the RMS of what neither its past nor the outputs predict, and of what its past does not."""
     ny, nu = samples.y.shape[1], samples.u.shape[1]
     lags = int(np.clip(min(len(samples) // (10 * (ny + nu)), 40 // (ny + nu), samples.lengths.max() // 3), 1, 4))
     rows = np.flatnonzero(samples.ages >= lags)
     rows = rows[:: 1 + len(rows) // 8000]
     y, u = samples.offsets / samples.deviation, (samples.u - samples.scaling.u_centre) / samples.scaling.u_scale
-    shares = np.ones(nu)
+    found = np.ones((2, nu))
     for i, values in enumerate(u.T):
         inside = (values > values.min()) & (values < values.max())  # a controller at its limits follows nothing
         clear = rows[np.all([inside[rows - lag] for lag in range(lags + 1)], axis=0)]
         used = clear if len(clear) > max(len(rows) // 2, 10 * lags) else rows
         past = np.hstack([np.ones((len(used), 1)), *(u[used - lag] for lag in range(1, lags + 1))])
         both = np.hstack([past, *(y[used - lag] for lag in range(lags + 1))])
-        alone, given = (residual_power(features, values[used]) for features in (past, both))
-        shares[i] = np.sqrt(given / alone)
-    return shares
+        found[:, i] = [residual_power(features, values[used]) for features in (both, past)]
+    return np.sqrt(found)
 
 
 def residual_power(features: Floats, target: Floats) -> float:
@@ -86,7 +86,8 @@ def residual_power(features: Floats, target: Floats) -> float:
 
 
 def doubt_fit(outputs: Sequence[str], over_trivial: Floats) -> Doubts:
-    for name, ratio in zip(outputs, over_trivial, strict=True):
+    """`over_trivial` is by band and output. The best band counts, since no free run of an unstable rig lasts."""
+    for name, ratio in zip(outputs, over_trivial[1:].min(axis=0), strict=True):
         if not ratio < _BEATS_TRIVIAL:
             yield (
                 "poor_fit",

@@ -16,7 +16,7 @@ from rtsid.identify.refine import NEAR, FITTED, Budget, Fit, Prior, local_equati
 from rtsid.identify.trial import Trial
 
 _MOST_NEW, _LONGEST_MENU = 6, 72
-_WORTH = 7.0  # the fall in cost, which is about a chi-squared, that pays for a unit
+_WORTH = 4.0  # the fall in cost, which is about a chi-squared, that pays for a unit
 _PUSH = 0.25  # the prior for a unit's curved part, as a share of what the levels and inputs do
 _SHARP = 12.0
 
@@ -94,6 +94,7 @@ def _choose(everything: Fit, count: int, trial: Trial, budget: Budget) -> list[i
     member, prior = everything.member, everything.prior or Prior.vague(everything.member)
     curvature, pull = local_equations(member, trial, budget, FITTED)
     size = len(pull)
+    curvature, pull = curvature / everything.clumping, pull / everything.clumping
     precision = np.maximum(prior.deviation[:size], 1e-9) ** -2.0
     curvature += np.diag(precision + 1e-10 * np.diag(curvature))
     pull -= precision * (member.weights - prior.mean)[:size]

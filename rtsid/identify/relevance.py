@@ -1,0 +1,80 @@
+"""Which of the stored samples a fit should see: not long rests, and not those from before the rig changed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid.identify.arx import Regression, equations
+from rtsid.identify.member import LONGEST_DELAY, Floats, Shape
+from rtsid.identify.samples import Samples
+from rtsid.identify.trust import surprises
+
+_BLOCK, _PATIENCE = 64, 4
+_STIRRED, _DITHERED = 0.1, 0.015  # of a signal's range
+_PIECES, _SHORTEST_SIDE = 48, 100
+_CHANGED = 1.6  # times the squared error that two models leave, if one must do for both sides
+
+
+def without_rests(samples: Samples) -> Samples:
+    """Drops the rest or steady regulation that follows a response, if that is most of the samples and has no dither."""
+    count = len(samples) // _BLOCK
+    if count < 3 * _PATIENCE:
+        return samples
+    signals = np.hstack([samples.y, samples.u])[: count * _BLOCK]
+    smooth = signals.reshape(count, 8, _BLOCK // 8, -1).mean(axis=2)
+    smooth /= np.ptp(smooth, axis=(0, 1)) + 1e-300
+    lively = _lively(smooth.min(axis=1), smooth.max(axis=1))
+    if lively.mean() > 0.6:
+        return samples
+    kept = lively[np.minimum(np.arange(len(samples)) // _BLOCK, count - 1)]
+    rests = samples.subset(~kept)
+    if any(rests.moved):
+        own, alone = surprises(rests) * rests.scaling.u_scale
+        if ((own > _DITHERED * np.ptp(samples.u, axis=0)) & (own > 0.3 * alone)).any():
+            return samples
+    return samples.subset(kept)
+
+
+def _lively(lows: Floats, highs: Floats) -> np.ndarray:
+    """The blocks in which some signal has moved on, the one before, and enough after to see a slow rig settle."""
+    lively = np.zeros(len(lows), bool)
+    low, high, last, patience = lows[0], highs[0], 0, float(_PATIENCE)
+    for block in range(len(lows)):
+        low, high = np.minimum(low, lows[block]), np.maximum(high, highs[block])
+        if (high - low).max() > _STIRRED:
+            patience = max(0.95 * patience, _PATIENCE, 3 * (block - last) * (block - last <= patience))
+            low = high = (lows[block] + highs[block]) / 2
+            last, lively[max(block - 1, 0)] = block, True
+        lively[block] = block - last <= patience
+    return lively
+
+
+def suspected_change(samples: Samples) -> int:
+    """The row after which another linear model fits much better, or 0. A mere shift, as by a load, does not count."""
+    n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
+    if n < 3 * _SHORTEST_SIDE or ny + nu > 6 or not all(samples.moved):
+        return 0
+    longest = min(LONGEST_DELAY, n // 6) * bool(nu)
+    delays = Regression(samples, Shape(2, longest + 3, (0,) * nu), 2000).delays(2, 3, longest)
+    smoothing = int(np.clip(samples.memory // 3, 2, n // 100))
+    table, rows = equations(samples, Shape(2, 4, tuple(max(delay - 1, 0) for delay in delays)), 16_000, smoothing)
+    pieces = min(_PIECES, len(rows) // max(8 * smoothing, 24))
+    if pieces < 6:
+        return 0
+    parts = [part[:, 1:] - part[:, 1:].mean(axis=0) for part in np.array_split(table, pieces)]
+    sums = np.array([part.T @ part for part in parts])
+    sums += 1e-9 * np.eye(sums.shape[1]) * (sums.mean(axis=0).diagonal() + 1e-12)
+    before, after = np.cumsum(sums, axis=0), np.cumsum(sums[::-1], axis=0)[::-1]
+    # The piece at the change belongs to neither side.
+    before, after = before[:-2], after[2:]
+    ratios = (_left(before + after, ny) / (_left(before, ny) + _left(after, ny))).max(axis=1)
+    starts = np.array([part[0] for part in np.array_split(rows, pieces)])[2:]
+    ratios[(starts < _SHORTEST_SIDE) | (starts > n - _SHORTEST_SIDE)] = 0
+    return int(starts[np.argmax(ratios)]) if ratios.max() > _CHANGED else 0
+
+
+def _left(sums: Floats, ny: int) -> Floats:
+    """The residual sums of squares of the last ny columns."""
+    cross = sums[:, :-ny, -ny:]
+    explained = np.sum(cross * np.linalg.solve(sums[:, :-ny, :-ny], cross), axis=1)
+    return np.diagonal(sums, axis1=1, axis2=2)[:, -ny:] * (1 + 1e-4) - explained
