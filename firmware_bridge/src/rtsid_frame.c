@@ -96,7 +96,8 @@ uint16_t rtsid_read_uint(rtsid_reader *reader) {
     if (type <= 0x7f) return type;
     if (type != UINT8 && type != UINT16) reader->failed = true;
     uint16_t value = take(reader);
-    return type == UINT16 ? (uint16_t)(value << 8 | take(reader)) : value;
+    if (type == UINT16) value = (uint16_t)(value << 8 | take(reader));
+    return value;
 }
 
 float rtsid_read_float(rtsid_reader *reader) {

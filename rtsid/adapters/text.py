@@ -189,7 +189,7 @@ class TextDialect(Dialect):
     def _watch_for_reset(self, stamp: float) -> None:
         """The clock fell back and runs on from there. One low value alone is a line that lost a digit."""
         (before, last), self._stamps = self._stamps, [self._stamps[1], stamp]
-        if last < stamp < before and unwrapped_step(last - before, 100 * (stamp - last)) < 0:
+        if last < stamp < before and unwrapped_step(last - before, 3 * (stamp - last)) < 0:
             self.counts["board resets"] += 1
             self.events.append("the board has been reset.")
             self.disarmed = True

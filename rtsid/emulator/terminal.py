@@ -18,7 +18,7 @@ from rtsid.errors import InputError
 
 _LONGEST_LAG_S = 0.02
 _LONGEST_SLEEP_S = 0.05
-_TIOCGEXCL = 0x80045440  # Linux's; the termios module lacks it
+TIOCGEXCL = 0x80045440  # Linux's; the termios module lacks it
 
 
 def clear_link(link: Path) -> None:
@@ -86,7 +86,7 @@ class Terminal:
     @staticmethod
     def _release_if_abandoned(end: int) -> None:
         """A real port stops being exclusive when its holder is killed. This one would not, since we hold it too."""
-        if sys.platform == "linux" and any(fcntl.ioctl(end, _TIOCGEXCL, bytes(4))):
+        if sys.platform == "linux" and any(fcntl.ioctl(end, TIOCGEXCL, bytes(4))):
             with suppress(BlockingIOError):
                 fcntl.flock(end, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 fcntl.ioctl(end, termios.TIOCNXCL)

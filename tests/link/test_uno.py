@@ -1,0 +1,102 @@
+"""The example sketches, as AVR machine code on an emulated Uno."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+from boards import Link, said
+from uno import BRIDGE, HERE, Uno, firmware, flash_and_ram, needs_avr
+
+import rtsid
+from rtsid.control.excite import Excite
+from rtsid.control.track import Track
+from rtsid.emulator.terminal import Terminal
+
+pytestmark = needs_avr
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in (BRIDGE / "examples").iterdir()))
+def test_every_example_compiles_without_a_warning(example):
+    assert firmware(example).stat().st_size > 0
+
+
+def test_the_bridge_takes_under_4_kb_of_flash_and_300_bytes_of_ram():
+    (flash, ram), (bare_flash, bare_ram) = flash_and_ram("Motor"), flash_and_ram(HERE / "Bare.ino")
+    assert flash - bare_flash < 4096
+    assert ram - bare_ram < 300
+
+
+def start_run(terminal_path, *flags):
+    command = [sys.executable, "-m", "rtsid", "run", "--port", terminal_path, "--arm", "--json", *flags]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=BRIDGE.parent)
+
+
+def test_the_command_line_identifies_the_time_constant_within_10_percent(tmp_path):
+    with closing(Terminal(Uno("Motor"), tmp_path / "uno")) as terminal:
+        for _ in range(3):  # a busy computer may freeze the host for 100 ms, which rightly disarms the board
+            with start_run(
+                tmp_path / "uno", "--excite", "--seconds=10", "--save", tmp_path / "m", "--overwrite"
+            ) as run:
+                while run.poll() is None:
+                    terminal.step()
+                summary = json.load(run.stdout)
+            if run.returncode == 0:
+                break
+    assert run.returncode == 0, summary
+    assert rtsid.load(tmp_path / "m").time_constants[0].value == pytest.approx(0.2, rel=0.1)
+
+
+def test_after_kill_9_the_pin_is_off_within_a_quarter_second_of_the_chips_time(tmp_path):
+    uno, give_up = Uno("Motor"), time.monotonic() + 60
+    with closing(Terminal(uno, tmp_path / "uno")) as terminal, start_run(tmp_path / "uno", "--excite") as run:
+        while not uno.motor.duty and time.monotonic() < give_up:
+            terminal.step()
+        run.kill()
+        killed_s = uno.motor.time_s
+        while uno.motor.time_s < killed_s + 0.3:
+            terminal.step()
+    assert uno.motor.duty == 0
+    assert 0.05 < uno.motor.switched_off_s - killed_s < 0.25
+
+
+def test_a_reset_chip_is_not_armed_again():
+    uno = Uno("Motor")
+    result = Link(uno).run(lambda sample: (sample.time_s == 0.5 and uno.reset()) or 200, seconds=1.2)
+    assert "has been reset" in said(result)
+    assert uno.motor.duty == 0 and uno.motor.switched_off_s < 0.9
+
+
+def test_the_text_sketch_stops_its_motor_when_commands_stop():
+    uno = Uno("TextLines")
+    uno.receive(b"200\n999\n1x\n")
+    uno.advance(0.15)
+    assert uno.motor.duty == pytest.approx(200 / 255)
+    uno.advance(0.25)
+    assert uno.motor.duty == 0
+
+
+def test_under_a_pid_on_the_board_dither_finds_the_open_loop_motor_and_safe_keeps_the_pid_running():
+    uno = Uno("OnBoardPid")
+    link = Link(uno)
+    link.port.sleep(1.5)
+    model = link.run(Excite(), seconds=10).model
+    assert model.inputs == ("pwm",)
+    assert model.time_constants[0].value == pytest.approx(0.2, rel=0.1)
+    uno.advance(link.clock.now() + 1.5)
+    assert 1023 * uno.motor.speed == pytest.approx(500, rel=0.03)
+
+
+@pytest.mark.parametrize(("output", "wanted"), [("speed", 1500), ("position", 3000)])
+def test_speed_and_position_from_encoder_counts_are_held_from_nothing(output, wanted):
+    uno, held = Uno("Encoder"), []
+    link = Link(uno, outputs=[output])
+    read = link.adapter.read
+    link.adapter.read = lambda: (
+        held.append(4000 * uno.motor.speed if output == "speed" else 2 * uno.motor.position) or read()
+    )
+    result = link.run(Track({output: wanted}), seconds=20)
+    assert result.fault is None
+    assert held[-50:] == pytest.approx([wanted] * 50, rel=0.03), said(result)
