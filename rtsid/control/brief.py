@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from rtsid.control.law import Design
+from rtsid.identify.identifier import Identifier
+from rtsid.identify.model import Model
 from rtsid.rig import Rig
-
-if TYPE_CHECKING:
-    from rtsid.identify.model import Model
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,21 @@ class Brief:
     """How much delay beyond the model's the design must bear, in samples."""
     saved: bytes | None = None
     """A model to use in place of the run's own."""
+    recent: bytes | None = None
+    """Rows of outputs and commands since a change that the run's identifier missed, and so has mixed with the past."""
 
     def __call__(self, model: Model) -> Design | str:
         """A design, or the reason why there is none."""
         from rtsid.control.design import design_from
 
-        return design_from(model.from_bytes(self.saved) if self.saved else model, self)
+        if self.saved:
+            model = model.from_bytes(self.saved)
+        elif self.recent:
+            model = self._learn(self.recent)
+        return design_from(model, self)
+
+    def _learn(self, recent: bytes) -> Model:
+        outputs, inputs = ([signal.name for signal in signals] for signals in (self.rig.outputs, self.rig.driven))
+        identifier = Identifier(outputs, inputs, self.dt)
+        identifier.observe_many(*np.hsplit(np.frombuffer(recent).reshape(-1, len(outputs + inputs)), [len(outputs)]))
+        return identifier.model()

@@ -27,7 +27,8 @@ _NO_DEADBAND = (0.0, 0.0)
 def design_from(model: Model, brief: Brief) -> Design | str:
     if not model.trust.ok:
         return " ".join(model.trust.reasons)
-    driven = [brief.rig.inputs.index(signal) for signal in brief.rig.driven]
+    inputs = [name.casefold() for name in model.inputs]
+    driven = [inputs.index(signal.name.casefold()) for signal in brief.rig.driven]
     limits = np.array([(signal.low, signal.high) for signal in brief.rig.driven])
     if brief.around:
         y, u = np.array(brief.levels), model.operating_point[1]
@@ -100,7 +101,6 @@ def _tone(loop: Loop, period: int) -> Tone:
     response = problem.plant.at(np.exp(np.array([2j * math.pi / period])))[0, problem.tracked]
     sensitivity = loop.sensitivity[np.searchsorted(problem.frequencies, 2 * math.pi / period)]
     inputs = np.linalg.pinv(response @ sensitivity) @ (_TONE_OVER_NOISE * problem.noise[problem.tracked])
-    inputs /= max(1.0, (abs(inputs) / problem.spans).max() / 0.1)
     return Tone(period, inputs.tolist(), response.tolist())
 
 

@@ -5,25 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from rtsid.control.dither import Dither
 from rtsid.control.explore import Explorer
 from rtsid.control.gauge import Gauge
-from rtsid.control.hook import Command, Controller, Sample
+from rtsid.control.hook import Command, Overlay, Sample
 from rtsid.errors import InputError
 from rtsid.rig import Rig
 
 
-class Excite(Controller):
+class Excite(Overlay):
     """Drives the inputs so that the rig can be learned, or adds dither to what `controller` commands."""
 
     def __init__(self, controller: Any = None, seed: int = 0) -> None:
-        self._controller, self._seed = controller, seed
-        self._inner_step = getattr(controller, "step", controller)
-        for hook in ("adopt", "request", "accept"):
-            if hasattr(controller, hook):
-                setattr(self, hook, getattr(controller, hook))
+        super().__init__(controller)
+        self._seed = seed
         self._source: Explorer | Dither | None = None
 
     @property
@@ -36,8 +31,7 @@ class Excite(Controller):
         if not rig.driven:
             raise InputError("there is no input to excite. Give one its limits, as in --inputs pwm=0:255.")
         self._rig, self._say, self._source = rig, say, None
-        if hasattr(self._controller, "start"):
-            self._controller.start(rig, say)
+        super().start(rig, say)
 
     def step(self, sample: Sample) -> Command:
         y = sample.y.tolist()
@@ -49,17 +43,11 @@ class Excite(Controller):
             if sample.fresh:
                 next(self._script)
             return source.command.copy()
-        command = self._inner_step(sample)
-        try:
-            values = np.asarray(command, dtype=float).ravel().tolist()
-        except (TypeError, ValueError):
-            return command  # the loop says what is wrong with it
-        return source.add_to(values) if len(values) == self._width else command
+        return self.add_to_inner(sample, source.add_to)
 
     def _begin(self, y: list[float]) -> Explorer | Dither:
         self._gauges = [Gauge(signal, value) for signal, value in zip(self._rig.outputs, y, strict=True)]
-        self._width = len(self._rig.driven)
-        if self._controller is None:
+        if self.inner is None:
             self._say("Exciting: each input is raised from its safe value until the rig responds.")
             self._source = Explorer(self._rig, self._gauges, {}, self._say, self._seed)
             self._script = self._source.run()

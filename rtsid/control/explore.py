@@ -50,7 +50,7 @@ class Explorer:
         sources = [wander.levels() for wander in self.wanders]
         while True:
             for swing, output in self._aimed:
-                swing.target = self._targets[output]
+                swing.aim(self._targets[output])
             self.command[:] = map(next, sources)
             yield
 
@@ -58,8 +58,7 @@ class Explorer:
         for signal, reaction, output in zip(self._rig.driven, reactions, self._pair(reactions), strict=True):
             wander: Wander
             if self._targets or not reaction.settled:
-                wander = Swing(signal, reaction, self._gauges, self._random)
-                wander.aim(self._gauges[output], reaction.moves[output], self._targets.get(output))
+                wander = Swing(signal, reaction, self._gauges, self._random, output, required=bool(self._targets))
                 if self._targets:
                     self._aimed.append((wander, output))
             else:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from rtsid.control.gauge import Gauge
 from rtsid.control.law import Design, Law
-from rtsid.control.watchdog import Swinging, ToneTest, Trouble, Watchdog
+from rtsid.control.tone import ToneTest
+from rtsid.control.watchdog import Swinging, Trouble, Watchdog
 from rtsid.rig import Signal
 
 
@@ -22,7 +23,8 @@ class Holder:
         self._swung = 0
         self.failed = False
         """An attempt to replace it has come to nothing."""
-        self.saturated_for = 0
+        self.loudness = 1.0
+        """Of the tone, which must rise above any disturbance."""
         self.restart([gauge.level for gauge in gauges], centre, 1.0)
 
     @property
@@ -44,6 +46,10 @@ class Holder:
             upset, watchdog.upset = upset or watchdog.upset, False
         return upset
 
+    @property
+    def saturated(self) -> bool:
+        return self._law.saturated
+
     def restart(self, y: list[float], centre: list[float], gain: float) -> None:
         """`centre` is the input that is thought to hold the rig at its set-points."""
         self.centre, self._law.gain, self._paced = list(centre), gain, False
@@ -53,12 +59,14 @@ class Holder:
 
     def tolerate(self, error: float) -> None:
         """Of the output that last oscillated, from the next restart."""
+        self.loudness *= error / self._tolerances[self._swung]
         self._tolerances[self._swung] = error
 
     def start_tone(self) -> ToneTest:
         assert self.design.tone
-        self.tone = ToneTest(self.design.tone, list(self._targets.values()), self.centre)
-        self.saturated_for = 0
+        sizes = zip(self.design.tone.inputs, self._inputs, strict=True)
+        loudest = 0.1 / max(abs(size) / (signal.high - signal.low) for size, signal in sizes)
+        self.tone = ToneTest(self.design.tone, list(self._targets.values()), self.centre, min(self.loudness, loudest))
         return self.tone
 
     def follow(self, y: list[float], command: list[float]) -> None:
@@ -75,7 +83,6 @@ class Holder:
             added = zip(command, self.tone.next_inputs(), self._inputs, strict=True)
             command = [min(max(value + more, signal.low), signal.high) for value, more, signal in added]
             self.tone.hear([y[j] for j in self._targets], command)
-            self.saturated_for += law.saturated
         self.centre = [mean + pace * (value - mean) for mean, value in zip(self.centre, command, strict=True)]
         found = None
         for index, (output, setpoint) in enumerate(self._targets.items()):

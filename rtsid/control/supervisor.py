@@ -5,6 +5,7 @@ It is one generator that yields once a sample, having set `command`. Times are i
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Generator, Iterator
 
 from rtsid.control.brief import Brief
@@ -19,6 +20,7 @@ from rtsid.rig import Rig
 _FIRST_STEPS, _MOST_STEPS = 10, 160  # of excitation, before a design is asked for and before giving up
 _MOST_FAILURES = 3
 _LISTEN = 12
+_MOST_RECENT = 6000  # numbers: they cross to the designer within a tick
 
 
 class Supervisor:
@@ -40,7 +42,8 @@ class Supervisor:
         self._explorer = Explorer(rig, self.gauges, targets, say, seed=0)
         self._excitation: Iterator[None] = iter(())
         self._lateness = 1.0
-        self._known_changes = 0
+        self._known_changes = self._designed_changes = 0
+        self._recent: array[float] | None = None
 
     @property
     def status(self) -> str:
@@ -76,6 +79,7 @@ class Supervisor:
     def _renew(self, previous: Holder | None, growth: float) -> Iterator[None]:
         """Learns and tries designs until one works. `growth` is roughly how the rig's gain has changed."""
         centre = previous.centre if previous else None
+        self._recent = array("d") if previous else None
         self._lateness = 1.0
         for _ in range(_MOST_FAILURES):
             answer = yield from self._learn(centre, growth)
@@ -85,6 +89,7 @@ class Supervisor:
             if (yield from self._try(holder)):
                 return
             self.rollbacks += 1
+            self._recent = None if self._recent is None else array("d")
             self._lateness += answer.period / 5
             centre, growth, answer = holder.centre, 1.0, "Every design that was tried made the rig oscillate or stray."
             if previous:
@@ -120,6 +125,10 @@ class Supervisor:
     def _excite(self) -> None:
         next(self._excitation)
         self.command = self._explorer.command
+        if self._recent is not None:
+            self._recent.extend(self.y + self.command)
+            if len(self._recent) > _MOST_RECENT:
+                self._recent = None
 
     def _ask(self, saved: bytes | None) -> None:
         noise = [max(gauge.noise(), 1e-4 * abs(gauge.level - gauge.rest), 1e-9) for gauge in self.gauges]
@@ -127,7 +136,8 @@ class Supervisor:
             noise[output] = max(noise[output], self._explorer.band(output) / 150)
         around = [(swing.centre, swing.amplitude) for swing in self._explorer.swings]
         levels = [gauge.level for gauge in self.gauges]
-        self.brief = Brief(self._rig, self.dt, dict(self.targets), levels, noise, around, self._lateness, saved)
+        recent = self._recent.tobytes() if self._recent and self.changes == self._designed_changes else None
+        self.brief = Brief(self._rig, self.dt, dict(self.targets), levels, noise, around, self._lateness, saved, recent)
         self.answer, self._known_changes = None, self.changes
 
     def _holder(self, design: Design, centre: list[float]) -> Holder:
@@ -181,6 +191,7 @@ class Supervisor:
         design, self.phase = holder.design, "holding"
         fixed = self._freeze or design.unstable_rig  # an unstable rig cannot be left to the excitation
         holder.take_upset()
+        self._designed_changes = self._known_changes
         suspected, patience = 0, 10 * design.settling
         while True:
             trouble = yield from self._regulate(holder)
@@ -212,33 +223,47 @@ class Supervisor:
                 self._say("The rig has changed, and the set-point is regained too slowly. Learning again.")
                 return 1.0
             return None
-        self.phase = "checking"
-        for _ in range(2):  # a load that comes during the test spoils it
-            ratio = yield from self._listen(holder)
-            if ratio is None:
-                return None
-            if abs(ratio - 1) < 0.45:
-                if changed:
-                    self._say("The rig still answers as its model does, so that was a load. The design stays.")
-                return None
-        self._say(f"The rig now answers {abs(ratio):.2g} times as strongly as its model. Learning again.")
-        return min(max(abs(ratio), 0.1), 10)
+        growth = yield from self._sound(holder)
+        if growth is None:
+            if changed:
+                self._say("A test tone finds no change in the rig, so that was a load. The design stays.")
+            return None
+        self._say(f"A test tone finds the rig changed, with {growth:.2g} times the gain. Learning again.")
+        return min(max(growth, 0.1), 10)
 
-    def _listen(self, holder: Holder) -> Generator[None, None, complex | None]:
-        test = holder.start_tone()
-        for _ in range(test.length):
-            if (yield from self._regulate(holder)) is Trouble.OSCILLATING or holder.saturated_for > test.length / 8:
-                holder.tone = None
-                return None
+    def _sound(self, holder: Holder) -> Generator[None, None, float | None]:
+        """The growth of the rig's gain, if a tone shows that it has changed."""
+        self.phase, test = "checking", holder.start_tone()
+        pinned = 0
+        while not test.done and pinned < holder.design.period:
+            if (yield from self._regulate(holder)) is Trouble.OSCILLATING and holder.swinging.saturated:
+                break
+            pinned = pinned + 1 if holder.saturated else 0
         holder.tone = None
-        return test.ratio()
+        if test.void:
+            holder.loudness *= 2
+        return test.growth
 
     def _quieten(self, holder: Holder) -> Generator[None, None, bool]:
         """Cuts the gain until an oscillation ends. Returns False, with the gain restored, if it comes from outside."""
         if holder.design.unstable_rig:
-            raise RigError("the loop oscillates, and the rig is unstable, so it cannot be run at a lower gain.")
-        self.phase, gain, before = "quietening", holder.gain, holder.swinging
-        self._say("The loop oscillates. Cutting its gain.")
+            if holder.swinging.saturated:
+                raise RigError("the loop oscillates, and the rig is unstable, so it cannot be run at a lower gain.")
+            return False
+        self.phase, gain, first = "quietening", holder.gain, holder.swinging
+        self._say("The output oscillates. Cutting the gain.")
+        ended = yield from self._cut(holder)
+        if ended and (first.saturated or holder.design.tone is None or (yield from self._sound(holder))):
+            return True
+        self._say("The oscillation comes from outside the loop, so the gain is restored.")
+        holder.tolerate(2 * max(first.size, holder.swinging.size))
+        holder.restart(self.y, holder.centre, gain)
+        holder.follow(self.y, self.command)
+        return False
+
+    def _cut(self, holder: Holder) -> Generator[None, None, bool]:
+        """Whether cutting the gain ended the oscillation. If not, it made no difference."""
+        before = holder.swinging
         for cut in range(4):
             holder.restart(self.y, holder.centre, holder.gain / 4)
             holder.follow(self.y, holder.centre)
@@ -246,14 +271,10 @@ class Supervisor:
                 if holder.steady > max(2 * before.period, holder.design.settling):
                     return True
             now = holder.swinging
-            alike = 0.7 < now.size / before.size < 1.4 and 0.75 < now.period / before.period < 1.33
-            if cut and alike and not now.saturated:
-                self._say("The oscillation does not depend on the gain, so it comes from outside. The design stays.")
-                holder.tolerate(2 * now.size)
-                holder.restart(self.y, holder.centre, gain)
+            if cut and not now.saturated and now.size > 0.7 * before.size and now.period < 1.33 * before.period:
                 return False
             before = now
-        raise RigError("the loop oscillates at any gain.")
+        raise RigError("the output oscillates at any gain.")
 
     def _regulate(self, holder: Holder) -> Generator[None, None, Trouble | None]:
         self.command, trouble = holder.step(self.y)

@@ -1,6 +1,6 @@
 """First contact with an unknown rig: listen, then raise each input in turn until something moves.
 
-Each procedure is a generator that yields once a sample, having set the command for it.
+Each procedure is a generator that yields once a sample, having set the command for it. Times are in samples.
 """
 
 from __future__ import annotations
@@ -15,13 +15,14 @@ from rtsid.rig import Rig
 
 # Shares of the way from the safe value to the limit. Each is held longer, since silence may also mean a slow rig.
 _LADDER = (0.02, 0.04, 0.07, 0.11, 0.16, 0.23, 0.32, 0.44, 0.6, 0.8, 1.0)
-_LONGEST_SILENCE_S = 45.0
+_LONGEST_SILENCE_S = 30.0
+_MOST_LISTENS = 6
 _MOVED, _CLEAR = 4.0, 12.0  # in deviations of the noise
 
 
 @dataclass
 class Reaction:
-    """What a step of one input did. Times are in samples."""
+    """What a step of one input did."""
 
     level: float
     deadband: float
@@ -33,13 +34,31 @@ class Reaction:
     settled: bool
 
 
+class Baseline:
+    """Where an output would be if left alone. A drift may go on or die away, so that is a stretch, not a point."""
+
+    def __init__(self, gauge: Gauge, level: float, drift: float, wobble: float) -> None:
+        self._gauge, self._drift, self._wobble = gauge, drift, wobble
+        self._reached = self._at_most = level
+
+    def tick(self) -> None:
+        self._at_most += self._drift
+        if self._drift * (self._gauge.level - self._reached) > 0 >= self._drift * (self._gauge.level - self._at_most):
+            self._reached = self._gauge.level
+
+    def move(self, value: float) -> float:
+        low, high = sorted((self._reached, self._at_most))
+        return value - min(max(value, low), high)
+
+    def doubt(self) -> float:
+        return max(self._gauge.noise(), self._wobble, 1e-12)
+
+
 class Survey:
     def __init__(self, rig: Rig, gauges: Sequence[Gauge], command: list[float], targets: Mapping[int, float]) -> None:
         self._rig, self._gauges, self._command, self._targets = rig, gauges, command, targets
         self._watched = list(targets) or list(range(len(gauges)))
-        self._base = [0.0] * len(gauges)
-        self._drift = [0.0] * len(gauges)
-        self._clock = 0
+        self._baselines: list[Baseline] = []
         self._cut_short = False
         self.status = "listening"
 
@@ -53,7 +72,7 @@ class Survey:
                 self._command[index - 1] = self._rig.driven[index - 1].safe_value
                 yield from self._average(round((4 if last.settled else 1) * last.time_scale))
                 quiet = max(quiet, round(last.time_scale / 2))
-            yield from self._listen(quiet, first=not reactions)
+            yield from self._listen(quiet // 2, first=not reactions)
             safe = signal.safe_value
             for limit in sorted({signal.high, signal.low} - {safe}, key=lambda end: (-abs(end - safe), -end)):
                 if reaction := (yield from self._climb(index, limit)):
@@ -67,23 +86,24 @@ class Survey:
                 )
         return reactions
 
-    def _listen(self, samples: int, first: bool) -> Generator[None, None, None]:
-        """Finds each output's rest, and its drift if it is still coasting or cooling."""
-        half = samples // 2
-        for _ in range(4):
-            early = yield from self._average(half)
-            late = yield from self._average(half)
-            self._drift = [
-                (b - a) / half if abs(b - a) > 4 * gauge.noise() * math.sqrt(2 / half) else 0.0
-                for gauge, a, b in zip(self._gauges, early, late, strict=True)
-            ]
-            if not any(self._drift):
-                break
-        self._base = [b + drift * half / 2 for b, drift in zip(late, self._drift, strict=True)]
-        self._clock = 0
-        if first:
-            for gauge, base in zip(self._gauges, self._base, strict=True):
-                gauge.rest = base
+    def _listen(self, half: int, first: bool) -> Generator[None, None, None]:
+        """Waits a while for a rig that is still coasting or cooling, and notes how much it wobbles by itself."""
+        for _ in range(_MOST_LISTENS if first else 2):
+            early, _ = yield from self._average(half)
+            late, spreads = yield from self._average(half)
+            self._baselines, restless = [], False
+            for gauge, a, b, spread in zip(self._gauges, early, late, spreads, strict=True):
+                wobble = math.sqrt(max(spread**2 - (b - a) ** 2 / 12, 0))
+                drift = (b - a) / half if abs(b - a) > 4 * max(gauge.noise() * math.sqrt(2 / half), wobble) else 0.0
+                restless |= abs(b - a) > 4 * gauge.noise() * math.sqrt(2 / half) or wobble > 1.8 * gauge.noise()
+                wobble = 0.0 if wobble < 1.8 * gauge.noise() else wobble
+                self._baselines.append(Baseline(gauge, b + drift * half / 2, drift, wobble))
+                if first:
+                    gauge.rest = b
+            if not restless:
+                return
+            self.status = "waiting for the rig to come to rest"
+            half = round(1.4 * half)
 
     def _climb(self, index: int, limit: float) -> Generator[None, None, Reaction | None]:
         signal = self._rig.driven[index]
@@ -97,12 +117,12 @@ class Survey:
             if share == 1:
                 hold = max(hold, _LONGEST_SILENCE_S * self._rig.rate_hz)
             moves, noticed, took, settled = yield from self._follow(hold, moves)
-            needed = _MOVED if share == 1 else _CLEAR
-            if self._cut_short or (noticed and self._strongest(moves)[1] > needed):
-                clear = [m if abs(m) > self._doubt(j) * _MOVED / 2 else 0.0 for j, m in enumerate(moves)]
+            strength = self._strongest(moves)[1]
+            if self._cut_short or strength > (_MOVED if share == 1 else _CLEAR if noticed else math.inf):
+                clear = [m * (abs(m) > 2 * base.doubt()) for m, base in zip(moves, self._baselines, strict=True)]
                 dead_time = min(noticed or took, took / 2) + 1
                 return Reaction(level, silent, clear, dead_time, max(took / 2, 3.0), settled)
-            if self._strongest(moves)[1] < _MOVED / 2:
+            if strength < _MOVED / 2:
                 silent = level
             hold *= 1.4
         self._command[index] = safe
@@ -119,22 +139,17 @@ class Survey:
             block = max(1, elapsed // 6)
             for gauge in self._gauges:
                 gauge.smooth_over(block / 2)
-            means = yield from self._average(block, lookahead=min(noticed, elapsed / 2) + 2)
+            means, _ = yield from self._average(block, lookahead=min(noticed, elapsed / 2) + 2)
             elapsed += block
-            middle = self._clock - block / 2
-            moves = [m - base - drift * middle for m, base, drift in zip(means, self._base, self._drift, strict=True)]
-            if self._cut_short:
-                moves = [
-                    g.value - b - d * self._clock for g, b, d in zip(self._gauges, self._base, self._drift, strict=True)
-                ]
-                return moves, noticed, elapsed, False
+            values = [gauge.value for gauge in self._gauges] if self._cut_short else means
+            moves = [baseline.move(value) for baseline, value in zip(self._baselines, values, strict=True)]
             history.append((elapsed - block / 2, moves))
             j, strength = self._strongest([m - b for m, b in zip(moves, before, strict=True)])
             if not noticed and strength > _MOVED:
                 noticed = elapsed
+            if self._cut_short or (not noticed and elapsed >= hold):
+                return moves, noticed, elapsed, False
             if not noticed:
-                if elapsed >= hold:
-                    return moves, 0, elapsed, False
                 continue
             while history[halfway + 1 :] and history[halfway + 1][0] <= history[-1][0] / 2:
                 halfway += 1
@@ -146,32 +161,32 @@ class Survey:
             if settled or endless or elapsed > max(20 * noticed, 100):
                 return moves, noticed, elapsed, settled
 
-    def _average(self, samples: int, lookahead: float = 0) -> Generator[None, None, list[float]]:
-        """The outputs' means. With a lookahead it ends early for an output that nears its target or its limit."""
-        sums = [0.0] * len(self._gauges)
+    def _average(self, samples: int, lookahead: float = 0) -> Generator[None, None, tuple[list[float], list[float]]]:
+        """The outputs' means and deviations. With a lookahead it ends early if one nears its target or its limit."""
+        means, squares = [0.0] * len(self._gauges), [0.0] * len(self._gauges)
         for count in range(1, samples + 1):
             yield
-            self._clock += 1
             for j, gauge in enumerate(self._gauges):
-                sums[j] += gauge.value
-                if lookahead and self._far_enough(j, lookahead):
-                    self._cut_short = True
+                step = gauge.value - means[j]
+                means[j] += step / count
+                squares[j] += step * (gauge.value - means[j])
+                if lookahead:
+                    self._baselines[j].tick()
+                    self._cut_short |= self._far_enough(j, lookahead)
             if lookahead and self._cut_short:
-                return [total / count for total in sums]
-        return [total / samples for total in sums]
+                break
+        return means, [math.sqrt(square / count) for square in squares]
 
     def _far_enough(self, j: int, lookahead: float) -> bool:
-        gauge = self._gauges[j]
+        gauge, baseline = self._gauges[j], self._baselines[j]
         heading = gauge.ahead(lookahead) - gauge.rest
-        fenced = abs(heading) > gauge.room(heading)
-        if not fenced and not (j in self._targets and abs(heading) > abs(self._targets[j] - gauge.rest)):
+        fenced, distance = abs(heading) > gauge.room(heading), abs(self._targets.get(j, math.inf) - gauge.rest)
+        if not fenced and abs(heading) < distance:
             return False
-        moved = gauge.value - self._base[j] - self._drift[j] * self._clock
-        return moved * heading > 0 and abs(moved) > (_MOVED if fenced else _CLEAR) * self._doubt(j)
-
-    def _doubt(self, j: int) -> float:
-        return self._gauges[j].noise() + 0.1 * abs(self._drift[j]) * self._clock + 1e-12
+        moved, doubt = baseline.move(gauge.value), baseline.doubt()
+        # A target at the output's rest is no reason to stop: nothing could be learned.
+        return moved * heading > 0 and abs(moved) > _MOVED * doubt and (fenced or distance > 2 * _MOVED * doubt)
 
     def _strongest(self, moves: Sequence[float]) -> tuple[int, float]:
-        strength, j = max((abs(moves[j]) / self._doubt(j), j) for j in self._watched)
+        strength, j = max((abs(moves[j]) / self._baselines[j].doubt(), j) for j in self._watched)
         return j, strength

@@ -79,15 +79,25 @@ class Swing(Wander):
     It is a relay with random levels and random delays, so it keeps even an integrator near the target.
     """
 
-    def aim(self, gauge: Gauge, move: float, target: float | None) -> None:
-        """`move` is what the survey's step did to this output. Without a target, any place will do."""
-        safe, reaction = self.signal.safe_value, self.reaction
-        self._gauge, self._move, self._required = gauge, abs(move), target is not None
-        self._sign = math.copysign(1, move * (reaction.level - safe))
-        self._guards = [guard for guard in self._guards if guard[0] is not gauge]
-        self.target = gauge.rest + move * 0.6 if target is None else target
-        self.amplitude = abs(reaction.level - safe)
+    def __init__(
+        self, signal: Signal, reaction: Reaction, gauges: Sequence[Gauge], random: Random, output: int, required: bool
+    ) -> None:
+        """Unless a target is `required`, and then given to `aim`, any place will do."""
+        super().__init__(signal, reaction, gauges, random)
+        self._gauge, self._move, self._required = gauges[output], reaction.moves[output], required
+        self._sign = math.copysign(1, self._move * (reaction.level - signal.safe_value))
+        self._guards = [guard for guard in self._guards if guard[0] is not self._gauge]
+        self._target = self._gauge.rest + 0.6 * self._move
+        self._least_band = 0.36 * abs(self._move)
+        self.amplitude = abs(reaction.level - signal.safe_value)
         self._arrived = self._reversed = False
+
+    def aim(self, target: float) -> None:
+        at_rest = abs(target - self._gauge.rest) < 0.3 * abs(self._move)
+        # An input that pushes only one way cannot take the output to both sides of its rest.
+        one_way = self.signal.safe_value in (self.signal.low, self.signal.high)
+        self._target = self._gauge.rest + 0.8 * self._move if at_rest and one_way else target
+        self._least_band = 0.4 * abs(self._move) * at_rest
 
     def resume(self, centre: float, amplitude: float) -> None:
         """Start from the target, where a controller has been holding the rig."""
@@ -95,8 +105,7 @@ class Swing(Wander):
 
     def band(self) -> float:
         """How far from the target the output should swing."""
-        at_rest = abs(self.target - self._gauge.rest) < 0.2 * self._move
-        return self._gauge.band(self.target, self._move * (0.3 * at_rest if self._required else 0.6))
+        return self._gauge.band(self._target, self._least_band)
 
     def levels(self) -> Iterator[float]:
         side = 1.0 if self._past(1) < 0 else -1.0
@@ -114,7 +123,7 @@ class Swing(Wander):
                     peak, turned = overshoot, count
                 yield value
             self.steps += 1
-            self._dead_time += 0.3 * (min(turned, self.time_scale) - self._dead_time)
+            self._dead_time += 0.3 * (min(turned, self.reaction.time_scale) - self._dead_time)
             if self.steps % 2 == 0:
                 self.centre = area / duration
                 area, duration = 0.4 * area, 0.4 * duration
@@ -127,7 +136,8 @@ class Swing(Wander):
         """Steps that are large already get longer instead, which spares the actuator and shows the slow response."""
         largest = 0.2 * (self.signal.high - self.signal.low)
         if growth > 1 and self.amplitude * growth > largest:
-            self.time_scale *= min(growth, 1.4)
+            longest = (3 if self.reaction.settled else 30) * self.reaction.time_scale
+            self.time_scale = min(self.time_scale * min(growth, 1.4), longest)
             self.amplitude = max(largest, 0.9 * self.amplitude)
         else:
             self.amplitude *= growth
@@ -135,14 +145,14 @@ class Swing(Wander):
     def _widen(self) -> None:
         """With no target set, moves out from rest for as long as the input and the output have room."""
         gauge, span = self._gauge, self.signal.high - self.signal.low
-        away = 1.5 * (self.target - gauge.rest)
+        away = 1.5 * (self._target - gauge.rest)
         easy = self.amplitude < 0.15 * span or self.time_scale < 3 * self.reaction.time_scale
         if easy and abs(self.centre - self.signal.safe_value) < 0.3 * span and 2 * abs(away) < gauge.room(away):
-            self.target, self._move = gauge.rest + away, abs(away) / 0.6
+            self._target, self._least_band = gauge.rest + away, 0.8 * abs(away)
 
     def _approach(self, side: float) -> Iterator[float]:
         safe = self.signal.safe_value
-        short = self.reaction.settled and self._past(side) < -self._move
+        short = self.reaction.settled and self._past(side) < -abs(self._move)
         level = self._clamp(safe + side * self.amplitude * (1.5 if short else 1))
         self.amplitude *= 0.5
         level = yield from self._cross(side, level, lead=self._dead_time)
@@ -162,7 +172,7 @@ class Swing(Wander):
 
     def _cross(self, side: float, level: float, lead: float) -> Generator[float, None, float]:
         """Pushes harder and harder until the output passes the target. Returns the level that did it."""
-        patience = max(self.time_scale, 2.5 * self._dead_time)
+        patience = max(self.reaction.time_scale, 2.5 * self._dead_time)
         start = self._past(side)
         while True:
             before = self._past(side)
@@ -201,19 +211,19 @@ class Swing(Wander):
     def _give_up(self, limit: float, went_away: bool) -> None:
         gauge = self._gauge
         if not self._required:
-            self.target = gauge.level
+            self._target = gauge.level
         elif went_away and not self._reversed and self.steps < 2:  # a drift passed for the response
             self._sign, self._reversed = -self._sign, True
         else:
             raise RigError(
                 f'"{gauge.signal.name}" stays at {gauge.level:.4g} with "{self.signal.name}" at its limit of '
-                f"{limit:g}, so it cannot reach {self.target:g}. Choose another set-point, or widen the limit."
+                f"{limit:g}, so it cannot reach {self._target:g}. Choose another set-point, or widen the limit."
             )
 
     def _past(self, side: float, lookahead: float = 0) -> float:
         """How far the output is beyond the target, in the direction that this side pushes it."""
         level = self._gauge.ahead(lookahead) if lookahead else self._gauge.level
-        return side * self._sign * (level - self.target)
+        return side * self._sign * (level - self._target)
 
     def _endangers(self, side: float) -> bool:
         for gauge, sign in self._guards:

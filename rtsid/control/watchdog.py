@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import cmath
-import math
 from collections import deque
-from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from rtsid.control.law import Design, Tone
+from rtsid.control.law import Design
 
 
 class Trouble(Enum):
@@ -100,32 +97,3 @@ class Watchdog:
         self._astray += 1
         self._pinned += saturated
         return None
-
-
-class ToneTest:
-    """Measures the rig's response to a faint sine. A load, however large, does not change that, but a new rig does."""
-
-    def __init__(self, tone: Tone, y: Sequence[float], u: Sequence[float]) -> None:
-        self._tone, self._starts = tone, [*y, *u]
-        self._sums = [0j] * len(self._starts)
-        self._count = 0
-        self.length = tone.period * max(4, math.ceil(120 / tone.period))
-
-    def next_inputs(self) -> list[float]:
-        self._count += 1
-        self._turn = cmath.exp(2j * math.pi * self._count / self._tone.period)
-        return [(size * self._turn).real for size in self._tone.inputs]
-
-    def hear(self, y: Sequence[float], u: Sequence[float]) -> None:
-        # Hann's window keeps a slow recovery out of the sums.
-        weight = math.sin(math.pi * self._count / self.length) ** 2 / self._turn
-        for index, value in enumerate((*y, *u)):
-            self._sums[index] += weight * (value - self._starts[index])
-
-    def ratio(self) -> complex:
-        """The response heard over the model's, for the output where they differ most."""
-        rows = self._tone.response
-        inputs = self._sums[len(rows) :]
-        expected = [sum(gain * u for gain, u in zip(row, inputs, strict=True)) for row in rows]
-        ratios = [heard / wanted if wanted else 1 for heard, wanted in zip(self._sums, expected, strict=False)]
-        return max(ratios, key=lambda ratio: abs(ratio - 1))
