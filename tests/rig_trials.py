@@ -107,7 +107,8 @@ def true_problem(truth):
 
 def on_true_plant(truth):
     """Our own design rules, given the true equations, noise and deadband."""
-    bands = [(max(-0.9 * truth.deadband, signal.low), 0.9 * truth.deadband) for signal in truth.rig.driven]
+    skipped = [0.9 * truth.deadband * (signal.low < 0) for signal in truth.rig.driven]
+    bands = [(-width, width) for width in skipped]
     law = Law(design(true_problem(truth), bands), truth.rig.driven)
     law.start(truth.offset.tolist(), truth.offset.tolist(), [0.0] * len(bands))
     return Trial(truth).run(law.step)

@@ -13,6 +13,7 @@ from rtsid.control.law import Design, Matrix, Tone
 from rtsid.control.linear import Bounds, Loop, Problem, System
 from rtsid.control.lqr import best_lqr
 from rtsid.control.pid import best_pid
+from rtsid.rig import Signal
 
 if TYPE_CHECKING:
     from rtsid.identify.model import Model
@@ -37,7 +38,7 @@ def design_from(model: Model, brief: Brief) -> Design | str:
     else:
         y, u = equilibrium(model, brief.targets, driven, limits)
         steps = usual_steps(model, driven)
-    plant, deadbands = linearized(model, y, u, driven, steps)
+    plant = linearized(model, y, u, driven, steps)
     if abs(brief.dt / model.dt - 1) > SAME_RATE:
         if plant.D.size > 1:
             return f"The model is for {1 / model.dt:.4g} Hz, and the loop runs at {1 / brief.dt:.4g} Hz. Check --rate."
@@ -45,6 +46,8 @@ def design_from(model: Model, brief: Brief) -> Design | str:
     if not all(np.isfinite(matrix).all() for matrix in plant):
         return "The model is not finite at the set-point."
     problem = Problem(plant, list(brief.targets), limits[:, 1] - limits[:, 0], np.array(brief.noise), brief.dt)
+    found = [model.deadband.get(model.inputs[i], _NO_DEADBAND) for i in driven]
+    deadbands = list(map(_skipped, found, brief.rig.driven))
     return design(problem, deadbands, brief.lateness, u[driven])
 
 
@@ -128,10 +131,8 @@ def usual_steps(model: Model, driven: list[int]) -> Matrix:
     return np.array([np.ptp(model.ranges[model.inputs[i]]) / 10 for i in driven])
 
 
-def linearized(
-    model: Model, y: Matrix, u: Matrix, driven: list[int], steps: Matrix
-) -> tuple[System, list[tuple[float, float]]]:
-    """The mean slopes to either side of `u`, outside any deadband, and the part of each deadband to skip."""
+def linearized(model: Model, y: Matrix, u: Matrix, driven: list[int], steps: Matrix) -> System:
+    """The mean slopes to either side of `u`, outside any deadband."""
     found = model.deadband
     bands = [found.get(model.inputs[i], _NO_DEADBAND) for i in driven]
     sides = []
@@ -145,10 +146,12 @@ def linearized(
                 at[i] = low - step if below else high + step
         sides.append(model.linearize(y, at, span=0.2))
     A, B, C, D = (np.mean([linear[k] for linear in sides], axis=0) for k in range(4))
-    skipped = [
-        (_DEADBAND_SKIPPED * min(low, 0), _DEADBAND_SKIPPED * max(high, 0))
-        if low * high <= 0.05 * (high - low) ** 2
-        else _NO_DEADBAND
-        for low, high in bands
-    ]
-    return System(A, B[:, driven], C, D[:, driven]), skipped
+    return System(A, B[:, driven], C, D[:, driven])
+
+
+def _skipped(deadband: tuple[float, float], signal: Signal) -> tuple[float, float]:
+    """Only an input that drives both ways has to cross its deadband in order to hold a set-point."""
+    low, high = deadband
+    if signal.low < low <= 0 <= high < signal.high:
+        return _DEADBAND_SKIPPED * low, _DEADBAND_SKIPPED * high
+    return _NO_DEADBAND

@@ -69,7 +69,7 @@ class Tuner:
         if not low - (high - low) / 4 <= self.setpoint <= high + (high - low) / 4:
             raise InputError(f'the model saw "{self.output}" only from {low:.4g} to {high:.4g}, not at {setpoint:g}.')
         y, u = equilibrium(model, {row: self.setpoint}, [column], limits)
-        plant, _ = linearized(model, y, u, [column], usual_steps(model, [column]))
+        plant = linearized(model, y, u, [column], usual_steps(model, [column]))
         plant = plant._replace(C=plant.C[[row]], D=plant.D[[row]])
         if len(plant.A) * model.dt / dt > _MOST_TAPS or not 0.04 < dt / model.dt < 1e4:
             raise InputError(
