@@ -30,6 +30,7 @@ def summarise(log: Log) -> dict[str, Any]:
 
 def statistics(values: Floats) -> dict[str, float]:
     """Of the values that are there."""
+    values = np.ascontiguousarray(values)  # a column of a table is strided, which halves the speed of each pass
     known = np.isfinite(values)
     missing = len(values) - int(np.count_nonzero(known))
     if missing == len(values):

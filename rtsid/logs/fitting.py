@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
+import msgspec
 import numpy as np
 
 from rtsid.errors import InputError
@@ -19,6 +20,7 @@ from rtsid.logs.alignment import alignment_note
 from rtsid.logs.names import listed, plant_places, require
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names, read_samples
 from rtsid.logs.table import Floats
+from rtsid.logs.wraps import wrap_notes
 
 if TYPE_CHECKING:
     from rtsid.plants.plant import Plant
@@ -131,15 +133,15 @@ def learn(
     progress("Refining the model", 0.0)
     model = identifier.model().replace(dt=first.dt, units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
-    notes += filter(None, [alignment_note(first)])
+    notes += filter(None, [alignment_note(first), *wrap_notes(first, model.angles)])
     history = physics.history() if physics else _recorded_history(parts[-1])
     if physics:
         model = model.replace(parameters=physics.estimator.parameters, discerned=physics.estimator.estimates())
     elif history:
-        model = model.replace(parameters={name: float(values[-1, 1]) for name, values in history.items()})
-        notes.append("The parameters are those of the run's last tick. Give --plant to discern them again.")
+        model = _with_recorded_parameters(model, parts[-1], history)
+        notes.append("The parameters are those that the run ended with. Give --plant to discern them again.")
     validation = freerun.validate(model, held_out) if held_out else None
-    return Fit(model, rows, gaps, notes, history, validation, identifier._running()[1].member)
+    return Fit(model, rows, gaps, notes, history, validation, identifier.tree())
 
 
 def _check_alike(part: Samples, first: Samples) -> None:
@@ -194,6 +196,28 @@ class _Physics:
     def history(self) -> dict[str, Floats]:
         table = np.concatenate(self._history)
         return {name: table[:, [0, place]] for place, name in enumerate(self.estimator.parameters, 1)}
+
+
+class _Estimate(msgspec.Struct):
+    value: float
+    interval: tuple[float, float]
+    cdn: float
+
+
+class _Ending(msgspec.Struct):
+    parameters: dict[str, float]
+    discerned: dict[str, _Estimate]
+
+
+def _with_recorded_parameters(model: Model, samples: Samples, history: dict[str, Floats]) -> Model:
+    """The plant is the user's code, which a recording must not run. One that is cut off has no intervals."""
+    ending = samples.recording.ending if samples.recording else None
+    if ending is None:
+        return model.replace(parameters={name: float(values[-1, 1]) for name, values in history.items()})
+    try:
+        return model.replace(parameters=msgspec.convert(ending, _Ending).parameters, discerned=ending["discerned"])
+    except msgspec.ValidationError as error:
+        raise InputError(f"{samples.source} has a damaged ending.") from error
 
 
 def _recorded_history(samples: Samples) -> dict[str, Floats]:

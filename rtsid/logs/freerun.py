@@ -88,10 +88,11 @@ def check_sample_time(samples: Samples, dt: float, other: str) -> None:
 
 
 def settles(model: Model) -> bool:
-    """Whether a held input surely brings the outputs to rest."""
+    """Whether a held input surely brings the outputs to rest, and soon enough for the data to have shown it."""
     if not (model.evidence.fitted and model.inputs):
         return False
-    return all(mode.rate.value < 0 for mode in model.modes) and all(mode.rate.high < 0 for mode in model.modes[:1])
+    quick = all(mode.rate.value * model.dt * max(model.horizon, _STABLE_HORIZON / 5) < -1 for mode in model.modes)
+    return quick and all(mode.rate.high < 0 for mode in model.modes[:1])
 
 
 def _horizon(model: Model) -> int:

@@ -24,7 +24,7 @@ _NOT_IN_A_TIME = r"(?<!\d:(?=\d\d:))(?<!\d:\d\d:)(?<!\d[-+]\d\d:)"
 _VALUES = re.compile(rf"(?:[:=]{_NOT_IN_A_TIME}|^)[ \t(\[]*+({_VALUE}(?:[,;\t ]++{_VALUE}(?! *+[:=]))*+)")
 _BETWEEN_VALUES = re.compile(r"[,;\t ]+")
 _DELIMITER = re.compile(r"[,;\t|]| {2,}| [-/] ")
-_TEXT_FIELD = re.compile(r".*[:=] *(?:\S+ +)?", re.S)
+_TEXT_FIELD = re.compile(r"^.*[:=] *(?:\S+ +)?", re.S)
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 _NOT_JSON = re.compile(r"(?<=[:,\[]) *-?(?:nan|ovf|inf)\b")
 _JSON = json.JSONDecoder(parse_int=float)
@@ -58,8 +58,10 @@ def read_labelled(body: str, decimal: str = ".") -> tuple[Kind, list[float]] | N
 class Labelled(Layout):
     """A sample is one line of each kind in `cycle`, in that order."""
 
-    def __init__(self, cycle: Sequence[Kind], decimal: str) -> None:
-        self.names = distinct(name for kind in cycle for name in kind.names)
+    def __init__(self, cycle: Sequence[Kind], decimal: str, columns: Sequence[str]) -> None:
+        self._labels = distinct(name for kind in cycle for name in kind.names)
+        bare = len(columns) > 1 and self._labels == _numbered(self._labels[0][:-1], len(columns))  # `DATA: 1,2,3`
+        self.names = distinct(columns) if bare else self._labels
         self.units = tuple(unit for kind in cycle for unit in kind.units)
         self._cycle, self._decimal = cycle, decimal
         self._place = lru_cache(_MOST_REMEMBERED)(self._find_place)
@@ -97,8 +99,8 @@ class Labelled(Layout):
         if not body.strip():
             return NoSample.BLANK
         start = body.lstrip('{">')
-        ours = any(name in self.names for name in names) or "\ufffd" in body
-        cut = start and (self.names[0].startswith(start) or re.match(rf'{re.escape(self.names[0])}"? ?[:=]', start))
+        ours = any(name in self._labels for name in names) or "\ufffd" in body
+        cut = start and (self._labels[0].startswith(start) or re.match(rf'{re.escape(self._labels[0])}"? ?[:=]', start))
         return NoSample.DAMAGED if ours or cut else NoSample.OTHER
 
 
@@ -132,9 +134,13 @@ def _kind(texts: tuple[str, ...], counts: tuple[int, ...] | None) -> Kind | None
     names: list[str] = []
     units: list[str] = []
     for label, unit, count in zip(labels, after, counts, strict=True):
-        names += [(f"{label}{i + 1}" if count > 1 else label) if label else unnamed(i) for i in range(count)]
+        names += _numbered(label, count) if label else map(unnamed, range(count))
         units += [unit or split_unit(label)[1]] * count
     return Kind(distinct(names), tuple(units))
+
+
+def _numbered(label: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{label}{i + 1}" for i in range(count)) if count > 1 else (label,)
 
 
 def _unit_and_label(text: str) -> tuple[str, str]:

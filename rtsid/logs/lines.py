@@ -63,17 +63,17 @@ class LineReader:
             if len(line) > LONGEST_LIVE_LINE:
                 self._skip(NoSample.DAMAGED, "")
             elif line:
-                self._take(undress(line.decode(errors="replace")).body, whole, records)
+                self._take(*undress(line.decode(errors="replace")), whole, records)
         if len(self._tail) > LONGEST_LIVE_LINE:
             self._tail = self._tail[: LONGEST_LIVE_LINE + 1]
         if self._layout is None and any(lines):
             self._settle(records)
         return records
 
-    def _take(self, body: str, whole: bool, records: list[Record]) -> None:
+    def _take(self, body: str, stamp_s: float, whole: bool, records: list[Record]) -> None:
         try:
             if self._layout is None:
-                self._hold(body, whole, records)
+                self._hold(classify(body, stamp_s), whole, records)
             elif whole:
                 self._read(self._layout, body, records)
             else:
@@ -82,10 +82,10 @@ class LineReader:
             self.notes = (str(error),)
             self._skip(NoSample.DAMAGED, body)
 
-    def _hold(self, body: str, whole: bool, records: list[Record]) -> None:
-        self._held.append(classify(body))
+    def _hold(self, line: Seen, whole: bool, records: list[Record]) -> None:
+        self._held.append(line)
         if not whole:
-            self._first = self._held[-1]
+            self._first = line
         if len(self._held) >= _MOST_HELD:
             self._settle(records)
             while len(self._held) > _MOST_HELD // 2:
@@ -136,7 +136,7 @@ class LineReader:
             self._layout, self._held = found.layout, deque()
             for line in held[found.start :]:
                 if line is not self._first:
-                    self._take(line.body, True, records)
+                    self._take(line.body, line.stamp_s, True, records)
 
     def _skip(self, why: NoSample, body: str) -> None:
         self.skipped[why.value] += 1

@@ -64,9 +64,11 @@ def recognise(
     options = []
     if kinds := [line.kind for line in lines if isinstance(line.kind, Kind)]:
         cycle = find_cycle(kinds, wanted, ends_whole=live)
-        options.append(Recognised(Labelled(cycle, decimal or "."), min(counts[kind] for kind in cycle), False, 0))
+        options.append(
+            Recognised(Labelled(cycle, decimal or ".", columns), min(counts[kind] for kind in cycle), False, 0)
+        )
     shapes = [kind for kind, _ in counts.most_common() if isinstance(kind, Shape)]
-    options += filter(None, (_delimited(lines, shape, wanted, columns, decimal) for shape in shapes[:3]))
+    options += filter(None, (_delimited(lines, shape, wanted, columns, decimal, live) for shape in shapes[:3]))
 
     def merit(option: Recognised) -> tuple[bool, float, int]:
         # In a short file, the details above a table may outnumber its rows.
@@ -80,7 +82,7 @@ def has_all(layout: Layout, wanted: Sequence[str]) -> bool:
 
 
 def _delimited(
-    lines: Sequence[Seen], shape: Shape, wanted: Sequence[str], given: Sequence[str], decimal: str | None
+    lines: Sequence[Seen], shape: Shape, wanted: Sequence[str], given: Sequence[str], decimal: str | None, live: bool
 ) -> Recognised | None:
     cells = {i: split(line.body, shape.separator) for i, line in enumerate(lines) if line.kind == shape}
     numeric = [
@@ -94,8 +96,11 @@ def _delimited(
     # Details above a table, such as `Sample rate,50`, and names such as `1` can have the shape of a row.
     whole = [i for i, row in cells.items() if all(read_cell(row[position]) for position in numeric)] or list(cells)
     header = _find_header(lines, whole, shape, numeric, wanted)
-    start = header.end if header.end <= whole[-1] else 0
+    alike = [*map(is_number, cells[whole[0]])] == [*map(is_number, cells[whole[-1]])]
+    start = 0 if whole[0] < header.end and alike and not live else header.end  # a capture that was joined late
     rows = [row for i, row in cells.items() if i >= start]
+    if not rows:
+        return None
     names, notes = list(header.names or _names_in_rows(rows, numeric)), list(header.notes)
     if given:
         names, notes = _given_names(given, shape.width, numeric), []

@@ -152,7 +152,8 @@ def samples_of(
 ) -> Samples:
     table, gaps, dt = log.table, log.sampling.gaps, log.sampling.dt
     outputs, inputs = _with_defaults(log, outputs, inputs)
-    derived = Derived(as_names(options.get("signals", ())), list(table.columns), dt or 1.0, table.source)
+    signals = as_names(options.get("signals", ()))
+    derived = Derived(signals, list(table.columns), dt or 1.0, table.source)
     y_places = [_place(name, derived.names, table, "--outputs") for name in outputs]
     u_places = [_place(name, derived.names, table, "--inputs") for name in inputs]
     places = y_places + u_places
@@ -175,7 +176,7 @@ def samples_of(
     names = bare if len({name.casefold() for name in bare}) == len(bare) else spelled
     known_units = table.units | derived.units
     units = {name: known_units[full] for name, full in zip(names, spelled, strict=True) if known_units[full]}
-    notes = log.notes + _missing(names, [*y.T, *u.T])
+    notes = [*log.notes, *_missing(table, sources(spelled, signals))]
     return Samples(
         table.source, names[: len(outputs)], names[len(outputs) :], y, u, gaps, dt, units, notes, log.recording
     )
@@ -208,6 +209,7 @@ def _take_inputs_from_the_next_row(u: Floats, gaps: Flags) -> None:
         np.copyto(column[:-1], column[1:], where=~gaps[1:])
 
 
-def _missing(names: Sequence[str], columns: Sequence[Floats]) -> list[str]:
-    counts = {name: len(c) - np.count_nonzero(np.isfinite(c)) for name, c in zip(names, columns, strict=True)}
-    return [f'"{name}" has no value in {n:,} {"row" if n == 1 else "rows"}.' for name, n in counts.items() if n]
+def _missing(table: Table, names: Sequence[str]) -> Iterator[str]:
+    for name in (name for name in table.columns if any(find(used, [name]) is not None for used in names)):
+        if count := table.rows - np.count_nonzero(np.isfinite(table.columns[name])):
+            yield f'"{name}" has no value in {count:,} {"row" if count == 1 else "rows"}.'

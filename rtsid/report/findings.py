@@ -27,7 +27,9 @@ def headline(model: Model) -> Iterator[Tile]:
         elif model.time_constants:
             yield _tile("time constant", model.time_constants[0], "s")
     if model.inputs:
-        yield Tile("delay", number(model.delay * model.dt), "s", f"{model.delay} samples beyond the usual one")
+        yield Tile(
+            "delay", number(model.delay * model.dt), "s", f"{model.delay} {'sample' if model.delay == 1 else 'samples'}"
+        )
 
 
 def model_section(model: Model) -> Section:
@@ -62,7 +64,7 @@ def model_section(model: Model) -> Section:
         f"{number(model.horizon * model.dt, 3)} s on samples left out of the fit. "
         "With no model, the guess is the mean or the last measurement."
     )
-    changes = [f"The rig changed {model.changes} times; this model is of its latest state."] if model.changes else []
+    changes = ["The rig changed while it was sampled, and the model is of its latest state."] if model.changes else []
     return Section("Model", text, grids=grids, items=[*changes, *model.notes])
 
 
@@ -91,7 +93,8 @@ def _gain_unit(model: Model, output: str, cause: str, gain: Gain) -> str:
 
 
 def _tile(label: str, estimate: Estimate, unit: str) -> Tile:
-    return Tile(label, number(estimate.value, 3), unit, f"{span(estimate.low, estimate.high)} (95%)")
+    interval = span(estimate.low, estimate.high)
+    return Tile(label, number(estimate.value, 3), unit, interval and f"{interval} (95%)")
 
 
 def _cells(estimate: Estimate, digits: int = 4) -> list[str]:

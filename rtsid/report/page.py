@@ -17,6 +17,16 @@ from rtsid.report.partition import partition_section
 from rtsid.report.section import Section, number
 
 
+def is_report(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return b'<meta name="generator" content="rtsid">' in file.read(200)
+    except OSError:
+        return False
+
+
 def render(source: str, log: Log | None, fit: Fit | None, compared: Samples | None, held_out: bool) -> str:
     """The sections that apply to what is given. `compared` are the samples for the free run."""
     model = fit.model if fit else None

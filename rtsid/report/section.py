@@ -46,7 +46,8 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def span(low: float, high: float, digits: int = 4) -> str:
-    return f"{number(low, digits)} to {number(high, digits)}"
+    """Empty if there is no width to it, as when an interval could not be found."""
+    return f"{number(low, digits)} to {number(high, digits)}" if low < high else ""
 
 
 def with_unit(name: str, units: Mapping[str, str]) -> str:

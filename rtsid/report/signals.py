@@ -64,17 +64,17 @@ def comparison_sections(model: Model, samples: Samples, held_out: bool) -> Itera
 
 
 def _traces(model: Model, samples: Samples, ours: FreeRun, linear: FreeRun, rows: slice, which: str) -> Iterator[Chart]:
-    time_s = (np.arange(len(samples.y)) * samples.dt)[rows]
+    time_s, many = (np.arange(len(samples.y)) * samples.dt)[rows], len(model.outputs) > 3
     for i, name in enumerate(model.outputs):
         series = [
             Series(time_s, samples.y[rows, i], "measured", "measured"),
             Series(time_s, linear.y[rows, i], "linear", "linear model"),
             Series(time_s, ours.y[rows, i], "model", "model"),
         ]
-        yield chart(with_unit(name, model.units) + which, "time (s)", series, "wide")
+        yield chart(with_unit(name, model.units) + which, "time (s)", series, "half" if many else "wide")
     for i, name in enumerate(model.inputs):
         series = [Series(time_s, samples.u[rows, i], "input", form="steps")]
-        yield chart(with_unit(name, model.units) + which, "time (s)", series, "strip")
+        yield chart(with_unit(name, model.units) + which, "time (s)", series, "half" if many else "strip")
 
 
 def _liveliest(simulated: Floats) -> slice:
@@ -93,6 +93,8 @@ def _residuals(model: Model, samples: Samples, ours: FreeRun, linear: FreeRun) -
             Series(time_s, linear.residuals[:, i], "linear", "linear model"),
             Series(time_s, ours.residuals[:, i], "model", "model"),
         ]
+        if linear.rms[i] > 10 * ours.rms[i]:  # it would only be stripes across the chart
+            del pair[0]
         yield chart(title, "time (s)", pair)
         dots = [each._replace(x=ours.y[:, i], form="dots") for each in pair]
         yield chart(title, f"simulated {with_unit(name, model.units)}", dots)

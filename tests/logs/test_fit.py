@@ -9,6 +9,7 @@ from rtsid.adapters.simulated import SimulatedRig
 from rtsid.control.excite import Excite
 from rtsid.logs import Samples, fit, read_samples
 from rtsid.logs.alignment import inputs_seem_early
+from rtsid.logs.wraps import wrap_notes
 from rtsid.plants import find
 from rtsid.runtime.clock import SimulatedClock
 
@@ -49,6 +50,7 @@ def test_missing_values_lost_samples_restarts_and_files_are_gaps(tmp_path):
     result = fit([first, second], "speed", "pwm")
     expected = by_hand(slice(100), slice(101, 200), slice(201, 400), slice(400, 600), slice(600, 700))
     assert (result.rows, result.gaps) == (699, 4)
+    assert f'{first}: "speed" has no value in 1 row.' in result.notes
     assert result.model.to_bytes() == expected.to_bytes()
 
 
@@ -69,6 +71,15 @@ def test_wrapping_encoder_counts_give_the_gain_and_time_constant(cli, tmp_path, 
     assert model["gains"][0]["value"] == pytest.approx(gain, rel=0.05)
     assert model["time_constants"][0]["value"] == pytest.approx(time_constant, rel=0.05)
     assert model["units"] == {"speed": "rad/s"}
+
+
+@pytest.mark.parametrize(("period", "advice"), [(65536, "unwrap(y, 65536)"), (360, "360"), (2 * np.pi, "--angles y")])
+def test_an_output_that_wraps_is_pointed_out(period, advice):
+    def notes(y):
+        return "".join(wrap_notes(Samples("log", ["y"], [], y[:, None], np.empty((1500, 0)), TIME < 0, 0.02), []))
+
+    assert advice in notes(np.cumsum(SPEED) * period / 20_000 % period)
+    assert notes((SPEED - SPEED.min()) / np.ptp(SPEED) * period) == ""
 
 
 def test_inputs_printed_before_the_measurement_are_pointed_out_and_put_right(cli, tmp_path):
@@ -109,7 +120,7 @@ def test_a_plant_names_the_columns_and_its_parameters_are_discerned(cli):
 
 def test_a_recording_needs_no_flags_and_gives_the_model_of_its_run(cli, tmp_path):
     path, rig = tmp_path / "run.rec", SimulatedRig(find("motor"), noise=2)
-    run = rtsid.run(rig, Excite(), arm=True, seconds=10, clock=SimulatedClock(), record=path)
+    run = rtsid.run(rig, Excite(), arm=True, seconds=10, plant=find("motor"), clock=SimulatedClock(), record=path)
     assert cli("fit", path, "--save", tmp_path / "m").status == 0
     assert (tmp_path / "m").read_bytes() == run.model.to_bytes()
     shown = cli("inspect", path, "--json").json

@@ -16,6 +16,8 @@ from rtsid.logs import read_table
 from rtsid.logs.cells import TIME_OF_DAY
 from rtsid.logs.contents import statistics
 from rtsid.logs.delimited import Column, Delimited, Shape
+from rtsid.logs.lines import LineReader
+from rtsid.logs.names import find
 from rtsid.logs.sampling import find_sampling
 
 CAPTURES = Path(__file__).with_name("captures")
@@ -136,6 +138,14 @@ def test_a_file_gives_the_table_of_its_clean_twin(save, text):
     assert_is_the_clean_table(read_table(save(text)))
 
 
+@pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
+def test_a_port_that_sends_the_same_gives_the_same(text):
+    reader, stream = LineReader(["pwm", "speed"]), b"\n" + (text.encode() if isinstance(text, str) else text) + b"\n"
+    records = [record for line in stream.splitlines(keepends=True) for record in reader.feed(line)]
+    rows = [[values[find(name, names)] for name in ("pwm", "speed")] for names, values, _ in records]
+    np.testing.assert_array_equal(rows, np.column_stack([PWM, SPEED]))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_names_keep_their_spelling_in_any_encoding(save, encoding, pack):
@@ -183,6 +193,16 @@ def test_half_lines_and_repeated_headers_are_gaps(save):
     assert table.skipped == {"damaged lines": 1, "repeated headers": 1}
 
 
+def test_a_header_further_down_names_the_rows_before_it_too(save):
+    table = read_table(save("1,2\n3,4\npwm,speed\n5,6\n"))
+    assert (table["speed"].tolist(), table.gaps.tolist()) == ([2, 4, 6], [False, False, True])
+
+
+def test_details_above_a_short_table_are_no_rows(save):
+    table = read_table(save("Rate,50\nGain,2\nSamples,2\npwm,speed\n1,2\n3,4\n"))
+    assert table["speed"].tolist() == [2, 4]
+
+
 def test_a_header_that_changes_is_refused(save):
     with pytest.raises(InputError, match=r"after 600 rows, the header changes to .time,speed,pwm"):
         read_table(save(CLEAN + lines("{t},{s},{p}", "time,speed,pwm")))
@@ -214,6 +234,7 @@ def test_a_cut_off_gzip_keeps_its_whole_rows(save):
 
 def test_columns_are_named_by_the_user(save):
     assert_is_the_clean_table(read_table(save(lines(CSV)), columns=["time", "pwm", "speed"]))
+    assert_is_the_clean_table(read_table(save(lines("DATA: " + CSV)), columns=["time", "pwm", "speed"]))
     with pytest.raises(InputError, match="--columns names 2 columns, but the rows have 3"):
         read_table(save(lines(CSV)), columns=["pwm", "speed"])
 

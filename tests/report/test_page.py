@@ -115,10 +115,12 @@ def test_a_long_log_gives_a_small_page(report, tmp_path):
     assert len(report(tmp_path / "long.txt").html) < 60_000
 
 
-def test_a_report_replaces_no_file_by_surprise(cli, tmp_path, model):
+def test_a_report_replaces_only_an_earlier_report(cli, tmp_path, model):
     log = Path(shutil.copy(MOTOR, tmp_path))
     assert cli("report", log).status == 0
-    assert (tmp_path / "motor.html").exists()
+    assert cli("report", log).status == 0
+    assert "<svg" in (tmp_path / "motor.html").read_text(encoding="utf-8")
+    (tmp_path / "motor.html").write_text("a page of my own")
     assert "--overwrite" in cli("report", log).err
     assert "files to read" in cli("report", log, "--to", log, "--overwrite").err
     assert "--lags does not apply" in cli("report", model, "--lags", 2).err

@@ -15,6 +15,7 @@ from rtsid.logs.samples import is_model_file, read_log
 def command(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A log, a recording or a model.")],
+    dt: reading.Dt = None,
     time: reading.Time = None,
     columns: reading.Columns = None,
     decimal: reading.Decimal = None,

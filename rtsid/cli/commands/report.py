@@ -15,7 +15,7 @@ from rtsid.identify.model import load
 from rtsid.logs.fitting import Fit, learn
 from rtsid.logs.samples import is_model_file, read_log, read_samples, samples_of
 from rtsid.plants import find
-from rtsid.report.page import render
+from rtsid.report.page import is_report, render
 
 
 def command(
@@ -42,7 +42,7 @@ def command(
 ) -> None:
     """Write one self-contained HTML page about a log, a recording or a model."""
     to = to or file.parent / f"{file.stem}.html"
-    reading.check_target(to, [file, validate], overwrite)
+    reading.check_target(to, [file, validate], overwrite or is_report(to))
     options, outputs, inputs = reading.read_options(context.params), split_commas(outputs), split_commas(inputs)
     log = samples = fit = None
     with contextlib.redirect_stdout(sys.stderr), reading.progress_bar() as progress:

@@ -1,0 +1,33 @@
+"""Outputs that seem to wrap round, of which no model makes sense until it is told."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rtsid.logs.samples import Samples
+
+_PERIODS = (2 * math.pi, 360, *(2**bits for bits in (8, 10, 12, 14, 16, 24, 32)))
+_MOST_ROWS = 100_000
+
+
+def wrap_notes(samples: Samples, angles: Sequence[str]) -> Iterator[str]:
+    """For each output that fills a usual period, and whose steps are either small or nearly all of it."""
+    for name, values in zip(samples.outputs, samples.y[:_MOST_ROWS].T, strict=True):
+        values = np.where(np.abs(values) < 2.0**33, values, math.nan)
+        steps = np.abs(np.diff(values))[~samples.gaps[1 : len(values)]]
+        if name in angles or len(steps := steps[steps >= 0]) < 20:
+            continue
+        reach = np.nanmax(values) - np.nanmin(values)
+        for period in (period for period in _PERIODS if 0.9 * period < reach <= 1.001 * period):
+            jumps = np.count_nonzero(steps > 0.7 * period)
+            if jumps and jumps == np.count_nonzero(steps > 0.3 * period) < len(steps) / 3:
+                quoted = name if name.isidentifier() else repr(name)
+                yield (
+                    f'"{name}" jumps by about 2π. If it is an angle that wraps, add --angles {quoted}.'
+                    if period == 2 * math.pi
+                    else f'"{name}" jumps by about {period:,}. '
+                    f'If it wraps, add --signal "{name}=unwrap({quoted}, {period})".'
+                )
