@@ -4,7 +4,8 @@ import math
 import random
 import re
 from collections import deque
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
+from unittest import mock
 
 import tclab
 
@@ -14,6 +15,12 @@ from rtsid.emulator import EmulatedPort
 from rtsid.runtime.clock import SimulatedClock
 
 MOTOR = {"outputs": ["speed"], "inputs": ["pwm=0:255"]}
+
+
+def quick_models():
+    """Refining the final model takes most of a short run's time, and tells nothing of the link."""
+    model = rtsid.Identifier.model
+    return mock.patch.object(rtsid.Identifier, "model", lambda self, refine=True: model(self, refine=False))
 
 
 class TappedPort(EmulatedPort):
@@ -43,8 +50,9 @@ class Link:
         self.port = TappedPort(bench, self.clock)
         self.adapter = serial_adapter(self.port, **settings)
 
-    def run(self, controller=None, **options):
-        return rtsid.run(self.adapter, controller, clock=self.clock, **{"arm": controller is not None} | options)
+    def run(self, controller=None, refine=False, **options):
+        with nullcontext() if refine else quick_models():
+            return rtsid.run(self.adapter, controller, clock=self.clock, **{"arm": controller is not None} | options)
 
     def listen(self, seconds):
         self.port.sleep(seconds)

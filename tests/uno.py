@@ -20,11 +20,12 @@ CORE = ARDUINO / "cores/arduino"
 
 _AVR = [
     *("avr-gcc", "-mmcu=atmega328p", "-Os", "-flto", "-ffunction-sections", "-fdata-sections"),
-    *("-DF_CPU=16000000L", "-DARDUINO=10819", "-DARDUINO_ARCH_AVR", "-DARDUINO_AVR_UNO"),
+    *("-DARDUINO=10819", "-DARDUINO_ARCH_AVR", "-DARDUINO_AVR_UNO"),
     "-DDECIMAL_DIG=9",  # Debian's core needs it, and its compiler does not define it for C++
     *(f"-I{folder}" for folder in (CORE, ARDUINO / "variants/standard", BRIDGE / "src")),
 ]
 _CPP = ["-std=gnu++11", "-fno-exceptions", "-fno-threadsafe-statics"]
+UNO_HZ = 16_000_000
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 
 needs_avr = pytest.mark.skipif(
@@ -47,22 +48,23 @@ def build(*command):
 
 
 @functools.cache
-def _archive():
+def _archive(hertz):
+    compiler = [*_AVR, f"-DF_CPU={hertz}L"]
     used = ["main.cpp", "HardwareSerial.cpp", "HardwareSerial0.cpp", "Print.cpp", "abi.cpp"]
-    build(*_AVR, *_CPP, "-w", "-c", *(CORE / name for name in used))
-    build(*_AVR, "-w", "-c", *CORE.glob("*.c"))
-    build(*_AVR, *WARNINGS, "-std=c99", "-pedantic", "-c", *SOURCES)
-    build("avr-gcc-ar", "rcs", "core.a", *build_folder().glob("*.o"))
-    return "core.a"
+    build(*compiler, *_CPP, "-w", "-c", *(CORE / name for name in used))
+    build(*compiler, "-w", "-c", *CORE.glob("*.c"))
+    build(*compiler, *WARNINGS, "-std=c99", "-pedantic", "-c", *SOURCES)
+    build("avr-gcc-ar", "rcs", f"{hertz}.a", *build_folder().glob("*.o"))
+    return f"{hertz}.a"
 
 
 @functools.cache
-def firmware(sketch):
+def firmware(sketch, hertz=UNO_HZ):
     """`sketch` is an example's name, or a path."""
     source = sketch if isinstance(sketch, Path) else BRIDGE / "examples" / sketch / f"{sketch}.ino"
-    program = build_folder() / f"{source.stem}.elf"
-    as_cpp = ["-x", "c++", "-include", "Arduino.h", source, "-x", "none"]
-    build(*_AVR, *_CPP, *WARNINGS, "-Wl,--gc-sections", *as_cpp, _archive(), "-lm", "-o", program)
+    program = build_folder() / f"{source.stem}-{hertz}.elf"
+    as_cpp = [f"-DF_CPU={hertz}L", "-x", "c++", "-include", "Arduino.h", source, "-x", "none"]
+    build(*_AVR, *_CPP, *WARNINGS, "-Wl,--gc-sections", *as_cpp, _archive(hertz), "-lm", "-o", program)
     return program
 
 
@@ -86,20 +88,22 @@ def _simulator():
 
 
 class Uno:
-    """Stands in for the emulator's Bench, behind an EmulatedPort or a Terminal."""
+    """Stands in for the emulator's Bench, behind an EmulatedPort or a Terminal.
+
+    A slower clock is harder on the sketch, and quicker to emulate.
+    """
 
     plugged, plugs = True, 0
 
-    def __init__(self, sketch, step_s=0.001):
-        self._library, self._step_s, self._now = _simulator(), step_s, 0.0
-        self._board = self._library.uno_start(bytes(firmware(sketch)))
+    def __init__(self, sketch, hertz=UNO_HZ):
+        self._library, self._now = _simulator(), 0.0
+        self._board = self._library.uno_start(bytes(firmware(sketch, hertz)), hertz)
         self._buffer = ctypes.create_string_buffer(1 << 16)
         self.motor = self._board.contents
-        self.last_received_s = None
 
     @property
     def next_event_s(self):
-        return self._now + self._step_s
+        return self._now + 0.001
 
     def status(self):
         return SimpleNamespace(time_s=self._now)
@@ -109,7 +113,6 @@ class Uno:
         assert self._library.uno_run(self._board, ctypes.c_double(now)), "the firmware crashed"
 
     def receive(self, data):
-        self.last_received_s = self._now
         self._library.uno_receive(self._board, data, len(data))
 
     def take(self):

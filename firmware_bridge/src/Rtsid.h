@@ -31,7 +31,7 @@ class Rtsid {
     float &operator[](uint8_t index) { return link_.values[index]; }
 
   private:
-    static void send(void *port, uint8_t byte) { static_cast<Stream *>(port)->write(byte); }
+    static void send(void *port, const uint8_t *bytes, uint8_t size) { static_cast<Stream *>(port)->write(bytes, size); }
 
     rtsid_link link_ = {};
 };

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+enum { HEAD = 2 }; /* before the message: a zero, and the first COBS code */
 enum { FIXARRAY = 0x90, FIXSTR = 0xa0, FLOAT32 = 0xca, UINT8 = 0xcc, UINT16 = 0xcd };
 
 /* CRC-16/CCITT-FALSE. Over a message followed by its own checksum, it is zero. */
@@ -23,7 +24,7 @@ static void put_big_endian(rtsid_writer *writer, uint32_t value, uint8_t size) {
 }
 
 void rtsid_write_start(rtsid_writer *writer, uint8_t fields, uint8_t kind) {
-    writer->length = 0;
+    writer->length = HEAD;
     rtsid_write_array(writer, fields);
     put(writer, kind);
 }
@@ -51,15 +52,17 @@ void rtsid_write_text(rtsid_writer *writer, const char *text, uint8_t longest) {
     while (length--) put(writer, (uint8_t)*text++);
 }
 
-void rtsid_write_send(rtsid_writer *writer, void (*send)(void *context, uint8_t byte), void *context) {
-    put_big_endian(writer, checksum(writer->bytes, writer->length), 2);
-    put(writer, 0); /* ends the last run; no run reaches COBS's limit of 254 */
-    send(context, 0);
-    for (uint8_t at = 0; at < writer->length; at++) {
-        send(context, (uint8_t)(strlen((const char *)writer->bytes + at) + 1));
-        while (writer->bytes[at]) send(context, writer->bytes[at++]);
+void rtsid_write_finish(rtsid_writer *writer) {
+    put_big_endian(writer, checksum(writer->bytes + HEAD, (uint8_t)(writer->length - HEAD)), 2);
+    writer->bytes[0] = writer->bytes[1] = 0;
+    uint8_t run = 0; /* each zero gives way to the distance to the next, which stays below COBS's limit of 255 */
+    for (uint8_t *byte = writer->bytes + writer->length - 1; byte != writer->bytes; byte--) {
+        run++;
+        if (*byte) continue;
+        *byte = run;
+        run = 0;
     }
-    send(context, 0);
+    put(writer, 0);
 }
 
 bool rtsid_read_start(rtsid_reader *reader, uint8_t *frame, uint8_t length) {

@@ -7,7 +7,7 @@
 
 typedef struct {
     uint8_t length;
-    uint8_t bytes[72]; /* the longest greeting, its checksum and a closing zero take all 72 */
+    uint8_t bytes[74]; /* the longest greeting takes them all */
 } rtsid_writer;
 
 void rtsid_write_start(rtsid_writer *writer, uint8_t fields, uint8_t kind);
@@ -15,7 +15,7 @@ void rtsid_write_array(rtsid_writer *writer, uint8_t length);
 void rtsid_write_uint(rtsid_writer *writer, uint32_t value);
 void rtsid_write_float(rtsid_writer *writer, float value);
 void rtsid_write_text(rtsid_writer *writer, const char *text, uint8_t longest);
-void rtsid_write_send(rtsid_writer *writer, void (*send)(void *context, uint8_t byte), void *context);
+void rtsid_write_finish(rtsid_writer *writer); /* `bytes` then holds the whole frame */
 
 /* After a wrong type or the end of the frame, reads return rubbish and rtsid_read_done is false. */
 typedef struct {

@@ -31,6 +31,11 @@ static void note_changes(rtsid_link *link, uint32_t now_us) {
     }
 }
 
+static void send_frame(const rtsid_link *link, rtsid_writer *writer) {
+    rtsid_write_finish(writer);
+    link->config.send(link->config.context, writer->bytes, writer->length);
+}
+
 static void send_sample(rtsid_link *link, uint32_t now_us) {
     rtsid_writer writer;
     rtsid_write_start(&writer, 5, SAMPLE);
@@ -47,7 +52,7 @@ static void send_sample(rtsid_link *link, uint32_t now_us) {
         link->excess[i] = 0;
     }
     link->sampled_us = now_us;
-    rtsid_write_send(&writer, link->config.send, link->config.context);
+    send_frame(link, &writer);
 }
 
 static void send_greeting(rtsid_link *link) {
@@ -65,7 +70,7 @@ static void send_greeting(rtsid_link *link) {
     rtsid_write_float(&writer, signal->low);
     rtsid_write_float(&writer, signal->high);
     rtsid_write_float(&writer, signal->safe);
-    rtsid_write_send(&writer, link->config.send, link->config.context);
+    send_frame(link, &writer);
     if (++link->next_greeting == link->config.count) link->next_greeting = 0;
 }
 

@@ -43,7 +43,7 @@ typedef struct {
     uint32_t timeout_us;    /* RTSID_TIMEOUT_US, unless the program must block for longer than that */
     rtsid_handler *measure; /* fills in the outputs, once a period */
     rtsid_handler *drive;   /* sets the actuators; if it rounds a value, it writes that back */
-    void (*send)(void *context, uint8_t byte);
+    void (*send)(void *context, const uint8_t *bytes, uint8_t size); /* one frame; the bytes do not last */
     void *context;
 } rtsid_config;
 

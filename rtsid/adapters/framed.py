@@ -17,6 +17,7 @@ from rtsid.rig import Rig, Signal
 
 _REPEAT_AFTER = 0.3  # of the board's timeout: on a slow rig, two repeats in a row may still be lost
 _ARMING_S = 1.0
+_MANY_LOSSES = 25
 _DRIVEN = (Role.INPUT, Role.COMMAND)
 
 
@@ -44,7 +45,7 @@ class FramedDialect(Dialect):
         self._recognised = False
         self._last: frames.Sample | None = None
         self._heard_s = self._time_s = 0.0
-        self._gap = False
+        self._gap, self._losses = False, 0
         self._arming: tuple[int, float] | None = None  # the sample that the request names, and when to give up
         self._armed = False
         self._message = b""
@@ -173,6 +174,15 @@ class FramedDialect(Dialect):
         y, u = self._columns.split(sample.values, gap)
         return Reading(y, u, self._time_s, gap, u_before=True)
 
+    def _note_loss(self, samples: int) -> None:
+        self.counts["lost samples"] += samples
+        self._losses += 1
+        if self._losses == _MANY_LOSSES:
+            self.events.append(
+                "samples keep getting lost. Is the baud rate too low for the rate, does the sketch's loop() block, "
+                "or does the cable pick up noise?"
+            )
+
     def _advance_clock(self, sample: frames.Sample, now: float) -> bool:
         """Whether samples were lost."""
         if not self._last:
@@ -183,7 +193,7 @@ class FramedDialect(Dialect):
         if periods and abs(elapsed_s / self._period_s - periods) < 1:
             self._time_s += elapsed_s
             if periods > 1:
-                self.counts["lost samples"] += periods - 1
+                self._note_loss(periods - 1)
             return periods > 1
         self._time_s += max(now - self._heard_s, self._period_s)
         self.counts["board resets"] += 1

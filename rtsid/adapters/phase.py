@@ -7,7 +7,7 @@ tick waits for its sample, and the next deadline moves a little towards the time
 from __future__ import annotations
 
 SLEW = 0.05  # of a period, each tick: ten times the error of a ceramic resonator
-_LATEST = 0.5
+_LATEST = 0.3  # at half a period late, the loop would count the tick as missed
 _SEARCH_TICKS = round(1.5 / SLEW)
 _MISSES = 3
 

@@ -144,7 +144,7 @@ class SerialAdapter(Adapter):
             if not self.reconnecting:
                 self.counts["disconnections"] += 1
                 self.events.append(f"{self._port.name} is gone; trying to reconnect.")
-                if self._armed and not self._dialect.times_out:
+                if (self._armed or self._owes_stop) and not self._dialect.times_out:
                     self.events.append("the rig may still be running on its last command.")
             self.disarmed = self.reconnecting = True
 

@@ -3,12 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "rtsid_frame.h"
 #include "rtsid_link.h"
 
 static const rtsid_signal signals[] = {
     RTSID_OUTPUT("speed", "rpm", -INFINITY, 900),
     RTSID_INPUT("pwm", "", 0, 255, 0),
-    RTSID_INPUT("trim", "V", -1.5f, 1.5f, 0.25f),
+    RTSID_INPUT("trim, at the longest name allowed", "volts at the motor", -1.5f, 1.5f, 0.25f),
     RTSID_OUTPUT("a name of more than 24 \xc2\xb5 bytes", "a unit that is too long", 0, 1),
 };
 static rtsid_link link;
@@ -24,9 +25,10 @@ static void drive(float *values) {
     drives++;
 }
 
-static void send(void *context, uint8_t byte) {
+static void send(void *context, const uint8_t *bytes, uint8_t size) {
     (void)context;
-    sent[sent_size++ % (int)sizeof sent] = byte;
+    assert(size <= sizeof((rtsid_writer *)0)->bytes);
+    while (size--) sent[sent_size++ % (int)sizeof sent] = *bytes++;
 }
 
 void begin(uint32_t period_us, uint32_t now_us) {
@@ -46,7 +48,7 @@ void exchange(const uint8_t *bytes, int size, uint32_t now_us) {
 /* Kept armed, which is when damage can do most. Prints how many commands it took that were not (100, 1). */
 int main(void) {
     int wrong = 0;
-    begin(20000, 0x70000000);
+    begin(100000, 0x70000000);
     exchange(NULL, 0, 0xf0000000); /* the longest greetings and samples, with the largest numbers */
     for (uint32_t step = 1; step < 9; step++) exchange(NULL, 0, 0xf0000000 + (step << 17));
     for (int next; (next = getchar()) != EOF;) {

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 import numpy as np
 import pytest
-from boards import MOTOR, Link, said, steps
+from boards import MOTOR, Link, quick_models, said, steps
 
 import rtsid
 from rtsid.adapters.connect import serial_adapter
@@ -161,7 +161,7 @@ def test_a_day_of_faults_has_no_command_past_the_limits_or_while_disarmed_and_no
         record = tmp_path / f"{len(blocks)}.rtsid" if rng.random() < 0.1 else None
         adapter = serial_adapter(port, inputs=["power=0:80"], rate_hz=0.25)
         # A run may begin during a fault, and fail to start.
-        with suppress(rtsid.InputError, rtsid.RigError), small_disk() if record else nullcontext():
+        with suppress(rtsid.InputError, rtsid.RigError), quick_models(), small_disk() if record else nullcontext():
             endings.append(said(rtsid.run(adapter, wild, arm=port.may_write, seconds=1800, clock=clock, record=record)))
         assert port.arms <= port.may_write
         port.sleep(16)

@@ -138,3 +138,13 @@ def test_a_frozen_host_lets_the_board_time_out_and_does_not_arm_it_again():
 
 def test_a_board_that_cannot_hear_is_reported():
     assert "did not arm" in said(Link(Bench(protocol="framed", faults=["deaf@0+9"])).run(lambda sample: 9, seconds=3))
+
+
+def test_a_board_that_cannot_keep_its_rate_is_pointed_out():
+    halved = [(0.04 * k, encode(Sample(2 * k, 40_000 * k, 0, [0.0] * 4))) for k in range(1, 60)]
+    assert "baud rate too low" in said(Link(Script(describing(SIGNALS)[:1] + halved)).run(seconds=2))
+
+
+def test_ticks_without_a_sample_are_not_missed():
+    result = Link(Bench(protocol="framed", faults=["silence@1+0.3"])).run(lambda sample: 9, seconds=2)
+    assert (result.ticks, result.missed, result.fault) == (100, 0, None)

@@ -58,7 +58,8 @@ def test_c_reads_the_commands_that_python_writes(pwm, trim, periods):
 def test_the_greeting_describes_each_signal_and_cuts_long_names_between_characters():
     greetings = [message for message in CBoard().run(600) if isinstance(message, Greeting)]
     assert greetings[0] == Greeting(1, 20_000, 100_000, 4, 0, Role.OUTPUT, "speed", "rpm", -math.inf, 900, 0)
-    assert greetings[2] == Greeting(1, 20_000, 100_000, 4, 2, Role.INPUT, "trim", "V", -1.5, 1.5, 0.25)
+    longest = ("trim, at the longest nam", "volts at the")
+    assert greetings[2] == Greeting(1, 20_000, 100_000, 4, 2, Role.INPUT, *longest, -1.5, 1.5, 0.25)
     assert (greetings[3].name, greetings[3].unit) == ("a name of more than 24 ", "a unit that ")
 
 

@@ -39,6 +39,8 @@ def test_a_board_that_is_no_tclab_gets_one_message():
 
 def test_a_temperature_is_learned_and_held_from_nothing():
     board = TclabBoard()
-    result = Link(board, protocol="tclab", outputs=["T1"], inputs=["Q1=0:100"]).run(Track({"T1": 45}), seconds=1800)
+    result = Link(board, protocol="tclab", outputs=["T1"], inputs=["Q1=0:100"]).run(
+        Track({"T1": 45}), seconds=1800, refine=True
+    )
     assert (result.fault, result.missed) == (None, 0)
     assert board.model.scan()[::2] == pytest.approx((45, 0), abs=1)

@@ -183,5 +183,5 @@ def test_a_rig_that_prints_faster_than_the_loop_ticks_is_never_read_late():
 
 @pytest.mark.parametrize("echo", [True, False])
 def test_the_motor_is_identified_whether_or_not_its_lines_carry_the_input(echo):
-    model = Link(Bench(noise=1, echo=echo, drift=0.004), **MOTOR).run(steps, seconds=20).model
+    model = Link(Bench(noise=1, echo=echo, drift=0.004), **MOTOR).run(steps, seconds=10, refine=True).model
     assert model.time_constants[0].value == pytest.approx(0.2, rel=0.05)

@@ -71,6 +71,7 @@ def test_a_reset_chip_is_not_armed_again():
 
 def test_the_text_sketch_stops_its_motor_when_commands_stop():
     uno = Uno("TextLines")
+    uno.advance(0.01)
     uno.receive(b"200\n999\n1x\n")
     uno.advance(0.15)
     assert uno.motor.duty == pytest.approx(200 / 255)
@@ -79,10 +80,10 @@ def test_the_text_sketch_stops_its_motor_when_commands_stop():
 
 
 def test_under_a_pid_on_the_board_dither_finds_the_open_loop_motor_and_safe_keeps_the_pid_running():
-    uno = Uno("OnBoardPid")
+    uno = Uno("OnBoardPid", 4_000_000)
     link = Link(uno)
     link.port.sleep(1.5)
-    model = link.run(Excite(), seconds=10).model
+    model = link.run(Excite(), seconds=10, refine=True).model
     assert model.inputs == ("pwm",)
     assert model.time_constants[0].value == pytest.approx(0.2, rel=0.1)
     uno.advance(link.clock.now() + 1.5)
@@ -91,12 +92,11 @@ def test_under_a_pid_on_the_board_dither_finds_the_open_loop_motor_and_safe_keep
 
 @pytest.mark.parametrize(("output", "wanted"), [("speed", 1500), ("position", 3000)])
 def test_speed_and_position_from_encoder_counts_are_held_from_nothing(output, wanted):
-    uno, held = Uno("Encoder"), []
+    uno, held = Uno("Encoder", 4_000_000), []
     link = Link(uno, outputs=[output])
+    true = {"speed": lambda: 4000 * uno.motor.speed, "position": lambda: 2 * uno.motor.position}[output]
     read = link.adapter.read
-    link.adapter.read = lambda: (
-        held.append(4000 * uno.motor.speed if output == "speed" else 2 * uno.motor.position) or read()
-    )
-    result = link.run(Track({output: wanted}), seconds=20)
+    link.adapter.read = lambda: held.append(true()) or read()
+    result = link.run(Track({output: wanted}), seconds=16, refine=True)
     assert result.fault is None
     assert held[-50:] == pytest.approx([wanted] * 50, rel=0.03), said(result)

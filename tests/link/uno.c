@@ -12,7 +12,6 @@
 #include <simavr/sim_avr.h>
 #include <simavr/sim_elf.h>
 
-#define HERTZ 16e6
 #define STEP_S 1e-4
 #define TIME_CONSTANT_S 0.2
 #define FULL_SPEED 2000 /* cycles of the encoder a second; a step must pass less than a quarter of one */
@@ -59,11 +58,11 @@ static void move_motor(uno *board) {
     avr_raise_irq(line(board, AVR_IOCTL_ADC_GETIRQ, ADC_IRQ_ADC0), (uint32_t)(5000 * fabs(board->speed) + 0.5));
 }
 
-uno *uno_start(const char *path) {
+uno *uno_start(const char *path, uint32_t hertz) {
     elf_firmware_t program = {0};
     avr_global_logger_set(say_nothing);
     if (elf_read_firmware(path, &program)) return NULL;
-    program.frequency = HERTZ;
+    program.frequency = hertz;
     program.vcc = program.avcc = program.aref = 5000;
 
     uno *board = calloc(1, sizeof *board);
@@ -84,7 +83,7 @@ int uno_run(uno *board, double until_s) {
         while (!board->blocked && board->delivered < board->queued)
             avr_raise_irq(line(board, AVR_IOCTL_UART_GETIRQ('0'), UART_IRQ_INPUT), board->incoming[board->delivered++]);
         board->time_s += STEP_S;
-        for (avr_cycle_count_t end = board->time_s * HERTZ; board->chip->cycle < end;)
+        for (avr_cycle_count_t end = board->time_s * board->chip->frequency; board->chip->cycle < end;)
             if (avr_run(board->chip) >= cpu_Done) return 0;
         move_motor(board);
     }

@@ -4,9 +4,9 @@
 #include <Rtsid.h>
 
 const float RATE_HZ = 50;
-const uint8_t CHANNEL_A = 2, CHANNEL_B = 3, REVERSE = 8, DUTY = 9;
+const uint8_t CHANNEL_A = 2, CHANNEL_B = 3, REVERSE_PIN = 8, DUTY_PIN = 9;
 
-enum { POSITION, SPEED, PWM };
+enum { POSITION, SPEED, DUTY };
 const rtsid_signal signals[] = {
     RTSID_OUTPUT("position", "counts", -INFINITY, INFINITY),  // a float counts exactly up to 16 million
     RTSID_OUTPUT("speed", "counts/s", -INFINITY, INFINITY),
@@ -28,16 +28,16 @@ void measure(float *values) {
 }
 
 void drive(float *values) {
-    int duty = lround(values[PWM]);
-    digitalWrite(REVERSE, duty < 0);
-    analogWrite(DUTY, abs(duty));
-    values[PWM] = duty;
+    int duty = lround(values[DUTY]);
+    digitalWrite(REVERSE_PIN, duty < 0);
+    analogWrite(DUTY_PIN, abs(duty));
+    values[DUTY] = duty;
 }
 
 void setup() {
     pinMode(CHANNEL_A, INPUT_PULLUP);
     pinMode(CHANNEL_B, INPUT_PULLUP);
-    pinMode(REVERSE, OUTPUT);
+    pinMode(REVERSE_PIN, OUTPUT);
     attachInterrupt(digitalPinToInterrupt(CHANNEL_A), onEdge, CHANGE);
     Serial.begin(115200);
     rig.begin(Serial, signals, RATE_HZ, measure, drive);

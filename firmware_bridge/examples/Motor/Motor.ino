@@ -2,7 +2,7 @@
 //     rtsid run --port /dev/ttyACM0 --arm --excite
 #include <Rtsid.h>
 
-enum { SPEED, PWM };
+enum { SPEED, DUTY };
 const rtsid_signal signals[] = {
     RTSID_OUTPUT("speed", "", 0, 1023),
     RTSID_INPUT("pwm", "", 0, 255, 0),
@@ -12,9 +12,9 @@ Rtsid rig;
 void measure(float *values) { values[SPEED] = analogRead(A0); }
 
 void drive(float *values) {
-    uint8_t duty = values[PWM] + 0.5f;
+    uint8_t duty = values[DUTY] + 0.5f;
     analogWrite(9, duty);
-    values[PWM] = duty;  // the model learns from what was really applied
+    values[DUTY] = duty;  // the model learns from what was really applied
 }
 
 void setup() {

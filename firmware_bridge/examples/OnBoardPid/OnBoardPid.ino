@@ -7,7 +7,7 @@
 const float SET_POINT = 500, KP = 0.25, KI = 1.5, KD = 0;
 const uint32_t PID_PERIOD_US = 5000;
 
-enum { SPEED, PWM, DITHER };
+enum { SPEED, DUTY, DITHER };
 const rtsid_signal signals[] = {
     RTSID_OUTPUT("speed", "", 0, 1023),
     RTSID_OBSERVED("pwm", ""),
@@ -27,7 +27,7 @@ void stepPid() {
     last_speed = speed;
     int duty = constrain(wanted, 0, 255) + 0.5f;
     analogWrite(9, duty);
-    rig[PWM] = duty;  // each sample carries the mean over its period
+    rig[DUTY] = duty;  // each sample carries the mean over its period
 }
 
 void setup() {
