@@ -42,7 +42,7 @@ class Cell(NamedTuple):
 
 
 def read_cell(text: str, decimal: str = ".") -> Cell | None:
-    """None for a word. `decimal` only settles spellings that could be either, such as `1,250`."""
+    """None for a word. `decimal` only settles spellings such as `1,250`; if it is empty, they have decimals."""
     text = text.strip()
     if text.isdecimal():
         return Cell(float(text))
@@ -77,7 +77,7 @@ def _number(match: re.Match[str], decimal: str) -> Cell | None:
     if not marks:
         mark = ""
     elif _EITHER_MARK.fullmatch(digits) and not match["power"]:
-        mark = "?" if marks[0] == "," else "!"
+        mark, decimal = "?" if marks[0] == "," else "!", decimal or marks[0]
     elif marks.count(marks[-1]) > 1:
         mark = decimal = "," if marks[-1] == "." else "."
     else:

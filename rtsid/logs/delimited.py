@@ -67,7 +67,7 @@ class Delimited(Layout):
         self.names = tuple(column.name for column in columns)
         self.units = tuple(column.unit for column in columns)
         self.header = tuple(header)
-        self._plain = len(columns) == shape.width and all(c.decimal == "." and not c.suffix for c in columns)
+        self._plain = len(columns) == shape.width and all(c.decimal != "," and not c.suffix for c in columns)
 
     def read(self, body: str) -> list[float] | NoSample:
         cells = split(body, self.shape.separator)
@@ -89,7 +89,7 @@ class Delimited(Layout):
     @property
     def marks(self) -> bytes | None:
         """What `scan` must know of each column. None if rows have units, which it does not read."""
-        marks = {column.position: ":" if column.suffix else column.decimal for column in self.columns}
+        marks = {column.position: ":" if column.suffix else column.decimal or "." for column in self.columns}
         if any(c.suffix not in ("", TIME_OF_DAY) or c.decimal == self.shape.separator for c in self.columns):
             return None
         return "".join(marks.get(position, "-") for position in range(self.shape.width)).encode()
@@ -125,7 +125,7 @@ def number_columns(
 ) -> list[Column]:
     """The columns of `rows` that hold numbers, or nothing yet."""
     read = [[read_cell(text) for text in texts if text.strip()] for texts in zip(*rows, strict=True)]
-    marks = [Counter(cell.mark for cell in cells if cell) for cells in read]
+    marks = [_evidence(cells) for cells in read]
     overall = sum(marks, Counter[str]())
     columns = []
     for position, (cells, name) in enumerate(zip(read, names, strict=True)):
@@ -150,11 +150,20 @@ def _usual_unit(numbers: Sequence[Cell]) -> str:
     return units.most_common(1)[0][0] if units else ""
 
 
+def _evidence(cells: Sequence[Cell | None]) -> Counter[str]:
+    """How many of a column's numbers speak for each decimal mark."""
+    marks = Counter(cell.mark for cell in cells if cell and (cell.mark or abs(cell.value) >= 10))
+    if not marks["."] and not marks[","] and marks[""] and max(marks["?"], marks["!"]) >= 5:
+        # Decimals come in all lengths or in every number. Always three, and only in some, they are thousands.
+        marks["." if marks["?"] > marks["!"] else ","] += 1
+    return marks
+
+
 def _decimal_mark(own: Counter[str], overall: Counter[str], separator: str) -> str | None:
-    """A column's own numbers decide, then the other columns', then the separator."""
+    """A column's own numbers decide, then the other columns', then the separator. Empty if nothing tells yet."""
     for marks in (own, overall):
         if marks["."] != marks[","]:
             return "." if marks["."] > marks[","] else ","
     if own["?"]:
         return "," if separator == ";" else None
-    return "."
+    return "." if own["!"] or separator == "," else ""

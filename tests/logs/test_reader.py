@@ -252,6 +252,18 @@ def test_a_comma_that_could_be_either_mark_is_not_guessed(save):
     assert [read_table(path, decimal=mark)["speed"][0] for mark in ",."] == [1.25, 1250]
 
 
+@pytest.mark.parametrize(("separator", "mark"), [(";", "."), (";", ","), ("\t", ","), (",", ",")])
+def test_thousands_marks_among_whole_numbers_are_no_decimals(save, separator, mark):
+    rows = [f'"{60 * k:,}"'.replace(",", mark) + f"{separator}1\n" for k in range(300)]
+    assert read_table(save(f"ms{separator}pwm\n" + "".join(rows)))["ms"].tolist() == list(range(0, 18000, 60))
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_decimals_that_begin_after_a_long_rest_are_decimals(save, mark):
+    text = "pwm;speed\n" + "0;0\n" * 300 + "9;1.125\n9;2.5\n".replace(".", mark)
+    assert read_table(save(text))["speed"][-2:].tolist() == [1.125, 2.5]
+
+
 def test_nested_json_and_lists_become_columns(save):
     table = read_table(save('{"imu":{"x":1,"y":2},"amps":[3,4],"on":true}\n' * 2))
     assert {name: column[0] for name, column in table.columns.items()} == {
