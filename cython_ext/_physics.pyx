@@ -4,7 +4,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport M_PI, asinh, cos, exp, fabs, isfinite, log, remainder, sin, sqrt
+from libc.math cimport M_PI, asinh, copysign, cos, exp, fabs, isfinite, log, remainder, sin, sqrt
 from libc.string cimport memcpy, memset
 from linalg cimport axpy, clamp, dot, eliminate, outer, substitute, triangle_at, triangle_size
 

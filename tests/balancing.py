@@ -1,4 +1,7 @@
-"""Pole-carts in closed loop whose pole is swapped, on three simulators, and the Kalman filter to compare with."""
+"""Pole-carts in closed loop whose pole is swapped, on three simulators, and the Kalman filter to compare with.
+
+Run as a script, it prints the table in docs/physics.md.
+"""
 
 from typing import NamedTuple
 
@@ -6,6 +9,8 @@ import numpy as np
 from filterpy.kalman import ExtendedKalmanFilter
 from scipy.linalg import solve_discrete_are
 
+from rtsid import CDN, Discerner
+from rtsid.discern import GradientDescent, Protocol, train
 from rtsid.plants import PoleCart
 
 PLANT = PoleCart()
@@ -137,3 +142,35 @@ class KalmanPeer(ExtendedKalmanFilter):
 
     def observe_many(self, Y, U):
         return np.array([self.observe(y, u) for y, u in zip(Y, U, strict=True)])
+
+
+def with_outliers(run, seed=1):
+    """2% of the readings get ten times the noise."""
+    rng = np.random.default_rng(seed)
+    return run._replace(y=run.y + 0.01 * rng.standard_normal(run.y.shape) * (rng.random(run.y.shape) < 0.02))
+
+
+def print_table():
+    poles, trained = random_poles(300, 10), train(PLANT, Protocol(closed_loop=True, noise=0.001))
+    trials = {
+        "no noise, ±5 N": (balance(poles, 50, noise=0, dither=5), 1e-5),
+        "noise 0.001": (balance(poles, 50), 0.001),
+        "with outliers": (with_outliers(balance(poles, 50)), 0.001),
+        "noise 0.01": (balance(poles, 50, noise=0.01), 0.01),
+        "gymnasium": (balance(poles, 100, simulator=gymnasium_simulator), 0.001),
+        "MuJoCo": (balance(poles, 100, simulator=mujoco_simulator), 0.001),
+    }
+    for name, (run, noise) in trials.items():
+        peers = [KalmanPeer(noise, drift).observe_many(run.y, run.u) for drift in (0.02, 0.05, 0.2)]
+        ours = (Discerner(PLANT), CDN(PLANT), CDN(PLANT, trained), GradientDescent(PLANT))
+        histories = [estimator.observe_many(run.y, run.u) for estimator in ours]
+        histories.append(min(peers, key=lambda history, truth=run.truth: error_percent(history, truth)))
+        hold, cells = len(run.y) // len(poles), []
+        for history in histories:
+            steps = settling_steps(history, run.truth, hold)
+            cells.append(f"{error_percent(history, run.truth):.2g}%" + (f" ({steps:g})" if steps <= hold else ""))
+        print("|", " | ".join([name, *cells]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    print_table()

@@ -20,7 +20,9 @@ def polecart_in_python(z, u, p):
 
 def python_polecart():
     like = PoleCart()
-    return Plant(polecart_in_python, like.dt, like.states, like.inputs, like.parameters, substeps=1)
+    return Plant(
+        polecart_in_python, like.dt, like.states, like.inputs, like.parameters, nominal=like.nominal, substeps=1
+    )
 
 
 def without_numba(monkeypatch):

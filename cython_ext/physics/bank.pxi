@@ -15,6 +15,7 @@ cdef double TOLD = 0.25  # the most that a deviation may be, of this and of the 
 
 cdef double BLIND = 0.005  # the most of a parameter that may lie along directions that the data cannot see
 cdef double DRIFT_CHANCE = 0.002
+cdef double FREQUENT_CHANGES = 0.008  # a sample: above this, a surprise is no longer put down to a knock
 cdef double CHANGE_MEMORY = 1000  # samples
 
 
@@ -35,25 +36,26 @@ cdef class Bank(Estimator):
     cdef Landmarks landmarks
     cdef double recent_changes, recent_samples
 
-    def __init__(self, plant, noise):
-        """`noise` has each output's deviation, or NaN where it is not known."""
+    def __init__(self, plant, noise, logarithmic):
+        """`noise` has each output's deviation, or NaN where it is not known. `logarithmic` is by parameter."""
         Estimator.__init__(self, plant)
         cdef int i, state
-        cdef double low, high
+        cdef double low, high, first
         self.size, self.width = 1, self.states + self.count
         for i in range(ROOM):
             self.bank[i] = &self.storage[i]
         for i in range(self.width):
             low, high = self.dynamics.low[i], self.dynamics.high[i]
-            self.centre[i] = (low + high) / 2
             if i < self.states:
-                self.hidden[i] = True
-            elif low > 0:  # the centre lies between those of a uniform and a log-uniform prior
-                self.logarithmic[i - self.states] = True
-                low, high = log(low), log(high)
-                self.centre[i] = log(self.centre[i]) / 2 + (low + high) / 4
-            self.floor[i], self.ceiling[i], self.spread[i] = low, high, (high - low) / sqrt(12)
-            isolate(self.bank[0], i, self.centre[i], self.spread[i] ** 2, self.width)
+                self.hidden[i], first = True, (low + high) / 2
+            else:
+                first = clamp(plant.nominal[self.names[i - self.states]], low, high)
+                self.logarithmic[i - self.states] = logarithmic[i - self.states]
+                if logarithmic[i - self.states]:
+                    low, high, first = log(low), log(high), log(first)
+            self.floor[i], self.ceiling[i] = low, high
+            self.centre[i], self.spread[i] = (low + high) / 2, (high - low) / sqrt(12)
+            isolate(self.bank[0], i, first, self.spread[i] ** 2, self.width)
         for i in range(self.outputs):
             state = self.measured[i]
             self.hidden[state] = False
@@ -61,7 +63,7 @@ cdef class Bank(Estimator):
         self.bank[0].weight = 1
         self.mistiming.doubt = -5
         self.landmarks = Landmarks(self.dynamics)
-        self.recent_changes, self.recent_samples = 1, 50
+        self.recent_changes, self.recent_samples = 1, 300
         self.report(self.bank[0])
 
     cdef int start(self, const double* y) except -1:
@@ -91,7 +93,7 @@ cdef class Bank(Estimator):
         for i in range(self.outputs):
             missed[i] = self.channels[i].variance * exp(self.channels[i].disturbance)
         for k in range(self.size):
-            self.disturb(self.bank[k], missed, 1 / (1 + 500 * hazard))
+            self.disturb(self.bank[k], missed, max(1 - hazard / FREQUENT_CHANGES, 0))
             evidence[k] = self.update(self.bank[k], y, u)
         if uneventful(self.bank[lead], self.outputs):  # hold on to the model while there is only noise to learn from
             self.size = old

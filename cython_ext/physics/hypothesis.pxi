@@ -1,6 +1,6 @@
 # A Gaussian over a plant's state and parameters, given one story of when the rig last changed.
 
-cdef double OUTLIERS = 0.02  # their share of the readings
+cdef double OUTLIERS = 0.05  # their share of the readings
 
 
 cdef struct Hypothesis:

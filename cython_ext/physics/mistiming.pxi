@@ -3,6 +3,7 @@
 
 cdef struct Mistiming:
     double doubt  # log of the variance of the share of `push` that fails to come
+    double side  # negative if the rig lately does less than a push should, positive if more
     double push[MOST]  # what the input's latest change does to the state in a sample
     double usual[MOST]  # the input before that change
     bint has_usual
@@ -24,7 +25,9 @@ cdef int feel_input(Mistiming* mistiming, Dynamics dynamics, const double* z, co
 
 
 cdef void judge_timing(Mistiming* mistiming, int state, double noise, double surprise) noexcept nogil:
-    """The doubt grows while surprises come with pushes that stand out from the noise, and fades otherwise."""
-    cdef double square = mistiming.push[state] ** 2
-    mistiming.doubt += 0.1 * square / (square + 10 * noise) * (min(surprise * surprise, 9) - 1.8)
+    """The doubt grows while surprises keep to one side of the pushes that stand out from the noise."""
+    cdef double push = mistiming.push[state], weight = push * push / (push * push + 10 * noise)
+    cdef double along = copysign(min(surprise * surprise, 9), surprise * push)
+    mistiming.doubt += 0.1 * weight * ((along if mistiming.side > 0 else -along) - 0.7)
+    mistiming.side += 0.03 * weight * (along - mistiming.side)
     mistiming.doubt = clamp(mistiming.doubt, -12, 1)

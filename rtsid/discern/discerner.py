@@ -8,10 +8,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rtsid._physics import Bank
+from rtsid.discern.scaling import scaling_for
 from rtsid.errors import InputError
 from rtsid.plants.plant import Plant
 
 Noise = float | Sequence[float] | Mapping[str, float] | None
+
+
+_WIDE = 100  # a range that spans this factor is searched on a log scale, however the parameter acts
 
 
 class Discerner(Bank):
@@ -22,7 +26,9 @@ class Discerner(Bank):
     """
 
     def __init__(self, plant: Plant, noise: Noise = None) -> None:
-        super().__init__(plant, _deviations(plant, noise))
+        uneven = scaling_for(plant).logarithmic
+        logarithmic = [name in uneven or 0 < _WIDE * low < high for name, (low, high) in plant.parameters.items()]
+        super().__init__(plant, _deviations(plant, noise), logarithmic)
 
 
 def _deviations(plant: Plant, noise: Noise) -> list[float]:

@@ -6,11 +6,12 @@ import numpy as np
 
 from rtsid.discern.network import Scaling
 from rtsid.errors import InputError
-from rtsid.plants.plant import Array, Plant, bounds
+from rtsid.plants.plant import Array, Plant, bounds, on_trial
 
 _SMALL_DIFFERENCE = 0.33  # the quantile of a wrong model's errors that counts as 1
 
 
+@on_trial()
 def scaling_for(plant: Plant) -> Scaling:
     """On the pole-cart this finds the paper's seven features: theta, omega, the force, two errors, two estimates."""
     rng = np.random.default_rng(0)

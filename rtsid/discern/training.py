@@ -13,7 +13,7 @@ from rtsid.discern.network import Network, Signature
 from rtsid.discern.protocols import Protocol, Transitions
 from rtsid.discern.scaling import scaling_for
 from rtsid.errors import InputError
-from rtsid.plants.plant import Plant, bounds
+from rtsid.plants.plant import Plant, bounds, on_trial
 
 EPOCHS, CANDIDATES = 10_000, 4
 PAPER = Protocol()
@@ -32,6 +32,7 @@ class Score(NamedTuple):
     """The median until every estimate stays within 10%. None if most changes are not followed in 50 steps."""
 
 
+@on_trial()
 def train(
     plant: Plant,
     protocol: Protocol = PAPER,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -150,12 +151,9 @@ class Plant:
 
     def _check_derivative(self) -> None:
         dynamics = self._dynamics(1)
-        try:
-            with np.errstate(all="ignore"):
-                for point in zip(*self.trial_points(), strict=True):
-                    dynamics.derivative(*point)
-        except RigError as error:
-            raise InputError(str(error)) from error
+        with on_trial():
+            for point in zip(*self.trial_points(), strict=True):
+                dynamics.derivative(*point)
 
     def _enough_substeps(self) -> int:
         """Double them until that no longer changes a step."""
@@ -178,6 +176,16 @@ class Plant:
             f'the equations of "{self.name}" {fault} for {MOST_SUBSTEPS} steps in dt={self.dt:g} s. '
             "Narrow the ranges, or replace the fastest state by its steady value."
         )
+
+
+@contextmanager
+def on_trial() -> Iterator[None]:
+    """Before any run, a derivative that fails is a wrong input."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except RigError as error:
+        raise InputError(str(error)) from error
 
 
 def bounds(ranges: Ranges) -> Array:

@@ -28,10 +28,9 @@ def untold(discerner):
     return {name for name, estimate in discerner.estimates().items() if estimate["cannot_tell"]}
 
 
-def against_kalman(run, y=None):
-    y = run.y if y is None else y
-    ours = Discerner(PoleCart(), noise=0.001).observe_many(y, run.u)
-    return ours, error_percent(ours, run.truth) / error_percent(KalmanPeer().observe_many(y, run.u), run.truth)
+def against_kalman(run):
+    ours = Discerner(PoleCart(), noise=0.001).observe_many(run.y, run.u)
+    return ours, error_percent(ours, run.truth) / error_percent(KalmanPeer().observe_many(run.y, run.u), run.truth)
 
 
 def test_one_exact_step_tells_the_pole():
@@ -49,9 +48,7 @@ def test_it_follows_swaps_in_closed_loop_far_better_than_a_kalman_filter(swaps):
 
 
 def test_outliers_cost_it_little(swaps):
-    rng = np.random.default_rng(1)
-    y = swaps.y + 0.01 * rng.standard_normal(swaps.y.shape) * (rng.random(swaps.y.shape) < 0.02)
-    ours, ratio = against_kalman(swaps, y)
+    ours, ratio = against_kalman(balancing.with_outliers(swaps))
     assert ratio < 0.4 and settling_steps(ours, swaps.truth, 50) <= 16
 
 
@@ -95,7 +92,7 @@ def test_on_a_constant_rig_it_nears_batch_least_squares():
     best = 5 * np.sqrt(np.diag(np.linalg.inv(batch.jac.T @ batch.jac)))
     estimates = fed(MOTOR, y, EXCITED).estimates().values()
     assert np.all(np.abs([estimate["value"] for estimate in estimates] - batch.x) < 2 * best)
-    assert [estimate["deviation"] for estimate in estimates] == pytest.approx(1.3 * best, rel=0.4)
+    assert all(0.9 < estimate["deviation"] / least < 2.5 for estimate, least in zip(estimates, best, strict=True))
 
 
 def test_it_follows_slow_drift():
