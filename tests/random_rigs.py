@@ -7,7 +7,7 @@ from collections import deque
 import numpy as np
 from scipy import linalg, signal
 
-from rtsid import Adapter, Reading, Rig
+from rtsid import Adapter, Reading, Rig, Sample
 
 KINDS = ("lag", "two lags", "delay", "resonance", "integrator", "coupled")
 
@@ -146,3 +146,23 @@ def random_rig(seed):
     noise = reach * between(0.0005, 0.008)
     delay = min(round(delay_s / dt), 40)
     return Truth(kind, rig, A, B, C, delay, deadband, offset, noise, lag, offset + move, 0.45 * reach)
+
+
+def events(*changes):
+    """A script from (seconds, attribute of the bench, value), in order."""
+
+    def script(bench):
+        for seconds, name, value in changes:
+            if bench.time_s >= seconds:
+                setattr(bench, name, value)
+
+    return script
+
+
+def drive(bench, controller, seconds):
+    """A controller that needs no model, without the loop and its estimators. Returns what it said."""
+    said = []
+    controller.start(bench.rig, said.append)
+    while bench.time_s < seconds:
+        bench.write(controller.step(Sample(bench.time_s, np.array(bench.read()[0].y), {})))
+    return said

@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from random_rigs import Bench
+from random_rigs import Bench, events, motor
 
 import rtsid
 from rtsid.control.design import design
+from rtsid.control.excite import Excite
 from rtsid.control.law import Law
 from rtsid.control.linear import Problem, System
 from rtsid.control.track import Track
@@ -105,13 +106,17 @@ def true_problem(truth):
     return Problem(System(A, B, C, np.zeros((count, count))), list(range(count)), spans, noise, truth.rig.dt)
 
 
-def on_true_plant(truth):
+def true_law(truth):
     """Our own design rules, given the true equations, noise and deadband."""
     skipped = [0.9 * truth.deadband * (signal.low < 0) for signal in truth.rig.driven]
     bands = [(-width, width) for width in skipped]
     law = Law(design(true_problem(truth), bands), truth.rig.driven)
     law.start(truth.offset.tolist(), truth.offset.tolist(), [0.0] * len(bands))
-    return Trial(truth).run(law.step)
+    return law
+
+
+def on_true_plant(truth):
+    return Trial(truth).run(true_law(truth).step)
 
 
 class PlainPid:
@@ -138,12 +143,7 @@ def relay_autotuned(truth):
 
     It is told the sign, the pairing and the input that holds the set-point, which a real one would have to find.
     """
-    count = len(truth.setpoint)
-    if truth.kind == "integrator":
-        gain, rest = truth.C @ np.linalg.matrix_power(truth.A, 1000) @ truth.B, np.zeros(1)
-    else:
-        gain = truth.static_gain()
-        rest = np.linalg.solve(gain, truth.setpoint - truth.offset) + truth.deadband
+    count, (gain, rest) = len(truth.setpoint), _holding_input(truth)
     pairs = abs(gain).argmax(axis=0)
     tests = [_relay_test(truth, i, pairs[i], np.sign(gain[pairs[i], i]), rest) for i in range(count)]
     scores = []
@@ -156,6 +156,14 @@ def relay_autotuned(truth):
             Trial(truth).run(lambda y, r, loops=loops: [loop(y[j], r[j]) for loop, j in zip(loops, pairs, strict=True)])
         )
     return scores
+
+
+def _holding_input(truth):
+    """The gain, and the input that holds the set-point."""
+    if truth.kind == "integrator":
+        return truth.C @ np.linalg.matrix_power(truth.A, 1000) @ truth.B, np.zeros(1)
+    gain = truth.static_gain()
+    return gain, np.linalg.solve(gain, truth.setpoint - truth.offset) + truth.deadband
 
 
 def _relay_test(truth, index, output, sign, rest):
@@ -171,3 +179,69 @@ def _relay_test(truth, index, output, sign, rest):
         bench.write(u)
     swing = np.ptp(np.array(bench.outputs)[switches[8] :, output]) / 2
     return sign * 4 * size / (math.pi * swing), (switches[-1] - switches[8]) / 4 * truth.rig.dt
+
+
+def simc_load_error(truth, gain, load, samples):
+    """The summed error of Skogestad's PI for the reference motor, from rest at the set-point."""
+    dead_time = (truth.delay + 0.5) * truth.rig.dt
+    kp = truth.lag_s / (gain * truth.static_gain().item() * 2 * dead_time)
+    pi = PlainPid(kp, min(truth.lag_s, 8 * dead_time), 0, truth.rig.driven[0], truth.rig.dt)
+    bench = Bench(truth, seed=1, script=events((0, "gain", gain), (10, "load", load)))
+    while len(bench.outputs) < 10 / truth.rig.dt + samples:
+        bench.write([pi(bench.read()[0].y[0], truth.setpoint[0])])
+    return abs(np.array(bench.outputs[-samples:]) - truth.setpoint).sum()
+
+
+def motor_trial(seed):
+    """For the start and for an eightfold gain: the RMS error as a share, and a load's error over that of SIMC's PI."""
+    truth = motor()
+    script = events((22, "load", -30), (25, "load", 0), (30, "gain", 8), (49, "load", -30))
+    bench = Bench(truth, seed, script)
+    result = rtsid.run(bench, Track(truth.setpoints), arm=True, seconds=52, clock=SimulatedClock())
+    errors = np.array(bench.outputs)[:, 0] - 300
+    holds = [np.sqrt(np.mean(errors[50 * start :][:100] ** 2)) / 300 for start in (20, 47)]
+    loads = [
+        abs(errors[50 * at :][:150]).sum() / simc_load_error(truth, gain, -30, 150) for at, gain in ((22, 1), (49, 8))
+    ]
+    return holds, loads, result
+
+
+EXCITATIONS = ("good", "short", "faint", "still", "no dither")
+
+
+def judged_model(truth, excitation):
+    """Whether the model is trusted, and how wrong its gain is, as a share."""
+    rest = _holding_input(truth)[1]
+    random, scale = np.random.default_rng(0), truth.time_scale_s
+    if excitation in ("good", "short"):
+        controller = Excite()
+    elif excitation == "no dither":
+        law = true_law(truth)
+        controller = lambda sample: law.step(sample.y.tolist(), truth.setpoint.tolist())  # noqa: E731
+    else:
+        size = truth.noise / truth.size * truth.rig.driven[0].high * (excitation == "faint")
+        levels = rest + size * random.uniform(-0.3, 0.3, (100, len(rest)))
+        controller = lambda sample: levels[int(sample.time_s / scale) % 100]  # noqa: E731
+    bench = Bench(truth)
+    if excitation not in ("good", "short"):  # the start from rest is itself a fine step, so it is not recorded
+        for _ in range(round(30 * scale / truth.rig.dt)):
+            bench.write(controller(rtsid.Sample(0.0, np.array(bench.read()[0].y), {})))
+    seconds = scale * (15 if excitation == "short" else 60) * (2 if truth.kind in ("integrator", "coupled") else 1)
+    model = rtsid.run(bench, controller, arm=True, seconds=seconds, clock=SimulatedClock()).model
+    return model.trust.ok, _gain_error(truth, model) if model.trust.ok else math.nan
+
+
+def _gain_error(truth, model):
+    """The steady gain, outside the deadband; for an integrator, the gain over ten lags."""
+    commands = np.array([model.ranges[name] for name in model.inputs])
+    u = model.operating_point[1]
+    far = np.where(commands[:, 1] > -commands[:, 0], commands[:, 1], commands[:, 0])
+    u = np.where(
+        abs(u) > truth.deadband + 0.25 * (abs(far) - truth.deadband), u, (far + np.sign(far) * truth.deadband) / 2
+    )
+    z = 1 + (truth.rig.dt / truth.lag_s / 10 if truth.kind == "integrator" else 0)
+    true, found = (
+        C @ np.linalg.lstsq(z * np.eye(len(A)) - A, B, rcond=1e-15)[0]
+        for A, B, C, *_ in (truth.with_delay(), model.linearize(u=u))
+    )
+    return abs(found - true).max() / abs(true).max()

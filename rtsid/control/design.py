@@ -90,7 +90,7 @@ def _finish(
 ) -> Design:
     problem, update = loop.problem, loop.regulator.update
     order, settling = len(update), loop.settling()
-    steady = np.linalg.solve(np.eye(order) - update[:, :order], update[:, order:])
+    steady: Matrix = np.linalg.solve(np.eye(order) - update[:, :order], update[:, order:]).astype(float)
     period = min(2 * math.pi / loop.crossover, 3.0 * settling)
     # Where the input rests at zero, as a position's does, friction swallows a faint tone.
     idle = u is not None and bool((abs(u) < 0.1 * problem.spans).any()) and abs(problem.poles).max() > 1 - 0.05 / period
@@ -145,8 +145,8 @@ def linearized(model: Model, y: Matrix, u: Matrix, driven: list[int], steps: Mat
                 below = least < low - step / 2 and (at[i] < (low + high) / 2 or most < high + step / 2)
                 at[i] = low - step if below else high + step
         sides.append(model.linearize(y, at, span=0.2))
-    A, B, C, D = (np.mean([linear[k] for linear in sides], axis=0) for k in range(4))
-    return System(A, B[:, driven], C, D[:, driven])
+    one, other = sides
+    return System((one.A + other.A) / 2, (one.B + other.B)[:, driven] / 2, one.C, one.D[:, driven])
 
 
 def _skipped(deadband: tuple[float, float], signal: Signal) -> tuple[float, float]:

@@ -188,7 +188,7 @@ class Loop:
         return response * self.problem.spans / self.problem.spans[:, None]
 
 
-def _largest(response: Response) -> Matrix:
+def _largest(response: Response | Matrix) -> Matrix:
     if min(response.shape[1:]) == 1:
         return np.linalg.norm(response, axis=(1, 2))
     return np.linalg.norm(response, 2, axis=(1, 2))

@@ -112,10 +112,12 @@ class Supervisor:
         start, wanted = explorer.steps, _FIRST_STEPS
         while True:
             while explorer.steps < start + wanted:
-                yield self._excite()
+                self._excite()
+                yield
             self._ask(None)
             while self.answer is None:
-                yield self._excite()
+                self._excite()
+                yield
             if not isinstance(self.answer, str) or wanted > _MOST_STEPS:
                 return self.answer
             if wanted == _FIRST_STEPS:

@@ -71,9 +71,10 @@ class Tuner:
         y, u = equilibrium(model, {row: self.setpoint}, [column], limits)
         plant = linearized(model, y, u, [column], usual_steps(model, [column]))
         plant = plant._replace(C=plant.C[[row]], D=plant.D[[row]])
-        if len(plant.A) * model.dt / dt > _MOST_TAPS or not 0.04 < dt / model.dt < 1e4:
+        if len(plant.A) * model.dt / dt > _MOST_TAPS or not 0.04 < dt / model.dt < 200:
             raise InputError(
-                f"the model, sampled every {model.dt:.4g} s, says too little of a loop run every {dt:g} s."
+                f"the model, sampled every {model.dt:.4g} s, says too little of a loop run every {dt:g} s. "
+                "--sample-time is in seconds."
             )
         if abs(dt / model.dt - 1) > 0.005:
             plant = plant.resampled(dt / model.dt)

@@ -1,0 +1,57 @@
+"""The figures of docs/control.md. From the project's root:
+
+PYTHONPATH=tests python tests/benchmarks/control_figures.py motor|track|trust FIRST_SEED COUNT
+"""
+
+import logging
+import sys
+from collections import defaultdict
+
+import numpy as np
+from random_rigs import KINDS, random_rig
+from rig_trials import EXCITATIONS, judged_model, motor_trial, on_true_plant, relay_autotuned, track
+
+
+def motor_figures(seeds):
+    rows = np.array([np.concatenate(motor_trial(seed)[:2]) for seed in seeds])
+    titles = ("RMS error at 20 s", "17 s after the gain grew", "load over SIMC's", "the same after the gain grew")
+    for title, column in zip(titles, rows.T, strict=True):
+        print(f"{title}: median {np.median(column):.3f}, worst {column.max():.3f}")
+
+
+def track_figures(seeds):
+    by_kind = defaultdict(list)
+    for seed in seeds:
+        truth = random_rig(seed)
+        score, learned_in, result, controller, _ = track(truth)
+        summed = score.summed if score else np.inf
+        ratios = [summed / other.summed for other in (on_true_plant(truth), *relay_autotuned(truth))]
+        reached = bool(score and score.reached and controller.summary()["designs"])
+        ending = "reached" if reached else "stopped safe" if result.fault else "ASTRAY"
+        print(seed, truth.kind, ending, f"{learned_in:.0f}", np.round(ratios, 2), result.fault or "", flush=True)
+        for kind in (truth.kind, "all"):
+            by_kind[kind].append([reached, bool(result.fault), bool(score and score.oscillating), learned_in, *ratios])
+    print("kind: rigs, reached, stopped safe, oscillating; medians: time scales to learn, error over true, PI, PID")
+    for kind in filter(by_kind.get, (*KINDS, "all")):
+        rows = np.array(by_kind[kind], float)
+        print(f"{kind}: {len(rows)}", rows[:, :3].sum(axis=0), np.median(rows[:, 3:], axis=0).round(2))
+
+
+def trust_figures(seeds):
+    """Each rig is excited well, and in one of the bad ways."""
+    outcomes = defaultdict(list)
+    for seed in seeds:
+        for excitation in ("good", EXCITATIONS[1 + seed // len(KINDS) % (len(EXCITATIONS) - 1)]):
+            trusted, error = judged_model(random_rig(seed), excitation)
+            outcomes[excitation].append((trusted, error > 0.25))
+            if error > 0.25 or (excitation == "good" and not trusted):
+                print(seed, random_rig(seed).kind, excitation, f"{error:.2f}" if trusted else "untrusted", flush=True)
+    for excitation, rows in outcomes.items():
+        trusted, wrong = np.sum(rows, axis=0)
+        print(f"{excitation}: {len(rows)} runs, {trusted} trusted, {wrong} of those with a gain over 25% wrong")
+
+
+if __name__ == "__main__":
+    logging.disable(logging.ERROR)
+    first, count = map(int, sys.argv[2:])
+    {"motor": motor_figures, "track": track_figures, "trust": trust_figures}[sys.argv[1]](range(first, first + count))
