@@ -94,7 +94,7 @@ def _finish(
     period = min(2 * math.pi / loop.crossover, 3.0 * settling)
     # Where the input rests at zero, as a position's does, friction swallows a faint tone.
     idle = u is not None and bool((abs(u) < 0.1 * problem.spans).any()) and abs(problem.poles).max() > 1 - 0.05 / period
-    unstable = abs(problem.poles).max() > 1 + 0.5 / period
+    unstable = bool(abs(problem.poles).max() > 1 + 0.03 / period)
     tone = None if idle else _tone(loop, max(round(period), 6))
     return Design(kind, loop.regulator, steady, gains, loop.margins(), period, settling, tone, unstable, deadbands)
 

@@ -191,7 +191,7 @@ class Supervisor:
     def _hold(self, holder: Holder) -> Generator[None, None, float]:
         """Returns when the rig must be learned again, with a guess at the growth of its gain."""
         design, self.phase = holder.design, "holding"
-        fixed = self._freeze or design.unstable_rig  # an unstable rig cannot be left to the excitation
+        fixed = self._freeze or self._would_fall(design)
         holder.take_upset()
         self._designed_changes = self._known_changes
         suspected, patience = 0, 10 * design.settling
@@ -248,7 +248,7 @@ class Supervisor:
 
     def _quieten(self, holder: Holder) -> Generator[None, None, bool]:
         """Cuts the gain until an oscillation ends. Returns False, with the gain restored, if it comes from outside."""
-        if holder.design.unstable_rig:
+        if self._would_fall(holder.design):
             if holder.swinging.saturated:
                 raise RigError("the loop oscillates, and the rig is unstable, so it cannot be run at a lower gain.")
             return False
@@ -277,6 +277,10 @@ class Supervisor:
                 return False
             before = now
         raise RigError("the output oscillates at any gain.")
+
+    def _would_fall(self, design: Design) -> bool:
+        """Without its controller. A rig that has borne the excitation once is not that unstable."""
+        return design.unstable_rig and not self._explorer.swings
 
     def _regulate(self, holder: Holder) -> Generator[None, None, Trouble | None]:
         self.command, trouble = holder.step(self.y)

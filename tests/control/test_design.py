@@ -102,7 +102,7 @@ def test_step_responses_from_the_frequency_response_equal_simulated_ones():
     shapes = Shapes(problem, Bounds(), [0.1])
     steps = shapes.steps(shapes.gains)
     for index in np.flatnonzero(shapes.gains)[40:200:40]:
-        times, exact = Pid(*shapes.pids[index].times(shapes.gains[index])).close(problem).closed.steps(100)
+        times, exact = Pid(*shapes.pids[index].times(shapes.gains[index])).close(problem).closed.steps(1000)
         assert np.interp(steps.times[:70], times, exact[:, 0, 0]) == pytest.approx(
             steps.following(1)[index, :70], abs=0.02
         )

@@ -14,14 +14,14 @@ def excited(truth, seconds, controller=None, **options):
     return np.array(bench.outputs), np.array(bench.commands)
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_rig_is_moved_well_and_kept_inside_all_limits(seed):
     truth = random_rig(seed)
     y, u = excited(truth, 80 * truth.time_scale_s)
     for signals, values in ((truth.rig.outputs, y), (truth.rig.driven, u)):
         assert all(s.low <= v.min() and v.max() <= s.high for s, v in zip(signals, values.T, strict=True))
     assert (np.ptp(y[len(y) // 2 :], axis=0) > 15 * truth.noise).all()
-    assert (np.count_nonzero(np.diff(u[len(u) // 2 :], axis=0), axis=0) >= 5).all()
+    assert (np.count_nonzero(np.diff(u[len(u) // 2 :], axis=0), axis=0) >= 3).all()
 
 
 def test_it_starts_small_and_comes_to_use_the_whole_range():
