@@ -9,13 +9,13 @@ cdef enum:  # the columns of the noise table
 
 
 cdef inline double bend(const double* curve, int knots, double x, double* slope) noexcept nogil:
-    """A broken line: curve is [slope, knot, kink, knot, kink, ...], and a kink acts below its knot."""
+    """A broken line through 0: curve is [slope, knot, kink, knot, kink, ...], and a kink acts below its knot."""
     cdef double value = curve[0] * x
     cdef int i
     slope[0] = curve[0]
     for i in range(1, 2 * knots, 2):
+        value += curve[i + 1] * (max(curve[i] - x, 0) - max(curve[i], 0))
         if x < curve[i]:
-            value += curve[i + 1] * (curve[i] - x)
             slope[0] -= curve[i + 1]
     return value
 
@@ -24,9 +24,8 @@ cdef inline void add_bend_gradient(const double* curve, int knots, double x, dou
     cdef int i
     to[0] += scale * x
     for i in range(1, 2 * knots, 2):
-        if x < curve[i]:
-            to[i] += scale * curve[i + 1]
-            to[i + 1] += scale * (curve[i] - x)
+        to[i] += scale * curve[i + 1] * ((x < curve[i]) - (0 < curve[i]))
+        to[i + 1] += scale * (max(curve[i] - x, 0) - max(curve[i], 0))
 
 
 cdef double unbend(const double* curve, int knots, double y) noexcept nogil:

@@ -8,10 +8,10 @@ import numpy as np
 
 from rtsid.identify.member import Floats
 from rtsid.identify.refine import Fit
-from rtsid.identify.trial import Trial
+from rtsid.identify.trial import FOLDS, Trial
 
-_SHARPNESS = 16  # a member's share falls with this power of its score
-_LEAST_SHARE, _MOST_MEMBERS = 0.05, 5
+_MOST_STEPS, _MOST_MEMBERS = 40, 5
+_LEAST_SHARE = 0.08  # of the largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +26,19 @@ class Candidate:
 
     @classmethod
     def of(cls, fit: Fit, errors: Floats, trial: Trial) -> Candidate:
-        member, shape, score = fit.member, fit.member.shape, np.nan_to_num(trial.score(errors), nan=1e30, posinf=1e30)
+        member, shape = fit.member, fit.member.shape
+        errors = np.clip(np.nan_to_num(errors, nan=1e6), -1e6, 1e6)
         parts = (shape.hidden > 0) + (shape.input_knots > 0) + (shape.sensor_knots > 0) + (member.forest is not None)
-        parts -= 1.5 * member.integrates.mean()
-        return cls(
-            fit,
-            errors,
-            score,
-            score * (1 + 0.05 * parts + 0.005 * (shape.lags + shape.taps) + 0.001 * sum(shape.delays)),
+        parts += "stops" in member.name
+        doubt = (
+            0.05 * parts
+            + 0.015 * shape.hidden * min(1500 / len(trial.samples), 1)
+            + 0.005 * (shape.lags + shape.taps)
+            + 0.001 * sum(shape.delays)
+            - 0.075 * member.integrates
         )
+        score = trial.score(errors)
+        return cls(fit, errors, score, score * (1 + doubt))
 
     @property
     def lags(self) -> int:
@@ -50,15 +54,56 @@ def best(candidates: list[Candidate]) -> Candidate:
 
 
 def blend(candidates: list[Candidate], reference: Candidate, trial: Trial) -> tuple[list[Candidate], Floats]:
-    """The members worth keeping, the best first, and their shares in each output."""
-    scores = np.array([candidate.doubted for candidate in candidates])
-    shares = (scores.min(axis=0) / scores) ** _SHARPNESS
-    shares /= shares.sum(axis=0)
-    # The first is linearised, and trees are rough for that.
-    order = np.argsort(
-        [each.rank * (1 + 0.5 * (each.fit.member.forest is not None)) for each in candidates], kind="stable"
+    """The members worth keeping, the one to linearise first, and their shares in each output."""
+    lead = min(candidates, key=_as_lead)
+    least = np.min([each.doubted for each in candidates], axis=0)
+    rivals = list(dict.fromkeys([lead, reference, *(each for each in candidates if (each.doubted < 2 * least).any())]))
+    # One that is worse than the linear member at any horizon pays for it twice.
+    floor = trial.band_errors(reference.errors)
+    scores = np.array(
+        [each.doubted * np.maximum(trial.band_errors(each.errors) / floor, 1).max(axis=0) for each in rivals]
     )
-    useful = np.argsort(-shares.sum(axis=1), kind="stable")[:_MOST_MEMBERS]
-    kept = [i for i in order if i == order[0] or (i in useful and shares[i].max() >= _LEAST_SHARE)]
-    shares = shares[kept] + 1e-300
-    return [candidates[i] for i in kept], shares / shares.sum(axis=0)
+    steps = int(np.clip(len(trial.samples) / trial.samples.memory / 1.5, 4, _MOST_STEPS))
+    shares = _stack(scores / scores.min(axis=0), _correlations(rivals, trial), steps)
+    caution = _caution(best(candidates), reference, trial)
+    shares *= 1 - caution
+    shares[rivals.index(reference)] += caution
+    kept = [0, *(i for i in np.argsort(-shares.sum(axis=1), kind="stable")[:_MOST_MEMBERS] if i)]
+    kept = [i for i in kept if not i or (shares[i] >= _LEAST_SHARE * shares.max(axis=0)).any()]
+    shares = shares[kept] + 1e-12
+    return [rivals[i] for i in kept], shares / shares.sum(axis=0)
+
+
+def _as_lead(candidate: Candidate) -> float:
+    """Trees are too rough to linearise, and a member that nearly integrates has a gain that means nothing."""
+    member = candidate.fit.member
+    return candidate.rank * (1 + 0.5 * (member.forest is not None) - 0.06 * float(member.integrates.mean()))
+
+
+def _caution(winner: Candidate, reference: Candidate, trial: Trial) -> Floats:
+    """A share kept for the linear member, which fades as the folds agree that the winner is better."""
+    logs = np.log(trial.fold_powers(winner.errors) / trial.fold_powers(reference.errors)) / 2
+    spread = np.tensordot(trial.shares(), logs, (0, 1)).std(axis=0) / np.sqrt(FOLDS - 1)
+    lead = np.maximum(np.log(reference.doubted / winner.doubted), 0)
+    return 0.3 * np.exp(-lead / (3 * spread + 1e-9))
+
+
+def _correlations(rivals: list[Candidate], trial: Trial) -> Floats:
+    """Of the held-out errors: (output, rival, rival)."""
+    weights = trial.shares() / np.maximum(trial.band_sizes, 1)
+    scaled = np.array(
+        [each.errors * np.sqrt(weights[:, None] / trial.powers(each.errors))[trial.band] for each in rivals]
+    )
+    return scaled.transpose(2, 0, 1) @ scaled.transpose(2, 1, 0)
+
+
+def _stack(sizes: Floats, correlations: Floats, steps: int) -> Floats:
+    """Exponentiated gradient on the squared error of the blend. Fewer steps leave the shares nearer equal."""
+    covariances = correlations * sizes.T[:, :, None] * sizes.T[:, None, :]
+    shares = np.full(sizes.T.shape, 1 / len(sizes))
+    for _ in range(steps):
+        slopes = np.einsum("oij,oj->oi", covariances, shares)
+        slopes /= np.sum(slopes * shares, axis=1, keepdims=True) + 1e-300
+        shares *= np.exp(-2 * np.clip(slopes - 1, -1, 3))
+        shares /= shares.sum(axis=1, keepdims=True)
+    return shares.T

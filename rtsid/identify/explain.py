@@ -67,7 +67,7 @@ def describe(model: Model) -> list[str]:
         rows.append(("changes", f"{model.changes}; fitted to the {model.evidence.fitted} samples that still hold"))
     if model.evidence.fitted:
         rows += _findings(model)
-    rows += [("parameter", f"{name} {value:.4g}") for name, value in model.parameters.items()]
+    rows += [("parameter", _parameter(model, name)) for name in model.parameters]
     rows.append(("trust", "yes" if model.trust.ok else "NO"))
     rows += [("", reason) for reason in model.trust.reasons] + [("note", note) for note in model.notes]
     return [f"{label:<14}{text}" for label, text in rows]
@@ -93,6 +93,16 @@ def _findings(model: Model) -> list[tuple[str, str]]:
     if len(model.gains) > _MOST_GAINS or len(model.modes) > _MOST_MODES:
         rows.append(("", "the other gains and modes are in the JSON summary"))
     return rows
+
+
+def _parameter(model: Model, name: str) -> str:
+    text, found = f"{name} {model.parameters[name]:.4g}", (model.discerned or {}).get(name)
+    match found:
+        case {"cannot_tell": True}:
+            return f"{text}, but these samples cannot tell"
+        case {"interval": (float(low), float(high))}:
+            return f"{text} ({low:.4g} to {high:.4g})" + (", at the end of its range" if found.get("at_limit") else "")
+    return text
 
 
 def _amount(model: Model, name: str, value: float, digits: int) -> str:

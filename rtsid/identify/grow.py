@@ -95,16 +95,38 @@ def resized(base: Fit, lags: int, taps: int, later: int) -> Fit:
 
 def stops(base: Fit, samples: Samples) -> Fit | None:
     """Hard limits where an output dwells at the end of its range, if one does."""
-    scaled, limits = _scaled_outputs(base.member, samples), base.member.limits.copy()
+    edges = _edges(base.member, samples)
+    if np.isnan(edges).all() or (edges[0] >= edges[1]).any():
+        return None
+    return Draft(base, "stops", base.member.shape).fit(np.where(np.isnan(edges), base.member.limits, edges))
+
+
+def saturation(base: Fit, samples: Samples) -> Fit | None:
+    """A sensor curve that is flat there instead, while the state goes on behind it."""
+    edges = _edges(base.member, samples)
+    if np.isnan(edges).all():
+        return None
+    start = sensor_curve(base, samples, 3)
+    for weights in (start.member.weights, start.prior.mean):
+        for curve, (low, high) in zip(replace(start.member, weights=weights).parts.sensor_curves, edges.T, strict=True):
+            if low < 0:
+                curve[1:3] = low, 1
+            if high > 0:
+                curve[0], curve[5:7] = 0, (high, -1)
+    return start
+
+
+def _edges(member: Member, samples: Samples) -> Floats:
+    """For each scaled output, the least and the greatest value if it dwells there, or NaN."""
+    scaled = _scaled_outputs(member, samples)
+    edges = np.full((2, scaled.shape[1]), np.nan)
     for i, values in enumerate(scaled.T):
         for side, sign in enumerate((-1, 1)):
             edge = np.quantile(sign * values, 0.99)
             at, near = (np.mean(sign * values > edge - reach) for reach in (0.08, 0.32))
-            if at > 0.03 and at > 0.45 * near and i not in samples.angles:
-                limits[side, i] = sign * np.median((sign * values)[sign * values > edge - 0.08])
-    if np.array_equal(limits, base.member.limits) or (limits[0] >= limits[1]).any():
-        return None
-    return Draft(base, "stops", base.member.shape).fit(limits)
+            if at > 0.03 and at > 0.4 * near and i not in samples.angles:
+                edges[side, i] = sign * np.median((sign * values)[sign * values > edge - 0.08])
+    return edges
 
 
 def _scaled_outputs(member: Member, samples: Samples) -> Floats:

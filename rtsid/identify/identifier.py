@@ -47,7 +47,9 @@ class Identifier(Tracker):
             Shape(lags or order, lags or taps, (0,) * nu),
             Shape(min(lags or 2, 2), min(lags or 2, 2 if nu == 1 else 1), (0,) * nu),
         )
-        super().__init__(*self._shapes, self._scaling, trees=4, tree_bytes=min(ny, 6) * (6 << 20))
+        super().__init__(
+            *self._shapes, self._scaling, trees=8 if ny + nu <= 6 else 2, tree_bytes=min(ny, 4) * (8 << 20)
+        )
 
     def _check(self) -> None:
         names, lags = self.outputs + self.inputs, self.lags

@@ -13,13 +13,11 @@ from rtsid.identify.trial import FOLDS, Trial
 NEAR = np.array([0.6, 0.35, 0.05, 1e-6])  # for a start, since far errors are too curved to steer by
 FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
 _ROWS_AN_OBSERVATION = 2  # the errors of a free run are far from independent
+_FEWEST_CLUMPS = 30
+_PRIOR_DAMPING = 1e7  # steps are shortened mostly in the weights with tight priors, which are the curved ones
 _SETTLED = 0.004  # a relative fall in the squared error that is not worth another step
 
 
-K = [1e7, 1e-3, 6, 5, 1e-5]
-import os
-
-KAPPA = eval(os.environ.get("KAPPA", "1, 30"))
 VAGUE = 300.0
 
 
@@ -95,7 +93,7 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
         budget.spend(member, trial)
         return errors, cost_of(errors, weights)
 
-    (errors, cost), damping, settled = try_out(weights), K[4], False
+    (errors, cost), damping, settled = try_out(weights), 1e-5, False
     for iteration in range(iterations + 1):
         emphasis = _emphasis(trial, observations, errors)
         trial.gradients(member, weights, emphasis, jacobian)
@@ -113,7 +111,7 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
             break
         for tries in range(7):
             attempt = weights.copy()
-            attempt[free] += _solve(curvature + np.diag(damping * K[0] * precision), pull, damping * K[1])
+            attempt[free] += _solve(curvature + np.diag(damping * _PRIOR_DAMPING * precision), pull, damping / 1000)
             new_errors, new_cost = try_out(attempt)
             if new_cost < cost:
                 break
@@ -121,7 +119,7 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
         else:
             break
         settled = cost - new_cost < _SETTLED * observations.sum() or budget.left < 0
-        weights, errors, cost, damping = attempt, new_errors, new_cost, damping / K[3]
+        weights, errors, cost, damping = attempt, new_errors, new_cost, damping / 5
     shifts = np.zeros((FOLDS, len(weights)))
     shifts[:, free] = _solve(curvature - curvatures, pulls - curvatures @ _solve(curvature, pull, 1e-9), 1e-9)
     ny, fitted = errors.shape[1], trial.score(errors)
@@ -154,7 +152,7 @@ def _clumping(curvatures: Floats, pulls: Floats, precision: Floats, trial: Trial
     pulls = pulls - curvatures @ (inverse @ (pulls.sum(axis=0)))
     pulls -= pulls.mean(axis=0)
     ratio = np.sum(pulls @ inverse * pulls) / max(np.sum(inverse * curvature), 1) * FOLDS / (FOLDS - 1)
-    return float(np.clip(KAPPA[0] * ratio, 1, 1 + trial.distinct_rows / KAPPA[1]))
+    return float(np.clip(ratio, 1, 1 + trial.distinct_rows / _FEWEST_CLUMPS))
 
 
 def _observations(trial: Trial, bands: Floats) -> Floats:

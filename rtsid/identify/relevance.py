@@ -12,7 +12,7 @@ from rtsid.identify.trust import surprises
 _BLOCK, _PATIENCE = 64, 4
 _STIRRED, _DITHERED = 0.1, 0.015  # of a signal's range
 _PIECES, _SHORTEST_SIDE = 48, 100
-_CHANGED = 1.6  # times the squared error that two models leave, if one must do for both sides
+_CHANGED = 1.7  # times the squared error that two models leave, if one must do for both sides
 
 
 def without_rests(samples: Samples) -> Samples:
@@ -54,8 +54,11 @@ def suspected_change(samples: Samples) -> int:
     n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
     if n < 3 * _SHORTEST_SIDE or ny + nu > 6 or not all(samples.moved):
         return 0
-    longest = min(LONGEST_DELAY, n // 6) * bool(nu)
-    delays = Regression(samples, Shape(2, longest + 3, (0,) * nu), 2000).delays(2, 3, longest)
+    longest = min(LONGEST_DELAY, n // 12) * bool(nu)
+    newest = samples.since(2 * n // 3)
+    if newest.usable < _SHORTEST_SIDE / 2:
+        return 0
+    delays = Regression(newest, Shape(2, longest + 3, (0,) * nu), 2000).delays(2, 3, longest)
     smoothing = int(np.clip(samples.memory // 3, 2, n // 100))
     table, rows = equations(samples, Shape(2, 4, tuple(max(delay - 1, 0) for delay in delays)), 16_000, smoothing)
     pieces = min(_PIECES, len(rows) // max(8 * smoothing, 24))
@@ -64,13 +67,27 @@ def suspected_change(samples: Samples) -> int:
     parts = [part[:, 1:] - part[:, 1:].mean(axis=0) for part in np.array_split(table, pieces)]
     sums = np.array([part.T @ part for part in parts])
     sums += 1e-9 * np.eye(sums.shape[1]) * (sums.mean(axis=0).diagonal() + 1e-12)
-    before, after = np.cumsum(sums, axis=0), np.cumsum(sums[::-1], axis=0)[::-1]
     # The piece at the change belongs to neither side.
-    before, after = before[:-2], after[2:]
-    ratios = (_left(before + after, ny) / (_left(before, ny) + _left(after, ny))).max(axis=1)
     starts = np.array([part[0] for part in np.array_split(rows, pieces)])[2:]
+    ratios = _gain_of_splitting(np.cumsum(sums, axis=0)[:-2], np.cumsum(sums[::-1], axis=0)[::-1][2:], ny)
     ratios[(starts < _SHORTEST_SIDE) | (starts > n - _SHORTEST_SIDE)] = 0
-    return int(starts[np.argmax(ratios)]) if ratios.max() > _CHANGED else 0
+    at = int(np.argmax(ratios))
+    # A rig that changed was steady before and after, and has been driven over the same ground twice.
+    sides = [np.array_split(side, 2) for side in (sums[: at + 1], sums[at + 2 :])]
+    unsteady = max(_gain_of_splitting(a.sum(axis=0)[None], b.sum(axis=0)[None], ny)[0] for a, b in sides if len(b))
+    shared = _overlap(*np.split(np.hstack([samples.y, samples.u]), [starts[at]])) > 0.4
+    revisited = shared[:ny].all() or (nu and shared[ny:].all())
+    return int(starts[at]) if ratios[at] > _CHANGED * unsteady and revisited else 0
+
+
+def _overlap(first: Floats, second: Floats) -> Floats:
+    """For each column, the share of the two usual ranges that is common to both."""
+    low, high = np.stack([np.quantile(side, [0.1, 0.9], axis=0) for side in (first, second)], axis=1)
+    return (high.min(axis=0) - low.max(axis=0)) / (high.max(axis=0) - low.min(axis=0) + 1e-300)
+
+
+def _gain_of_splitting(before: Floats, after: Floats, ny: int) -> Floats:
+    return (_left(before + after, ny) / (_left(before, ny) + _left(after, ny))).max(axis=1)
 
 
 def _left(sums: Floats, ny: int) -> Floats:

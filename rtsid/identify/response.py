@@ -66,7 +66,7 @@ def margin(replicas: Floats) -> Floats:
 
 class Response:
     def __init__(self, member: Member, replicas: Floats, y: Floats, u: Floats, span: float) -> None:
-        near = member.weights + _SHRINK * (replicas - member.weights)
+        near = [member.weights + _SHRINK * (replica - member.weights) for replica in replicas]
         self._slopes = [slopes(member, y, u, span, weights) for weights in (member.weights, *near)]
 
     def transfers(self, z: float) -> Floats:

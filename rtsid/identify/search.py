@@ -19,7 +19,7 @@ from rtsid.identify.units import add_units
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 20)
 _LINEAR = ("ARX", "linear", "integrator")
-_PARTS = ("input curve", "units", "stops", "sensor curve")
+_PARTS = ("input curve", "units", "stops", "saturation", "sensor curve")
 _QUICK_ROWS, _SEARCH_ROWS, _FINAL_ROWS = 1000, 2500, 16_000
 _SEARCH_S, _FINAL_S = 0.55, 0.35
 _WIDEST_REFINED = 8  # twice the outputs plus the inputs
@@ -128,12 +128,14 @@ class Search:
         """The best of several least-squares fits, and the best without delay if that one leans on a long delay."""
         taps, prompt = self._lags or order + 1, (0,) * len(self._delays)
         guesses = [prompt, tuple(max(delay - 1, 0) for delay in self._delays)]
-        noise = (self._power * self.samples.scaling.y_step**2)[:, None] * [0.7, 0.3, 0, 0]
+        noises = [(self._power * self.samples.scaling.y_step**2)[:, None] * [1 - q, q, 0, 0] for q in (0.3, 0.003)]
         if leader:
             guesses.append(leader.fit.member.shape.delays)
-            noise = leader.fit.member.noise if leader.rank < 1.2 * self.reference.rank else noise
+            noises[0] = leader.fit.member.noise if leader.rank < 1.2 * self.reference.rank else noises[0]
         starts = []
         for source in sources:
+            # A fit to smoothed equations makes no allowance for noise in its lags, so it needs them filtered.
+            noise = noises[source is not self._regression]
             own = [source.delays(order, taps, self._longest)] if order <= 3 else []
             for delays in dict.fromkeys(guesses + own):
                 member = replace(source.fit(self._shape(order, delays, taps), "linear").member, noise=noise)
@@ -152,9 +154,9 @@ class Search:
         member, replicas = current.fit.member, current.fit.replicas
         ny, width = member.parts.linear.shape
         levels = replicas[:, : ny * width].reshape(-1, ny, width)[:, :, 1 : 1 + ny]
-        unsure = np.abs(levels.mean(axis=0)) < 5 * np.sqrt(len(levels) - 1) * levels.std(axis=0)
-        outputs = np.flatnonzero(unsure.all(axis=0)).tolist()
-        if not (outputs and self._affords(current.fit, 2)):
+        unsure = np.abs(levels.mean(axis=0)) < 4 * np.sqrt(len(levels) - 1) * levels.std(axis=0)
+        outputs = np.flatnonzero(unsure.all(axis=0) & ~member.integrates).tolist()
+        if not outputs:
             return current
         tried = self._enter(self._refine(grow.integrator(current.fit, outputs), 8))
         return tried if tried.rank < 1.02 * current.rank else current
@@ -163,7 +165,6 @@ class Search:
         """Drop lags and taps that bring nothing, so that the delay, the modes and a start from one row are right."""
         if current.fit.errors is None:
             return
-        current = self._try_integrator(current)
         for lags, taps, later in () if self._lags else ((-1, -1, 0), (0, -1, 1), (0, -1, 0)):
             while current.lags + lags and current.fit.member.shape.taps + taps and self._affords(current.fit, 2):
                 tried = self._enter(self._refine(grow.resized(current.fit, lags, taps, later), 5))
@@ -171,6 +172,7 @@ class Search:
                     break
                 self.candidates.remove(current)
                 current = tried
+        self._try_integrator(current)
 
     def _grow(self, base: Candidate, plain: Candidate) -> None:
         """Try each part alone, then add the others to the best, and go round again while that pays.
@@ -197,7 +199,9 @@ class Search:
         if not (start and self._affords(start, 3)):
             return None
         found = self._enter(self._refine(start, 12))
-        if part == "stops" and found.rank > 0.9 * base.rank:  # a stop that is not there ruins every run that passes it
+        if (
+            part in ("stops", "saturation") and found.rank > 0.9 * base.rank
+        ):  # a stop that is not there ruins every run that passes it
             self.candidates.pop()
             return None
         return found
@@ -211,13 +215,15 @@ class Search:
                 return refine(start, trial, budget, 3, NEAR) if start and not shape.hidden else start
             case "input curve" if any(samples.moved):
                 return grow.input_curve(fit, samples, 4)
-            case "sensor curve" if not samples.angles and "stops" not in fit.member.name:
+            case "sensor curve" if not (shape.sensor_knots or samples.angles or "stops" in fit.member.name):
                 return grow.sensor_curve(fit, samples, 3)
             case "rectifier" if samples.moved == [True] and len(base.score) == 1 and not (samples.angles or self._lags):
                 left = float(np.sqrt(trial.powers(base.errors)[2:].mean()))
                 return rectified(samples, min(1.1 * left, 0.9)) if left > 0.3 else None
             case "stops" if not shape.sensor_knots:
                 return grow.stops(fit, samples)
+            case "saturation" if not (shape.sensor_knots or samples.angles or "stops" in fit.member.name):
+                return grow.saturation(fit, samples)
             case "lags" if not self._lags:
                 return grow.resized(fit, 1 + (shape.lags > 1), 2, later=-1)
             case "noise":

@@ -17,10 +17,10 @@ from rtsid.identify.relevance import suspected_change, without_rests
 from rtsid.identify.response import Response
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Search
-from rtsid.identify.trial import Trial
+from rtsid.identify.trial import FOLDS, Trial
 
 _FEWEST_TO_FIT = 12
-_STILL_ONE_RIG = 1.3  # how much worse a model of all the samples may be on the newest than a model of those alone
+_STILL_ONE_RIG = 1.5  # how much worse a model of all the samples may be on the newest than a model of those alone
 
 
 class Subject(NamedTuple):
@@ -91,7 +91,7 @@ def _assemble(
 ) -> Model:
     samples, trial = search.samples, search.trial
     chosen, shares = blend(search.candidates + running, search.reference, trial)
-    lead = chosen[0].fit
+    lead, members = chosen[0].fit, tuple(candidate.fit.member for candidate in chosen)
     replicas = lead.replicas if np.ptp(lead.replicas, axis=0).any() else linear_replicas(lead.member, trial)
     errors = np.sum([share * candidate.errors for candidate, share in zip(chosen, shares, strict=True)], axis=0)
     trivial = evidence.trivial_errors(trial)
@@ -103,8 +103,8 @@ def _assemble(
     )
     if subject.inputs and not doubts:
         y, u = np.split(found.ranges[1], [len(subject.outputs)])
-        doubts = list(trust.doubt_gains(Response(lead.member, replicas, y, u, span=1), samples, subject.inputs))
-    members = tuple(candidate.fit.member for candidate in chosen)
+        responses = [Response(each, replicas[: FOLDS * (each is lead.member)], y, u, 1) for each in members]
+        doubts = list(trust.doubt_gains(responses, shares, samples, subject.inputs))
     fences = np.array([_fence(member, samples) for member in members])
     reference, verdict = search.reference.fit.member, trust.Trust.of(doubts)
     return Model(*subject, members, shares, fences, reference, found, verdict, tuple(notes))
@@ -117,7 +117,7 @@ def _fence(member: Member, samples: Samples) -> Floats:
         low, high = samples.y.min(axis=0), samples.y.max(axis=0)
         bound = ~member.integrates
         bound[list(samples.angles)] = False
-        margin = 0.5 * (high - low) + samples.deviation
+        margin = high - low
         fence[:, bound] = np.array([low - margin, high + margin])[:, bound]
     return fence
 

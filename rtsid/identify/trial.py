@@ -16,7 +16,7 @@ from rtsid.identify.samples import Samples
 FOLDS = 6
 _WARM_UP = 30
 _FIRST_WARM_UP = 10  # at the start of a run, where every row spent on it is lost to the fit
-_JUDGED = np.array([0.1, 0.2, 0.35, 0.35])  # how much each band of horizons counts in a score
+_JUDGED = np.array([0.2, 0.3, 0.3, 0.2])  # how much each band of horizons counts in a score
 
 
 class Trial:
@@ -77,14 +77,22 @@ class Trial:
         """Of the bands that have predictions."""
         return emphasis * (self.band_sizes > 0) / (emphasis @ (self.band_sizes > 0))
 
-    def score(self, errors: Floats) -> Floats:
-        """For each output, a geometric mean over the bands of the folds' mean RMS error.
+    def fold_powers(self, errors: Floats) -> Floats:
+        """The mean squares, by fold, band and output."""
+        sums = np.column_stack([np.bincount(self._cells, each, 4 * FOLDS) for each in errors.T**2])
+        return sums.reshape(FOLDS, 4, -1) / np.maximum(self._cell_sizes, 1) + 1e-14
+
+    def band_errors(self, errors: Floats) -> Floats:
+        """By band and output, the mean of the folds' RMS errors.
 
         Roots are taken fold by fold, since one fold may need an extrapolation that the whole fit does not.
         """
-        sums = np.column_stack([np.bincount(self._cells, each, 4 * FOLDS) for each in errors.T**2])
-        roots = np.sqrt(sums.reshape(FOLDS, 4, -1) * self._cell_sizes).sum(axis=0)
-        return np.exp(self.shares() @ np.log(roots / np.maximum(self.band_sizes, 1)[:, None] + 1e-7))
+        roots = np.sum(np.sqrt(self.fold_powers(errors)) * self._cell_sizes, axis=0)
+        return roots / np.maximum(self.band_sizes, 1)[:, None] + 1e-7
+
+    def score(self, errors: Floats) -> Floats:
+        """For each output, a geometric mean of `band_errors`."""
+        return np.exp(self.shares() @ np.log(self.band_errors(errors)))
 
 
 def fold_edges(samples: Samples) -> Rows:

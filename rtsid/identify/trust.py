@@ -96,14 +96,19 @@ def doubt_fit(outputs: Sequence[str], over_trivial: Floats) -> Doubts:
             )
 
 
-def doubt_gains(response: Response, samples: Samples, inputs: Sequence[str]) -> Doubts:
-    """The transfer is judged from the slowest rate that the data, or an unstable pole, lets matter."""
-    growth = response.growth() - 1
-    slowest = 2 * growth if growth > 3 / len(samples) else 0.2 / len(samples)
+def doubt_gains(responses: Sequence[Response], shares: Floats, samples: Samples, inputs: Sequence[str]) -> Doubts:
+    """Against both the first member's own interval and how far the others differ from it.
+
+    The transfer is judged at the slowest rate that the samples, or an unstable pole, let matter.
+    """
+    growth = responses[0].growth() - 1
+    slowest = max(2 * growth, 6 / len(samples)) if growth > -1e-9 else 0.2 / len(samples)
     rates = [slowest, *(rate for rate in (0.003, 0.02, 0.15) if rate > 2 * slowest)]
-    transfers = np.array([response.transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
+    transfers = np.array([responses[0].transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
+    others = np.array([each.transfers(1 + slowest)[0] for each in responses]) / samples.deviation[:, None]
+    dissent = np.sum(shares[:, :, None] * np.minimum(np.abs(others - others[0]), np.abs(others[0])), axis=0)
+    spread = np.hypot(margin(transfers[0, 1:]), dissent).max(axis=0)
     size = np.abs(transfers[:, 0]).max(axis=(0, 1))
-    spread = margin(transfers[0, 1:]).max(axis=0)
     for name, moved, share in zip(inputs, samples.moved, spread / (size + 1e-300), strict=True):
         if moved and not share < _GAIN_MARGIN:
             amount = f"known only to ±{share:.0%}" if share < 1 else "not known"
