@@ -22,7 +22,7 @@ def live_view(title: str, seconds: float | None, as_json: bool, lines: bool = Tr
     viewer = Worker(show, title, seconds, as_json, lines and not as_json)
 
     def watch(status: Status, truth: dict[str, float] | None = None, note: str = "") -> None:
-        viewer.send((status, truth or {}, note))
+        viewer.send((tuple(status), truth or {}, note))  # a plain tuple pickles several times faster
 
     try:
         # A print in a user's controller must not spoil the JSON.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rtsid._tick import as_values
 
 if TYPE_CHECKING:
     from rtsid.identify.model import Model
@@ -71,14 +72,3 @@ class Overlay(Controller):
         command = self._inner_step(sample)
         values = as_values(command, self._width)
         return command if values is None else add(values)  # the loop says what is wrong with it
-
-
-def as_values(command: Any, width: int) -> list[float] | None:
-    """None for anything but `width` finite numbers."""
-    try:
-        if type(command) not in (list, tuple, float, int):
-            command = np.asarray(command).ravel().tolist()
-        values = command if isinstance(command, (list, tuple)) else [command]
-        return list(map(float, values)) if len(values) == width and all(map(math.isfinite, values)) else None
-    except (TypeError, ValueError, OverflowError):
-        return None

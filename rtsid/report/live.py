@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -14,10 +14,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from rtsid.runtime.result import Status
+from rtsid.runtime.result import Status
 
-Update = tuple["Status", dict[str, float], str]
+Update = tuple[Status, dict[str, float], str]
 """The status, the true parameters if they are known, and a line to show below."""
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -26,9 +25,10 @@ _TRACE_POINTS = 240
 _LINE_EVERY_S = 1.0
 
 
-def show(updates: Iterator[Update], title: str, seconds: float | None, on_stderr: bool, lines: bool) -> Iterator[None]:
+def show(messages: Iterator[Any], title: str, seconds: float | None, on_stderr: bool, lines: bool) -> Iterator[None]:
     """Draws on a terminal. Elsewhere it prints the events and, if `lines`, a line a second."""
     console = Console(stderr=on_stderr, markup=False, highlight=False, emoji=False)
+    updates = ((Status(*fields), truth, note) for fields, truth, note in messages)
     with contextlib.suppress(OSError):  # the terminal has hung up
         if console.is_terminal and not console.is_dumb_terminal:
             _draw(updates, Screen(title, seconds, console), console)

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from rtsid._tick import Limits, as_values
 from rtsid.adapters.base import Adapter
-from rtsid.control.hook import as_values
 from rtsid.errors import RigError
 from rtsid.usercode import describe
+
+_SEQUENCES = (list, tuple, np.ndarray)
 
 
 class Actuator:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         self._driven = adapter.rig.driven
-        self._limits = [(float(signal.low), float(signal.high)) for signal in self._driven]
+        self._limits = Limits(self._driven)
         self._lock = threading.Lock()  # the watchdog's thread calls `make_safe` too
         self.safe_values = [float(signal.safe_value) for signal in self._driven]
         self.acting: Sequence[float] = self.safe_values
@@ -32,18 +34,18 @@ class Actuator:
 
     def clamp(self, command: Any) -> list[float]:
         """Raises RigError for anything but one finite number for each driven input."""
-        values = as_values(command, len(self._limits))
+        values = self._limits.clamp(command)
         if values is None:
             names = ", ".join(signal.name for signal in self._driven)
             raise RigError(f"the controller returned {command!r:.80}, not one finite number for each of: {names}.")
-        return [min(max(value, low), high) for value, (low, high) in zip(values, self._limits, strict=True)]
+        return values
 
     def send(self, command: list[float]) -> None:
         with self._lock:
             if self.armed:
                 sent = self._adapter.write(command)
                 # A user's `write` may pass on whatever its port returned, such as a count of bytes.
-                self.acting = list(sent) if isinstance(sent, (list, tuple, np.ndarray)) else command
+                self.acting = (isinstance(sent, _SEQUENCES) and as_values(sent, len(command))) or command
 
     def make_safe(self) -> None:
         """Send the safe values, and nothing after them."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from rtsid._tick import all_finite
 from rtsid.identify.identifier import Identifier
 from rtsid.logs.names import plant_places
 from rtsid.logs.recording import Header
@@ -30,9 +30,10 @@ class Estimators:
         if physics:
             self._y_places = plant_places(physics.outputs, outputs, "--outputs")
             self._u_places = plant_places(physics.inputs, inputs, "--inputs")
+            self._in_order = [self._y_places, self._u_places] == [[*range(len(outputs))], [*range(len(inputs))]]
 
     def observe(self, gap: bool, y: Sequence[float], u: Sequence[float]) -> None:
-        if not (all(map(math.isfinite, y)) and all(map(math.isfinite, u))):
+        if not (all_finite(y) and all_finite(u)):
             self.broken += 1
             self._gap = True
             return
@@ -46,7 +47,9 @@ class Estimators:
         self.identifier.observe(y, u)
         self._lap(IDENTIFY)
         if self.physics:
-            self.physics.observe([y[i] for i in self._y_places], [u[i] for i in self._u_places])
+            if not self._in_order:
+                y, u = [y[i] for i in self._y_places], [u[i] for i in self._u_places]
+            self.physics.observe(y, u)
             self.parameters = self.physics.parameters
             self._lap(DISCERN)
 

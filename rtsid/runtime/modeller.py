@@ -16,12 +16,8 @@ from rtsid.runtime.stuck import StuckCheck
 from rtsid.runtime.timing import Timing
 from rtsid.usercode import describe
 
-
-class Request(NamedTuple):
-    samples: bytes
-    dt: float
-    snapshot: bool = False
-    design: Design | None = None
+Request = tuple[bytes, float, bool, Design | None]
+"""New samples, the sample time, whether a snapshot is wanted, and what to design from it. Plain tuples pickle fast."""
 
 
 class Reply(NamedTuple):
@@ -36,18 +32,19 @@ class Modeller:
         self._stuck = StuckCheck(header.rig)
 
     def answer(self, request: Request) -> Iterator[Reply]:
-        if request.samples and (fault := self._stuck.observe(*sample_rows(request.samples, self._rig)[1:])):
+        samples, dt, snapshot, design = request
+        if samples and (fault := self._stuck.observe(*sample_rows(samples, self._rig)[1:])):
             yield Reply("fault", fault)
-        if not (request.snapshot or request.design):
+        if not snapshot:
             return
-        model = self._estimators.model(request.dt, refine=self._wants_models or bool(request.design))
+        model = self._estimators.model(dt, refine=self._wants_models or bool(design))
         self._stuck.believe(model)
         yield Reply("trust", (model.trust.ok, [str(reason) for reason in model.trust.reasons]))
         if self._wants_models:
             yield Reply("model", model.to_bytes())
-        if request.design:
+        if design:
             try:
-                yield Reply("design", request.design(model))
+                yield Reply("design", design(model))
             except Exception as error:
                 yield Reply("fault", f"the controller's design failed: {describe(error)}")
 
@@ -56,7 +53,7 @@ def model_beside_the_loop(requests: Iterator[Request], header: Header, wants_mod
     twin = Estimators(header, Timing())
     modeller = Modeller(header, twin, wants_models)
     for request in requests:
-        _, gaps, outputs, inputs = sample_rows(request.samples, header.rig)
+        _, gaps, outputs, inputs = sample_rows(request[0], header.rig)
         for gap, y, u in zip(gaps, outputs.tolist(), inputs.tolist(), strict=True):
             twin.observe(gap, y, u)
         yield from modeller.answer(request)

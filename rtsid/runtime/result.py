@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rtsid.runtime.journal import Event
-from rtsid.runtime.timing import Timing
-
 if TYPE_CHECKING:
     from rtsid.identify.model import Model
+    from rtsid.runtime.journal import Event
+    from rtsid.runtime.timing import Timing
 
 
 class Status(NamedTuple):

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from rtsid._tick import Limits, all_finite
 from rtsid.adapters.base import Reading
 from rtsid.errors import RigError
-from rtsid.rig import Rig
+from rtsid.rig import Rig, Signal
 
 
 class Sensors:
     def __init__(self, rig: Rig) -> None:
         self._outputs = rig.outputs
-        self._limited = [(i, s) for i, s in enumerate(rig.outputs) if math.isfinite(s.low) or math.isfinite(s.high)]
+        self._limits = Limits(rig.outputs)
         self.patience_s = max(0.5, 5 * rig.dt)
         self.heard_s = 0.0
         """When the last whole sample came."""
@@ -26,10 +27,10 @@ class Sensors:
             y = reading.y
             if len(y) != len(self._outputs):
                 raise RigError(f"the adapter read {len(y)} values for the outputs {self._names(self._outputs)}.")
-            for index, signal in self._limited:
-                if y[index] < signal.low or y[index] > signal.high:
-                    raise RigError(f'"{signal.name}" is {y[index]:g}, out of its range {signal.low:g}:{signal.high:g}.')
-            if all(map(math.isfinite, y)):
+            if (place := self._limits.first_outside(y)) >= 0:
+                signal = self._outputs[place]
+                raise RigError(f'"{signal.name}" is {y[place]:g}, out of its range {signal.low:g}:{signal.high:g}.')
+            if all_finite(y):
                 newest, self.heard_s, self._last_broken = y, time_s, ()
             else:
                 self._last_broken = y
@@ -40,5 +41,5 @@ class Sensors:
         return f"no reading of {self._names(broken or self._outputs)} for {seconds:g} s."
 
     @staticmethod
-    def _names(signals: Sequence) -> str:
+    def _names(signals: Sequence[Signal]) -> str:
         return ", ".join(f'"{signal.name}"' for signal in signals)

@@ -10,7 +10,7 @@ from rtsid.identify.model import Model
 from rtsid.logs.recording import Block, Header
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
-from rtsid.runtime.modeller import InlineModeller, Modeller, Request, model_beside_the_loop
+from rtsid.runtime.modeller import InlineModeller, Modeller, model_beside_the_loop
 from rtsid.runtime.worker import Worker
 
 _SOONEST_S, _LATEST_S, _FEWEST_SAMPLES = 1.0, 30.0, 10
@@ -40,7 +40,7 @@ class Snapshots:
 
     def send(self, block: Block, time_s: float, design: Design | None) -> None:
         snapshot = bool(design) or self._due(time_s)
-        if not self._modeller.send(Request(block.samples, block.dt, snapshot, design)):
+        if not self._modeller.send((block.samples, block.dt, snapshot, design)):
             raise RigError("the process that makes the models has stopped, or cannot keep up.")
         if snapshot:
             self._asked_s, self._asked_samples = time_s, self._estimators.samples

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rtsid._stopwatch import Stopwatch
+from rtsid._tick import Stopwatch
 
 STEPS = ("read", "control", "write", "identify", "discern", "record", "adopt")
 """In the order in which a tick takes them."""

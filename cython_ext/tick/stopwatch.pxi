@@ -1,4 +1,4 @@
-"""Durations of a tick's stages, as histograms in fixed memory. O(stages) a tick."""
+# Durations of a tick's stages, as histograms in fixed memory. O(stages) a tick.
 
 from libc.math cimport frexp, ldexp
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec

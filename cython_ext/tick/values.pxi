@@ -1,0 +1,71 @@
+# Checking, clamping and storing the few numbers of one sample.
+
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from libc.math cimport isfinite
+from libc.string cimport memcpy
+
+
+cpdef bint all_finite(values) except -1:
+    cdef double value
+    for value in values:
+        if not isfinite(value):
+            return False
+    return True
+
+
+cpdef list as_values(command, Py_ssize_t width):
+    """None for anything but `width` finite numbers."""
+    cdef double value
+    cdef list values
+    try:
+        if type(command) is float or type(command) is int:
+            command = (command,)
+        elif type(command) is not list and type(command) is not tuple:
+            command = np.asarray(command).ravel().tolist()
+        values = [value for value in command]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return values if len(values) == width and all_finite(values) else None
+
+
+cdef class Limits:
+    cdef double[::1] low, high
+
+    def __init__(self, signals):
+        self.low = np.array([signal.low for signal in signals], float)
+        self.high = np.array([signal.high for signal in signals], float)
+
+    def clamp(self, command):
+        """None for anything but one finite number for each signal."""
+        cdef list values = as_values(command, self.low.shape[0])
+        cdef Py_ssize_t i
+        if values is not None:
+            for i in range(len(values)):
+                values[i] = min(max(<double>values[i], self.low[i]), self.high[i])
+        return values
+
+    def first_outside(self, values):
+        """Its place, or -1. A value that is not finite is missing, not outside."""
+        cdef Py_ssize_t i
+        cdef double value
+        for i in range(self.low.shape[0]):
+            value = values[i]
+            if isfinite(value) and not self.low[i] <= value <= self.high[i]:
+                return i
+        return -1
+
+
+def append_row(bytearray rows not None, head, first, second):
+    """Three runs of numbers, as doubles in this machine's byte order. A row is appended whole or not at all."""
+    cdef Py_ssize_t start = len(rows), at = start
+    cdef double value
+    PyByteArray_Resize(rows, start + (len(head) + len(first) + len(second)) * sizeof(double))
+    try:
+        for part in (head, first, second):
+            for value in part:
+                if at < len(rows):
+                    memcpy(PyByteArray_AS_STRING(rows) + at, &value, sizeof(double))
+                    at += sizeof(double)
+    except BaseException:
+        PyByteArray_Resize(rows, start)
+        raise
