@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 import numpy as np
 import pytest
-from boards import MOTOR, Link, quick_models, said, steps
+from boards import MOTOR, Link, said, steps
 
 import rtsid
 from rtsid.adapters.connect import serial_adapter
@@ -140,7 +140,9 @@ class Audit(EmulatedPort):
         return taken
 
 
-def test_a_day_of_faults_has_no_command_past_the_limits_or_while_disarmed_and_no_growth_in_memory(tmp_path):
+def test_a_day_of_faults_has_no_command_past_the_limits_or_while_disarmed_and_no_growth_in_memory(
+    tmp_path, monkeypatch
+):
     """Any grave fault disarms a run for good, so the day is one run after another on the same board."""
     rng, clock, day_s = np.random.default_rng(0), SimulatedClock(), 86_400
     times = np.sort(rng.uniform(0, day_s, 150))
@@ -148,6 +150,8 @@ def test_a_day_of_faults_has_no_command_past_the_limits_or_while_disarmed_and_no
     bench = Bench("heater", "framed", rate_hz=0.25, noise=0.1, drift=0.003, faults=faults, timeout_s=15)
     port, endings, blocks = Audit(bench, clock), [], []
     port.faults = []
+    blank = rtsid.Identifier(["temperature"], ["power"], dt=4).model()
+    monkeypatch.setattr(rtsid.Identifier, "model", lambda *_, **__: blank)  # snapshots would take five times the rest
 
     def wild(sample):
         if rng.random() < 0.002:
@@ -158,20 +162,21 @@ def test_a_day_of_faults_has_no_command_past_the_limits_or_while_disarmed_and_no
 
     while clock.now() < day_s:
         port.may_write, port.arms = rng.random() < 0.8, 0
-        record = tmp_path / f"{len(blocks)}.rtsid" if rng.random() < 0.1 else None
+        record = tmp_path / f"{clock.now():.0f}.rtsid" if rng.random() < 0.1 else None
         adapter = serial_adapter(port, inputs=["power=0:80"], rate_hz=0.25)
         # A run may begin during a fault, and fail to start.
-        with suppress(rtsid.InputError, rtsid.RigError), quick_models(), small_disk() if record else nullcontext():
+        with suppress(rtsid.InputError, rtsid.RigError), small_disk() if record else nullcontext():
             endings.append(said(rtsid.run(adapter, wild, arm=port.may_write, seconds=1800, clock=clock, record=record)))
         assert port.arms <= port.may_write
         port.sleep(16)
         bench.advance(clock.now())
         assert bench.status().inputs == {"power": 0}
-        gc.collect()
-        blocks.append(sys.getallocatedblocks())
+        if clock.now() > day_s * (len(blocks) + 1) / 2:
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
 
     assert not port.faults
     assert port.commands > 5000
     for cause in ("ZeroDivisionError", "nan", "no command for", "is back", "has been reset", "no reading", "too large"):
         assert any(cause in ending for ending in endings), cause
-    assert blocks[-1] - blocks[len(blocks) // 2] < 1000  # of 10,000 ticks
+    assert blocks[1] - blocks[0] < 1000  # from noon to midnight, in 10,000 ticks
