@@ -6,9 +6,6 @@ import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import msgspec
-
-from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.identify.model import Model
 from rtsid.logs.recording import read_recording
@@ -21,15 +18,9 @@ class Replay(NamedTuple):
     notes: list[str]
 
 
-class _Marks(msgspec.Struct):
-    model_sha256: str
-    parameters: dict[str, float]
-    discerned: dict[str, dict[str, Any]] | None
-
-
 def model_marks(model: Model) -> dict[str, Any]:
     """What a recording's ending keeps of the model. The plant is the user's code, which a recording must not run."""
-    return msgspec.structs.asdict(_Marks(_digest(model), dict(model.parameters), model.discerned))
+    return {"model_sha256": _digest(model), "parameters": dict(model.parameters), "discerned": model.discerned}
 
 
 def replay(path: StrPath, progress: Callable[[str, float], None]) -> Replay:
@@ -38,14 +29,9 @@ def replay(path: StrPath, progress: Callable[[str, float], None]) -> Replay:
 
     recording = read_recording(path)
     model = learn([samples_of(log_of(recording, str(path)), [], [])], progress=progress).model
-    if recording.notes:
+    if recording.notes or recording.ending is None:
         return Replay(model, None, recording.notes)
-    try:
-        marks = msgspec.convert(recording.ending, _Marks)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path} has a damaged ending.") from error
-    model = model.replace(parameters=marks.parameters, discerned=marks.discerned)
-    return Replay(model, _digest(model) == marks.model_sha256, [])
+    return Replay(model, _digest(model) == recording.ending.get("model_sha256"), [])
 
 
 def _digest(model: Model) -> str:
