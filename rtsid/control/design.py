@@ -58,8 +58,8 @@ def design(
     if not (abs(problem.response[:, problem.tracked]).max(axis=(0, 2)) > 0).all():
         return "In the model, the inputs do not move the output at the set-point."
     ladder = [Bounds(lateness=lateness), Bounds(2.0, 1.8, 3.2, lateness, 0.05)]
-    if abs(problem.poles).max() > 1:  # an unstable pole puts a floor under the sensitivity
-        ladder.append(Bounds(3.0, 3.0, 6.0, lateness, 0.1))
+    if problem.falls:  # an unstable pole puts a floor under both sensitivities
+        ladder = [Bounds(1.7, 2.0, 2.6, lateness), Bounds(2.8, 2.8, 5.0, lateness, 0.08)]
     for bounds in ladder:
         if found := _best(problem, bounds):
             return _finish(*found, deadbands, u)
@@ -93,8 +93,8 @@ def _finish(
     steady: Matrix = np.linalg.solve(np.eye(order) - update[:, :order], update[:, order:]).astype(float)
     period = min(2 * math.pi / loop.crossover, 3.0 * settling)
     # Where the input rests at zero, as a position's does, friction swallows a faint tone.
-    idle = u is not None and bool((abs(u) < 0.1 * problem.spans).any()) and abs(problem.poles).max() > 1 - 0.05 / period
-    unstable = bool(abs(problem.poles).max() > 1 + 0.03 / period)
+    idle = u is not None and bool((abs(u) < 0.1 * problem.spans).any()) and problem.growth > -0.05 / period
+    unstable = problem.growth > 0.03 / period
     tone = None if idle else _tone(loop, max(round(period), 6))
     return Design(kind, loop.regulator, steady, gains, loop.margins(), period, settling, tone, unstable, deadbands)
 

@@ -76,6 +76,9 @@ class Problem:
     def __init__(self, plant: System, tracked: list[int], spans: Matrix, noise: Matrix, dt: float) -> None:
         self.plant, self.tracked, self.spans, self.noise, self.dt = plant, tracked, spans, noise, dt
         self.poles = np.linalg.eigvals(plant.A)
+        self.growth = float(abs(self.poles).max()) - 1
+        self.falls = self.growth > 0.01
+        """Unstable beyond doubt: the model of an integrator often has a pole just outside the circle."""
         resonances = np.angle(self.poles[(abs(self.poles) > 0.8) & (self.poles.imag > 1e-5)])
         self.frequencies = np.sort(np.append(np.geomspace(3e-6, math.pi, 320), resonances * 1.001))
         self.points = np.exp(1j * self.frequencies)

@@ -18,7 +18,7 @@ from rtsid.control.linear import Bounds, Loop, Problem
 _RUNG = 1.2  # between neighbouring bandwidths
 _LOWEST_RUNG = 54
 # How many rungs the observer is below the regulator, and how much of the unknown input is white rather than steady.
-_BALANCES = ((-5, 0.0), (0, 1.0), (5, 0.0), (5, 2.0), (12, 1.0))
+_BALANCES = ((-8, 1.0), (-5, 0.0), (0, 1.0), (5, 0.0), (5, 2.0), (12, 1.0))
 
 
 def best_lqr(problem: Problem, bounds: Bounds) -> Loop | None:
@@ -64,6 +64,8 @@ class _Family:
             return loop if bounds.admit(loop) else None
 
         first = max(0, -lag)
+        if self._problem.falls:  # at a limit the rig is lost, so ask no more of the input than its fall does
+            first = max(first, math.ceil(math.log(2 / self._problem.growth, _RUNG)))
         for rung in range(first, _LOWEST_RUNG, 4):
             if loop := attempt(rung):
                 for step in (2, 1):

@@ -68,7 +68,7 @@ class Shapes:
         output, points = problem.tracked[0], problem.points
         plant = problem.response[:, output, 0]
         # Just right of every pole, the transfer function has the sign in which the input pushes in the end.
-        beyond = 1 + max(2 * (abs(problem.poles).max() - 1), 1e-4)
+        beyond = 1 + max(2 * problem.growth, 1e-4)
         sign = math.copysign(1, problem.plant.at(np.array([beyond + 0j]))[0, output, 0].real)
         turned = np.flatnonzero(_turns_past(sign * plant))
         unit = 1 / problem.frequencies[turned[0] if len(turned) else -1]

@@ -104,7 +104,7 @@ class Tuner:
         if response_time_s:
             costs += 0.4 * np.log(efforts) + 60 * np.maximum(abs(np.log(times / response_time_s)) - 0.05, 0)
             # On a rig quicker than is wanted, P_ON_M would meet the wish with the high gains that it means to avoid.
-            quick = abs(problem.poles).max() < math.exp(-problem.dt / response_time_s)
+            quick = 1 + problem.growth < math.exp(-problem.dt / response_time_s)
             costs += np.array([(5.0 if quick else 0.5) * (1 - weight) for _, _, weight in pids])
         else:
             costs += 1.5 * np.log(times)

@@ -166,7 +166,8 @@ def test_an_untrusted_model_is_never_used(saved):
 @pytest.mark.parametrize("rate_hz", [50, 20])
 def test_a_saved_model_needs_no_excitation(saved, tmp_path, rate_hz):
     saved.save(tmp_path / "motor.rtsid")
-    run = Run(Track({"speed": 300}, model=tmp_path / "motor.rtsid"), 4, truth=motor(rate_hz=rate_hz))
+    truth = dataclasses.replace(motor(rate_hz=rate_hz), delay=round(0.04 * rate_hz))
+    run = Run(Track({"speed": 300}, model=tmp_path / "motor.rtsid"), 4, truth=truth)
     assert run.holds(300, samples=rate_hz)
     assert run.y.max() < 330
 
