@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtsid.control.law import Design
+from rtsid.control.law import Design, Matrix
 from rtsid.identify.identifier import Identifier
 from rtsid.identify.model import Model
 from rtsid.rig import Rig
@@ -27,8 +27,10 @@ class Brief:
     """How much delay beyond the model's the design must bear, in samples."""
     saved: bytes | None = None
     """A model to use in place of the run's own."""
-    recent: bytes | None = None
-    """Rows of outputs and commands since a change that the run's identifier missed, and so has mixed with the past."""
+    excitation: bytes = b""
+    """Rows of outputs and commands, from the start of this spell of learning."""
+    missed_change: bool = False
+    """The run's identifier did not see the change before that, and may have mixed the old rig with the new."""
 
     def __call__(self, model: Model) -> Design | str:
         """A design, or the reason why there is none."""
@@ -36,12 +38,14 @@ class Brief:
 
         if self.saved:
             model = model.from_bytes(self.saved)
-        elif self.recent:
-            model = self._learn(self.recent)
+        elif self.missed_change:
+            names = [[signal.name for signal in signals] for signals in (self.rig.outputs, self.rig.driven)]
+            identifier = Identifier(names[0], names[1], self.dt)
+            identifier.observe_many(*self.excited())
+            model = identifier.model()
         return design_from(model, self)
 
-    def _learn(self, recent: bytes) -> Model:
-        outputs, inputs = ([signal.name for signal in signals] for signals in (self.rig.outputs, self.rig.driven))
-        identifier = Identifier(outputs, inputs, self.dt)
-        identifier.observe_many(*np.hsplit(np.frombuffer(recent).reshape(-1, len(outputs + inputs)), [len(outputs)]))
-        return identifier.model()
+    def excited(self) -> tuple[Matrix, Matrix]:
+        outputs = len(self.rig.outputs)
+        rows = np.frombuffer(self.excitation).reshape(-1, outputs + len(self.rig.driven))
+        return rows[:, :outputs], rows[:, outputs:]

@@ -43,12 +43,29 @@ def design_from(model: Model, brief: Brief) -> Design | str:
         if plant.D.size > 1:
             return f"The model is for {1 / model.dt:.4g} Hz, and the loop runs at {1 / brief.dt:.4g} Hz. Check --rate."
         plant = plant.resampled(brief.dt / model.dt)
+    elif brief.excitation:
+        plant = plant.delayed(_link_delay(model, *brief.excited(), driven))
     if not all(np.isfinite(matrix).all() for matrix in plant):
         return "The model is not finite at the set-point."
     problem = Problem(plant, list(brief.targets), limits[:, 1] - limits[:, 0], np.array(brief.noise), brief.dt)
     found = [model.deadband.get(model.inputs[i], _NO_DEADBAND) for i in driven]
     deadbands = list(map(_skipped, found, brief.rig.driven))
     return design(problem, deadbands, brief.lateness, u[driven])
+
+
+def _link_delay(model: Model, y: Matrix, commands: Matrix, driven: list[int]) -> int:
+    """A board that reports its input is modelled from that, without the samples that a command takes to reach it."""
+    u = np.tile(model.operating_point[1], (len(y), 1))
+    u[:, driven] = commands
+    known = model.lags + 8
+    if len(y) < 2 * known:
+        return 0
+    errors = []
+    for delay in range(5):
+        misses = model.simulate(u[4 - delay : len(u) - delay], y[4:known]) - y[4:]
+        # Changes over a few samples: they keep the timing, and lose a free run's drift.
+        errors.append(np.log(np.mean((misses[known + 3 :] - misses[known:-3]) ** 2, axis=0) + 1e-300).mean())
+    return int(np.argmin(np.array(errors) + 0.05 * np.arange(5)))
 
 
 def design(

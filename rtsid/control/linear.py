@@ -45,6 +45,12 @@ class System(NamedTuple):
             A, B, stride = A @ A, A @ B + B, 2 * stride
         return np.array(times, float), self.C @ np.array(states) + self.D
 
+    def delayed(self, samples: int) -> System:
+        A, B = self.A, self.B
+        for _ in range(samples):
+            A, B = np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0))), np.eye(len(A) + B.shape[1])[:, len(A) :]
+        return System(A, B, np.pad(self.C, ((0, 0), (0, len(A) - len(self.A)))), self.D)
+
     def resampled(self, ratio: float) -> System:
         """A single-input, single-output system, sampled every `ratio` of its present samples.
 

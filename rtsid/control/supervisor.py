@@ -20,7 +20,7 @@ from rtsid.rig import Rig
 _FIRST_STEPS, _MOST_STEPS = 10, 160  # of excitation, before a design is asked for and before giving up
 _MOST_FAILURES = 3
 _LISTEN = 12
-_MOST_RECENT = 6000  # numbers: they cross to the designer within a tick
+_MOST_RECENT = 4000  # numbers: they cross to the designer within a tick
 
 
 class Supervisor:
@@ -43,7 +43,8 @@ class Supervisor:
         self._excitation: Iterator[None] = iter(())
         self._lateness = 1.0
         self._known_changes = self._designed_changes = 0
-        self._recent: array[float] | None = None
+        self._recent = array("d")
+        self._relearning = False
 
     @property
     def status(self) -> str:
@@ -79,7 +80,7 @@ class Supervisor:
     def _renew(self, previous: Holder | None, growth: float) -> Iterator[None]:
         """Learns and tries designs until one works. `growth` is roughly how the rig's gain has changed."""
         centre = previous.centre if previous else None
-        self._recent = array("d") if previous else None
+        self._relearning = previous is not None
         self._lateness = 1.0
         for _ in range(_MOST_FAILURES):
             answer = yield from self._learn(centre, growth)
@@ -89,7 +90,6 @@ class Supervisor:
             if (yield from self._try(holder)):
                 return
             self.rollbacks += 1
-            self._recent = None if self._recent is None else array("d")
             self._lateness += answer.period / 5
             centre, growth, answer = holder.centre, 1.0, "Every design that was tried made the rig oscillate or stray."
             if previous:
@@ -108,7 +108,7 @@ class Supervisor:
         if centre:
             for swing, value in zip(explorer.swings, centre, strict=False):
                 swing.resume(value, swing.amplitude / growth)
-        self._excitation = explorer.run()
+        self._excitation, self._recent = explorer.run(), array("d")
         start, wanted = explorer.steps, _FIRST_STEPS
         while True:
             while explorer.steps < start + wanted:
@@ -127,10 +127,8 @@ class Supervisor:
     def _excite(self) -> None:
         next(self._excitation)
         self.command = self._explorer.command
-        if self._recent is not None:
+        if len(self._recent) < _MOST_RECENT and self._explorer.wanders:
             self._recent.extend(self.y + self.command)
-            if len(self._recent) > _MOST_RECENT:
-                self._recent = None
 
     def _ask(self, saved: bytes | None) -> None:
         noise = [max(gauge.noise(), 1e-4 * abs(gauge.level - gauge.rest), 1e-9) for gauge in self.gauges]
@@ -138,8 +136,11 @@ class Supervisor:
             noise[output] = max(noise[output], self._explorer.band(output) / 150)
         around = [(swing.centre, swing.amplitude) for swing in self._explorer.swings]
         levels = [gauge.level for gauge in self.gauges]
-        recent = self._recent.tobytes() if self._recent and self.changes == self._designed_changes else None
-        self.brief = Brief(self._rig, self.dt, dict(self.targets), levels, noise, around, self._lateness, saved, recent)
+        missed = self._relearning and self.changes == self._designed_changes and len(self._recent) < _MOST_RECENT
+        self.brief = Brief(
+            self._rig, self.dt, dict(self.targets), levels, noise, around, self._lateness, saved,
+            self._recent.tobytes(), missed,
+        )  # fmt: skip
         self.answer, self._known_changes = None, self.changes
 
     def _holder(self, design: Design, centre: list[float]) -> Holder:

@@ -194,6 +194,20 @@ def test_the_set_point_follows_its_schedule_and_python():
     assert controller.summary()["designs"] == 1
 
 
+def test_a_delay_that_the_reported_input_hides_is_designed_for():
+    class Reporting(Bench):
+        def read(self):
+            return [super().read()[0]._replace(u=self.commands[-3:][0].tolist(), u_before=True)]
+
+    gains = []
+    for bench in (Bench(motor()), Reporting(motor())):
+        controller = Track({"speed": 300})
+        model = rtsid.run(bench, controller, arm=True, seconds=15, clock=SimulatedClock()).model
+        gains.append(controller.summary()["gains"]["ki"])
+    assert model.delay == 0
+    assert gains[1] == pytest.approx(gains[0], rel=0.3)
+
+
 def test_the_hand_over_moves_the_input_no_more_than_noise_does():
     run = Run(Track({"speed": 300}), 15)
     at = round(50 * next(time_s for time_s, text in run.events if text.startswith("Handing over")))
@@ -214,6 +228,6 @@ def test_what_crosses_on_the_tick_is_small_and_needs_no_scipy():
 
     Run(Watched({"speed": 300}), 15)
     content = pickle.dumps([item for item in crossed if item])
-    assert len(content) < 5000
+    assert len(content) < 20_000
     check = "import pickle, sys, rtsid.control.track; pickle.load(sys.stdin.buffer); sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], input=content).returncode == 0
