@@ -101,14 +101,19 @@ cdef struct Watch:  # one output's change detector
     double fast, slow, evidence
 
 
+cdef struct Tally:
+    uint64_t samples, glitches
+    uint64_t random  # the generator's state
+    double leeway  # how much further beyond the range seen a value is believed, after glitches
+
+
 cdef class Forest(Trees):
     cdef Predictor predictor
     cdef Watch* watches
     cdef double* line_at
     cdef double* spare
     cdef double* curvature
-    cdef uint64_t* clock  # samples learned, then the state of the random numbers
-    cdef double* leeway  # how far beyond the range seen a value is believed, after glitches
+    cdef Tally* tally
     cdef int stride
     cdef double alpha, prior
 

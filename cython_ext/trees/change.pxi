@@ -4,6 +4,7 @@
 # younger then predicts better where the elder has been before, so a false alarm loses nothing that the elder knows.
 
 cdef int TRIAL = 500  # samples before a trial without evidence ends
+cdef unsigned int FIRST_SAMPLES = 30  # too few to tell a glitch as it comes
 cdef double SLIGHT = 1e-3  # of an output's variance: a smaller error is never a sign of change
 
 
@@ -69,15 +70,30 @@ cdef bint is_glitch(Forest forest, const double* x, const double* y) noexcept no
     """Whether a value lies several times the range beyond it. If such values keep coming, they are believed."""
     cdef int column, d = forest.n_inputs
     cdef double value, low, high, reach
-    forest.leeway[0] *= 0.99
-    if forest.clock[0] < 30:
+    forest.tally.leeway *= 0.99
+    if forest.tally.samples < FIRST_SAMPLES:
         return False
     for column in range(d + forest.n_outputs):
         value = (x[column] if column < d else y[column - d]) - forest.predictor.origin[column]
         low, high = forest.predictor.low[column], forest.predictor.high[column]
-        reach = (2 + forest.leeway[0]) * (high - low)
+        reach = (2 + forest.tally.leeway) * (high - low)
         if reach > 0 and not low - reach <= value <= high + reach:
-            forest.leeway[0] = 16 * (2 + forest.leeway[0])
+            forest.tally.leeway = 16 * (2 + forest.tally.leeway)
+            return True
+    return False
+
+
+cdef bint began_with_glitch(Forest forest) noexcept nogil:
+    """Whether one sample so far holds all but a hundredth of some column's variance."""
+    cdef int column, at, d = forest.n_inputs
+    cdef const double* total
+    cdef double mean, farthest
+    for column in range(d + forest.n_outputs):
+        total = forest.sum_of(forest.root(max(column - d, 0) * forest.predictor.trees))
+        at = 1 + column if column < d else forest.width
+        mean = total[at] / total[0]
+        farthest = max(forest.predictor.high[column] - mean, mean - forest.predictor.low[column])
+        if farthest * farthest > 0.99 * (total[0] - 1) * variance_in(total, forest.order, at):
             return True
     return False
 

@@ -33,8 +33,7 @@ cdef class Forest(Trees):
         self.line_at = <double*>self.reserve(total)
         self.curvature = <double*>self.reserve(total * max_leaves * (1 + 2 * n_inputs))
         self.spare = <double*>self.reserve(2 * self.size)
-        self.leeway = <double*>self.reserve(1)
-        self.clock = <uint64_t*>self.reserve(2)
+        self.tally = <Tally*>self.reserve(1, sizeof(Tally))
         self.predictor.n_inputs, self.predictor.n_outputs = n_inputs, n_outputs
         self.predictor.trees, self.predictor.width = trees, width
         self.predictor.nodes, self.predictor.weights = self.nodes, self.weights
@@ -52,6 +51,11 @@ cdef class Forest(Trees):
         """How often an output's function was found to have changed, and was learned anew."""
         return sum([self.watches[output].changes for output in range(self.n_outputs)])
 
+    @property
+    def glitches(self):
+        """The samples that were skipped as lying far beyond all others."""
+        return self.tally.glitches
+
     def reset(self):
         """Forget everything."""
         self.clear()
@@ -62,7 +66,7 @@ cdef class Forest(Trees):
 
     cdef void clear(self) noexcept nogil:
         cdef int output
-        self.clock[0], self.clock[1], self.leeway[0] = 0, 0, 0
+        memset(self.tally, 0, sizeof(Tally))
         memset(self.predictor.origin, 0, 3 * (self.n_inputs + self.n_outputs) * sizeof(double))
         memset(self.predictor.shares, 0, self.n_trees * sizeof(double))
         memset(self.watches, 0, self.n_outputs * sizeof(Watch))
@@ -81,8 +85,8 @@ cdef class Forest(Trees):
     @cython.final
     cdef double uniform(self) noexcept nogil:
         """Knuth's MMIX generator."""
-        self.clock[1] = self.clock[1] * 6364136223846793005ULL + 1442695040888963407ULL
-        return ldexp(self.clock[1] >> 11, -53)
+        self.tally.random = self.tally.random * 6364136223846793005ULL + 1442695040888963407ULL
+        return ldexp(self.tally.random >> 11, -53)
 
     cdef void predict(self, const double* x, double* y) noexcept nogil:
         evaluate(&self.predictor, x, y)
@@ -90,9 +94,13 @@ cdef class Forest(Trees):
     cdef void learn(self, const double* x, const double* y) noexcept nogil:
         cdef int column, output, tree, d = self.n_inputs, each = self.predictor.trees
         cdef double value
+        if self.tally.samples == FIRST_SAMPLES and not self.tally.glitches and began_with_glitch(self):
+            self.clear()
+            self.tally.glitches = 1
         if is_glitch(self, x, y):
+            self.tally.glitches += 1
             return
-        if self.clock[0] == 0:
+        if self.tally.samples == 0:
             memcpy(self.predictor.origin, x, d * sizeof(double))
             memcpy(self.predictor.origin + d, y, self.n_outputs * sizeof(double))
         self.sample[0] = 1
@@ -106,12 +114,12 @@ cdef class Forest(Trees):
         for output in range(self.n_outputs):
             self.sample[self.width] = y[output] - self.predictor.origin[d + output]
             outer(self.sample, self.order, self.products)
-            if (self.clock[0] + output) % self.stride == 0:
+            if (self.tally.samples + output) % self.stride == 0:
                 watch_for_change(self, output, x)
             for tree in range(output * each, (output + 1) * each):
                 self.grow(tree, x)
             share_out(self, output)
-        self.clock[0] += 1
+        self.tally.samples += 1
 
     @cython.final
     cdef void grow(self, int tree, const double* x) noexcept nogil:
@@ -124,7 +132,7 @@ cdef class Forest(Trees):
             self.sort(leaf, x)
             if self.n_slots < d:
                 self.screen(leaf)
-        if (self.clock[0] + tree) % self.stride:
+        if (self.tally.samples + tree) % self.stride:
             return
         if root[0] >= self.line_at[tree]:
             self.line_at[tree] = root[0] * 1.02

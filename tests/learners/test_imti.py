@@ -84,6 +84,16 @@ def test_ignores_a_wild_sample(x, y):
     before = learner.predict_many(scattered(100))
     learner.learn_one(x, y)
     np.testing.assert_array_equal(learner.predict_many(scattered(100)), before)
+    assert learner.glitches == 1
+
+
+@pytest.mark.parametrize(("row", "column"), [(0, 0), (0, 2), (17, 1)])
+def test_recovers_from_a_wild_sample_among_its_first(row, column):
+    learner, rows = IMTI(2), np.c_[scattered(3000), hills(scattered(3000))]
+    rows[row, column] = 1e9
+    learner.learn_many(rows[:, :2], rows[:, 2])
+    assert nrmse(learner, hills) < 0.02
+    assert learner.glitches == 1
 
 
 def test_believes_wild_samples_that_keep_coming():
