@@ -98,7 +98,7 @@ cdef struct Watch:  # one output's change detector
     int elder  # which half of the trees has learned for longer
     int trial  # samples since the other half was restarted by an alarm, or 0
     int changes
-    double fast, slow, evidence
+    double fast, slow, evidence, last_error
 
 
 cdef struct Tally:
@@ -126,7 +126,7 @@ cdef class Forest(Trees):
     cdef void aim(self, int leaf, int slot, int axis) noexcept nogil
     cdef void review_slots(self, int leaf) noexcept nogil
     cdef double* curvature_of(self, int leaf) noexcept nogil
-    cdef void screen(self, int leaf) noexcept nogil
+    cdef void screen(self, int leaf, double residual) noexcept nogil
     cdef int most_curved(self, int leaf) noexcept nogil
     cdef bint make_room(self, int tree, int leaf, double worth) noexcept nogil
 

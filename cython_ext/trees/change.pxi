@@ -14,7 +14,7 @@ cdef void watch_for_change(Forest forest, int output, const double* x) noexcept 
     cdef int tree, leaf, each = forest.predictor.trees
     cdef const double* total = NULL
     cdef double[2] errors = [0, 0]
-    cdef double usual = 0, overall, elder, younger, surprise, lead
+    cdef double usual = 0, overall, elder, younger, surprise, lead, news
     for tree in range(output * each, (output + 1) * each):
         if tree % 2 != watch.elder and not watch.trial:
             continue
@@ -40,7 +40,10 @@ cdef void watch_for_change(Forest forest, int output, const double* x) noexcept 
         return
     watch.trial += 1
     lead = (elder - younger) / (elder + younger) if elder + younger > 0 else 0
-    watch.evidence = max(0.0, watch.evidence + (lead if watch.fast > 1.3 else 0) - 0.1)
+    # Along a smooth path an error repeats the last one, and is little news.
+    news = clamp((errors[watch.elder] - watch.last_error) ** 2 / (elder + watch.last_error ** 2 + 1e-300), 0.25, 1)
+    watch.last_error = errors[watch.elder]
+    watch.evidence = max(0.0, watch.evidence + news * ((lead if watch.fast > 1.3 else 0) - 0.1))
     if watch.evidence > 40:
         forest.restart(output, watch.elder)
         watch.elder, watch.changes = 1 - watch.elder, watch.changes + 1

@@ -127,19 +127,20 @@ cdef class Forest(Trees):
         cdef Growth* growth = self.growth + leaf
         cdef const double* root = self.sum_of(self.root(tree))
         cdef double count = self.sum_of(leaf)[0]
+        cdef double residual = self.sample[self.width] - dot(self.weights_of(leaf), self.sample, self.width)
         cdef Verdict best
         if growth.searching:
             self.sort(leaf, x)
             if self.n_slots < d:
-                self.screen(leaf)
+                self.screen(leaf, residual)
         if (self.tally.samples + tree) % self.stride:
             return
         if root[0] >= self.line_at[tree]:
-            self.line_at[tree] = root[0] * 1.02
+            self.line_at[tree] = root[0] * 1.08
             memcpy(self.work, root, self.size * sizeof(double))
             eliminate(self.work, self.order)
             substitute(self.work, self.order, d + 1 if root[0] > d + 2 else 1, self.predictor.lines + tree * (d + 1))
-        if count >= growth.solve_at:
+        if count >= growth.solve_at or residual * residual > 7 * growth.variance:
             self.solve(leaf)
         if not growth.searching:
             if count >= self.least_side and growth.depth < DEEPEST:
@@ -216,7 +217,7 @@ cdef class Forest(Trees):
             axpy(self.prior / contrast / self.sum_of(node)[0], self.sum_of(node), self.work, self.size)
             node = self.growth[node].parent
         self.growth[leaf].variance = eliminate(self.work, self.order) / max(count - self.width, 1.0)
-        self.growth[leaf].solve_at = count + min(0.02 * count, LONGEST_PAUSE)
+        self.growth[leaf].solve_at = count + min(0.12 * count, LONGEST_PAUSE)
         substitute(self.work, self.order, used, self.weights_of(leaf))
 
     @cython.final
@@ -256,9 +257,8 @@ cdef class Forest(Trees):
         return self.curvature + self.growth[leaf].bench * (1 + 2 * self.n_inputs)
 
     @cython.final
-    cdef void screen(self, int leaf) noexcept nogil:
+    cdef void screen(self, int leaf, double residual) noexcept nogil:
         cdef double* sums = self.curvature_of(leaf)
-        cdef double residual = self.sample[self.width] - dot(self.weights_of(leaf), self.sample, self.width)
         cdef int k
         axpy(residual, self.sample, sums, 1 + self.n_inputs)
         for k in range(1, 1 + self.n_inputs):
