@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from filterpy.kalman import ExtendedKalmanFilter
-from tasks import Array
+from tasks import Array, balancing_gains
 
 from rtsid import CDN, Discerner
 from rtsid.discern.cdn import GradientDescent
 from rtsid.discern.protocols import Protocol, Transitions
 from rtsid.plants import PoleCart
-from rtsid.plants.regulation import Regulation
 
 STEPS_A_POLE = 50
 LIGHTEST, HEAVIEST = 0.02, 1.5  # also the shortest and longest
@@ -103,11 +102,11 @@ def run(seed: int, poles: int) -> dict[str, dict[str, Trace]]:
 
 def _balance(plant: PoleCart, rng: np.random.Generator, poles: int, setting: Setting) -> Transitions:
     """One unbroken run, under a regulator that is told each pole."""
-    regulation, truth = Regulation(plant), rng.uniform(LIGHTEST, HEAVIEST, (poles, 2))
+    truth = rng.uniform(LIGHTEST, HEAVIEST, (poles, 2))
     state, seen, forces = np.zeros(4), [rng.normal(0, setting.noise, 4)], []
     for pole in truth:
-        gains = regulation.law(pole).gains
-        for dither in setting.dither_n * rng.uniform(-1, 1, STEPS_A_POLE):
+        gains = balancing_gains(plant, 0, pole)
+        for dither in setting.dither_n * rng.uniform(-1, 1, (STEPS_A_POLE, 1)):
             forces.append(np.clip(dither - gains @ seen[-1], -20, 20))
             state = plant.advance(state, forces[-1], pole)
             seen.append(rng.normal(state, setting.noise))

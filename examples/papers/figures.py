@@ -47,7 +47,10 @@ def save(figure: Figure, path: Path) -> None:
 def learning_curves(runs: list[dict[str, Curve]], title: str) -> Figure:
     errors = {name: np.array([run[name].errors for run in runs]) for name in runs[0]}
     samples = next(iter(runs[0].values())).samples
-    return _errors(samples, errors, title, "Samples learned")
+    # While most learners are worse than a constant, their errors would squash the rest of the picture.
+    first = np.argmax(np.median([values.mean(axis=0) for values in errors.values()], axis=0) < 1)
+    shown = {name: values[:, first:] for name, values in errors.items()}
+    return _errors(samples[first:], shown, title, "Samples learned")
 
 
 def sensitivity(runs: list[dict[str, list[float]]], samples: int) -> Figure:
@@ -68,7 +71,8 @@ def _errors(x: list[int] | tuple[float, ...], errors: dict[str, Array], title: s
         axes.errorbar(x, mean, bars, color=colour, marker=marker, markersize=5, elinewidth=0.7, capsize=2, label=name)
     axes.set(xscale="log", yscale="log", xlabel=x_label, ylabel="Test error (nRMSE)")
     axes.set_title(f"{title}: mean ± deviation of {len(values)} runs")
-    _plain_log_scale(axes, (1, 2, 5))
+    low, high = axes.get_ylim()
+    _plain_log_scale(axes, (1, 2, 5) if high > 20 * low else (1, 2, 3, 4, 5, 7))
     figure.legend(loc="outside right center", frameon=False)
     return figure
 

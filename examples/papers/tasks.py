@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import solve_discrete_are
 
+from rtsid import Plant
 from rtsid.plants import Cart
-from rtsid.plants.regulation import Regulation
 
 Array = NDArray[np.float64]
 
@@ -54,12 +55,19 @@ def cart(rng: np.random.Generator, samples: int, tests: int) -> Task:
     return Task(x, rng.normal(y, SENSOR_NOISE), test_x[drawn], test_y[drawn]).scaled()
 
 
+def balancing_gains(plant: Plant, upright: float, parameters: Array | None, force_cost: float = 1) -> Array:
+    """A linear-quadratic regulator in which each state costs 1 at the end of its range."""
+    A, B = plant.linearize([0, 0, upright, 0], [0], parameters)
+    costs = np.array([4 / (high - low) ** 2 for low, high in (plant.states | plant.inputs).values()])
+    to_go = solve_discrete_are(A, B, np.diag(costs[:4]), force_cost * costs[4])
+    return (B.T @ to_go @ A / (force_cost * costs[4] + B.T @ to_go @ B))[0]
+
+
 class _Acrobat:
     """Swings the pendulum up, balances it for a second or two, brings it down, and starts again."""
 
     def __init__(self, plant: Cart, rng: np.random.Generator) -> None:
-        law = Regulation(plant, goal={"x": 0, "theta": math.pi}, costs={"force": 3}).law(plant.values(None))
-        self._gains, self._rng = law.gains[0], rng
+        self._gains, self._rng = balancing_gains(plant, math.pi, None, force_cost=3), rng
         self._to_balance, self._to_rest = 30, 0
 
     def force(self, seen: Array) -> float:
