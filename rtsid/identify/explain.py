@@ -100,8 +100,8 @@ def _parameter(model: Model, name: str) -> str:
     match found:
         case {"cannot_tell": True}:
             return f"{text}, but these samples cannot tell"
-        case {"interval": (float(low), float(high))}:
-            return f"{text} ({low:.4g} to {high:.4g})" + (", at the end of its range" if found.get("at_limit") else "")
+        case {"interval": (float(low), float(high)), **rest}:
+            return f"{text} ({low:.4g} to {high:.4g})" + (", at the end of its range" if rest.get("at_limit") else "")
     return text
 
 

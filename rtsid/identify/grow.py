@@ -22,9 +22,8 @@ class Draft:
         self._flat = np.zeros((3, count_weights(shape, old.scaling)))
         self.weights, self.mean, self.deviation = (split(row, shape, old.scaling) for row in self._flat)
         self.deviation.linear[:] = VAGUE
-        prior = base.prior or Prior.vague(old)
         moves = _moves(old, shape)
-        for new, values in zip((self.weights, self.mean, self.deviation), (old.weights, *prior), strict=True):
+        for new, values in zip((self.weights, self.mean, self.deviation), (old.weights, *base.belief), strict=True):
             for name, table in split(values, old.shape, old.scaling)._asdict().items():
                 target = getattr(new, name)[: len(table)]
                 if name in ("linear", "hidden"):
@@ -107,7 +106,7 @@ def saturation(base: Fit, samples: Samples) -> Fit | None:
     if np.isnan(edges).all():
         return None
     start = sensor_curve(base, samples, 3)
-    for weights in (start.member.weights, start.prior.mean):
+    for weights in (start.member.weights, start.belief.mean):
         for curve, (low, high) in zip(replace(start.member, weights=weights).parts.sensor_curves, edges.T, strict=True):
             if low < 0:
                 curve[1:3] = low, 1

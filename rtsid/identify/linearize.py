@@ -71,7 +71,7 @@ def transfer(by_output: Floats, by_input: Floats, z: float) -> Floats:
     """The transfer matrix at a real z, which at 1 is the steady gain."""
     powers = z ** -(1.0 + np.arange(len(by_input)))
     left = np.eye(by_output.shape[1]) - np.tensordot(powers[: len(by_output)], by_output, 1)
-    return np.linalg.lstsq(left, np.tensordot(powers, by_input, 1), rcond=1e-300)[0]
+    return np.linalg.lstsq(left, np.tensordot(powers, by_input, 1), rcond=1e-300)[0].astype(float)
 
 
 def poles(by_output: Floats) -> np.ndarray:

@@ -160,7 +160,8 @@ class Member:
     @property
     def integrates(self) -> NDArray[np.bool_]:
         """For each output, whether nothing depends on where it is."""
-        return ~self.parts.linear[:, 1 : 1 + len(self.noise)].any(axis=0) & (self.forest is None)
+        levels = self.parts.linear[:, 1 : 1 + len(self.noise)]
+        return (np.count_nonzero(levels, axis=0) == 0) & (self.forest is None)
 
     @cached_property
     def dynamics(self) -> Dynamics:

@@ -41,8 +41,7 @@ def rectified(samples: Samples, to_beat: float) -> Fit | None:
     floor = -gain * folded[which, level].mean()
     state = floor + gain * (responses[which] - fold) * (-1 if fold > 0 else 1)
     start = grow.sensor_curve(Fit.untried(_linear_through(state, samples, rows, _DELAYS[delay])), samples, 3)
-    assert start.prior
-    for weights in (start.member.weights, start.prior.mean):
+    for weights in (start.member.weights, start.belief.mean):
         replace(start.member, weights=weights).parts.sensor_curves[0, 1:5] = floor, 2, floor + 0.4, 0
     return start
 
@@ -67,4 +66,5 @@ def _linear_through(state: Floats, samples: Samples, rows: np.ndarray, delay: in
     state = np.roll(state, delay)
     y, used = (scaling.y_centre + scaling.y_scale * state)[:, None], np.arange(10, len(rows))
     features = member.dynamics.regressors(member.weights, y, samples.u[rows], used, 0 * used)
-    return replace(member, weights=np.linalg.lstsq(features, np.diff(state)[9:] / scaling.y_step, rcond=1e-9)[0])
+    weights = np.linalg.lstsq(features, np.diff(state)[9:] / scaling.y_step, rcond=1e-9)[0]
+    return replace(member, weights=weights.astype(float))

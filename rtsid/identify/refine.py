@@ -44,6 +44,10 @@ class Fit:
     clumping: float = 1
     """How many of its errors say as much as one independent error would."""
 
+    @property
+    def belief(self) -> Prior:
+        return self.prior or Prior.vague(self.member)
+
     @classmethod
     def untried(cls, member: Member, prior: Prior | None = None) -> Fit:
         return cls(member, np.tile(member.weights, (FOLDS, 1)), prior)
@@ -78,7 +82,7 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
     cross-validation needs no second fit.
     """
     member = start.member
-    prior = start.prior or Prior.vague(member)
+    prior = start.belief
     free = np.flatnonzero(prior.deviation)
     mean, precision = prior.mean[free], start.clumping * prior.deviation[free] ** -2.0
     weights = np.where(prior.deviation > 0, member.weights, prior.mean)
@@ -178,7 +182,7 @@ def _normal_equations(jacobian: Floats, errors: Floats, trial: Trial, free: Rows
 def _solve(curvature: Floats, pull: Floats, damping: float) -> Floats:
     damped = curvature * (1 + (damping + 1e-13) * np.eye(curvature.shape[-1]))
     try:
-        return np.linalg.solve(damped, pull[..., None])[..., 0]
+        return np.linalg.solve(damped, pull[..., None])[..., 0].astype(float)
     except np.linalg.LinAlgError:
         return np.zeros_like(pull)
 

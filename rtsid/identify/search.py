@@ -71,12 +71,15 @@ class Search:
             self._polish()
 
     def _enter(self, fit: Fit) -> Candidate:
+        self.candidates.append(self._judge(fit))
+        return self.candidates[-1]
+
+    def _judge(self, fit: Fit) -> Candidate:
         errors = fit.errors
         if errors is None:
             errors = self.trial.held_out_errors(fit.member, fit.replicas)
             self._budget.spend(fit.member, self.trial)
-        self.candidates.append(Candidate.of(fit, errors, self.trial))
-        return self.candidates[-1]
+        return Candidate.of(fit, errors, self.trial)
 
     def _refine(self, start: Fit, iterations: int) -> Fit:
         return refine(start, self.trial, self._budget, iterations)
@@ -113,7 +116,7 @@ class Search:
                 if not self._affords(start, 24):
                     return found
                 fit = self._refine(start, 8)
-                if not leader or order <= 3 or self.trial.score(fit.errors).prod() < leader.score.prod():
+                if not leader or order <= 3 or self._judge(fit).score.prod() < leader.score.prod():
                     fit = self._refine(tune_noise(fit, self.trial, self._budget, self._power), 6)
                 found.append(self._enter(fit))
         return found

@@ -62,7 +62,7 @@ def doubt_excitation(samples: Samples, inputs: Sequence[str]) -> Doubts:
 
 
 def surprises(samples: Samples) -> Floats:
-    """For each scaled input, the RMS of what neither its past nor the outputs predict, and of what its past does not."""
+    """For each scaled input, the RMS of what its past and the outputs leave unpredicted, then its past alone."""
     ny, nu = samples.y.shape[1], samples.u.shape[1]
     lags = int(np.clip(min(len(samples) // (10 * (ny + nu)), 40 // (ny + nu), samples.lengths.max() // 3), 1, 4))
     rows = np.flatnonzero(samples.ages >= lags)

@@ -12,7 +12,7 @@ import numpy as np
 
 from rtsid.identify.grow import Draft
 from rtsid.identify.member import Floats, Member
-from rtsid.identify.refine import NEAR, FITTED, Budget, Fit, Prior, local_equations
+from rtsid.identify.refine import FITTED, Budget, Fit, local_equations
 from rtsid.identify.trial import Trial
 
 _MOST_NEW, _LONGEST_MENU = 6, 72
@@ -26,7 +26,7 @@ def add_units(base: Fit, trial: Trial, budget: Budget) -> Fit | None:
     rows = np.unique(trial.rows)
     rows = rows[:: 1 + len(rows) // 1000]
     features = member.dynamics.regressors(member.weights, samples.y, samples.u, rows, samples.firsts[rows])
-    used = Draft(base, "", member.shape).deviation.linear.any(axis=0)
+    used = np.count_nonzero(Draft(base, "", member.shape).deviation.linear, axis=0) > 0
     menu, sharp = _menu(member, features, used)
     if not len(menu):
         return None
@@ -39,7 +39,8 @@ def add_units(base: Fit, trial: Trial, budget: Budget) -> Fit | None:
     spread[0] = 0.7
 
     def with_units(chosen: list[int]) -> Fit:
-        draft = Draft(base, "friction" if sharp[chosen].all() else "network", _larger(member, len(chosen)))
+        shape = replace(member.shape, hidden=member.shape.hidden + len(chosen))
+        draft = Draft(base, "friction" if sharp[chosen].all() else "network", shape)
         new = slice(member.shape.hidden, None)
         draft.weights.hidden[new] = draft.mean.hidden[new] = menu[chosen]
         draft.deviation.hidden[new] = np.where(sharp[chosen, None], 0.7 * np.abs(menu[chosen]), spread)
@@ -51,10 +52,6 @@ def add_units(base: Fit, trial: Trial, budget: Budget) -> Fit | None:
         return None
     chosen = _choose(everything, len(menu), trial, budget)
     return with_units(chosen) if chosen else None
-
-
-def _larger(member: Member, count: int):
-    return replace(member.shape, hidden=member.shape.hidden + count)
 
 
 def _push(member: Member) -> Floats:
@@ -91,7 +88,7 @@ def _spanning(axis: Floats, features: Floats) -> Floats:
 
 def _choose(everything: Fit, count: int, trial: Trial, budget: Budget) -> list[int]:
     """Forward selection on the normal equations, each step allowing for all the weights already in."""
-    member, prior = everything.member, everything.prior or Prior.vague(everything.member)
+    member, prior = everything.member, everything.belief
     curvature, pull = local_equations(member, trial, budget, FITTED)
     size = len(pull)
     curvature, pull = curvature / everything.clumping, pull / everything.clumping
