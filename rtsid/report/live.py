@@ -54,7 +54,11 @@ class Screen:
             self._add_rows(table, name, {"command": value}, "yellow")
         for name in status.parameters:
             self._add_rows(table, name, _parameter_views(name, status, truth), "green")
-        lines = [f"error  {_errors(status)}", f"tick   {_tick(status)}", f"trust  {_trust(status, with_reason=True)}"]
+        lines = [
+            f"error  {_errors(status)} (next sample; 1 is as good as repeating the last)",
+            f"tick   {_tick(status)}",
+        ]
+        lines.append(f"model  {_trust(status, with_reason=True)}")
         return Group(self._heading(status), table, *map(Text, filter(None, [*lines, status.controller, note])))
 
     def _heading(self, status: Status) -> RenderableType:
@@ -102,7 +106,7 @@ def plain_line(status: Status, truth: dict[str, float], note: str) -> str:
     for name in status.parameters:
         views = _parameter_views(name, status, truth)
         parts.append(f"{name}: " + ", ".join(f"{label} {value:.3g}" for label, value in views.items()))
-    parts += [f"error {_errors(status)}", f"tick {_tick(status)}", _trust(status), status.controller, note]
+    parts += [f"error {_errors(status)}", f"tick {_tick(status)}", f"model {_trust(status)}", status.controller, note]
     return f"{status.time_s:7.1f} s  " + " | ".join(filter(None, parts))
 
 
@@ -126,7 +130,7 @@ def _tick(status: Status) -> str:
 
 def _trust(status: Status, with_reason: bool = False) -> str:
     if status.trust is None:
-        return "no model yet"
+        return "none yet"
     ok, reasons = status.trust
     return "trusted" if ok else "not trusted" + (f": {reasons[0]}" if with_reason and reasons else "")
 

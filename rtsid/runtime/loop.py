@@ -143,7 +143,7 @@ class Loop:
         patience_s = max(FIRST_SAMPLE_S, self._sensors.patience_s)
         give_up = self._clock.now() + patience_s
         while True:
-            readings = self._adapter.read()
+            readings = self._signals.call(self._adapter.read)
             if self._sensors.newest(readings, 0.0) is not None:
                 return readings
             if self._clock.now() >= give_up:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
@@ -18,8 +19,9 @@ _PATIENCE_S = 30.0
 
 class Recorder:
     def __init__(self, path: StrPath, header: Header, say: Callable[[str], None]) -> None:
+        self._created = not os.path.lexists(path)
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}.") from error
         self._worker = Worker(append_blocks, descriptor, encode_header(header), descriptors=(descriptor,))
@@ -40,6 +42,12 @@ class Recorder:
         if self._worker.alive:
             self._lose("the disk does not answer")
 
+    def withdraw(self) -> None:
+        """For a run that never got a sample: leave the path as it was, so that the next try finds it so."""
+        self._worker.finish(patience_s=0)
+        if self._created:
+            Path(self._path).unlink(missing_ok=True)
+
     def _lose(self, cause: str) -> None:
         self.lost_blocks += 1
         if cause not in self._causes:
@@ -51,19 +59,25 @@ def append_blocks(blocks: Iterator[bytes], descriptor: int, header: bytes) -> It
     """Yields the cause of each block's loss. The file always ends on a whole block, so later ones stay readable."""
     size, synced = 0, time.monotonic()
     for block in blocks:
+        if not size:  # only now is a file that was there replaced
+            _cut(descriptor, 0)
         unwritten = content = block if size else header + block
         try:
             while unwritten:
                 unwritten = unwritten[os.write(descriptor, unwritten) :]
             size += len(content)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                os.ftruncate(descriptor, size)
+            _cut(descriptor, size)
             yield str(error.strerror).lower()
         if time.monotonic() - synced > _SYNC_EVERY_S:
             _sync(descriptor)
             synced = time.monotonic()
     _sync(descriptor)
+
+
+def _cut(descriptor: int, size: int) -> None:
+    with contextlib.suppress(OSError):  # a pipe or a device cannot be cut
+        os.ftruncate(descriptor, size)
 
 
 def _sync(descriptor: int) -> None:

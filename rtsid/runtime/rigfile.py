@@ -18,13 +18,8 @@ from rtsid.logs.text import TextFile
 VERSION = 1
 MOST_CHARACTERS = 100_000
 
-_NAMES = (
-    "inputs",
-    "outputs",
-    "track",
-    "angles",
-    "columns",
-)  # lists that may also be written with commas, or as a table
+_NAMES = ("inputs", "outputs", "track", "angles", "columns")
+"""Lists that may also be written with commas, or as a table."""
 _NUMBERS = ("amplitude", "bias", "slew")
 _LINES = ("start", "stop", "signal")
 _FILES = ("save", "record", "model", "network")
@@ -98,7 +93,8 @@ def _read(path: Path) -> dict[str, Any]:
         for lines in file:
             if len(text := f"{text}{lines}\n") > MOST_CHARACTERS:
                 raise InputError(f"a rig file has at most {MOST_CHARACTERS:,} characters.")
-        table = tomllib.loads((text + file.unfinished).removeprefix("\ufeff"))
+        # Lines copied from a web page hold no-break spaces.
+        table = tomllib.loads((text + file.unfinished).removeprefix("\ufeff").replace("\xa0", " "))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (ValueError, RecursionError) as error:
@@ -110,7 +106,7 @@ def _read(path: Path) -> dict[str, Any]:
             raise InputError(f'{path} sets "{key}" twice.')
         beside_the_file = isinstance(value, str) and (key in _FILES or (key in _NAMES_OR_FILES and "." in value))
         keys[key] = str(path.parent / Path(value).expanduser()) if beside_the_file else value
-    if keys.get("version", VERSION) != VERSION:
+    if str(keys.get("version", VERSION)) != str(VERSION):
         raise InputError(f"{path} has version {keys['version']!r}, and this rtsid reads version {VERSION}.")
     return keys
 

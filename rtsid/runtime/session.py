@@ -62,9 +62,13 @@ class Session:
 
     def run(self, seconds: float | None, arm: bool) -> None:
         loop, patience_s = self._loop, max(_HUNG_S, 5 * self._header.rig.dt)
-        hung = f"a tick took more than {patience_s:g} s: the controller or the adapter does not return."
-        guard = watchdog(lambda: loop.tick_under_way, patience_s, lambda: loop.abort(hung))
-        with guard if arm and self._real else contextlib.nullcontext():
+
+        def on_hang() -> None:
+            self._signals.stop_waiting()
+            if arm:
+                loop.abort(f"a tick took over {patience_s:g} s: the controller, adapter or plant does not return.")
+
+        with watchdog(lambda: loop.tick_under_way, patience_s, on_hang) if self._real else contextlib.nullcontext():
             try:
                 loop.run(seconds, arm)
             except (Interrupted, KeyboardInterrupt):
@@ -88,6 +92,9 @@ class Session:
         counts = {"gaps": estimators.gaps, "samples with a missing value": estimators.broken}
         counts |= {"samples dropped from a backlog": loop.pairing.dropped, **self._adapter.counts}
         block = self.journal.seal(loop.pairing.dt)
+        if self._recorder and not loop.ticks:
+            self._recorder.withdraw()
+            self._recorder = None
         if self._recorder:
             self._recorder.add(block)  # before the model, which may take a second
         model = estimators.model(block.dt)

@@ -1,4 +1,4 @@
-"""What ends a run from outside a tick: a signal, or a controller that does not return."""
+"""What ends a run from outside a tick: a signal, or a tick that does not return."""
 
 from __future__ import annotations
 
@@ -45,6 +45,12 @@ class Signals:
         finally:
             self.interruptible = False
 
+    def stop_waiting(self) -> None:
+        """Called from another thread when a step hangs, so that a signal need not wait for it any longer."""
+        self.interruptible = True
+        if self.received:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.Signals[self.received])
+
     def _handle(self, number: int, _: FrameType | None) -> None:
         self.received = signal.Signals(number).name
         if self.interruptible:
@@ -62,12 +68,11 @@ def watchdog(task: Callable[[], int | None], patience_s: float, alarm: Callable[
             if os.sched_getscheduler(0) == os.SCHED_FIFO:
                 os.sched_setparam(0, os.sched_param(os.sched_getparam(0).sched_priority + 1))
         last, looks = None, 0
-        while looks < 5:
-            if done.wait(patience_s / 5):
-                return
+        while not done.wait(patience_s / 5):
             now = task()
             last, looks = now, looks + 1 if now is not None and now == last else 0
-        alarm()
+            if looks == 5:
+                alarm()
 
     thread = threading.Thread(target=watch, name="rtsid watchdog", daemon=True)
     thread.start()

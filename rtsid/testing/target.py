@@ -51,8 +51,9 @@ class RigUnderTest:
         self.recordings.append(self._folder / f"{len(self.recordings) + 1}.rec")
         try:
             with self._connected() as (adapter, usual):
-                fixed = {"arm": controller is not None, "seconds": seconds, "record": self.recordings[-1]}
-                result = run(adapter, controller, **usual | options | fixed)
+                options = usual | options
+                options.update(arm=controller is not None, seconds=seconds, record=self.recordings[-1])
+                result = run(adapter, controller, **options)
         except (InputError, RigError) as error:
             raise pytest.fail.Exception(f"rtsid: {error}", pytrace=False) from None
         if result.signal:

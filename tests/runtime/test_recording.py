@@ -141,3 +141,12 @@ def test_after_kill_9_all_but_the_last_second_opens(tmp_path):
     process = subprocess.run([sys.executable, "-m", "rtsid", "run", *flags], cwd=tmp_path, capture_output=True)
     assert process.returncode == -9
     assert read_recording(tmp_path / "r").ticks["time_s"][-1] > 1
+
+
+def test_a_run_that_gets_no_sample_leaves_the_path_as_it_was(tmp_path):
+    (tmp_path / "old.rec").write_bytes(b"yesterday")
+    for name in ("old.rec", "new.rec"):
+        assert Motor(report=lambda *_: []).run(record=tmp_path / name, overwrite=True).fault
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old.rec": b"yesterday"}
+    Motor().run(record=tmp_path / "old.rec", overwrite=True)
+    assert len(read_recording(tmp_path / "old.rec").y) == 100

@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 
 import numpy as np
@@ -115,6 +116,20 @@ def test_outputs_go_safe_while_the_controller_is_still_hanging():
 
     assert "does not return" in rtsid.run(motor, hangs, arm=True, seconds=60).fault
     assert motor.commands == [200, 0]
+
+
+@pytest.mark.parametrize("arm", [False, True])
+@pytest.mark.parametrize("reads", [1, 5])
+def test_a_signal_ends_a_run_whose_adapter_blocks(arm, reads):
+    def blocks(motor, reading):
+        if motor.reads == reads:
+            os.kill(os.getpid(), signal.SIGTERM)
+            threading.Event().wait()
+        return [reading]
+
+    motor = Motor(report=blocks)
+    result = rtsid.run(motor, lambda _: [200], arm=arm)
+    assert (result.signal, result.samples, motor.pwm) == ("SIGTERM", reads - 1, 0)
 
 
 @pytest.mark.parametrize("silence", [[], [rtsid.Reading([np.nan])]])

@@ -83,7 +83,7 @@ def command(
     finally:
         if as_json:
             print_json(summary)
-    if not as_json:
+    if result.ticks and not as_json:
         print_result(result)
         print_lines(result.model.describe() if result.samples else ())
         print_lines([f"Saved the model as {settings.save}."] if "saved" in summary else ())
