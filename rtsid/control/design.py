@@ -13,6 +13,7 @@ from rtsid.control.law import Design, Matrix, Tone
 from rtsid.control.linear import Bounds, Loop, Problem, System
 from rtsid.control.lqr import best_lqr
 from rtsid.control.pid import best_pid
+from rtsid.errors import InputError
 from rtsid.rig import Signal
 
 if TYPE_CHECKING:
@@ -45,8 +46,6 @@ def design_from(model: Model, brief: Brief) -> Design | str:
         plant = plant.resampled(brief.dt / model.dt)
     elif brief.excitation:
         plant = plant.delayed(_link_delay(model, *brief.excited(), driven))
-    if not all(np.isfinite(matrix).all() for matrix in plant):
-        return "The model is not finite at the set-point."
     problem = Problem(plant, list(brief.targets), limits[:, 1] - limits[:, 0], np.array(brief.noise), brief.dt)
     found = [model.deadband.get(model.inputs[i], _NO_DEADBAND) for i in driven]
     deadbands = list(map(_skipped, found, brief.rig.driven))
@@ -163,7 +162,10 @@ def linearized(model: Model, y: Matrix, u: Matrix, driven: list[int], steps: Mat
                 at[i] = low - step if below else high + step
         sides.append(model.linearize(y, at, span=0.2))
     one, other = sides
-    return System((one.A + other.A) / 2, (one.B + other.B)[:, driven] / 2, one.C, one.D[:, driven])
+    mean = System((one.A + other.A) / 2, (one.B + other.B)[:, driven] / 2, one.C, one.D[:, driven])
+    if not all(np.isfinite(matrix).all() for matrix in mean):
+        raise InputError("the model is not finite at the set-point.")
+    return mean.without_creep(model.horizon)
 
 
 def _skipped(deadband: tuple[float, float], signal: Signal) -> tuple[float, float]:

@@ -51,6 +51,17 @@ class System(NamedTuple):
             A, B = np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0))), np.eye(len(A) + B.shape[1])[:, len(A) :]
         return System(A, B, np.pad(self.C, ((0, 0), (0, len(A) - len(self.A)))), self.D)
 
+    def without_creep(self, horizon: int) -> System:
+        """Drops modes slower than `horizon` if they add little within it: a fit cannot tell even their sign."""
+        triangle, basis, n = linalg.schur(self.A, sort=lambda re, im: math.hypot(re - 1, im) > 0.5 / horizon)
+        if n in (0, len(triangle)):
+            return self
+        coupling = linalg.solve_sylvester(triangle[:n, :n], -triangle[n:, n:], triangle[:n, n:])
+        B = basis.T @ self.B
+        quick = System(triangle[:n, :n], B[:n] + coupling @ B[n:], self.C @ basis[:, :n], self.D)
+        whole, part = (system.at(np.array([1 + 1 / horizon + 0j]))[0] for system in (self, quick))
+        return quick if (abs(whole - part).max(axis=1) < 0.3 * abs(part).max(axis=1)).all() else self
+
     def resampled(self, ratio: float) -> System:
         """A single-input, single-output system, sampled every `ratio` of its present samples.
 

@@ -41,12 +41,10 @@ class Spoiled(Track):
         if not isinstance(design, str):
             self.count += 1
             if self.count in self.spoiled:
-                scale = np.array([1, 5, 5, 5, 1])
-                command, update = design.regulator
-                regulator = Regulator(command * scale[:-1], update * scale / scale[:2, None])
-                design = dataclasses.replace(
-                    design, regulator=regulator, steady=design.steady * scale[2:] / scale[:2, None]
-                )
+                command, update, steady = (matrix.copy() for matrix in (*design.regulator, design.steady))
+                update[:, -1] /= 5
+                steady[:, -1] /= 5
+                design = dataclasses.replace(design, regulator=Regulator(5 * command, update), steady=steady)
         super().accept(design)
 
 
