@@ -52,15 +52,18 @@ class SerialPort:
             raise InputError(f"the baud rate must be positive, such as 115200, not {baud}.")
         self.name = name
         self.baud = baud
-        self._path: str | None = name
+        self._path = name
+        self._opened: tuple[str, int] | None = None
+        self._spent: tuple[str, int] | None = None  # what was open when the device went away
         self._serial: serial.Serial | None = None
         self._fd = -1
 
     def open(self) -> None:
-        if self._path is None:
-            raise InputError(f"{self.name} is gone.")
         device = os.path.realpath(self._path)
         pseudo = device.startswith("/dev/pts/")  # whoever made one holds it open, and does not read it
+        if pseudo and self._spent == _identity(self._path):
+            # The number of a closed pseudo-terminal goes to the next terminal window, which we must not take over.
+            raise InputError(f"{self.name} is gone.")
         if not pseudo and Path(device).is_char_device() and (reader := other_reader(device)):
             raise InputError(f"{self.name} is in use by {reader}. Close that first: two readers split the bytes.")
         try:
@@ -72,8 +75,8 @@ class SerialPort:
             raise InputError(self._explain(error)) from error
         with suppress(ValueError, NotImplementedError):
             self._serial.set_low_latency_mode(True)  # or an FTDI adapter holds bytes for 16 ms
-        # The number of a closed pseudo-terminal goes to the next terminal window, which we must not take over.
-        self._path = stable_name(device) or (None if pseudo and self._path == device else self._path)
+        self._path = stable_name(device) or self._path
+        self._opened = _identity(self._path)
 
     def set_baud(self, baud: int) -> bool:
         """False if the device cannot run at that rate."""
@@ -122,6 +125,8 @@ class SerialPort:
     def close(self) -> None:
         if self._serial is None:
             return
+        if not os.isatty(self._fd):  # it has hung up
+            self._spent = self._opened
         with suppress(OSError, termios.error):
             fcntl.ioctl(self._fd, termios.TIOCNXCL)  # on a pseudo-terminal the flag outlives the descriptor
             if self.busy():
@@ -141,6 +146,14 @@ class SerialPort:
         if not Path(self.name).is_char_device():
             return f"{self.name} is not a serial port. To learn from a file, use `rtsid fit`."
         return f"{self.name} cannot be opened as a serial port at {self.baud} baud: {error}"
+
+
+def _identity(path: str) -> tuple[str, int]:
+    """Differs once a link has been made anew."""
+    with suppress(OSError):
+        if Path(path).is_symlink():
+            return path, os.lstat(path).st_ctime_ns
+    return path, 0
 
 
 def stable_name(device: str) -> str | None:

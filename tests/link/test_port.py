@@ -70,10 +70,18 @@ def test_a_full_port_never_blocks_and_one_read_empties_it(terminal):
         assert len(port.read()) == 6000
 
 
-def test_the_number_of_a_closed_pseudo_terminal_is_never_opened_again(terminal):
-    port = SerialPort(os.ttyname(terminal[1]), 115200)
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_number_of_a_closed_pseudo_terminal_is_not_opened_again(linked, tmp_path, monkeypatch):
+    ours, theirs = os.openpty()
+    (tmp_path / "link").symlink_to(os.ttyname(theirs))
+    port = SerialPort(str(tmp_path / "link") if linked else os.ttyname(theirs), 115200)
     port.open()
+    os.close(ours)
+    os.close(theirs)
+    with pytest.raises(OSError, match="gone"):
+        port.read()
     port.close()
+    monkeypatch.setattr(ports.serial, "Serial", None)  # by now the number may be someone else's
     with pytest.raises(rtsid.InputError, match="is gone"):
         port.open()
 
