@@ -4,7 +4,7 @@ import math
 import random
 import re
 from collections import deque
-from contextlib import nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from unittest import mock
 
 import tclab
@@ -59,10 +59,24 @@ class Link:
         return self.adapter.read()
 
 
-class Script:
-    """A board that sends each of (time, bytes), and hears nothing."""
+@contextmanager
+def plugged_in(board):
+    """Whichever port `rtsid run` names, it finds this board there, on a simulated clock."""
+    clock = SimulatedClock()
+    port = TappedPort(board, clock)
+    with (
+        mock.patch("rtsid.adapters.connect.SerialPort", lambda name, baud: port),
+        mock.patch(
+            "rtsid.cli.commands.run.run", lambda *a, **k: rtsid.run(*a, **k | {"clock": clock, "realtime": False})
+        ),
+    ):
+        yield port
 
-    plugged, plugs = True, 0
+
+class Script:
+    """A board that sends each of (time, bytes), and prints what `answer` makes of each message."""
+
+    plugged, plugs, answer = True, 0, None
 
     def __init__(self, script):
         self.script, self._sent = deque(script), b""
@@ -80,7 +94,7 @@ class Script:
             self._sent += self.script.popleft()[1]
 
     def receive(self, data):
-        pass
+        self._sent += f"{self.answer(data)}\r\n".encode() if self.answer else b""
 
     def take(self):
         sent, self._sent = self._sent, b""

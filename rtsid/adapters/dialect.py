@@ -57,8 +57,6 @@ class Settings:
 
 
 class Dialect(ABC):
-    paces = True
-    """Whether the board sends samples by its own clock."""
     times_out = False
     """Whether the board is known to go safe by itself."""
 

@@ -49,7 +49,7 @@ class SerialAdapter(Adapter):
 
     def wait(self, deadline: float) -> float:
         port = self._port
-        follows = self._dialect.paces and not self.reconnecting
+        follows = not self.reconnecting
         earliest, latest = self._phase.window(deadline) if follows else (deadline, deadline)
         while True:
             self._guarded(self._exchange)

@@ -10,27 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 from serial.tools import list_ports
 
-from rtsid.adapters import frames
+from rtsid.adapters.baud import BAUD_RATES, PATIENCE_S, Chunks, find_baud, has_frames, hear
 from rtsid.adapters.cadence import Cadence
 from rtsid.adapters.dialect import Dialect, Settings
 from rtsid.adapters.framed import FramedDialect
 from rtsid.adapters.port import SerialPort, stable_name
+from rtsid.adapters.strays import StaleFilter
 from rtsid.adapters.tclab import TclabDialect
-from rtsid.adapters.text import StaleFilter
 from rtsid.errors import InputError
 from rtsid.logs.clock import RigClock
 from rtsid.logs.lines import LineReader, Record
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
-BAUD_RATES = (115200, 9600, 57600, 230400, 250000, 38400, 19200, 460800, 500000, 921600, 1000000, 2000000, 74880, 4800)
-PATIENCE_S = 10.0
-_JUDGED_BYTES, _JUDGED_S = 120, 1.2
 _SLOWEST_WAIT_S = 4.5 / SLOWEST_HZ
 _INPUT_NAME = re.compile(
     r"(?i)(.*[\W_])?(pwm|duty|u|q|cmd|command|control|drive|dac|throttle|power|heater|torque|force|volts?)\d*([\W_].*)?"
 )
-
-Chunks = list[tuple[float, bytes]]
 
 
 @dataclass
@@ -63,8 +58,8 @@ def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> 
         opened_s = port.now()
         if tclab:
             return _survey_board(port, TclabDialect(Settings(name)), "tclab", [(opened_s, b"")], seconds)
-        heard = [(opened_s, b""), *_find_baud(port, (baud,) if baud else 2 * BAUD_RATES)]
-        if _framed(heard):
+        heard = [(opened_s, b""), *find_baud(port, (baud,) if baud else 2 * BAUD_RATES)]
+        if has_frames(heard):
             return _survey_board(port, FramedDialect(Settings(name)), "framed", heard, seconds)
         return _survey_text(port, heard, seconds)
     except OSError as error:
@@ -73,54 +68,11 @@ def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> 
         port.close()
 
 
-def _hear(port: SerialPort) -> tuple[float, bytes]:
-    port.wait(port.now() + 0.02)
-    data = port.read()
-    return port.now(), data
-
-
-def _framed(heard: Chunks) -> bool:
-    return any(frames.FrameReader().feed(b"".join(data for _, data in heard)))
-
-
-def _readable(heard: Chunks) -> bool:
-    """At a wrong baud rate, most bytes are not text. At the right one, a bootloader may still babble first."""
-    *lines, _ = re.split(rb"[\r\n]+", b"".join(data for _, data in heard))
-    texts = [line.decode(errors="replace").replace("\t", " ").replace("\x1b", " ") for line in lines[-4:]]
-    clean = [text for text in texts if text.isprintable() and text.count("\ufffd") <= len(text) // 10]
-    return len("".join(clean)) >= 3 and 2 * len(clean) > len(texts)
-
-
-def _find_baud(port: SerialPort, rates: tuple[int, ...]) -> Chunks:
-    """Leaves the port at the right rate, and returns what was heard at it. The port stays open: opening resets."""
-    for attempt, baud in enumerate(rates):
-        if attempt and not port.set_baud(baud):
-            continue
-        heard: Chunks = []
-        give_up, size = port.now() + (_JUDGED_S if attempt else PATIENCE_S), 0
-        while port.now() < give_up and (len(rates) == 1 or size < _JUDGED_BYTES or port.now() < heard[0][0] + 0.2):
-            now, data = _hear(port)
-            if data:
-                heard, size = [*heard[-200:], (now, data)], size + len(data)
-                if len(rates) > 1:
-                    give_up = heard[0][0] + _JUDGED_S
-                if _framed(heard) or (size >= _JUDGED_BYTES and _readable(heard)):
-                    return heard
-        if _readable(heard):
-            return heard
-        if not heard and not attempt:  # a wrong rate garbles bytes, but does not hide them
-            raise InputError(
-                f"{port.name} sent nothing in {PATIENCE_S:g} s. Does the sketch print? A TCLab needs --protocol tclab."
-            )
-    tried = f"{rates[0]} baud" if len(rates) == 1 else "any usual baud rate"
-    raise InputError(f"{port.name} sends neither lines of text nor frames at {tried}. Check --baud.")
-
-
 def _survey_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chunks, seconds: float) -> Survey:
     opened_s, cadence, stamps = heard[0][0], Cadence(), []
     dialect.connected(opened_s, will_arm=False)
     while not _enough(cadence, seconds):
-        now, data = heard.pop(0) if heard else _hear(port)
+        now, data = heard.pop(0) if heard else hear(port)
         readings = dialect.feed(data, now)
         cadence.add([Record((), [*r.y, *(r.u or ())], r.gap) for r in readings], now)  # type: ignore[list-item]
         stamps += [(reading.time_s, reading.gap) for reading in readings]
@@ -138,7 +90,7 @@ def _survey_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chun
 def _survey_text(port: SerialPort, heard: Chunks, seconds: float) -> Survey:
     started_s, stale, reader, cadence = port.now(), StaleFilter(heard[0][0]), LineReader(), Cadence()
     while not _enough(cadence, seconds):
-        now, data = heard.pop(0) if heard else _hear(port)
+        now, data = heard.pop(0) if heard else hear(port)
         records = reader.feed(stale.feed(data, now))
         if records and cadence.records and records[0].names != cadence.records[0].names:
             cadence = Cadence()

@@ -12,7 +12,8 @@ from rtsid.rig import Rig, Signal
 
 TEMPERATURES = (Signal("T1", high=100, unit="°C"), Signal("T2", high=100, unit="°C"))
 HEATERS = (Signal("Q1", 0, 100, 0, "%"), Signal("Q2", 0, 100, 0, "%"))
-RATE_HZ, FASTEST_HZ = 1.0, 20.0
+RATE_HZ = 1.0
+FASTEST_HZ = 10.0  # a tick's answers take 65 ms at 9600 baud, and a board that falls behind garbles its commands
 
 # None of these changes anything on the board. The answer to VER is the only one in words, so it marks where a sample
 # starts, however many answers to commands came before.

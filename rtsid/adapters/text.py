@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,36 +10,18 @@ from rtsid.adapters.base import Reading
 from rtsid.adapters.cadence import Cadence
 from rtsid.adapters.columns import Columns
 from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.strays import EchoReader, StaleFilter
 from rtsid.adapters.template import CommandTemplate, line_bytes
 from rtsid.errors import InputError
 from rtsid.logs.clock import RigClock, unwrapped_step
 from rtsid.logs.derived import sources
-from rtsid.logs.lines import LineReader, Record
+from rtsid.logs.lines import Record
 from rtsid.logs.names import find, listed, require, unnamed
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
-STALE_S = 0.03  # a USB bridge hands over what it held from before the port was opened within 16 ms
 _START_AT_S = (2.5, 6.0)  # after the bootloader, and once more for a slow setup()
 _MISSING_AFTER_S = 2.0
 _LINES_TO_RECOGNISE = 3.5
-_NUMBER = re.compile(rb"(?<![\w\[])\d")
-
-
-class StaleFilter:
-    """Drops the lines of numbers that come right after the port opens. A header is kept: it may come only once."""
-
-    def __init__(self, opened_s: float) -> None:
-        self._until_s, self._early = opened_s + STALE_S, b""
-
-    def feed(self, data: bytes, now: float) -> bytes:
-        if now < self._until_s:
-            self._early = (self._early + data)[-4096:]
-            return b""
-        if not self._early:
-            return data
-        *lines, begun = self._early.split(b"\n")
-        self._early = b""
-        return b"".join(line + b"\n" for line in lines if not _NUMBER.search(line)) + begun + data
 
 
 class TextDialect(Dialect):
@@ -50,7 +31,7 @@ class TextDialect(Dialect):
         self._template = CommandTemplate(settings.command, self._driven)
         printed = [s.name for s in settings.outputs] + [s.name for s in settings.inputs if not s.limited]
         self._wanted = sources(printed, settings.signals)
-        self._reader = LineReader(self._wanted, settings.columns)
+        self._reader = EchoReader(self._wanted, settings.columns)
         self.counts = self._reader.skipped
         self._cadence = Cadence()
         self._start_times: list[float] = []
@@ -96,7 +77,8 @@ class TextDialect(Dialect):
             return f"{port} sent nothing in {self.patience_s():g} s, and --start lines are sent only with --arm."
         return (
             f"{port} sent nothing in {self.patience_s():g} s. "
-            "A sketch that waits to be told needs --start, and a TCLab needs --protocol tclab."
+            "A sketch that waits to be told needs --start, one that only answers commands needs its safe command "
+            "as --start and a --rate, and a TCLab needs --protocol tclab."
         )
 
     def arm(self) -> bytes:
@@ -109,7 +91,9 @@ class TextDialect(Dialect):
         return b"" if self._started else self.unprompted(0)
 
     def command(self, values: Sequence[float], now: float) -> tuple[bytes, Sequence[float]]:
-        return self._template.format(values)
+        line, sent = self._template.format(values)
+        self._reader.unanswered.append(sent)
+        return line, sent
 
     def stop(self) -> bytes:
         self._started = True
@@ -137,7 +121,7 @@ class TextDialect(Dialect):
         settings, names = self.settings, self._reader.names
         self._named_s = min(self._named_s, now) if names else math.inf
         if names == (unnamed(0),) and len(self._wanted) == 1 and self._lacking():
-            self._reader = LineReader(self._wanted, self._wanted)  # a lone number can be nothing else
+            self._reader = EchoReader(self._wanted, self._wanted)  # a lone number can be nothing else
             self.counts = self._reader.skipped
         # Lines with none of our names may be a calibration, with the samples still to come.
         ours = not settings.outputs or any(find(s.name, names) is not None for s in settings.outputs + settings.inputs)

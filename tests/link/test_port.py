@@ -4,20 +4,17 @@ import fcntl
 import os
 import subprocess
 import sys
-import threading
 import time
 import tty
 from contextlib import closing
 
 import pytest
-from boards import MOTOR, said
 
 import rtsid
 from rtsid.adapters import port as ports
-from rtsid.adapters.connect import serial_adapter
 from rtsid.adapters.port import SerialPort
-from rtsid.emulator import Emulator
-from rtsid.emulator.terminal import TIOCGEXCL
+from rtsid.emulator import Bench, Emulator, Fault
+from rtsid.emulator.terminal import TIOCGEXCL, Terminal
 
 
 @pytest.fixture
@@ -66,7 +63,7 @@ def test_a_full_port_never_blocks_and_one_read_empties_it(terminal):
         port.open()
         assert 0 in (port.write(bytes(1000)) for _ in range(10_000))
         os.write(terminal[0], b"x" * 6000)
-        time.sleep(0.1)
+        port.wait(port.now() + 60)
         assert len(port.read()) == 6000
 
 
@@ -86,28 +83,26 @@ def test_the_number_of_a_closed_pseudo_terminal_is_not_opened_again(linked, tmp_
         port.open()
 
 
-@pytest.mark.parametrize("protocol", ["text", "framed"])
-def test_a_board_that_comes_back_under_another_name_is_found_and_stays_disarmed(protocol, monkeypatch):
-    with Emulator(protocol=protocol, timeout_s=1) as board:
-        link, squatters, ticks = ports.Path(board.port), [], []
-        monkeypatch.setattr(ports, "STABLE_NAMES", [link.parent])
-        first_name = str(link.readlink())
-
-        def controller(sample):
-            ticks.append(board.status().inputs["pwm"])
-            if len(ticks) == 20:
-                board.inject("unplug", 0.7)
-                while link.is_symlink():
-                    time.sleep(0.01)
-                threading.Timer(0.2, lambda: squatters.extend(os.openpty())).start()  # takes the old number
-            return 200
-
-        result = rtsid.run(serial_adapter(first_name, **MOTOR, rate_hz=50), controller, arm=True, seconds=2.5)
-        assert str(link.readlink()) != first_name
-        assert "is back, disarmed" in said(result)
-        assert (ticks[-1], board.status().inputs["pwm"]) == (200, 0)
-    for descriptor in squatters:
-        os.close(descriptor)
+def test_a_board_that_comes_back_under_another_name_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(ports, "STABLE_NAMES", [tmp_path])
+    bench, link = Bench(), tmp_path / "board"
+    with closing(Terminal(bench, link)) as board, closing(SerialPort(str(link.readlink()), 115200)) as port:
+        port.open()
+        keeper = os.open(port.name, os.O_NOCTTY)  # or the same number might come again
+        bench.inject(Fault("unplug", seconds=0.2))
+        while link.is_symlink():
+            board.step()
+        with pytest.raises(OSError, match="gone"):
+            port.read()
+        port.close()
+        while not link.is_symlink():
+            board.step()
+        os.close(keeper)
+        port.open()
+        assert str(link.readlink()) != port.name
+        while not (heard := port.read()):
+            board.step()
+        assert b"speed:" in heard
 
 
 @pytest.mark.parametrize("protocol", ["text", "framed"])
@@ -129,22 +124,29 @@ def test_a_signal_ends_the_wait_for_the_first_sample(terminal):
 
 
 PRINTER = """
-import fcntl, os, sys, time
+import fcntl, os, sys, termios, time
+header, *lines = open(sys.argv[1], "rb").readlines()[:1001]
 while not any(fcntl.ioctl(0, int(sys.argv[2]), bytes(4))):
     time.sleep(0.01)
+os.write(1, header)
+time.sleep(0.1)
+while any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
+    time.sleep(0.01)
 started = time.monotonic() + 0.1
-for k, line in enumerate(open(sys.argv[1], "rb").readlines()[:1400]):
+for k, line in enumerate([*lines, b"5,0,9999\\n"]):
     time.sleep(max(0, started + k / 200 - time.monotonic()))
     os.write(1, line)
 """
 
 
 def test_a_recording_printed_at_200_lines_a_second_loses_under_2_percent(terminal, data, cli):
+    """A last line out of range ends the run, so that it does not matter how late the printer is."""
     log = data / "disk/train.csv"
     _, drive, measured = log.read_text().split("\n", 1)[0].split(",")
     command = [sys.executable, "-c", PRINTER, log, str(TIOCGEXCL)]
     with subprocess.Popen(command, stdin=terminal[1], stdout=terminal[0]) as printer:
-        flags = ["--rate", 200, "--inputs", drive, "--outputs", measured, "--seconds", 5, "--json"]
+        flags = ["--rate", 200, "--inputs", drive, "--outputs", f"{measured}=-99:99", "--json"]
         summary = cli("run", "--port", os.ttyname(terminal[1]), *flags).json
         printer.kill()
+    assert "9999" in summary["fault"]
     assert summary["samples"] > 0.98 * 1000

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from boards import Script, TappedPort, TclabBoard
+from boards import Script, TappedPort, TclabBoard, plugged_in
 
 from rtsid.adapters import survey
-from rtsid.emulator import Bench, Emulator
+from rtsid.emulator import Bench
 from rtsid.runtime.clock import SimulatedClock
 from rtsid.runtime.rigfile import load_settings
 
@@ -103,9 +103,8 @@ def test_without_a_port_it_lists_them_usb_first_and_opens_none(cli, monkeypatch)
     assert [port["port"] for port in cli("probe", "--json").json["ports"]] == ["b", "a"]
 
 
-def test_the_file_that_it_writes_runs_the_rig(cli, tmp_path):
-    with Emulator(protocol="framed", timeout_s=1) as board:
-        assert cli("probe", board.port, "--seconds", 1, "--to", tmp_path / "rig.toml").status == 0
-        assert board.status().bytes_received == 0
-        assert cli("run", tmp_path / "rig.toml", "--arm", "--excite", "--seconds", 0.5).status == 0
-        assert board.status().commands > 0
+def test_the_file_that_it_writes_runs_the_rig(probe, cli):
+    probe(Bench(protocol="framed"))
+    with plugged_in(Bench(protocol="framed")) as port:
+        assert cli("run", "RIG.toml", "--arm", "--excite", "--seconds", 0.5).status == 0
+    assert port.bench.status().commands == 25

@@ -132,6 +132,27 @@ def test_a_started_sketch_is_stopped_even_if_it_never_sends_a_sample():
     assert link.port.written.endswith(b"GO\nHALT\n")
 
 
+@pytest.mark.parametrize(
+    ("line", "echo"), [("{},80", "{:g}"), ("{},80", "{:.2f}"), ("speed:{},pwm:80", "pwm:{:.0f}"), ("{}", "> {:g}")]
+)
+def test_a_command_that_is_printed_back_is_no_gap_but_a_cut_line_still_is(line, echo):
+    lines = [line.format(500 + k) for k in range(99)]
+    lines[30] = echo.format(530)
+    script = Script.printing(["speed,pwm"] * (line == "{},80") + lines)
+    script.answer = lambda command: echo.format(float(command))
+    result = Link(script, **MOTOR | {"inputs": ["pwm=-1:1"]}, rate_hz=50).run(lambda s: s.time_s / 3, seconds=1)
+    assert result.counts["gaps"] == 1
+
+
+def test_a_sketch_that_only_answers_commands_is_woken_by_its_safe_command():
+    script = Script([])
+    script.answer = lambda command: f"speed:{2 * float(command)}"
+    link = Link(script, **MOTOR, rate_hz=50, start=["0"])
+    result = link.run(lambda sample: 9, seconds=2)
+    assert (result.fault, result.samples) == (None, 100)
+    assert link.port.written == b"0\n" * 2 + b"9\n" * 100 + b"0\n"
+
+
 def armed_link():
     link = Link(Script.printing(labelled(9)), **MOTOR, rate_hz=50)
     link.adapter.open()

@@ -1,16 +1,14 @@
 """The example sketches, as AVR machine code on an emulated Uno."""
 
-import json
+import signal
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import pytest
-from boards import Link, said
+from boards import Link, plugged_in, said
 from uno import BRIDGE, HERE, Uno, firmware, flash_and_ram, needs_avr
 
-import rtsid
 from rtsid.control.excite import Excite
 from rtsid.control.track import Track
 from rtsid.emulator.terminal import Terminal
@@ -29,37 +27,25 @@ def test_the_bridge_takes_under_4_kb_of_flash_and_300_bytes_of_ram():
     assert ram - bare_ram < 300
 
 
-def start_run(terminal_path, *flags):
-    command = [sys.executable, "-m", "rtsid", "run", "--port", terminal_path, "--arm", "--json", *flags]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=BRIDGE.parent)
-
-
-def test_the_command_line_identifies_the_time_constant_within_10_percent(tmp_path):
-    with closing(Terminal(Uno("Motor"), tmp_path / "uno")) as terminal:
-        for _ in range(3):  # a busy computer may freeze the host for 100 ms, which rightly disarms the board
-            with start_run(
-                tmp_path / "uno", "--excite", "--seconds=10", "--save", tmp_path / "m", "--overwrite"
-            ) as run:
-                while run.poll() is None:
-                    terminal.step()
-                summary = json.load(run.stdout)
-            if run.returncode == 0:
-                break
-    assert run.returncode == 0, summary
-    assert rtsid.load(tmp_path / "m").time_constants[0].value == pytest.approx(0.2, rel=0.1)
+def test_the_command_line_identifies_the_time_constant_within_10_percent(cli):
+    with plugged_in(Uno("Motor")):
+        outcome = cli("run", "--port", "uno", "--arm", "--excite", "--seconds", 10, "--json")
+    assert outcome.status == 0
+    assert outcome.json["model"]["time_constants"][0]["value"] == pytest.approx(0.2, rel=0.1)
 
 
 def test_after_kill_9_the_pin_is_off_within_a_quarter_second_of_the_chips_time(tmp_path):
-    uno, give_up = Uno("Motor"), time.monotonic() + 60
-    with closing(Terminal(uno, tmp_path / "uno")) as terminal, start_run(tmp_path / "uno", "--excite") as run:
-        while not uno.motor.duty and time.monotonic() < give_up:
+    (tmp_path / "hold.py").write_text("def hold(sample): return 200")
+    command = [sys.executable, "-m", "rtsid", "run", "--port", "uno", "--arm", "--controller", "hold.py:hold", "--json"]
+    uno = Uno("Motor")
+    with closing(Terminal(uno, tmp_path / "uno")) as terminal, subprocess.Popen(command, cwd=tmp_path) as run:
+        while not uno.motor.duty and run.poll() is None:
             terminal.step()
         run.kill()
-        killed_s = uno.motor.time_s
-        while uno.motor.time_s < killed_s + 0.3:
-            terminal.step()
-    assert uno.motor.duty == 0
-    assert 0.05 < uno.motor.switched_off_s - killed_s < 0.25
+    killed_s = uno.motor.time_s
+    uno.advance(killed_s + 0.3)
+    assert (run.returncode, uno.motor.duty) == (-signal.SIGKILL, 0)
+    assert killed_s < uno.motor.switched_off_s < killed_s + 0.25
 
 
 def test_a_reset_chip_is_not_armed_again():
