@@ -1,0 +1,131 @@
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from typer import Argument, Option
+
+from rtsid.cli import reading
+from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json
+from rtsid.errors import InputError
+from rtsid.export import matrices, spreadsheet
+from rtsid.export.footprint import UNO_FLASH_BYTES, UNO_RAM_BYTES
+from rtsid.export.header import PREFIX, Header
+from rtsid.files import write_atomically
+from rtsid.identify.model import Model, load
+from rtsid.logs.names import listed
+from rtsid.logs.recording import Recording, is_recording, read_recording
+from rtsid.logs.samples import is_model_file
+
+_SUFFIXES = {"--at": (".mat", ".json"), "--linear": (".h", ".mat", ".json"), "--prefix": (".h",), "--ticks": (".csv",)}
+
+
+class _Export(NamedTuple):
+    content: bytes
+    facts: dict[str, Any]
+    lines: list[str]
+
+
+def command(
+    file: Annotated[Path, Argument(metavar="FILE", help="A model or a recording.")],
+    to: Annotated[Path, Option(metavar="FILE", help="Ending in .h, .mat or .json for a model, .csv for a recording.")],
+    linear: Annotated[bool, Option("--linear", help="The best linear model of the same samples: far smaller.")] = False,
+    at: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Where to linearise.  [default: a typical point]")
+    ] = None,
+    prefix: Annotated[str | None, Option(metavar="NAME", help=f"Of the names in C.  [default: {PREFIX}]")] = None,
+    ticks: Annotated[bool, Option("--ticks", help="Timing, commands and parameters instead of samples.")] = False,
+    overwrite: OverwriteFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a model as a C header, or for MATLAB or JSON; or a recording as CSV."""
+    suffix = to.suffix.lower()
+    if suffix not in (".h", ".mat", ".json", ".csv"):
+        raise InputError(f"--to {to} must end in .h, .mat or .json for a model, or in .csv for a recording.")
+    for flag, given in {"--at": at, "--linear": linear, "--prefix": prefix is not None, "--ticks": ticks}.items():
+        if given and suffix not in _SUFFIXES[flag]:
+            raise InputError(f"{flag} applies to {listed(_SUFFIXES[flag])}, not to {to}.")
+    reading.check_target(to, [file], overwrite)
+    if suffix == ".csv":
+        if is_model_file(file):
+            raise InputError(f"{file} is a model, and holds no samples. Export it to .h, .mat or .json.")
+        export = _recording(read_recording(file), to, ticks)
+    else:
+        model = _model(file).linear if linear else _model(file)
+        export = (
+            _header(model, PREFIX if prefix is None else prefix) if suffix == ".h" else _matrices(model, at, suffix)
+        )
+        export.facts["trust"] = model.summary()["trust"]
+        if not model.trust.ok:
+            export.lines.extend(["This model is NOT trusted, and the file says so:", *model.trust.reasons])
+    write_atomically(to, export.content)
+    if as_json:
+        print_json({"exported": str(to), **export.facts})
+    else:
+        reading.print_lines([f"Wrote {to}: {export.lines[0]}", *export.lines[1:]])
+
+
+def _model(file: Path) -> Model:
+    if file.is_file() and not is_model_file(file):
+        also = ", or export its samples to .csv" if is_recording(file) else ""
+        raise InputError(f"{file} is not a model. Make one with `rtsid fit --save MODEL`{also}.")
+    return load(file)
+
+
+def _header(model: Model, prefix: str) -> _Export:
+    header = Header(model, prefix)
+    size = header.footprint
+    verdict = "It fits an Uno." if size.fits_uno else _too_large(model)
+    lines = [
+        f"{prefix}_predict reads {model.lags} {'row' if model.lags == 1 else 'rows'}, one every {model.dt:.4g} s.",
+        f"On an AVR it takes {size}. {verdict}",
+    ]
+    facts = {"lags": model.lags, **size._asdict(), "fits_uno": size.fits_uno, "notes": header.notes}
+    return _Export(header.text().encode(), facts, lines + header.notes)
+
+
+def _too_large(model: Model) -> str:
+    verdict = f"It will NOT fit beside a sketch on an Uno, which has {UNO_FLASH_BYTES:,} and {UNO_RAM_BYTES:,}."
+    if not Header(model.linear).footprint.fits_uno:
+        return verdict
+    name, errors = max(model.errors.items(), key=lambda item: item[1].linear.value / (item[1].model.value + 1e-300))
+    return (
+        f'{verdict} With --linear it will, and the error of "{name}" is then {errors.linear.value:.3g} '
+        f"instead of {errors.model.value:.3g}."
+    )
+
+
+def _matrices(model: Model, at: list[str] | None, suffix: str) -> _Export:
+    point = matrices.point_at(model, [part for each in at or () for part in _settings(each)])
+    values = point.by_name(model)
+    content = (matrices.as_mat if suffix == ".mat" else matrices.as_json)(model, point)
+    where = ", ".join(f"{name} {value:.6g}" for name, value in values.items())
+    return _Export(
+        content, {"operating_point": values, "notes": point.notes}, [f"linearised at {where}.", *point.notes]
+    )
+
+
+def _settings(text: str) -> list[str]:
+    """`a=1,b=2` is two. The comma of a name, or of `a=1,5`, parts nothing."""
+    parts = text.split(",")
+    return parts if all("=" in part for part in parts) else [text]
+
+
+def _recording(recording: Recording, to: Path, ticks: bool) -> _Export:
+    rig, notes = recording.header.rig, [note[0].upper() + note[1:] for note in recording.notes]
+    if ticks:
+        rows = len(recording.commands)
+        return _Export(spreadsheet.ticks_csv(recording), {"rows": rows, "notes": notes}, [f"{rows:,} ticks.", *notes])
+    rows, gaps = len(recording.y), int(recording.gap[1:].sum())
+    flags = {
+        "outputs": ",".join(signal.name for signal in rig.outputs),
+        "inputs": ",".join(signal.name for signal in rig.inputs),
+        "dt": recording.dt,
+        "angles": ",".join(recording.header.angles),
+        "lags": recording.header.lags,
+    }
+    again = shlex.join(["rtsid", "fit", str(to), *(f"--{flag}={value}" for flag, value in flags.items() if value)])
+    lines = [f"{rows:,} samples, {gaps:,} {'gap' if gaps == 1 else 'gaps'}.", *notes, f"To fit it: {again}"]
+    facts = {"rows": rows, "gaps": gaps, "dt": recording.dt, "notes": notes}
+    return _Export(spreadsheet.samples_csv(recording), facts, lines)

@@ -1,0 +1,1 @@
+"""Models and recordings in forms that other tools read."""

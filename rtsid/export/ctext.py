@@ -1,0 +1,53 @@
+"""Numbers and users' text, as C source."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable
+
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.identify.member import Floats
+
+_SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+_WITHIN_A_TOKEN = re.compile(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)")
+_COLUMNS = 116
+
+
+def number(value: float) -> str:
+    """The fewest digits that give the same float."""
+    if not abs(value) <= _LARGEST:
+        raise InputError(f"this model needs the number {value:.3g}, which a float cannot hold. Fit it in other units.")
+    return f"{np.float32(value)!s}f" if abs(value) >= _SMALLEST else "0.0f"
+
+
+def row(values: Floats) -> str:
+    return "{" + ", ".join(map(number, values.tolist())) + "}"
+
+
+def initialiser(rows: Floats) -> str:
+    return "\n".join(_wrapped(f"    {text},") for text in map(row, rows))
+
+
+def strings(texts: Iterable[str]) -> str:
+    """UTF-8 literals, with every byte that could end one or a comment, or start a trigraph, in octal."""
+    spelled = (re.sub(rb'[^ -~]|["\\?*]', lambda byte: b"\\%03o" % byte[0][0], text.encode()) for text in texts)
+    return "{" + ", ".join(f'"{each.decode()}"' for each in spelled) + "}"
+
+
+def comment(text: str) -> str:
+    """One line that cannot end, nest or continue a comment."""
+    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _WITHIN_A_TOKEN.sub(r"\\", printable)
+
+
+def comment_lines(lines: Iterable[str]) -> str:
+    return "\n".join(_wrapped(f" * {comment(line)}".rstrip(), " *" + 15 * " ") for line in lines)
+
+
+def _wrapped(line: str, indent: str = 5 * " ") -> str:
+    if len(line) <= _COLUMNS:
+        return line
+    return textwrap.fill(line, _COLUMNS, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)

@@ -1,0 +1,60 @@
+"""What a header takes on an Arduino Uno, without compiling it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rtsid.export.tables import Tables
+from rtsid.identify.model import Model
+
+UNO_FLASH_BYTES, UNO_RAM_BYTES = 32_256, 2_048
+_SKETCH_FLASH_BYTES, _SKETCH_RAM_BYTES = 4_000, 400  # left for Serial, a loop and its interrupts
+
+# Bytes of code from avr-gcc -Os, rounded up: once for any member that has the part, and again for each.
+_CODE = {
+    "member": (1000, 400),
+    "input": (0, 150),
+    "linear": (0, 100),
+    "input_curves": (350, 100),
+    "sensor_curves": (1400, 150),
+    "units": (400, 350),
+    "nodes": (600, 1400),
+    "limits": (150, 150),
+    "angle": (1100, 100),
+    "blend": (700, 100),
+}
+_FRAMES_BYTES = 130  # saved registers and return addresses
+
+
+class Footprint(NamedTuple):
+    flash_bytes: int
+    ram_bytes: int
+    """The stack, and the caller's three arrays."""
+
+    @classmethod
+    def of(cls, model: Model, members: Sequence[Tables]) -> Footprint:
+        ny, nu, parts = len(model.outputs), len(model.inputs), []
+        for member in members:
+            parts += ["member", *["input"] * nu, *["angle"] * len(model.angles), *["blend"] * (len(members) > 1)]
+            parts += [name for name in member.arrays if name in _CODE]
+        code = sum(_CODE[part][0] for part in set(parts)) + sum(_CODE[part][1] for part in parts)
+        constants = sum(rows.size for member in members for rows in member.arrays.values())
+        constants += ny + nu + 3 * ny * len(members)
+        variables = max(map(_variables, members)) + model.lags * (ny + nu + ny * bool(model.angles)) + 4 * ny
+        return cls(code + 4 * constants, _FRAMES_BYTES + 4 * variables)
+
+    @property
+    def fits_uno(self) -> bool:
+        return (
+            self.flash_bytes + _SKETCH_FLASH_BYTES <= UNO_FLASH_BYTES
+            and self.ram_bytes + _SKETCH_RAM_BYTES <= UNO_RAM_BYTES
+        )
+
+    def __str__(self) -> str:
+        return f"about {self.flash_bytes:,} bytes of flash and {self.ram_bytes:,} of RAM"
+
+
+def _variables(member: Tables) -> int:
+    leaves = member.arrays.get("leaves")
+    return member.width if leaves is None else 2 * member.width + leaves.shape[1]

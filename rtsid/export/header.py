@@ -1,0 +1,103 @@
+"""A model as a C99 header that predicts one sample ahead, in single precision and without a heap."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from importlib import resources
+
+import jinja2
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.export import ctext
+from rtsid.export.footprint import Footprint
+from rtsid.export.tables import Centres, bounds, tables_of
+from rtsid.identify.member import UNFENCED
+from rtsid.identify.model import Model
+
+PREFIX = "rtsid"
+TOLERANCE = 1e-3  # of an output's deviation
+_FALLBACK_SHARE = 1e-30  # as in Model.simulate
+_LEAST_SPREAD, _MOST_SPREAD = 1e-15, 1e15  # squares must stay within a float
+_AVR_TABLE_BYTES, _AVR_NEAR_BYTES = 32_767, 60_000  # the largest array, and what pgm_read_float can reach
+
+
+class Header:
+    def __init__(self, model: Model, prefix: str = PREFIX) -> None:
+        if not re.fullmatch(r"[A-Za-z]\w{0,19}", prefix, re.ASCII):
+            raise InputError(f'--prefix must be a letter and up to 19 more letters, digits or _, not "{prefix}".')
+        _check_spreads(model)
+        self._model, self._prefix, self._centres = model, prefix, Centres.of(model)
+        members, self._shares, self._fences = model.members, model.shares, None
+        if (np.abs(model.fences) < UNFENCED).any():
+            members += (model.reference,)
+            self._shares = np.vstack([model.shares, np.full(len(model.outputs), _FALLBACK_SHARE)])
+            self._fences = np.array([bounds(fence - self._centres.y).ravel() for fence in model.fences])
+        self._members = [tables_of(member, self._centres) for member in members]
+        self.footprint = Footprint.of(model, self._members)
+        self.notes = list(_coarse_signals(model))
+
+    def text(self) -> str:
+        model, arrays = self._model, [item for member in self._members for item in member.arrays.items()]
+        sizes = [4 * rows.size for _, rows in arrays]
+        preface = ["Written by `rtsid export`.", "", *model.describe(), *(f"{'note':<14}{n}" for n in self.notes)]
+        preface += [f"{'on an AVR':<14}{self.footprint}", "", *_places(model)]
+        return _template(self._prefix).render(
+            model=model,
+            preface=ctext.comment_lines(preface),
+            fingerprint=f"{zlib.crc32(model.to_bytes()):08X}",
+            centres=self._centres,
+            members=self._members,
+            shares=self._shares,
+            fences=self._fences,
+            angles=model.reference.scaling.angles,
+            uses=lambda *wanted: any(name in wanted for name, _ in arrays),
+            beyond_avr=max(sizes, default=0) > _AVR_TABLE_BYTES or sum(sizes) > _AVR_NEAR_BYTES,
+        )
+
+
+@cache
+def _template(prefix: str) -> jinja2.Template:
+    source = resources.files("rtsid.export").joinpath("predictor.h").read_text("utf-8")
+    source = re.sub(r"rtsid_|RTSID_", lambda old: f"{prefix if old[0].islower() else prefix.upper()}_", source)
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    environment.filters.update(
+        {each.__name__: each for each in (ctext.number, ctext.row, ctext.initialiser, ctext.strings, ctext.comment)}
+    )
+    return environment.from_string(source)
+
+
+def _places(model: Model) -> Iterator[str]:
+    ranges = model.ranges
+    for letter, names in (("y", model.outputs), ("u", model.inputs)):
+        for place, name in enumerate(names):
+            seen = "fitted from {:.7g} to {:.7g} {}".format(*ranges[name], model.units.get(name, ""))
+            yield f"{f'{letter}[{place}]':<14}{name}" + (f", {seen}" if model.evidence.fitted else "")
+
+
+def _spreads(model: Model) -> dict[str, float]:
+    scaling = model.reference.scaling
+    return dict(zip(model.outputs + model.inputs, [*scaling.y_scale, *scaling.u_scale], strict=True))
+
+
+def _check_spreads(model: Model) -> None:
+    for name, spread in _spreads(model).items():
+        size = max(spread, *map(abs, model.ranges[name]))
+        if spread < _LEAST_SPREAD or size > _MOST_SPREAD:
+            amount = spread if spread < _LEAST_SPREAD else size
+            raise InputError(
+                f'"{name}" has a size of {amount:.3g}, which floats cannot work with. Fit it in other units.'
+            )
+
+
+def _coarse_signals(model: Model) -> Iterator[str]:
+    for name, spread in _spreads(model).items():
+        step = float(np.spacing(np.float32(max(map(abs, model.ranges[name])))))
+        if model.evidence.fitted and step > TOLERANCE * spread:
+            yield (
+                f'A float holds "{name}" only in steps of {step:.2g}, beside a deviation of {spread:.2g}. '
+                "For more digits, subtract its offset with --signal and fit again."
+            )

@@ -1,0 +1,152 @@
+"""A model's linear equations about an operating point, for MATLAB, Octave and whatever reads JSON."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from rtsid.errors import InputError
+from rtsid.export.tables import check_known
+from rtsid.export.trees import Trees
+from rtsid.identify.member import Floats, Member
+from rtsid.identify.model import Model
+from rtsid.identify.storage import plain
+from rtsid.logs.names import require
+
+VERSION = 1
+_AT_REST = 1e-6  # in usual steps
+_PULL = 1e-6  # towards the typical point, which chooses among several points of rest
+_FARTHEST = 1e15
+
+
+class Point(NamedTuple):
+    y: Floats
+    u: Floats
+    notes: list[str]
+
+    def by_name(self, model: Model) -> dict[str, float]:
+        return dict(zip(model.outputs + model.inputs, [*self.y.tolist(), *self.u.tolist()], strict=True))
+
+
+def point_at(model: Model, settings: Sequence[str]) -> Point:
+    """From `name=value`. Signals that are not named go to where the rig would rest, or else stay typical."""
+    names, ny = model.outputs + model.inputs, len(model.outputs)
+    given = _parse(settings, names)
+    values, notes = np.concatenate(model.operating_point), []
+    values[list(given)] = list(given.values())
+    if given and (free := [place for place in range(len(names)) if place not in given]):
+        if (rest := _rest(model.members[0], values, free)) is None:
+            notes.append("The model cannot rest there, so the signals that --at does not name are at typical values.")
+        else:
+            values = rest
+    for (name, (low, high)), value in zip(model.ranges.items(), values, strict=True):
+        if given and not low - 0.05 * (high - low) <= value <= high + 0.05 * (high - low):
+            notes.append(f'"{name}" is at {value:.6g}, outside the {low:.6g} to {high:.6g} that was fitted.')
+    return Point(values[:ny], values[ny:], notes)
+
+
+def as_json(model: Model, point: Point) -> bytes:
+    whole = {
+        "members": [_member(member) for member in model.members],
+        "shares": model.shares,
+        "fences": model.fences,
+        "reference": _member(model.reference),
+    }
+    return (
+        msgspec.json.encode(_contents(model, point) | {"summary": model.summary(), "model": whole}, enc_hook=plain)
+        + b"\n"
+    )
+
+
+def as_mat(model: Model, point: Point) -> bytes:
+    from scipy.io import savemat
+
+    contents = _contents(model, point)
+    cells = {key: np.array(value, dtype=object) for key, value in contents.items() if isinstance(value, list)}
+    # Signals' names need not be valid as a struct's fields, so the summary stays JSON.
+    summary = msgspec.json.encode(model.summary(), enc_hook=plain).decode()
+    file = io.BytesIO()
+    savemat(file, contents | cells | {"summary_json": summary}, oned_as="column")
+    return file.getvalue()
+
+
+def _contents(model: Model, point: Point) -> dict[str, Any]:
+    linear = model.linearize(point.y, point.u)
+    drift = np.zeros(len(linear.A))
+    drift[: len(point.y)] = _drift(model.members[0], point.y, point.u)
+    return {
+        "rtsid_export": VERSION,  # variables named "format" and "version" would hide MATLAB's commands
+        **linear._asdict(),
+        "y0": point.y,
+        "u0": point.u,
+        "drift": drift,
+        "outputs": list(model.outputs),
+        "inputs": list(model.inputs),
+        "output_units": [model.units.get(name, "") for name in model.outputs],
+        "input_units": [model.units.get(name, "") for name in model.inputs],
+        "trusted": model.trust.ok,
+        "reasons": list(model.trust.reasons),
+    }
+
+
+def _member(member: Member) -> dict[str, Any]:
+    check_known(member)
+    return {
+        "name": member.name,
+        "shape": asdict(member.shape),
+        "scaling": asdict(member.scaling),
+        "weights": member.parts._asdict(),
+        "noise": member.noise,
+        "limits": member.limits,
+        "forest": None if member.forest is None else Trees.of(member.forest)._asdict(),
+    }
+
+
+def _parse(settings: Sequence[str], names: Sequence[str]) -> Mapping[int, float]:
+    given: dict[int, float] = {}
+    for setting in settings:
+        name, _, text = setting.rpartition("=")
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not name or not abs(value) <= _FARTHEST:
+            raise InputError(f'--at takes name=value, with a number within ±{_FARTHEST:g}, not "{setting}".')
+        place = require(name.strip(), names, "the model", "Check --at.")
+        if place in given:
+            raise InputError(f'--at names "{names[place]}" twice.')
+        given[place] = value
+    return given
+
+
+def _drift(member: Member, y: Floats, u: Floats) -> Floats:
+    """How far the outputs move in one sample, after standing at (y, u)."""
+    return member.predict(y[None], u[None], np.array([[0, 1, 1, 1, 2]]), 1)[0] - y
+
+
+def _rest(member: Member, start: Floats, free: list[int]) -> Floats | None:
+    from scipy.optimize import least_squares
+
+    scaling = member.scaling
+    scale, ny = np.append(scaling.y_scale, scaling.u_scale)[free], len(scaling.y_scale)
+
+    def moved(by: Floats) -> Floats:
+        values = start.copy()
+        values[free] += by * scale
+        return values
+
+    def misses(by: Floats) -> Floats:
+        drift = _drift(member, *np.split(moved(by), [ny])) / (scaling.y_scale * scaling.y_step)
+        return np.append(drift, _PULL * by)
+
+    for first in (0.0, 1.0, -1.0):  # inside a dead zone there is no slope to follow
+        found = least_squares(misses, np.full(len(free), first), jac="3-point", gtol=None, max_nfev=100)
+        if np.abs(found.fun[:ny]).max() < _AT_REST:
+            return moved(found.x)
+    return None
