@@ -74,7 +74,8 @@ def _places(model: Model) -> Iterator[str]:
     ranges = model.ranges
     for letter, names in (("y", model.outputs), ("u", model.inputs)):
         for place, name in enumerate(names):
-            seen = "fitted from {:.7g} to {:.7g} {}".format(*ranges[name], model.units.get(name, ""))
+            low, high = ranges[name]
+            seen = f"fitted from {low:.7g} to {high:.7g} {model.units.get(name, '')}"
             yield f"{f'{letter}[{place}]':<14}{name}" + (f", {seen}" if model.evidence.fitted else "")
 
 

@@ -89,7 +89,7 @@ def check_known(member: Member) -> None:
     whole: Any
     for whole in (member, member.shape, member.scaling, member.parts):
         kind = type(whole).__name__
-        names = whole._fields if isinstance(whole, tuple) else [field.name for field in fields(whole)]
+        names = getattr(whole, "_fields", None) or [field.name for field in fields(whole)]
         if unknown := [name for name in names if name not in _KNOWN.get(kind, "").split()]:
             raise InputError(f'the member "{member.name}" has a part that cannot be exported: {kind}.{unknown[0]}.')
     scaling = member.scaling
