@@ -29,6 +29,7 @@ cdef class Memory:
         return &block[0]
 
 
+include "identify/feedback.pxi"
 include "identify/dynamics.pxi"
 include "identify/store.pxi"
 include "identify/running.pxi"

@@ -8,6 +8,9 @@ from rtsid.identify.member import Scaling, Shape
 _Floats = NDArray[np.float64]
 _Rows = NDArray[np.intp]
 
+class Feedback:
+    def __init__(self, laws: _Floats, low: _Floats, high: _Floats, by_output: _Floats, by_input: _Floats) -> None: ...
+
 class Dynamics:
     n_features: int
     n_weights: int
@@ -31,6 +34,7 @@ class Dynamics:
         slots: _Rows | None = None,
         jacobian: _Floats | None = None,
         emphasis: _Floats | None = None,
+        feedback: Feedback | None = None,
     ) -> None: ...
 
 class Store:

@@ -52,6 +52,7 @@ cdef class Dynamics(Memory):
     cdef const int[::1] delays, angles
     cdef const double[::1] y_centre, y_scale, step, u_centre, u_scale, low, high
     cdef FrozenForest forest
+    cdef Feedback feedback  # only during a run
     cdef const double* weights
     cdef const double* noise
     cdef double* state
@@ -106,13 +107,15 @@ cdef class Dynamics(Memory):
 
     def run(self, const double[::1] weights, const double[:, ::1] noise, const double[:, ::1] y,
             const double[:, ::1] u, const Py_ssize_t[:, ::1] windows, double[:, ::1] predicted,
-            const Py_ssize_t[::1] slots=None, double[:, ::1] jacobian=None, const double[:, ::1] emphasis=None):
+            const Py_ssize_t[::1] slots=None, double[:, ::1] jacobian=None, const double[:, ::1] emphasis=None,
+            Feedback feedback=None):
         """For each window (first, begin, scored, free, stop), predict the rows from scored to stop.
 
         The state is loaded from the rows before `begin` and corrected by the rows before `free`; no row before
         `first` is read. A window that begins where the last ran free takes up its filter. The nth prediction goes to
         row n, or slots[n]. `jacobian` gets the scaled gradient of each number, times its `emphasis`, with the filter's
-        gains held fixed. It may leave out the columns of the hidden weights.
+        gains held fixed. It may leave out the columns of the hidden weights. With `feedback`, which needs `y` for
+        every row, a free run's inputs answer its own outputs.
         """
         cdef Py_ssize_t w, row, first, begin, free = -1, written = 0, slot
         cdef bint tracing = jacobian is not None, exact = self.sensor_knots == 0
@@ -124,6 +127,9 @@ cdef class Dynamics(Memory):
             self.traced = jacobian.shape[1]
             gradients = np.empty((2 * self.n_states + self.ny) * self.traced)
             self.fresh, self.sensitivity = &gradients[0], &gradients[self.ny * self.traced]
+        self.feedback = feedback
+        if feedback is not None:
+            feedback.prepare(self.traced if tracing else 0)
         for w in range(windows.shape[0]):
             first, begin = windows[w, FIRST], windows[w, BEGIN]
             if begin == free:
@@ -133,6 +139,8 @@ cdef class Dynamics(Memory):
                 self.load(&y[0, 0], first, begin)
                 self.doubt(tracing)
             free = windows[w, FREE]
+            if feedback is not None:
+                feedback.free = free
             for row in range(begin, windows[w, STOP]):
                 if row == free:
                     self.copy(0, self.n_states, tracing)
@@ -142,16 +150,30 @@ cdef class Dynamics(Memory):
                     slot = written if slots is None else slots[written]
                     written += 1
                     if tracing:
-                        self.emit(&predicted[slot, 0], &jacobian[slot * self.ny, 0], &emphasis[slot, 0])
+                        self.emit(row, &predicted[slot, 0], &jacobian[slot * self.ny, 0], &emphasis[slot, 0])
                     else:
-                        self.emit(&predicted[slot, 0], NULL, NULL)
+                        self.emit(row, &predicted[slot, 0], NULL, NULL)
                 if row < free and exact:
                     self.believe(&y[row, 0], tracing)
                 elif row < free:
                     self.spread()
                     self.correct(&y[row, 0], tracing)
+                elif feedback is not None:
+                    self.feed_back(&y[row, 0], &u[row, 0], row, tracing)
             if windows[w, STOP] == free:
                 free = -1
+        self.feedback = None
+
+    @cython.final
+    cdef void feed_back(self, const double* y, const double* u, Py_ssize_t row, bint tracing) noexcept nogil:
+        cdef double slope, value
+        cdef double* shift
+        cdef int i
+        for i in range(self.ny):
+            shift = self.feedback.output(row, i)
+            value = self.read(i, &slope, shift + 1 if tracing else NULL, self.y_scale[i])
+            shift[0] = self.y_centre[i] + self.y_scale[i] * value - y[i]
+        self.feedback.answer(row, u)
 
     @cython.final
     cdef void copy(self, int source, int target, bint tracing) noexcept nogil:
@@ -167,7 +189,18 @@ cdef class Dynamics(Memory):
 
     @cython.final
     cdef inline double tap(self, const double* u, Py_ssize_t first, Py_ssize_t row, int i, int lag) noexcept nogil:
-        return (u[max(row - 1 - self.delays[i] - lag, first) * self.nu + i] - self.u_centre[i]) / self.u_scale[i]
+        cdef double value = u[max(row - 1 - self.delays[i] - lag, first) * self.nu + i]
+        cdef const double* shift = self.tap_shift(row, i, lag)
+        return (value + (0 if shift == NULL else shift[0]) - self.u_centre[i]) / self.u_scale[i]
+
+    @cython.final
+    cdef inline const double* tap_shift(self, Py_ssize_t row, int i, int lag) noexcept nogil:
+        row -= 1 + self.delays[i] + lag
+        return NULL if self.feedback is None or row < self.feedback.free else self.feedback.input(row, i)
+
+    @cython.final
+    cdef inline const double* input_curve(self, int i) noexcept nogil:
+        return self.weights + self.inputs_at + i * (1 + 2 * self.input_knots)
 
     @cython.final
     cdef void load(self, const double* y, Py_ssize_t first, Py_ssize_t row) noexcept nogil:
@@ -217,9 +250,7 @@ cdef class Dynamics(Memory):
             for j in range(self.taps):
                 value = self.tap(u, first, row, i, j)
                 if self.input_knots:
-                    value = bend(
-                        self.weights + self.inputs_at + i * (1 + 2 * self.input_knots), self.input_knots, value, &slope
-                    )
+                    value = bend(self.input_curve(i), self.input_knots, value, &slope)
                 x[j] = value
             x += self.taps
 
@@ -303,7 +334,10 @@ cdef class Dynamics(Memory):
     @cython.final
     cdef void trace(self, int output, const double* u, Py_ssize_t first, Py_ssize_t row) noexcept nogil:
         """The gradient of this output's next value, through the state and directly."""
-        cdef int i, j, at, nx = self.n_features, p = self.traced
+        cdef int i, j, nx = self.n_features, p = self.traced
+        cdef const double* curve
+        cdef const double* shift
+        cdef double pull, slope, value
         cdef double* gradient = self.fresh + output * p
         cdef const double* through = self.transition + output * self.n_states
         cdef const double* mixing = self.weights + self.mixing_at + output * self.hidden
@@ -316,13 +350,17 @@ cdef class Dynamics(Memory):
         axpy(step, self.units, gradient + self.mixing_at + output * self.hidden, self.hidden)
         for i in range(self.hidden if p > self.hidden_at else 0):
             axpy(step * mixing[i] * self.unit_slopes[i], self.features, gradient + self.hidden_at + i * nx, nx)
-        for i in range(self.nu if self.input_knots else 0):
-            at = self.inputs_at + i * (1 + 2 * self.input_knots)
+        for i in range(self.nu if self.input_knots or self.feedback is not None else 0):
+            curve = self.input_curve(i)
             for j in range(self.taps):
-                add_bend_gradient(
-                    self.weights + at, self.input_knots, self.tap(u, first, row, i, j),
-                    step * self.slopes[self.first_tap + i * self.taps + j], gradient + at,
-                )
+                pull, slope = step * self.slopes[self.first_tap + i * self.taps + j], 1
+                if self.input_knots:
+                    value = self.tap(u, first, row, i, j)
+                    add_bend_gradient(curve, self.input_knots, value, pull, gradient + (curve - self.weights))
+                    bend(curve, self.input_knots, value, &slope)
+                shift = self.tap_shift(row, i, j)
+                if shift != NULL:
+                    axpy(pull * slope / self.u_scale[i], shift + 1, gradient, p)
 
     @cython.final
     cdef inline double read(self, int output, double* slope, double* gradient, double emphasis) noexcept nogil:
@@ -345,15 +383,16 @@ cdef class Dynamics(Memory):
         return value
 
     @cython.final
-    cdef void emit(self, double* predicted, double* jacobian, const double* emphasis) noexcept nogil:
-        cdef double slope, value
+    cdef void emit(self, Py_ssize_t row, double* predicted, double* jacobian, const double* emphasis) noexcept nogil:
+        cdef double slope, weight = 0
+        cdef double* gradient = NULL
         cdef int i
         for i in range(self.ny):
-            if jacobian == NULL:
-                value = self.read(i, &slope, NULL, 0)
-            else:
-                value = self.read(i, &slope, jacobian + i * self.traced, emphasis[i])
-            predicted[i] = self.y_centre[i] + self.y_scale[i] * value
+            if jacobian != NULL:
+                gradient, weight = jacobian + i * self.traced, emphasis[i]
+            predicted[i] = self.y_centre[i] + self.y_scale[i] * self.read(i, &slope, gradient, weight)
+            if self.feedback is not None and row >= self.feedback.free:
+                self.feedback.discount(row, i, predicted + i, gradient, weight / self.y_scale[i])
 
     @cython.final
     cdef void believe(self, const double* measured, bint tracing) noexcept nogil:

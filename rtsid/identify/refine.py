@@ -16,7 +16,7 @@ _ROWS_AN_OBSERVATION = 2  # the errors of a free run are far from independent
 _FEWEST_CLUMPS = 30
 _PRIOR_DAMPING = 1e7  # steps are shortened mostly in the weights with tight priors, which are the curved ones
 _SETTLED = 0.004  # a relative fall in the squared error that is not worth another step
-
+_BEYOND_SLOPES = 3  # a fold's error that grows so much by the Jacobian is checked by running its replica
 
 VAGUE = 300.0
 
@@ -40,7 +40,6 @@ class Fit:
     prior: Prior | None = None
     errors: Floats | None = None
     """Held out, on the trial that it was refined on."""
-    fitted: Floats | None = None
     clumping: float = 1
     """How many of its errors say as much as one independent error would."""
 
@@ -126,17 +125,15 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
         weights, errors, cost, damping = attempt, new_errors, new_cost, damping / 5
     shifts = np.zeros((FOLDS, len(weights)))
     shifts[:, free] = _solve(curvature - curvatures, pulls - curvatures @ _solve(curvature, pull, 1e-9), 1e-9)
-    ny, fitted = errors.shape[1], trial.score(errors)
+    ny = errors.shape[1]
     for shift, rows in zip(shifts, trial.folds, strict=True):
+        fitted = np.linalg.norm(emphasis[rows] * errors[rows])
         errors[rows] += (jacobian[ny * rows.start : ny * rows.stop] @ shift).reshape(-1, ny) / emphasis[rows]
-    return Fit(
-        replace(member, weights=weights),
-        weights - shifts,
-        start.prior,
-        errors,
-        fitted,
-        _clumping(curvatures, pulls, precision, trial),
-    )
+        if np.linalg.norm(emphasis[rows] * errors[rows]) > _BEYOND_SLOPES * fitted:
+            guesses = errors[rows], try_out(weights - shift)[0][rows]
+            errors[rows] = min(guesses, key=lambda each: float(np.linalg.norm(emphasis[rows] * each)))
+    clumping = _clumping(curvatures, pulls, precision, trial)
+    return Fit(replace(member, weights=weights), weights - shifts, start.prior, errors, clumping)
 
 
 def local_equations(member: Member, trial: Trial, budget: Budget, bands: Floats) -> tuple[Floats, Floats]:

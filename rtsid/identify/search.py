@@ -9,6 +9,7 @@ import numpy as np
 from rtsid.identify import grow
 from rtsid.identify.arx import Regression
 from rtsid.identify.blend import Candidate, best
+from rtsid.identify.feedback import find_feedback
 from rtsid.identify.member import LONGEST_DELAY, Shape
 from rtsid.identify.network import train_network
 from rtsid.identify.rectifier import rectified
@@ -97,12 +98,16 @@ class Search:
         horizon = 24 if self._wide else max(min(8 * samples.memory, 192), samples.memory // 2, 64)
         horizon = max(min(horizon, len(samples) // 4, int(samples.lengths.max())), 4)
         most_rows = max(most_rows, most_rows * horizon // 120)
-        trial = Trial(samples, horizon, most_rows)
+        feedback = None
+        if self._effort and not self._wide:  # the others are fitted one step ahead, which feedback does not mislead
+            plain = self._regression.fit(self._shape(min(self._orders[-1], 4), self._delays), "ARX")
+            feedback = find_feedback(samples, plain.member)
+        trial = Trial(samples, horizon, most_rows, feedback)
         errors = np.median(np.abs(trial.errors(pilot.member)), axis=1)
         powers = np.bincount(trial.ahead, errors**2) / np.maximum(np.bincount(trial.ahead), 1)
         lost = np.flatnonzero(powers > 1.5)
         if len(lost) and max(lost[0], 16) < horizon:
-            return Trial(samples, int(max(lost[0], 16)), most_rows)
+            return Trial(samples, int(max(lost[0], 16)), most_rows, feedback)
         return trial
 
     def _linear(self, orders: list[int], found: list[Candidate]) -> list[Candidate]:
@@ -162,6 +167,10 @@ class Search:
         if not outputs:
             return current
         tried = self._enter(self._refine(grow.integrator(current.fit, outputs), 8))
+        drifts, settles = (self.trial.band_errors(each.errors)[-1] for each in (tried, current))
+        if (drifts > 1.08 * settles).any():  # the longest runs can tell
+            self.candidates.pop()
+            return current
         return tried if tried.rank < 1.02 * current.rank else current
 
     def _simplify(self, current: Candidate) -> None:
@@ -235,7 +244,9 @@ class Search:
 
     def _polish(self) -> None:
         """Fit the leaders again on as many rows as the budget allows, and let only them compete."""
-        leaders = sorted((each for each in self.candidates if each.fit.errors is not None), key=lambda each: each.rank)
+        refined = sorted((each for each in self.candidates if each.fit.errors is not None), key=lambda each: each.rank)
+        best_of_kind = {each.fit.member.name: each for each in reversed(refined)}
+        leaders = [each for each in refined if each in best_of_kind.values()]
         leaders = [each for each in leaders[:3] if each.rank < 1.3 * leaders[0].rank]
         self._budget.left = max(self._budget.left, 0) + self._effort * _FINAL_S
         cost = sum(Budget.cost(each.fit.member, self.trial, len(each.fit.member.weights)) for each in leaders[:2])
@@ -243,7 +254,7 @@ class Search:
         if rows < 1.3 * self.trial.distinct_rows:
             return
         arx = best([each for each in self.candidates if each.fit.errors is None])
-        self.trial, self.candidates = Trial(self.samples, self.trial.horizon, rows), []
+        self.trial, self.candidates = Trial(self.samples, self.trial.horizon, rows, self.trial.feedback), []
         linear = [self._enter(arx.fit)]
         if self.reference is not arx:
             linear.append(self._enter(self._refine(self.reference.fit, 2)))

@@ -58,6 +58,8 @@ def snapshot(
         search = Search(samples, lags, effort=float(refine))
     if stored.glitches:
         notes.append(f"{stored.glitches} lone wild readings were replaced by the mean of their neighbours.")
+    if search.trial.feedback:
+        notes.append("A controller made the inputs from the outputs. The fit allows for that.")
     return _assemble(subject, search, _judge_running(running, search.trial), doubts, notes)
 
 
@@ -101,19 +103,20 @@ def _assemble(
         or list(trust.doubt_excitation(samples, subject.inputs))
         or list(trust.doubt_fit(subject.outputs, np.sqrt(trial.powers(errors) / trial.powers(trivial))))
     )
+    y, u = np.split(found.ranges[1], [len(subject.outputs)])
+    responses = [Response(each, replicas[: FOLDS * (each is lead.member)], y, u, 1) for each in members]
     if subject.inputs and not doubts:
-        y, u = np.split(found.ranges[1], [len(subject.outputs)])
-        responses = [Response(each, replicas[: FOLDS * (each is lead.member)], y, u, 1) for each in members]
         doubts = list(trust.doubt_gains(responses, shares, samples, subject.inputs))
-    fences = np.array([_fence(member, samples) for member in members])
+    unstable = np.array([response.growth() > 1 + 1e-6 for response in responses])
+    fences = np.array([_fence(*pair, samples) for pair in zip(members, unstable & ~unstable[0], strict=True)])
     reference, verdict = search.reference.fit.member, trust.Trust.of(doubts)
     return Model(*subject, members, shares, fences, reference, found, verdict, tuple(notes))
 
 
-def _fence(member: Member, samples: Samples) -> Floats:
+def _fence(member: Member, unstable_alone: bool, samples: Samples) -> Floats:
     """Well beyond what was seen, a curved member knows nothing and may run away. An integrator may go anywhere."""
     fence = no_limits(samples.y.shape[1], UNFENCED)
-    if member.shape.hidden or member.forest is not None:
+    if member.shape.hidden or member.forest is not None or unstable_alone:
         low, high = samples.y.min(axis=0), samples.y.max(axis=0)
         bound = ~member.integrates
         bound[list(samples.angles)] = False

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from rtsid._identify import Feedback
 from rtsid.identify.member import Floats, Member, Rows
 from rtsid.identify.samples import Samples
 
@@ -22,8 +23,8 @@ _JUDGED = np.array([0.2, 0.3, 0.3, 0.2])  # how much each band of horizons count
 class Trial:
     """Its predictions are in the order of their folds, and fall in four bands by how far ahead they are."""
 
-    def __init__(self, samples: Samples, horizon: int, most_rows: int) -> None:
-        self.samples, self.horizon = samples, horizon
+    def __init__(self, samples: Samples, horizon: int, most_rows: int, feedback: Feedback | None) -> None:
+        self.samples, self.horizon, self.feedback = samples, horizon, feedback
         reaches = np.array([1, max(horizon // 16, 2), max(horizon // 4, 3), max(horizon, 4)])
         stretches = _stretches(samples, max(2 * horizon, most_rows // 20), most_rows)
         self.distinct_rows = int((stretches[:, 3] - stretches[:, 2]).sum())
@@ -49,7 +50,8 @@ class Trial:
         """In deviations of each output."""
         predicted, samples = np.empty_like(self.measured), self.samples
         weights, noise = member.weights if weights is None else weights, member.noise if noise is None else noise
-        member.dynamics.run(weights, noise, samples.y, samples.u, self.windows, predicted, self.slots)
+        arrays = samples.y, samples.u, self.windows, predicted, self.slots
+        member.dynamics.run(weights, noise, *arrays, feedback=self.feedback)
         return (self.measured - predicted) / samples.deviation
 
     def gradients(self, member: Member, weights: Floats, emphasis: Floats, jacobian: Floats) -> None:
@@ -57,7 +59,7 @@ class Trial:
         predicted, samples = np.empty_like(self.measured), self.samples
         emphasis = emphasis * (member.scaling.y_scale / samples.deviation)
         arrays = samples.y, samples.u, self.windows, predicted, self.slots
-        member.dynamics.run(weights, member.noise, *arrays, jacobian, emphasis)
+        member.dynamics.run(weights, member.noise, *arrays, jacobian, emphasis, self.feedback)
 
     def held_out_errors(self, member: Member, replicas: Floats) -> Floats:
         """For a member that takes its readings as exact, and so can start at any window."""
@@ -65,8 +67,8 @@ class Trial:
         cuts = [0, *np.searchsorted(self.windows[:, 3], fold_edges(samples)[1:-1]), len(self.windows)]
         done = np.concatenate([[0], np.cumsum(self.windows[:, 4] - self.windows[:, 2])])
         for weights, (a, b) in zip(replicas, pairwise(cuts), strict=True):
-            slots = self.slots[done[a] : done[b]]
-            member.dynamics.run(weights, member.noise, samples.y, samples.u, self.windows[a:b], predicted, slots)
+            arrays = samples.y, samples.u, self.windows[a:b], predicted, self.slots[done[a] : done[b]]
+            member.dynamics.run(weights, member.noise, *arrays, feedback=self.feedback)
         return (self.measured - predicted) / samples.deviation
 
     def powers(self, errors: Floats) -> Floats:

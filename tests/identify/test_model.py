@@ -1,0 +1,127 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import short_rigs
+from hypothesis import given
+from hypothesis import strategies as st
+from short_rigs import identify, record, respond, ringing, steps, white
+
+import rtsid
+from rtsid import InputError
+
+
+def fitted(u, y, dt=1.0):
+    return identify([(u[:, None], y[:, None])], dt).model()
+
+
+@pytest.fixture(scope="module")
+def curved():
+    return identify(record(short_rigs.stiff_spring, 1500).train).model()
+
+
+@pytest.mark.parametrize("delay", [0, 3, 20])
+def test_it_finds_the_delay_gain_and_time_constant_through_noise(delay):
+    random = np.random.default_rng(delay)
+    u = steps(random, 1500, 15)
+    model = fitted(u, 3 * respond(u, [10, 1], delay) + white(random, 1500, 0.1), dt=0.02)
+    assert model.trust.ok
+    assert model.delay == delay
+    assert model.gains["y0", "u0"].value == pytest.approx(3, rel=0.03)
+    assert model.time_constants[0].value == pytest.approx(0.2, rel=0.05)
+    assert model.errors["y0"].model.value == pytest.approx(0.1, rel=0.15)
+
+
+def test_the_intervals_mostly_hold_the_truth_and_are_narrow():
+    held = []
+    for seed in range(30):
+        random = np.random.default_rng([seed, 1])
+        u = steps(random, 500, 15)
+        model = fitted(u, 3 * respond(u, [10, 1]) + white(random, 500, 0.1))
+        gain, lag = model.gains["y0", "u0"], model.time_constants[0]
+        assert gain.high - gain.low < 0.6
+        held += [3 in gain, 10 in lag]
+    assert np.mean(held) >= 0.85
+
+
+def test_a_resonance_has_its_frequency_and_damping():
+    random = np.random.default_rng(1)
+    u = steps(random, 1000, 6)
+    mode = fitted(u, respond(u, ringing(20, 0.15)) + white(random, 1000, 0.05), dt=0.01).modes[0]
+    assert (mode.frequency_hz.value, mode.damping.value) == pytest.approx((5, 0.15), rel=0.05)
+
+
+def test_an_integrator_has_the_gain_of_its_rate():
+    random = np.random.default_rng(2)
+    u = steps(random, 1500, 15)
+    gain = fitted(u, np.cumsum(0.4 * respond(u, [6, 1])) + white(random, 1500, 0.05), dt=0.1).gains["y0", "u0"]
+    assert (gain.integrators, gain.value) == (1, pytest.approx(4, rel=0.05))
+
+
+def test_a_deadband_is_found():
+    assert identify(record(short_rigs.deadband, 1500).train).model().deadband["u0"] == pytest.approx((-70, 70), abs=8)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_unstable_pole_is_found_from_a_dithered_balancing_loop(seed):
+    model = identify(record(short_rigs.balancing, 1500, seed).train).model()
+    assert model.modes[0].pole == pytest.approx(0.1, rel=0.1)
+
+
+def test_python_control_steps_the_linearisation_as_the_model_steps(curved):
+    import control
+
+    y, u = curved.operating_point
+    rest = curved.simulate(np.tile(u, (600, 1)), [y])[-1]
+    small = (curved.simulate(np.tile(u + 0.05, (61, 1)), [rest]) - rest)[:, 0] / 0.05
+    linear = np.array(control.step_response(curved.to_control(rest, u), np.arange(61.0)).outputs)
+    assert small == pytest.approx(linear, abs=0.15 * abs(linear).max())
+
+
+@given(st.lists(st.floats(-1e50, 1e50), min_size=1, max_size=30), st.floats(-1e50, 1e50))
+def test_a_simulation_is_always_finite(curved, inputs, start):
+    assert np.isfinite(curved.simulate(np.repeat(inputs, 50), [start])).all()
+
+
+def test_a_model_cannot_be_changed(curved):
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        curved.dt = 2
+
+
+@pytest.mark.parametrize(
+    ("u", "y_past", "cause"),
+    [(np.zeros((5, 2)), [0], "u"), ([0, np.nan], [0], "u"), ([0, 0], [0, 0, 0], "y_past has 3 rows")],
+)
+def test_a_wrong_simulation_is_named(curved, u, y_past, cause):
+    with pytest.raises(InputError, match=cause):
+        curved.simulate(u, y_past)
+
+
+def doubts(u, y):
+    return fitted(u, y).trust.codes
+
+
+def test_trust_is_withheld_with_the_cause():
+    random = np.random.default_rng(3)
+    u, noise = steps(random, 1000, 15), white(random, 1000, 0.05)
+    assert doubts(u[:30], respond(u[:30], [5, 1])) == ("few_samples",)
+    assert doubts(np.ones(1000), noise) == ("input_still",)
+    assert doubts(u, noise) == ("poor_fit",)
+
+
+def test_a_closed_loop_is_trusted_only_with_dither():
+    def loop(dither):
+        random = np.random.default_rng(4)
+        loads, extra = iter(white(random, 2000, 0.03)), dither * short_rigs.binary(random, 2000, 8)
+
+        def step(state, u):
+            state[0] += 0.1 * (u - state[0]) + next(loads)
+
+        return short_rigs.integrate(random, 2000, 1, step, lambda k, y: extra[k] - 2 * y[k], 0.01)
+
+    assert doubts(*loop(0)) == ("no_dither",)
+    assert doubts(*loop(1.5)) == ()
+
+
+def test_a_model_of_no_samples_says_so():
+    assert rtsid.Identifier(["y"], ["u"], 1).model().trust.codes == ("few_samples",)
