@@ -11,7 +11,7 @@ import numpy as np
 from rtsid._identify import Tracker
 from rtsid.errors import InputError
 from rtsid.identify.arguments import as_names, as_rows, check_dt
-from rtsid.identify.member import MOST_LAGS, Member, Scaling, Shape, count_weights, no_limits
+from rtsid.identify.member import MOST_LAGS, Member, Scaling, Shape, count_weights, no_limits, readings_of_gain
 from rtsid.identify.model import Model
 from rtsid.identify.samples import Samples
 from rtsid.identify.snapshot import Running, Subject, snapshot
@@ -90,9 +90,7 @@ class Identifier(Tracker):
         ny, scaling = len(self.outputs), self._scaling
         members = []
         for name, shape, kernel in zip(("RLS", "IMTI"), self._shapes, (self._linear, self._trees), strict=True):
-            gain = np.array(kernel.gain[:ny])
-            # The variances for which a random walk's Kalman filter has this gain.
-            noise = np.column_stack([1 - gain, gain**2, np.zeros((ny, 2))])
+            noise = readings_of_gain(np.array(kernel.gain[:ny]))
             weights = self._rls._solution().ravel() if name == "RLS" else np.zeros(count_weights(shape, scaling))
             forest = None if name == "RLS" else self._forest.freeze()
             member = Member(name, shape, scaling, weights, noise, no_limits(ny, 1e60), forest)

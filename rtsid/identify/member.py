@@ -181,3 +181,8 @@ def no_limits(n_outputs: int, far: float = FAR) -> Floats:
 def exact_readings(n_outputs: int) -> Floats:
     """The noise table under which the filter takes each reading as it is."""
     return np.tile([0.0, 1.0, 0.0, 0.0], (n_outputs, 1))
+
+
+def readings_of_gain(gain: Floats) -> Floats:
+    """The noise table under which a random walk's filter has these gains, and innovations of variance 1."""
+    return np.column_stack([1 - gain, gain**2, np.zeros((len(gain), 2))])

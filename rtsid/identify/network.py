@@ -6,22 +6,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtsid.identify.member import Floats, Member, count_weights, split
+from rtsid.identify.member import Floats, Member, count_weights, readings_of_gain, split
 from rtsid.identify.samples import Samples
 
 _BATCH, _MOST_EPOCHS = 192, 150
 _RATE, _DECAY = 0.012, 0.02
 _FEWEST_ROWS = 1000
+_NOISY = 0.7  # a filter's gain, above which the readings are as good as the state
 
 
-def train_network(linear: Member, samples: Samples, seconds: float) -> tuple[Member, Floats] | None:
+def train_network(linear: Member, guide: Member, samples: Samples, seconds: float) -> tuple[Member, Floats] | None:
     """The linear member plus units that learn what it misses; and each output's held-out error over its fitted one."""
     rows = np.flatnonzero(samples.ages >= linear.shape.lags)
     if len(rows) < _FEWEST_ROWS:
         return None
     scaling, random = linear.scaling, np.random.default_rng(0)
-    features = linear.dynamics.regressors(linear.weights, samples.y, samples.u, rows, samples.firsts[rows])
-    missed = (samples.y[rows] - samples.y[rows - 1]) / (scaling.y_scale * scaling.y_step)
+    state, gain = _filtered(guide, samples)
+    features = linear.dynamics.regressors(linear.weights, state, samples.u, rows, samples.firsts[rows])
+    missed = (samples.y[rows] - state[rows - 1]) / (scaling.y_scale * scaling.y_step)
     missed -= features @ linear.parts.linear.T
     size = np.sqrt(np.mean(missed**2, axis=0)) + 1e-12
     whitening = _whitening(features)
@@ -39,7 +41,21 @@ def train_network(linear: Member, samples: Samples, seconds: float) -> tuple[Mem
     parts, outer = split(weights, shape, scaling), outer * size
     parts.hidden[:], parts.mixing[:] = (whitening @ inner).T, outer[:hidden].T
     parts.linear[:] = linear.parts.linear + (whitening @ outer[hidden:]).T
-    return replace(linear, name="network", shape=shape, weights=weights), optimism
+    innovations = errors.mean(axis=0) * (size * scaling.y_step) ** 2
+    noise = innovations[:, None] * readings_of_gain(gain)
+    return replace(linear, name="network", shape=shape, weights=weights, noise=noise), optimism
+
+
+def _filtered(guide: Member, samples: Samples) -> tuple[Floats, Floats]:
+    """The outputs as the guide's filter sees them, and its gains. A fit to noisy ones would be biased."""
+    gain = 1 - guide.noise[:, 0]
+    if gain.min() > _NOISY:
+        return samples.y, np.ones_like(gain)
+    stops = samples.starts + samples.lengths
+    windows = np.column_stack([samples.starts, samples.starts + 1, samples.starts + 1, stops, stops])
+    state, later = samples.y.copy(), samples.ages > 0
+    state[later] += (1 - gain) * (guide.predict(samples.y, samples.u, windows, samples.usable) - state[later])
+    return state, gain
 
 
 def _whitening(features: Floats) -> Floats:

@@ -10,7 +10,7 @@ from rtsid.identify import grow
 from rtsid.identify.arx import Regression
 from rtsid.identify.blend import Candidate, best
 from rtsid.identify.feedback import find_feedback
-from rtsid.identify.member import LONGEST_DELAY, Shape
+from rtsid.identify.member import LONGEST_DELAY, Member, Shape
 from rtsid.identify.network import train_network
 from rtsid.identify.rectifier import rectified
 from rtsid.identify.refine import NEAR, Budget, Fit, refine, tune_noise
@@ -27,10 +27,13 @@ _WIDEST_REFINED = 8  # twice the outputs plus the inputs
 
 
 class Search:
-    """`effort` is 1 for about a second of work at most, and 0 for a few ARX candidates in milliseconds."""
+    """`effort` is 1 for about a second of work at most, and 0 for a few ARX candidates in milliseconds.
 
-    def __init__(self, samples: Samples, lags: int | None, effort: float) -> None:
-        self.samples, self._lags = samples, lags
+    `guide` is the member that learned on the tick from filtered outputs.
+    """
+
+    def __init__(self, samples: Samples, lags: int | None, guide: Member, effort: float) -> None:
+        self.samples, self._lags, self._guide = samples, lags, guide
         self.candidates: list[Candidate] = []
         self._budget, self._effort, thorough = Budget(effort * _SEARCH_S), effort, effort > 0
         n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
@@ -267,6 +270,6 @@ class Search:
         lags = self._lags or min(self._orders[-1], 2)
         delays = self.reference.fit.member.shape.delays
         linear = self._regression.fit(self._shape(lags, delays), "ARX").member
-        if trained := train_network(linear, self.samples, self._effort * _SEARCH_S):
+        if trained := train_network(linear, self._guide, self.samples, self._effort * _SEARCH_S):
             member, optimism = trained
             self.candidates.append(Candidate.of(Fit.untried(member), self.trial.errors(member) * optimism, self.trial))

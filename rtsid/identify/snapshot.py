@@ -46,16 +46,16 @@ def snapshot(
     doubts = list(trust.doubt_amount(samples.usable, subject.changes > 0))
     if samples.usable < _FEWEST_TO_FIT:
         return _ignorant(subject, samples, trust.Trust.of(doubts))
-    samples, notes = without_rests(samples), []
+    samples, notes, guide = without_rests(samples), [], running[-1].member
     if refine and (split := suspected_change(samples)):
-        search = _newest_or_all(samples.since(split), samples, lags)
+        search = _newest_or_all(samples.since(split), samples, lags, guide)
         if search.samples is not samples:
             subject = subject._replace(changes=subject.changes + 1)
             doubts += trust.doubt_amount(search.samples.usable, changed=True)
     elif refine and outdated > len(samples) / 2 and not doubts:
-        search = _newest_or_all(samples, without_rests(stored), lags)
+        search = _newest_or_all(samples, without_rests(stored), lags, guide)
     else:
-        search = Search(samples, lags, effort=float(refine))
+        search = Search(samples, lags, guide, effort=float(refine))
     if stored.glitches:
         notes.append(f"{stored.glitches} lone wild readings were replaced by the mean of their neighbours.")
     if search.trial.feedback:
@@ -63,10 +63,10 @@ def snapshot(
     return _assemble(subject, search, _judge_running(running, search.trial), doubts, notes)
 
 
-def _newest_or_all(newest: Samples, everything: Samples, lags: int | None) -> Search:
+def _newest_or_all(newest: Samples, everything: Samples, lags: int | None, guide: Member) -> Search:
     """A curved rig on new ground looks like a changed one. But then one model can fit both the old and the new."""
-    alone = Search(newest, lags, effort=0.6)
-    pooled = Search(everything, lags, effort=0.6)
+    alone = Search(newest, lags, guide, effort=0.6)
+    pooled = Search(everything, lags, guide, effort=0.6)
     leader = best(pooled.candidates)
     optimism = leader.score / pooled.trial.score(pooled.trial.errors(leader.fit.member))
     score = optimism * alone.trial.score(alone.trial.errors(leader.fit.member))
