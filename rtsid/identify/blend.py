@@ -28,10 +28,10 @@ class Candidate:
     def of(cls, fit: Fit, errors: Floats, trial: Trial) -> Candidate:
         member, shape = fit.member, fit.member.shape
         errors = np.clip(np.nan_to_num(errors, nan=1e6), -1e6, 1e6)
-        parts = (shape.hidden > 0) + (shape.input_knots > 0) + (shape.sensor_knots > 0) + ("stops" in member.name)
+        parts = (shape.hidden > 0) + (shape.input_knots > 0) + (shape.sensor_knots > 0) + (member.forest is not None)
+        parts += "stops" in member.name
         doubt = (
             0.05 * parts
-            + 0.2 * (member.forest is not None)  # trees are judged on old ground, and do worst on new
             + 0.015 * shape.hidden * min(1500 / len(trial.samples), 1)
             + 0.005 * (shape.lags + shape.taps)
             + 0.001 * sum(shape.delays)

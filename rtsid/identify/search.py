@@ -37,7 +37,7 @@ class Search:
         self.candidates: list[Candidate] = []
         self._budget, self._effort, thorough = Budget(effort * _SEARCH_S), effort, effort > 0
         n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
-        self._wide = 2 * ny + nu > _WIDEST_REFINED
+        self.wide = 2 * ny + nu > _WIDEST_REFINED
         most = max(min(n // (6 * (ny + nu)), (40 if thorough else 6) // ny), 1)
         self._orders = [lags] if lags else [order for order in _ORDERS if order <= most]
         self._longest = 0 if lags or (nu > 2 and not thorough) else min(LONGEST_DELAY, n // 6, 160 // max(nu, 1))
@@ -57,7 +57,7 @@ class Search:
 
     def _deepen(self) -> None:
         samples = self.samples
-        if self._wide:
+        if self.wide:
             self._add_network()
             return
         linear = self._linear([order for order in self._orders if order <= 4] or self._orders, [])
@@ -98,11 +98,11 @@ class Search:
     def _choose_trial(self, pilot: Fit, most_rows: int) -> Trial:
         """Long enough to show the slowest response, but no longer than a linear model says anything."""
         samples = self.samples
-        horizon = 24 if self._wide else max(min(8 * samples.memory, 192), samples.memory // 2, 64)
+        horizon = 24 if self.wide else max(min(8 * samples.memory, 192), samples.memory // 2, 64)
         horizon = max(min(horizon, len(samples) // 4, int(samples.lengths.max())), 4)
         most_rows = max(most_rows, most_rows * horizon // 120)
         feedback = None
-        if self._effort and not self._wide:  # the others are fitted one step ahead, which feedback does not mislead
+        if self._effort and not self.wide:  # the others are fitted one step ahead, which feedback does not mislead
             plain = self._regression.fit(self._shape(min(self._orders[-1], 4), self._delays), "ARX")
             feedback = find_feedback(samples, plain.member)
         trial = Trial(samples, horizon, most_rows, feedback)

@@ -17,9 +17,10 @@ from rtsid.identify.relevance import suspected_change, without_rests
 from rtsid.identify.response import Response
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Search
-from rtsid.identify.trial import FOLDS, Trial
+from rtsid.identify.trial import FOLDS
 
 _FEWEST_TO_FIT = 12
+_NEW_GROUND = 1.15  # what trees lose off the beaten track, beside a member with a few smooth units
 _STILL_ONE_RIG = 1.5  # how much worse a model of all the samples may be on the newest than a model of those alone
 
 
@@ -60,7 +61,7 @@ def snapshot(
         notes.append(f"{stored.glitches} lone wild readings were replaced by the mean of their neighbours.")
     if search.trial.feedback:
         notes.append("A controller made the inputs from the outputs. The fit allows for that.")
-    return _assemble(subject, search, _judge_running(running, search.trial), doubts, notes)
+    return _assemble(subject, search, _judge_running(running, search), doubts, notes)
 
 
 def _newest_or_all(newest: Samples, everything: Samples, lags: int | None, guide: Member) -> Search:
@@ -73,19 +74,22 @@ def _newest_or_all(newest: Samples, everything: Samples, lags: int | None, guide
     return pooled if (score < _STILL_ONE_RIG * best(alone.candidates).score).all() else alone
 
 
-def _judge_running(running: Sequence[Running], trial: Trial) -> list[Candidate]:
+def _judge_running(running: Sequence[Running], search: Search) -> list[Candidate]:
     """They have seen every stored sample, so a score on those is raised to what their running errors imply.
 
     The first is linear, and can have learned little by heart, so it sets the rate of exchange.
     """
+    trial = search.trial
     errors = [trial.errors(each.member) for each in running]
     scores, rows = [trial.score(each) for each in errors], len(trial.samples)
     exchange = scores[0] / (running[0].error + 1e-300)
     youth = (1 + 10 * running[0].member.columns.taps.stop / rows) * (1 + 1000 / rows)
-    return [
-        Candidate.of(Fit.untried(each.member), error * youth * np.maximum(exchange * each.error / score, 1), trial)
-        for each, error, score in zip(running, errors, scores, strict=True)
-    ]
+    judged = []
+    for each, error, score in zip(running, errors, scores, strict=True):
+        rough = 1 if each.member.forest is None or search.wide else _NEW_GROUND
+        raised = error * youth * rough * np.maximum(exchange * each.error / score, 1)
+        judged.append(Candidate.of(Fit.untried(each.member), raised, trial))
+    return judged
 
 
 def _assemble(

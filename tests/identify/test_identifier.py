@@ -150,3 +150,13 @@ def test_one_input_and_one_output_hold_under_20_mb():
     tracemalloc.stop()
     assert identifier.samples == 0
     assert 2e6 < held < 20e6
+
+
+def test_noise_in_the_measured_state_does_not_bias_a_wide_rig():
+    random = np.random.default_rng(9)
+    u = np.column_stack([steps(random, 20_000, 30) for _ in range(2)])
+    true = signal.lfilter([0, 0.05], [1, -0.95], np.hstack([u, np.abs(u)]), axis=0)
+    model = identify([(u, true + random.normal(0, 0.1, true.shape))], lags=1).model()
+    path = model.simulate(u[:2000], true[:1])
+    assert np.sqrt(np.mean((path - true[:2000]) ** 2)) < 0.06
+    assert np.sqrt(np.mean((model.linear.simulate(u[:2000], true[:1]) - true[:2000]) ** 2)) > 0.1
