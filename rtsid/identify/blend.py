@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from rtsid.identify.member import Floats
+from rtsid.identify.linearize import poles, prominence, slopes
+from rtsid.identify.member import Floats, Member
 from rtsid.identify.refine import Fit
 from rtsid.identify.trial import FOLDS, Trial
 
 _MOST_STEPS, _MOST_MEMBERS = 40, 5
 _LEAST_SHARE = 0.08  # of the largest
+_SLOW, _HIDDEN = 0.1, 0.1  # a pole's distance from 1, and its share of a step response
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,8 @@ class Candidate:
     """For each output."""
     doubted: Floats
     """The score, raised for each thing that the member could have got right by luck."""
+    rate: float
+    """Of its slowest mode, in one sample."""
 
     @classmethod
     def of(cls, fit: Fit, errors: Floats, trial: Trial) -> Candidate:
@@ -30,15 +35,17 @@ class Candidate:
         errors = np.clip(np.nan_to_num(errors, nan=1e6), -1e6, 1e6)
         parts = (shape.hidden > 0) + (shape.input_knots > 0) + (shape.sensor_knots > 0) + (member.forest is not None)
         parts += "stops" in member.name
+        rate, creep = _slowest_mode(member, trial) if member.forest is None else (math.inf, 0)
         doubt = (
             0.05 * parts
             + 0.015 * shape.hidden * min(1500 / len(trial.samples), 1)
             + 0.005 * (shape.lags + shape.taps)
             + 0.001 * sum(shape.delays)
             - 0.075 * member.integrates
+            + creep
         )
         score = trial.score(errors)
-        return cls(fit, errors, score, score * (1 + doubt))
+        return cls(fit, errors, score, score * (1 + doubt), rate)
 
     @property
     def lags(self) -> int:
@@ -49,15 +56,35 @@ class Candidate:
         return float(np.exp(np.log(self.doubted).mean()))
 
 
+def _slowest_mode(member: Member, trial: Trial) -> tuple[float, float]:
+    """Its rate, and a doubt if the inputs hardly move it: it fits a drift, but spoils the gain and a cold start."""
+    scaling = trial.samples.scaling
+    by_output, by_input = slopes(member, trial.samples.centre, scaling.u_centre, span=1)
+    if not (np.isfinite(by_output).all() and np.isfinite(by_input).all()):
+        return 0, 0
+    pole = min(poles(by_output), key=lambda pole: abs(pole - 1))
+    rate = abs(pole - 1)
+    if rate > _SLOW or prominence(by_output, by_input, scaling.u_scale, pole, trial.horizon) > _HIDDEN:
+        return rate, 0
+    return rate, 0.5 if abs(pole) < 1 - 1 / len(trial.samples) else 3
+
+
 def best(candidates: list[Candidate]) -> Candidate:
     return min(candidates, key=lambda candidate: candidate.rank)
+
+
+def settling_with(lead: Candidate, others: list[Candidate], trial: Trial) -> list[Candidate]:
+    """However small its share, one that drifts long after the lead has settled would spoil a long run."""
+    slowest = min(lead.rate / 4, 3 / trial.horizon) if lead.fit.member.forest is None else 0
+    return [each for each in others if each.rate >= slowest]
 
 
 def blend(candidates: list[Candidate], reference: Candidate, trial: Trial) -> tuple[list[Candidate], Floats]:
     """The members worth keeping, the one to linearise first, and their shares in each output."""
     lead = min(candidates, key=_as_lead)
     least = np.min([each.doubted for each in candidates], axis=0)
-    rivals = list(dict.fromkeys([lead, reference, *(each for each in candidates if (each.doubted < 2 * least).any())]))
+    near = [each for each in settling_with(lead, candidates, trial) if (each.doubted < 2 * least).any()]
+    rivals = list(dict.fromkeys([lead, reference, *near]))
     # One that is worse than the linear member at any horizon pays for it twice.
     floor = trial.band_errors(reference.errors)
     scores = np.array(
@@ -75,9 +102,10 @@ def blend(candidates: list[Candidate], reference: Candidate, trial: Trial) -> tu
 
 
 def _as_lead(candidate: Candidate) -> float:
-    """Trees are too rough to linearise, and a member that nearly integrates has a gain that means nothing."""
+    """Trees and sensor curves linearise roughly, and a member that nearly integrates has a gain that means nothing."""
     member = candidate.fit.member
-    return candidate.rank * (1 + 0.5 * (member.forest is not None) - 0.06 * float(member.integrates.mean()))
+    rough = 0.5 * (member.forest is not None) + 0.05 * (member.shape.sensor_knots > 0)
+    return candidate.rank * (1 + rough - 0.06 * float(member.integrates.mean()))
 
 
 def _caution(winner: Candidate, reference: Candidate, trial: Trial) -> Floats:

@@ -67,11 +67,11 @@ def slopes(member: Member, y: Floats, u: Floats, span: float, weights: Floats | 
     return by_output.transpose(0, 2, 1), by_input.transpose(0, 2, 1)
 
 
-def transfer(by_output: Floats, by_input: Floats, z: float) -> Floats:
-    """The transfer matrix at a real z, which at 1 is the steady gain."""
+def transfer(by_output: Floats, by_input: Floats, z: complex) -> np.ndarray:
+    """The transfer matrix, which at 1 is the steady gain."""
     powers = z ** -(1.0 + np.arange(len(by_input)))
     left = np.eye(by_output.shape[1]) - np.tensordot(powers[: len(by_output)], by_output, 1)
-    return np.linalg.lstsq(left, np.tensordot(powers, by_input, 1), rcond=1e-300)[0].astype(float)
+    return np.linalg.lstsq(left, np.tensordot(powers, by_input, 1), rcond=1e-300)[0]
 
 
 def poles(by_output: Floats) -> np.ndarray:
@@ -79,3 +79,15 @@ def poles(by_output: Floats) -> np.ndarray:
     companion = np.eye(lags * ny, k=-ny)
     companion[:ny] = by_output.transpose(1, 0, 2).reshape(ny, -1)
     return np.linalg.eigvals(companion).astype(complex)
+
+
+def prominence(by_output: Floats, by_input: Floats, u_scale: Floats, pole: complex, horizon: int) -> float:
+    """About what share of a step response of this length a mode makes up, in the output that shows it most.
+
+    It is near 0 if a zero cancels the pole. No sample can then tell where that pole is.
+    """
+    if not by_input.any():
+        return 1.0
+    slow, nudge = 1 + 1 / horizon, 1e-7
+    part, whole = (abs(transfer(by_output, by_input, z) * u_scale).max(axis=1) for z in (pole + nudge, slow))
+    return float(np.max(part * nudge / abs(slow - pole) / (whole + 1e-300)))

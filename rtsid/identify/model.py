@@ -148,7 +148,7 @@ class Model:
         return self._response(y, u).gains(self.outputs, self.inputs, self.dt)
 
     def modes_at(self, y: ArrayLike | None = None, u: ArrayLike | None = None) -> tuple[Mode, ...]:
-        return self._response(y, u).modes(self.dt)
+        return self._response(y, u).modes(self.dt, self.horizon)
 
     @cached_property
     def linear(self) -> Model:

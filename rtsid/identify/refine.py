@@ -17,6 +17,8 @@ _FEWEST_CLUMPS = 30
 _PRIOR_DAMPING = 1e7  # steps are shortened mostly in the weights with tight priors, which are the curved ones
 _SETTLED = 0.004  # a relative fall in the squared error that is not worth another step
 _BEYOND_SLOPES = 3  # a fold's error that grows so much by the Jacobian is checked by running its replica
+# Times a fold's fitted error, for a member too plain to learn by heart: a deadband may show in one fold alone.
+_MOST_HELD_OUT = 1.5
 
 VAGUE = 300.0
 
@@ -132,6 +134,8 @@ def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Flo
         if np.linalg.norm(emphasis[rows] * errors[rows]) > _BEYOND_SLOPES * fitted:
             guesses = errors[rows], try_out(weights - shift)[0][rows]
             errors[rows] = min(guesses, key=lambda each: float(np.linalg.norm(emphasis[rows] * each)))
+        if not (member.shape.hidden or member.shape.sensor_knots):
+            errors[rows] *= min(1, _MOST_HELD_OUT * fitted / (np.linalg.norm(emphasis[rows] * errors[rows]) + 1e-300))
     clumping = _clumping(curvatures, pulls, precision, trial)
     return Fit(replace(member, weights=weights), weights - shifts, start.prior, errors, clumping)
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.identify.linearize import poles, slopes, transfer
+from rtsid.identify.linearize import poles, prominence, slopes, transfer
 from rtsid.identify.member import Floats, Member
 from rtsid.identify.trial import FOLDS
 
 STUDENT = 2.571  # 95% for the six folds
 _NEAR_ONE = 1e-7
+_FAINT = 0.003  # of a step response
 _SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
 
 
@@ -67,6 +68,7 @@ def margin(replicas: Floats) -> Floats:
 class Response:
     def __init__(self, member: Member, replicas: Floats, y: Floats, u: Floats, span: float) -> None:
         near = [member.weights + _SHRINK * (replica - member.weights) for replica in replicas]
+        self._u_scale = member.scaling.u_scale
         self._slopes = [slopes(member, y, u, span, weights) for weights in (member.weights, *near)]
 
     def transfers(self, z: float) -> Floats:
@@ -90,11 +92,13 @@ class Response:
             for j, name in enumerate(inputs)
         }
 
-    def modes(self, dt: float) -> tuple[Mode, ...]:
-        """Slowest first. Those gone within a sample, or that alternate from one sample to the next, are left out."""
+    def modes(self, dt: float, horizon: int) -> tuple[Mode, ...]:
+        """Slowest first. Left out are the faint, those gone within a sample, and those that alternate."""
         own, *others = (poles(by_output) for by_output, _ in self._slopes)
         modes = []
         for pole in own[(own.imag >= 0) & (np.abs(own) > 0.2) & (np.angle(own) < 2.5)]:
+            if abs(pole) < 1 - 2 / horizon and prominence(*self._slopes[0], self._u_scale, pole, horizon) < _FAINT:
+                continue
             kin = np.array([pole, *(each[np.argmin(np.abs(each - pole))] for each in others)])
             s = np.where(np.abs(kin - 1) < 1e-9, 0, np.log(kin + 1e-300) / dt)
             frequency = np.abs(s) / (2 * np.pi) * (pole.imag > 0)

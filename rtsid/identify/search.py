@@ -8,7 +8,7 @@ import numpy as np
 
 from rtsid.identify import grow
 from rtsid.identify.arx import Regression
-from rtsid.identify.blend import Candidate, best
+from rtsid.identify.blend import Candidate, best, settling_with
 from rtsid.identify.feedback import find_feedback
 from rtsid.identify.member import LONGEST_DELAY, Member, Shape
 from rtsid.identify.network import train_network
@@ -65,12 +65,12 @@ class Search:
             self._add_network()
             return
         base = self._try_integrator(min(linear, key=lambda each: each.rank * 1.04**each.lags))
-        decent = [each for each in linear if each.rank < 2.2 * base.rank]
-        self._grow(base, plain=min(decent, key=lambda each: each.rank * 3 ** max(each.lags, 2)))
+        self._grow(base, [each for each in linear if each.lags < base.lags])
         self._simplify(best(self.candidates))
         if best(self.candidates).rank > 0.7 * min(best(linear).rank, self.reference.rank):
             linear = self._linear([order for order in self._orders[1:] if order > 4], linear)
-        self.reference = best([each for each in self.candidates if each.fit.member.name in _LINEAR])
+        linear = [each for each in self.candidates if each.fit.member.name in _LINEAR]
+        self.reference = best(settling_with(best(self.candidates), linear, self.trial) or linear)
         if len(samples) > 1.5 * self.trial.distinct_rows:
             self._polish()
 
@@ -189,14 +189,20 @@ class Search:
                 current = tried
         self._try_integrator(current)
 
-    def _grow(self, base: Candidate, plain: Candidate) -> None:
+    def _grow(self, base: Candidate, plainer: list[Candidate]) -> None:
         """Try each part alone, then add the others to the best, and go round again while that pays.
 
-        A linear fit of a curved rig favours too high an order, so units are also tried on a plainer one.
+        A linear fit of a curved rig favours too high an order, so two parts are also tried on plainer ones.
         """
         tried = {part: found for part in _PARTS if (found := self._add(part, base))}
-        if plain.lags < base.lags and "units" in tried:
-            tried["units"] = best([tried["units"], self._add("units", plain) or tried["units"]])
+        decent = [each for each in (*plainer, base) if each.rank < 2.2 * base.rank]
+        plain = min(decent, key=lambda each: each.rank * 3 ** max(each.lags, 2))
+        retries = [("units", plain)] * (plain is not base) + [
+            ("input curve", each) for each in plainer if each.lags <= 2
+        ]
+        for part, start in retries:
+            if part in tried and (found := self._add(part, start)):
+                tried[part] = best([tried[part], found])
         if found := self._add("rectifier", base):
             tried["sensor curve"] = best([found, tried.get("sensor curve", found)])
         order = sorted(tried, key=lambda part: tried[part].rank)
@@ -229,7 +235,7 @@ class Search:
                 start = add_units(fit, trial, budget)
                 return refine(start, trial, budget, 3, NEAR) if start and not shape.hidden else start
             case "input curve" if any(samples.moved):
-                return grow.input_curve(fit, samples, 4)
+                return refine(grow.input_curve(fit, samples, 4), trial, budget, 3, NEAR)
             case "sensor curve" if not (shape.sensor_knots or samples.angles or "stops" in fit.member.name):
                 return grow.sensor_curve(fit, samples, 3)
             case "rectifier" if samples.moved == [True] and len(base.score) == 1 and not (samples.angles or self._lags):

@@ -125,3 +125,20 @@ def test_a_closed_loop_is_trusted_only_with_dither():
 
 def test_a_model_of_no_samples_says_so():
     assert rtsid.Identifier(["y"], ["u"], 1).model().trust.codes == ("few_samples",)
+
+
+@pytest.mark.parametrize("seed", range(20, 26))
+def test_a_deadband_seen_once_is_not_explained_by_a_hidden_slow_mode(seed):
+    """The tutorial's run: one climb from rest, a few swings, and then a held speed."""
+    rig = rtsid.SimulatedRig(rtsid.plants.Motor(delay=1), noise=1, seed=seed)
+    model = rtsid.run(rig, rtsid.Track({"speed": 300}), arm=True, seconds=20, clock=rtsid.SimulatedClock()).model
+    assert model.trust.ok
+    assert model.gains["speed", "pwm"].value == pytest.approx(4, rel=0.05)
+    assert model.simulate(np.full(200, 95), [0])[[75, -1], 0] == pytest.approx([300, 300], rel=0.05)
+
+
+def test_a_mode_that_no_step_shows_is_not_reported():
+    u = np.repeat([0.0, 1.0], [50, 200])
+    for seed in range(5):
+        model = fitted(u, respond(u, [12, 1]) + white(np.random.default_rng(seed), 250, 0.005))
+        assert [mode for mode in model.modes if mode.frequency_hz.value] == []
