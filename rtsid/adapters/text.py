@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -153,6 +154,9 @@ class TextDialect(Dialect):
 
         self.rig = Rig(map(with_unit, settings.outputs), map(with_unit, settings.inputs), rate_hz)
         self.events += reader.notes
+        for signal in settings.inputs:
+            if find(signal.name, derived.names) is None and (near := _misspelled(signal.name, derived.names)):
+                self.events.append(f'the board does not print "{signal.name}", but it prints "{near}". Check --inputs.')
 
     def _reading(self, record: Record) -> Reading:
         if record.names is not self._names:
@@ -177,3 +181,8 @@ class TextDialect(Dialect):
             self.counts["board resets"] += 1
             self.events.append("the board has been reset.")
             self.disarmed = True
+
+
+def _misspelled(name: str, printed: Sequence[str]) -> str | None:
+    """A driven input need not be printed, so a slip in its name would pass unseen."""
+    return next(iter(difflib.get_close_matches(name, printed, n=1, cutoff=0.65)), None)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _BAND = 0.1  # the response time ends when the output stays this close to a step's size
 _MOST_TAPS = 400
+_QUIETEST = 1e-5  # of an output's usual motion: the noise that a log without any is given
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Tuner:
             )
         if abs(dt / model.dt - 1) > 0.005:
             plant = plant.resampled(dt / model.dt)
-        noise = np.array([max(model.noise[self.output], (high - low) / 2000)])
+        noise = np.array([max(model.noise[self.output], model.errors[self.output].trivial.value * _QUIETEST)])
         self._problem = Problem(plant, [0], np.diff(limits[0]), noise, dt)
         if not abs(self._problem.response).max() > 0:
             raise InputError(f'in the model, "{self.input}" does not move "{self.output}".')

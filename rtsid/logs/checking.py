@@ -9,7 +9,7 @@ from rtsid.identify.model import Model
 from rtsid.logs.freerun import free_run
 from rtsid.logs.samples import Samples
 
-_NEGLIGIBLE = 0.005  # of an output's range: a nearly exact model must not fail on a hair
+_NEGLIGIBLE = 0.1  # of an output's usual change in one sample: a nearly exact model must not fail on a hair
 
 
 class Verdict(NamedTuple):
@@ -22,9 +22,9 @@ def check(model: Model, samples: Samples, tolerance: float) -> dict[str, Verdict
     """Free runs as long as those behind the model's own error, against a multiple of that error."""
     if not model.evidence.fitted:
         raise InputError("the model has learned from too few samples to be checked against anything.")
-    verdicts = {}
-    for name, error in zip(model.outputs, free_run(model, samples, model.horizon).rms, strict=True):
-        low, high = model.ranges[name]
-        limit = tolerance * max(model.errors[name].model.high, _NEGLIGIBLE * (high - low))
+    verdicts, scaling = {}, model.reference.scaling
+    errors, steps = free_run(model, samples, model.horizon).rms, (scaling.y_scale * scaling.y_step).tolist()
+    for name, error, step in zip(model.outputs, errors, steps, strict=True):
+        limit = tolerance * max(model.errors[name].model.high, _NEGLIGIBLE * step)
         verdicts[name] = Verdict(error <= limit, error, limit)
     return verdicts

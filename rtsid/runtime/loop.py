@@ -42,7 +42,7 @@ class Loop:
         self._learned_per_tick = round(_LEARNED_PER_S * min(self._period_s, 0.2))
         self._publish_at_s = 0.0
         self._changes = 0
-        self._silent = False
+        self.silent = False
         self._return_s = _RETURN_S
         self.actuator = Actuator(adapter)
         self.pairing = Pairing(adapter.rig)
@@ -75,7 +75,7 @@ class Loop:
             missed = int(min(round(lateness_s / self._period_s), slots - slot))
             self.missed += missed
             slot += missed
-        if self._silent:
+        if self.silent:
             raise RigError(self._sensors.silence(self._sensors.patience_s))
 
     def finish(self) -> None:
@@ -159,8 +159,8 @@ class Loop:
         if newest is None:
             self._bear_silence(time_s - self._sensors.heard_s)
             return False
-        if self._silent:
-            self._silent = False
+        if self.silent:
+            self.silent = False
             self.pairing.gap()
             self._journal.say("the readings are back.")
         self._y = newest
@@ -171,8 +171,8 @@ class Loop:
         if seconds < patience_s - 1e-9:
             return
         cause = self._sensors.silence(patience_s)
-        if not self._silent:
-            self._silent, self._return_s = True, _RETURN_S
+        if not self.silent:
+            self.silent, self._return_s = True, _RETURN_S
             if self.actuator.armed:
                 self.stop_safe(cause)
             else:

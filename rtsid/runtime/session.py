@@ -142,5 +142,9 @@ class Session:
             dict(zip(self._driven, loop.actuator.acting, strict=True)),
             identifier.errors(), dict(estimators.parameters), physics.estimates() if physics else {},
             self.snapshots.trust, (self._timing.quantile(COMPUTE, 0.5), self._timing.quantile(COMPUTE, 0.99)),
-            str(getattr(self._hooks.controller, "status", "")), events,
+            self._activity(), events,
         )  # fmt: skip
+
+    def _activity(self) -> str:
+        doing = "stopped safe" if self._loop.fault else str(getattr(self._hooks.controller, "status", ""))
+        return ", ".join(filter(None, (doing, "no readings" * self._loop.silent)))

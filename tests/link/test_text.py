@@ -206,3 +206,10 @@ def test_a_rig_that_prints_faster_than_the_loop_ticks_is_never_read_late():
 def test_the_motor_is_identified_whether_or_not_its_lines_carry_the_input(echo):
     model = Link(Bench(noise=1, echo=echo, drift=0.004), **MOTOR).run(steps, seconds=10, refine=True).model
     assert model.time_constants[0].value == pytest.approx(0.2, rel=0.05)
+
+
+@pytest.mark.parametrize(("name", "hinted"), [("pmw", True), ("heater", False)])
+def test_a_driven_input_that_is_nearly_a_printed_name_is_pointed_out(name, hinted):
+    link = Link(Script.printing(labelled(20)), **MOTOR | {"rate_hz": 50, "inputs": [f"{name}=0:255"]})
+    link.adapter.open()
+    assert any('it prints "pwm"' in event for event in link.adapter.events) == hinted

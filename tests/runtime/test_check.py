@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import rtsid
@@ -30,3 +31,16 @@ def test_a_run_with_a_plant_replays_bit_for_bit(cli, tmp_path):
     model = rtsid.run(rtsid.SimulatedRig(plant, noise=3), rtsid.Waveform(), **options).model
     assert cli("replay", tmp_path / "r", "--save", tmp_path / "m", "--json").json["identical"] is True
     assert (tmp_path / "m").read_bytes() == model.to_bytes()
+
+
+def test_a_position_that_has_travelled_far_is_checked_and_tuned_by_its_noise(cli, tmp_path):
+    pwm = np.random.default_rng(0).uniform(0, 255, 100).repeat(30)
+    for name, time_constant in (("same", 0.2), ("slower", 0.24)):
+        speed = rtsid.plants.Motor().simulate([0], pwm, {"time_constant": time_constant})[:, 0]
+        rows = np.column_stack([0.02 * np.arange(len(pwm)), pwm, np.cumsum(0.2 * speed) // 1 % 65536])
+        np.savetxt(tmp_path / name, rows, "%g", ",", header="time,pwm,count", comments="")
+    model, unwrap = tmp_path / "model", "--signal=count=unwrap(count, 65536)"
+    cli("fit", tmp_path / "same", "--outputs=count", "--inputs=pwm", unwrap, "--save", model)
+    assert [cli("check", model, tmp_path / name, unwrap).status for name in ("same", "slower")] == [0, 1]
+    assert "unwrap(count, 65536)" in cli("check", model, tmp_path / "same").out
+    assert cli("tune", model, "--gains=0.1,0.1,0", "--json").json["present"]["input_noise"] < 0.2

@@ -181,3 +181,10 @@ def test_a_steady_or_saturated_reading_is_not_stuck(pwm):
 
 def test_an_observed_input_that_the_rig_does_not_report_is_named():
     assert '"load"' in Motor(inputs=["pwm=0:255", "load"]).run(steps()).fault
+
+
+def test_the_live_view_is_told_that_the_controller_has_stopped():
+    seen = []
+    motor = Motor(report=lambda motor, reading: [reading] * (motor.reads < 20))
+    motor.run(rtsid.Excite(), watch=lambda status: seen.append(status.controller))
+    assert (seen[0], seen[-1]) == ("listening", "stopped safe, no readings")

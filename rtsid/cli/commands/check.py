@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from rtsid.errors import InputError, RigError
 from rtsid.identify.model import load
 from rtsid.logs.checking import check
 from rtsid.logs.samples import read_samples
+from rtsid.logs.wraps import wrap_notes
 
 
 def command(
@@ -31,14 +33,19 @@ def command(
     if not tolerance > 0:
         raise InputError(f"--tolerance must be positive, not {tolerance:g}.")
     model = load(model_file)
-    samples = read_samples(log, model.outputs, model.inputs, **reading.read_options(context.params))
+    try:
+        samples = read_samples(log, model.outputs, model.inputs, **reading.read_options(context.params))
+    except InputError as error:  # here the model names the signals, not a flag
+        advice = "Give the --signal that the model was fitted with, or name the columns with --columns."
+        raise InputError(re.sub(r"Check --(out|in)puts\.", advice, str(error))) from None
     verdicts = check(model, samples, tolerance)
+    notes = [*samples.notes, *wrap_notes(samples, model.angles)]
     failed = [name for name, verdict in verdicts.items() if not verdict.fits]
     if as_json:
         outputs = {name: verdict._asdict() for name, verdict in verdicts.items()}
-        print_json({"ok": not failed, "outputs": outputs, "notes": samples.notes})
+        print_json({"ok": not failed, "outputs": outputs, "notes": notes})
     else:
         lines = [f"{name}: free-run error {v.error:.3g} RMS, limit {v.limit:.3g}" for name, v in verdicts.items()]
-        reading.print_lines([*samples.notes, *lines, *([] if failed else ["The model still fits."])])
+        reading.print_lines([*notes, *lines, *([] if failed else ["The model still fits."])])
     if failed:
         raise RigError(f"{model_file} no longer fits {', '.join(failed)} in {log}.")
