@@ -86,8 +86,8 @@ class Terminal:
     @staticmethod
     def _release_if_abandoned(end: int) -> None:
         """A real port stops being exclusive when its holder is killed. This one would not, since we hold it too."""
-        if sys.platform == "linux" and any(fcntl.ioctl(end, TIOCGEXCL, bytes(4))):
-            with suppress(BlockingIOError):
+        with suppress(OSError):  # its holder is alive, or this kernel does not tell
+            if sys.platform == "linux" and any(fcntl.ioctl(end, TIOCGEXCL, bytes(4))):
                 fcntl.flock(end, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 fcntl.ioctl(end, termios.TIOCNXCL)
                 fcntl.flock(end, fcntl.LOCK_UN)
