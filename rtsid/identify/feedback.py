@@ -11,7 +11,7 @@ import numpy as np
 from rtsid._identify import Feedback
 from rtsid.identify.linearize import slopes
 from rtsid.identify.member import Floats, Member
-from rtsid.identify.samples import Samples
+from rtsid.identify.samples import Samples, clear_of_limits
 
 _LAGS = 4
 _OWN_LAGS = 24  # with fewer, the outputs would pass for a cause by standing in for older inputs
@@ -37,8 +37,7 @@ def _law(u: Floats, y: Floats, samples: Samples) -> Floats:
     """For each lag from 0, the weights of the outputs and then of the input itself. Zeros if it follows nothing."""
     law = np.zeros((_LAGS + 1, y.shape[1] + 1))
     own_lags = int(np.clip(min(len(u) // 20, samples.lengths.max() // 3), _LAGS, _OWN_LAGS))
-    inside = (u > u.min()) & (u < u.max())  # a controller at its limits follows nothing
-    rows = np.flatnonzero((samples.ages >= own_lags) & (np.convolve(inside, np.ones(_LAGS + 1))[: len(u)] > _LAGS))
+    rows = np.flatnonzero((samples.ages >= own_lags) & clear_of_limits(u, _LAGS))
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     if len(rows) < 5 * law.size:
         return law

@@ -180,7 +180,7 @@ def no_limits(n_outputs: int, far: float = FAR) -> Floats:
 
 def exact_readings(n_outputs: int) -> Floats:
     """The noise table under which the filter takes each reading as it is."""
-    return np.tile([0.0, 1.0, 0.0, 0.0], (n_outputs, 1))
+    return readings_of_gain(np.ones(n_outputs))
 
 
 def readings_of_gain(gain: Floats) -> Floats:

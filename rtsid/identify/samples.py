@@ -115,6 +115,12 @@ def _spikes(signals: Floats, starts: np.ndarray) -> np.ndarray:
     return spikes
 
 
+def clear_of_limits(values: Floats, lags: int) -> np.ndarray:
+    """For each row, whether it and the `lags` before lie inside the range. A controller at a limit follows nothing."""
+    inside = (values > values.min()) & (values < values.max())
+    return np.convolve(inside, np.ones(lags + 1))[: len(values)] > lags
+
+
 def wrap(y: Floats, angles: tuple[int, ...]) -> Floats:
     """In place."""
     for i in angles:

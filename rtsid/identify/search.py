@@ -197,9 +197,8 @@ class Search:
         tried = {part: found for part in _PARTS if (found := self._add(part, base))}
         decent = [each for each in (*plainer, base) if each.rank < 2.2 * base.rank]
         plain = min(decent, key=lambda each: each.rank * 3 ** max(each.lags, 2))
-        retries = [("units", plain)] * (plain is not base) + [
-            ("input curve", each) for each in plainer if each.lags <= 2
-        ]
+        retries = [] if plain is base else [("units", plain)]
+        retries += [("input curve", each) for each in plainer if each.lags <= 2]
         for part, start in retries:
             if part in tried and (found := self._add(part, start)):
                 tried[part] = best([tried[part], found])
@@ -254,9 +253,10 @@ class Search:
     def _polish(self) -> None:
         """Fit the leaders again on as many rows as the budget allows, and let only them compete."""
         refined = sorted((each for each in self.candidates if each.fit.errors is not None), key=lambda each: each.rank)
-        best_of_kind = {each.fit.member.name: each for each in reversed(refined)}
-        leaders = [each for each in refined if each in best_of_kind.values()]
-        leaders = [each for each in leaders[:3] if each.rank < 1.3 * leaders[0].rank]
+        best_of_kind: dict[str, Candidate] = {}
+        for each in refined:
+            best_of_kind.setdefault(each.fit.member.name, each)
+        leaders = [each for each in list(best_of_kind.values())[:3] if each.rank < 1.3 * refined[0].rank]
         self._budget.left = max(self._budget.left, 0) + self._effort * _FINAL_S
         cost = sum(Budget.cost(each.fit.member, self.trial, len(each.fit.member.weights)) for each in leaders[:2])
         rows = int(min(_FINAL_ROWS, self.trial.distinct_rows * self._budget.left / (8 * cost)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from rtsid.identify.member import Floats
 from rtsid.identify.response import Response, margin
-from rtsid.identify.samples import Samples
+from rtsid.identify.samples import Samples, clear_of_limits
 
 FEWEST_SAMPLES = 60
 _SETTLING_SAMPLES = 150  # after a change
@@ -70,8 +70,7 @@ def surprises(samples: Samples) -> Floats:
     y, u = samples.offsets / samples.deviation, (samples.u - samples.scaling.u_centre) / samples.scaling.u_scale
     found = np.ones((2, nu))
     for i, values in enumerate(u.T):
-        inside = (values > values.min()) & (values < values.max())  # a controller at its limits follows nothing
-        clear = rows[np.all([inside[rows - lag] for lag in range(lags + 1)], axis=0)]
+        clear = rows[clear_of_limits(values, lags)[rows]]
         used = clear if len(clear) > max(len(rows) // 2, 10 * lags) else rows
         past = np.hstack([np.ones((len(used), 1)), *(u[used - lag] for lag in range(1, lags + 1))])
         both = np.hstack([past, *(y[used - lag] for lag in range(lags + 1))])
