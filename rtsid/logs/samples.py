@@ -106,11 +106,12 @@ def read_samples(
     inputs: Names = (),
     *,
     progress: Callable[[float], None] = lambda share: None,
+    advice: str = "",
     **options: Unpack[ReadOptions],
 ) -> Samples:
     """A recording knows its own outputs and inputs. For a log, name them."""
     outputs, inputs = as_names(outputs), as_names(inputs)
-    return samples_of(read_log(path, [*outputs, *inputs], progress, **options), outputs, inputs, **options)
+    return samples_of(read_log(path, [*outputs, *inputs], progress, **options), outputs, inputs, advice, **options)
 
 
 def read_log(
@@ -148,14 +149,15 @@ def log_of(recording: Recording, source: str, dt: float | None = None) -> Log:
 
 
 def samples_of(
-    log: Log, outputs: Sequence[str] = (), inputs: Sequence[str] = (), **options: Unpack[ReadOptions]
+    log: Log, outputs: Sequence[str] = (), inputs: Sequence[str] = (), advice: str = "", **options: Unpack[ReadOptions]
 ) -> Samples:
+    """`advice` is for a name that the log lacks, if no flag gave the names."""
     table, gaps, dt = log.table, log.sampling.gaps, log.sampling.dt
     outputs, inputs = _with_defaults(log, outputs, inputs)
     signals = as_names(options.get("signals", ()))
     derived = Derived(signals, list(table.columns), dt or 1.0, table.source)
-    y_places = [_place(name, derived.names, table, "--outputs") for name in outputs]
-    u_places = [_place(name, derived.names, table, "--inputs") for name in inputs]
+    y_places = [_place(name, derived.names, table, advice or "Check --outputs.") for name in outputs]
+    u_places = [_place(name, derived.names, table, advice or "Check --inputs.") for name in inputs]
     places = y_places + u_places
     if twice := [place for place in places if places.count(place) > 1]:
         raise InputError(f'"{derived.names[twice[0]]}" is named twice among the outputs and inputs.')
@@ -195,9 +197,9 @@ def _with_defaults(log: Log, outputs: Sequence[str], inputs: Sequence[str]) -> t
     return outputs, inputs
 
 
-def _place(name: str, names: Sequence[str], table: Table, flag: str) -> int:
+def _place(name: str, names: Sequence[str], table: Table, advice: str) -> int:
     try:
-        return require(name, names, table.source, f"Check {flag}.")
+        return require(name, names, table.source, advice)
     except InputError as error:  # a note may tell why: the column holds text, or the header does not fit
         telling = [note for note in table.notes if f'"{name}"'.casefold() in note.casefold() or "names, but" in note]
         raise InputError(" ".join([str(error), *telling[:1]])) from None

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -33,11 +32,8 @@ def command(
     if not tolerance > 0:
         raise InputError(f"--tolerance must be positive, not {tolerance:g}.")
     model = load(model_file)
-    try:
-        samples = read_samples(log, model.outputs, model.inputs, **reading.read_options(context.params))
-    except InputError as error:  # here the model names the signals, not a flag
-        advice = "Give the --signal that the model was fitted with, or name the columns with --columns."
-        raise InputError(re.sub(r"Check --(out|in)puts\.", advice, str(error))) from None
+    advice = "Give the --signal that the model was fitted with, or name the columns with --columns."
+    samples = read_samples(log, model.outputs, model.inputs, advice=advice, **reading.read_options(context.params))
     verdicts = check(model, samples, tolerance)
     notes = [*samples.notes, *wrap_notes(samples, model.angles)]
     failed = [name for name, verdict in verdicts.items() if not verdict.fits]
