@@ -19,6 +19,7 @@ class Signal:
     low: float = -math.inf
     high: float = math.inf
     safe: float | None = None
+    """By default 0. It may lie outside the limits, as for a motor that runs from 60 to 255 and is off at 0."""
     unit: str = ""
 
     def __post_init__(self) -> None:
@@ -26,8 +27,8 @@ class Signal:
             raise InputError("a signal has no name.")
         if not self.low < self.high:
             raise InputError(f'the limits of "{self.name}" must be low:high, not {self.low:g}:{self.high:g}.')
-        if self.safe is not None and not self.low <= self.safe <= self.high:
-            raise InputError(f'the safe value of "{self.name}", {self.safe:g}, is outside {self.low:g}:{self.high:g}.')
+        if self.safe is not None and not math.isfinite(self.safe):
+            raise InputError(f'the safe value of "{self.name}" must be a number, not {self.safe:g}.')
 
     @classmethod
     def parse(cls, text: str) -> Signal:
@@ -48,8 +49,18 @@ class Signal:
         return math.isfinite(self.low) and math.isfinite(self.high)
 
     @property
+    def has_safe_value(self) -> bool:
+        """With 0 out of range, only the user knows whether 0 is off, as for a motor, or harmful, as for a servo."""
+        return self.safe is not None or self.low <= 0 <= self.high
+
+    @property
     def safe_value(self) -> float:
-        return min(max(0.0, self.low), self.high) if self.safe is None else self.safe
+        """An input that has none is never driven, and is taken to rest at its limit nearest 0."""
+        return self.clamp(0.0) if self.safe is None else self.safe
+
+    def clamp(self, value: float) -> float:
+        """Inside the limits, unless it is the safe value."""
+        return value if value == self.safe else min(max(value, self.low), self.high)
 
 
 Signals = Iterable[Signal | str]

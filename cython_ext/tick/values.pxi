@@ -29,19 +29,21 @@ cpdef list as_values(command, Py_ssize_t width):
 
 
 cdef class Limits:
-    cdef double[::1] low, high
+    cdef double[::1] low, high, safe
 
     def __init__(self, signals):
         self.low = np.array([signal.low for signal in signals], float)
         self.high = np.array([signal.high for signal in signals], float)
+        self.safe = np.array([signal.safe_value for signal in signals], float)
 
     def clamp(self, command):
-        """None for anything but one finite number for each signal."""
+        """None for anything but one finite number for each signal. A safe value passes, even outside the limits."""
         cdef list values = as_values(command, self.low.shape[0])
         cdef Py_ssize_t i
         if values is not None:
             for i in range(len(values)):
-                values[i] = min(max(<double>values[i], self.low[i]), self.high[i])
+                if <double>values[i] != self.safe[i]:
+                    values[i] = min(max(<double>values[i], self.low[i]), self.high[i])
         return values
 
     def first_outside(self, values):

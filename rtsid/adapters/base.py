@@ -7,7 +7,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rtsid.descriptors import reserve_standard_descriptors
 from rtsid.rig import Rig
+
+_STALL_S, _STALL_PERIODS = 1.0, 5  # far beyond a busy machine's hiccups, and a slow rig's ticks may do more work
+
+
+def stall_s(rig: Rig) -> float:
+    """How late a command may be before the host counts as failed."""
+    return max(_STALL_S, _STALL_PERIODS * rig.dt)
 
 
 class Reading(NamedTuple):
@@ -31,6 +39,7 @@ class Adapter(ABC):
     """Whether the loop calls `wait` between ticks, instead of sleeping."""
 
     def __init__(self, rig: Rig) -> None:
+        reserve_standard_descriptors()  # before a subclass opens its link
         self.rig = rig
         self.counts: Counter[str] = Counter()
         """What was dropped or repaired, by kind, for the run's summary."""

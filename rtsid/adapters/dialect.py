@@ -53,7 +53,7 @@ class Settings:
             raise InputError(f'{self.port} limits "{own.name}" to {own.low:g}:{own.high:g}. Check {flag}.')
         if wanted.safe is not None and wanted.safe != own.safe:
             raise InputError(f'the safe value of "{own.name}" is set by the board on {self.port}. Check {flag}.')
-        return Signal(own.name, low, high, None if own.safe is None else min(max(own.safe, low), high), own.unit)
+        return Signal(own.name, low, high, own.safe, own.unit)
 
 
 class Dialect(ABC):
@@ -98,8 +98,12 @@ class Dialect(ABC):
         """The message, and the values that it carries."""
 
     @abstractmethod
+    def safe_message(self) -> bytes:
+        """What makes the rig safe at any moment of a run. The failsafe gets it in advance."""
+
     def stop(self) -> bytes:
-        """The message that makes the rig safe."""
+        """The safe message, which is about to be sent."""
+        return self.safe_message()
 
     def farewell(self) -> bytes:
         """What must still be said when the port closes without a stop."""

@@ -95,9 +95,12 @@ class FramedDialect(Dialect):
             self._message = frames.encode(frames.Arm(self._arming[0], everything))
         return self.unprompted(now), values
 
+    def safe_message(self) -> bytes:
+        return 3 * frames.encode(frames.Stop())  # noise may take one; if it takes all, the timeout follows
+
     def stop(self) -> bytes:
         self._forget_arming()
-        return 3 * frames.encode(frames.Stop())  # noise may take one; if it takes all, the timeout follows
+        return self.safe_message()
 
     def _forget_arming(self) -> None:
         self._armed, self._arming, self.speaks_at_s = False, None, math.inf

@@ -14,6 +14,8 @@ from typing import Protocol
 
 import serial
 
+from rtsid._failsafe import Failsafe
+from rtsid.descriptors import reserve_standard_descriptors
 from rtsid.errors import InputError
 
 STABLE_NAMES = (Path("/dev/serial/by-id"), Path("/dev/serial/by-path"))
@@ -24,6 +26,8 @@ class Port(Protocol):
     """Bytes and the time. `read` and `write` raise OSError once the device is gone."""
 
     name: str
+    failsafe: Failsafe
+    """A port with a descriptor writes through it, and releases it before closing."""
 
     def open(self) -> None:
         """Raises InputError. May be called again after `close`."""
@@ -57,6 +61,7 @@ class SerialPort:
         self._spent: tuple[str, int] | None = None  # what was open when the device went away
         self._serial: serial.Serial | None = None
         self._fd = -1
+        self.failsafe = Failsafe()
 
     def open(self) -> None:
         device = os.path.realpath(self._path)
@@ -66,9 +71,10 @@ class SerialPort:
             raise InputError(f"{self.name} is gone.")
         if not pseudo and Path(device).is_char_device() and (reader := other_reader(device)):
             raise InputError(f"{self.name} is in use by {reader}. Close that first: two readers split the bytes.")
+        reserve_standard_descriptors()
         try:
             self._serial = serial.Serial(self._path, self.baud, timeout=0, exclusive=True)
-            self._fd = self._serial.fileno()
+            self._fd = self.failsafe.descriptor = self._serial.fileno()
             fcntl.ioctl(self._fd, termios.TIOCEXCL)  # pyserial's lock is only advisory
         except (OSError, ValueError, termios.error) as error:
             self.close()
@@ -105,10 +111,7 @@ class SerialPort:
         return data
 
     def write(self, data: bytes) -> int:
-        try:
-            return os.write(self._fd, data)  # pyserial's own write can spin on a full buffer
-        except BlockingIOError:
-            return 0
+        return self.failsafe.write(data)  # pyserial's own write can spin on a full buffer
 
     def busy(self) -> bool:
         return self._serial is not None and self._serial.out_waiting > 0
@@ -125,6 +128,8 @@ class SerialPort:
     def close(self) -> None:
         if self._serial is None:
             return
+        self.failsafe.release()  # the descriptor's number may go to any other file
+        self.failsafe.descriptor = -1
         if not os.isatty(self._fd):  # it has hung up
             self._spent = self._opened
         with suppress(OSError, termios.error):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from rtsid.adapters.base import Adapter, Reading
+from rtsid.adapters.base import Adapter, Reading, stall_s
 from rtsid.adapters.dialect import Dialect
 from rtsid.adapters.outbox import Outbox
 from rtsid.adapters.phase import PhaseLock
@@ -44,6 +44,8 @@ class SerialAdapter(Adapter):
 
     def arm(self) -> None:
         self._armed = True
+        if not self.reconnecting and self.rig.driven:
+            self._port.failsafe.arm(self._dialect.safe_message(), self.rig.dt + stall_s(self.rig))
         self._guarded(self._outbox.insist, self._dialect.arm())
         self._take_news()
 
@@ -73,6 +75,10 @@ class SerialAdapter(Adapter):
     def write(self, command: Sequence[float]) -> Sequence[float] | None:
         if not self._armed or self.disarmed or not self.rig.driven:
             return None
+        if not self._port.failsafe.feed():
+            self.disarmed = True
+            self.events.append(f"no command came for {stall_s(self.rig):g} s, so the safe values were sent.")
+            return [signal.safe_value for signal in self.rig.driven]
         message, sent = self._dialect.command(command, self._port.now())
         self._guarded(self._offer, message)
         return sent
@@ -84,6 +90,8 @@ class SerialAdapter(Adapter):
         if self.reconnecting:
             return
         self._guarded(self._outbox.insist, self._dialect.stop())
+        # A failsafe that has fired swallowed that. It had the same message, and may have written only part of it.
+        self._guarded(self._outbox.insist, self._port.failsafe.release())
         self._guarded(self._drain)
         if self._owes_stop and not self.reconnecting:
             raise RigError(f"{self._port.name} has taken no bytes for {DRAIN_S:g} s.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,12 @@ from numpy.typing import ArrayLike
 from rtsid.adapters.base import Adapter, Reading
 from rtsid.plants.plant import Plant, bounds
 from rtsid.rig import Rig, Signal
+
+
+def plant_inputs(plant: Plant) -> list[Signal]:
+    """A plant names no safe values. Equations cannot be hurt, so where 0 is out of range the nearest limit will do."""
+    inputs = [Signal(name, low, high) for name, (low, high) in plant.inputs.items()]
+    return [signal if signal.has_safe_value else replace(signal, safe=signal.safe_value) for signal in inputs]
 
 
 class SimulatedRig(Adapter):
@@ -31,8 +38,7 @@ class SimulatedRig(Adapter):
         changes: Mapping[float, Mapping[str, float]] | None = None,
         rig: Rig | None = None,
     ) -> None:
-        inputs = [Signal(name, low, high) for name, (low, high) in plant.inputs.items()]
-        super().__init__(rig or Rig(plant.measured, inputs, 1 / plant.dt))
+        super().__init__(rig or Rig(plant.measured, plant_inputs(plant), 1 / plant.dt))
         self.plant = plant
         self.state = np.clip(0.0, *bounds(plant.states)) if state is None else np.array(state, float)
         self.time_s = 0.0

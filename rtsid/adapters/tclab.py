@@ -73,10 +73,10 @@ class TclabDialect(Dialect):
 
     def command(self, values: Sequence[float], now: float) -> tuple[bytes, Sequence[float]]:
         heaters = self._rig.driven
-        sent = [min(max(round(value, 2), s.low), s.high) for s, value in zip(heaters, values, strict=True)]
+        sent = [s.clamp(round(value, 2)) for s, value in zip(heaters, values, strict=True)]
         return "".join(f"{s.name} {value:.10g}\r\n" for s, value in zip(heaters, sent, strict=True)).encode(), sent
 
-    def stop(self) -> bytes:
+    def safe_message(self) -> bytes:
         return b"Q1 0\r\nQ2 0\r\n"
 
     def _reading(self, answers: list[float]) -> Reading:

@@ -23,7 +23,7 @@ def line_bytes(text: str) -> bytes:
 
 
 class _Field:
-    """Rounds one input to what its format can print, without leaving the limits."""
+    """Rounds one input to what its format can print, without leaving the limits for anything but the safe value."""
 
     def __init__(self, signal: Signal, spec: str) -> None:
         self._trim = not spec
@@ -32,7 +32,7 @@ class _Field:
             raise InputError(f'--command: "{signal.name}" cannot be printed as "{spec}". Use d, 03d, x or .2f.')
         self.decimals = 0 if match["whole"] else int(match["decimals"] or 6)
         self._spec, self._whole = match[0], bool(match["whole"])
-        self._scale = 10**self.decimals
+        self._scale, self._safe = 10**self.decimals, signal.safe
         self._least = math.ceil(Fraction(str(signal.low)) * self._scale)
         self._most = math.floor(Fraction(str(signal.high)) * self._scale)
         if self._least >= self._most:
@@ -41,7 +41,8 @@ class _Field:
             raise InputError(f'--command cannot print the safe value of "{signal.name}", {signal.safe:g}, exactly.')
 
     def round(self, value: float) -> float:
-        return min(max(round(value * self._scale), self._least), self._most) / self._scale
+        steps = round(value * self._scale)
+        return (steps if value == self._safe else min(max(steps, self._least), self._most)) / self._scale
 
     def print(self, rounded: float) -> str:
         text = format(int(rounded) if self._whole else rounded, self._spec)

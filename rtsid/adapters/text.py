@@ -96,10 +96,13 @@ class TextDialect(Dialect):
         self._reader.unanswered.append(sent)
         return line, sent
 
-    def stop(self) -> bytes:
-        self._started = True
+    def safe_message(self) -> bytes:
         safe = self._template.format([signal.safe_value for signal in self._driven])[0] if self._driven else b""
-        return safe + self.farewell()
+        return safe + b"".join(map(line_bytes, self.settings.stop))
+
+    def stop(self) -> bytes:
+        self._started = False
+        return self.safe_message()
 
     def farewell(self) -> bytes:
         started, self._started = self._started, False

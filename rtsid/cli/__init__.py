@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -11,11 +12,13 @@ from collections.abc import Sequence
 import typer
 
 from rtsid.cli import commands
+from rtsid.descriptors import reserve_standard_descriptors
 from rtsid.errors import InputError, RigError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks "µ" must not cost a result
     try:
@@ -26,6 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error), 1)
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
+
+
+def _replace_closed_streams() -> None:
+    """Python makes a closed stream None, and `print` then takes standard output in place of standard error."""
+    reserve_standard_descriptors()
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
 
 
 def _application(wanted: str) -> typer.Typer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 
+from rtsid._failsafe import Failsafe
 from rtsid.emulator.bench import Bench
 from rtsid.errors import InputError
 from rtsid.runtime.clock import Clock
@@ -15,6 +16,7 @@ class EmulatedPort:
     def __init__(self, bench: Bench, clock: Clock) -> None:
         self.bench, self._clock = bench, clock
         self._started_s = clock.now()
+        self.failsafe = Failsafe()
         self._plug: int | None = None
         self._unread = b""
 

@@ -76,15 +76,11 @@ def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
 
 
 def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate_hz: float | None) -> Adapter:
-    from rtsid.adapters.simulated import SimulatedRig
+    from rtsid.adapters.simulated import SimulatedRig, plant_inputs
     from rtsid.plants import find
 
     plant = find(reference)
-    rig = Rig(
-        outputs or plant.measured,
-        inputs or [Signal(name, low, high) for name, (low, high) in plant.inputs.items()],
-        1 / plant.dt if rate_hz is None else rate_hz,
-    )
+    rig = Rig(outputs or plant.measured, inputs or plant_inputs(plant), 1 / plant.dt if rate_hz is None else rate_hz)
     if [s.name for s in rig.driven] != list(plant.inputs) or not {s.name for s in rig.outputs} <= set(plant.states):
         raise InputError(
             f"{plant.name} has the outputs {', '.join(plant.states)}, "

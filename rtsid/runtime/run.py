@@ -14,6 +14,7 @@ from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
 from rtsid.files import StrPath, check_writable
 from rtsid.logs.recording import Header
+from rtsid.rig import Rig
 from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.hooks import Hooks
 from rtsid.runtime.realtime import real_time
@@ -66,6 +67,8 @@ def run(
             raise KeyboardInterrupt(signals.received) from None
         if hooks.step and not adapter.rig.driven:
             raise InputError("there is no input to drive. Give one its limits, as in --inputs pwm=0:255.")
+        if arm:
+            _require_safe_values(adapter.rig)
         header = Header(
             adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
             physics.plant.name if physics else None, datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -79,6 +82,16 @@ def run(
     if result.fault:
         _log.error("the run failed: %s", result.fault)
     return result
+
+
+def _require_safe_values(rig: Rig) -> None:
+    for signal in rig.driven:
+        if not signal.has_safe_value:
+            given = f"{signal.name}={signal.low:g}:{signal.high:g}"
+            raise InputError(
+                f'"{signal.name}" needs a safe value, since 0 is outside its limits. '
+                f"Write {given}:0 if 0 switches it off, or put the value that does in place of that 0."
+            )
 
 
 def _open(

@@ -50,6 +50,12 @@ def test_flags_choose_signals_and_narrow_limits_but_never_widen_them():
     assert frames.FrameReader().feed(link.port.written)[0].values == pytest.approx([0.1, 1.5])
 
 
+@pytest.mark.parametrize(("low", "inputs"), [(60.0, []), (0.0, ["pwm=60:255"])])
+def test_a_boards_safe_value_is_kept_where_it_lies_outside_the_limits(low, inputs):
+    link = opened([SIGNALS[0], (Role.INPUT, "pwm", "", low, 255.0, 0.0)], inputs=inputs)
+    assert link.adapter.rig.inputs == (Signal("pwm", 60, 255, 0),)
+
+
 def test_with_a_controller_on_the_board_the_host_drives_the_dither_and_the_model_gets_the_actuator():
     pid = [SIGNALS[0], (Role.OBSERVED, "pwm", "", -math.inf, math.inf, 0.0), (Role.COMMAND, "dither", "", -9, 9, 0)]
     rig = opened(pid, inputs=["dither=-1:1"]).adapter.rig
@@ -66,7 +72,7 @@ def test_with_a_controller_on_the_board_the_host_drives_the_dither_and_the_model
         (SIGNALS + SIGNALS[:1], {}, "the same name"),
         (SIGNALS[2:], {}, "no output"),
         ([SIGNALS[0], (Role.INPUT, "pwm", "", 0.0, math.inf, 0.0)], {}, "finite limits"),
-        ([SIGNALS[0], (Role.INPUT, "pwm", "", 1.0, 2.0, 0.0)], {}, "safe value"),
+        ([SIGNALS[0], (Role.INPUT, "pwm", "", 1.0, 2.0, math.nan)], {}, "safe value"),
     ],
 )
 def test_a_misfit_gets_one_message(signals, settings, message):

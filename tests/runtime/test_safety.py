@@ -27,11 +27,30 @@ def test_one_command_a_tick_and_then_the_safe_value():
     assert motor.closed
 
 
-@pytest.mark.parametrize(("limits", "safe"), [("0:255", 0), ("-5:5", 0), ("1000:2000", 1000), ("-9:-3", -3)])
-def test_the_safe_value_is_the_one_nearest_zero(limits, safe):
+@pytest.mark.parametrize(("limits", "safe"), [("0:255", 0), ("-5:5", 0), ("60:255:0", 0), ("1000:2000:1500", 1500)])
+def test_the_safe_value_is_zero_unless_given(limits, safe):
     motor = Motor(inputs=[f"pwm={limits}"])
     motor.run()
     assert set(motor.commands) == {safe}
+
+
+@pytest.mark.parametrize("limits", ["60:255", "-9:-3"])
+def test_limits_without_zero_need_a_safe_value_to_be_armed_but_not_to_be_watched(limits):
+    motor = Motor(inputs=[f"pwm={limits}"])
+    with pytest.raises(rtsid.InputError, match=f"needs a safe value.*pwm={limits}:0"):
+        motor.run(steps())
+    assert (motor.run(arm=False).samples, motor.commands) == (100, [])
+
+
+def test_only_the_safe_value_itself_passes_outside_the_limits():
+    motor, commands = Motor(inputs=["pwm=60:255:0"]), iter([1, 0, -1, 300])
+    motor.run(lambda _: next(commands), seconds=0.08)
+    assert motor.commands == [60, 0, 60, 255, 0]
+
+
+def test_a_plant_whose_range_lacks_zero_is_simulated_without_a_safe_value():
+    plant = rtsid.plants.find("motor").replace(inputs={"pwm": (60, 255)})
+    assert rtsid.run(rtsid.SimulatedRig(plant), steps(), arm=True, seconds=1, clock=rtsid.SimulatedClock()).ticks == 50
 
 
 @given(st.floats() | st.integers() | st.text(max_size=3) | st.none() | st.complex_numbers())
