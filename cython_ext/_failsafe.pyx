@@ -76,7 +76,7 @@ cdef class Failsafe:
             return
         PyThread_acquire_lock(self.watching, WAIT_LOCK)
         self.safe_owner, self.safe = safe, Unsent(safe, len(safe))
-        self.patience_s, self.deadline_s, self.deaths_before = patience_s, now_s() + patience_s, deaths
+        self.patience_s, self.deadline_s, self.deaths_before = patience_s, uptime_s() + patience_s, deaths
         PyThread_acquire_lock(writing, WAIT_LOCK)
         self.armed, self.fired, self.counted = True, False, True
         unsafe_rigs += 1
@@ -91,7 +91,7 @@ cdef class Failsafe:
         """False once it is too late."""
         if self.due():
             return False
-        self.deadline_s = now_s() + self.patience_s
+        self.deadline_s = uptime_s() + self.patience_s
         return True
 
     def write(self, bytes data not None):
@@ -145,7 +145,7 @@ cdef class Failsafe:
         return RETRY_EVERY_US if self.fired and self.counted else LOOK_EVERY_US
 
     cdef bint due(self) noexcept nogil:
-        if self.armed and (deaths != self.deaths_before or now_s() > self.deadline_s):
+        if self.armed and (deaths != self.deaths_before or uptime_s() > self.deadline_s):
             self.fired = True
         return self.armed and self.fired
 
@@ -162,7 +162,13 @@ cdef class Failsafe:
         self.counted = False
 
 
-cdef double now_s() noexcept nogil:
+def has_default_action(int number):
+    """`signal.getsignal` does not know of handlers that C code sets, as `faulthandler.register` does."""
+    cdef sigaction_t present
+    return not sigaction(number, NULL, &present) and present.sa_handler == SIG_DFL
+
+
+cpdef double uptime_s() noexcept nogil:
     cdef timespec now
     clock_gettime(clock, &now)
     return now.tv_sec + 1e-9 * now.tv_nsec

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from pathlib import Path
 
 from rtsid.errors import InputError
@@ -9,7 +10,8 @@ from rtsid.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
-def write_atomically(path: StrPath, content: bytes) -> None:
+def write_atomically(path: StrPath, content: bytes, overwrite: bool = True) -> None:
+    """Without `overwrite` it keeps a file that is there, however lately that appeared."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file.")
@@ -19,12 +21,38 @@ def write_atomically(path: StrPath, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        if overwrite:
+            draft.replace(target)
+        else:
+            _add_name(draft, target)
+    except FileExistsError as error:
+        raise InputError(f"{path} has appeared meanwhile, and only --overwrite replaces it.") from error
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from error
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def _add_name(draft: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(draft)
+    except OSError:  # FAT, as on a memory stick, has no links
+        target.touch(exist_ok=False)
+        draft.replace(target)
+
+
+def write_or_rescue(path: StrPath, content: bytes, overwrite: bool) -> None:
+    """For what took long to make. If it cannot go to `path`, the error says where it is."""
+    try:
+        write_atomically(path, content, overwrite)
+    except InputError as error:
+        try:
+            rescued = Path(tempfile.mkdtemp(prefix="rtsid-"), Path(path).name)
+            write_atomically(rescued, content)
+        except (OSError, InputError):
+            raise error from None
+        raise InputError(f"{error} The result is in {rescued} instead.") from error
 
 
 def check_writable(path: StrPath, overwrite: bool) -> None:

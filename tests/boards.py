@@ -66,9 +66,7 @@ def plugged_in(board):
     port = TappedPort(board, clock)
     with (
         mock.patch("rtsid.adapters.connect.SerialPort", lambda name, baud: port),
-        mock.patch(
-            "rtsid.cli.commands.run.run", lambda *a, **k: rtsid.run(*a, **k | {"clock": clock, "realtime": False})
-        ),
+        mock.patch("rtsid.cli.running.run", lambda *a, **k: rtsid.run(*a, **k | {"clock": clock, "realtime": False})),
     ):
         yield port
 

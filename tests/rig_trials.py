@@ -94,7 +94,10 @@ def track(truth, seed=0):
                     controller.setpoints[name] = value
 
     bench = Bench(truth, seed, script)
-    result = rtsid.run(bench, controller, arm=True, clock=SimulatedClock())
+    try:
+        result = rtsid.run(bench, controller, arm=True, clock=SimulatedClock())
+    except KeyboardInterrupt as ending:
+        result = ending.result
     learned_in = began[0] * truth.rig.dt / truth.time_scale_s if began else math.inf
     return Tracked(None if result.fault else trial.score(bench.outputs), learned_in, result, controller, bench)
 

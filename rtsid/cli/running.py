@@ -6,10 +6,12 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rtsid.cli.output import stdout
 from rtsid.report.live import show
 from rtsid.runtime.result import Result, Status
+from rtsid.runtime.run import run
 from rtsid.runtime.worker import Worker
 
 _PATIENCE_S = 3.0
@@ -30,6 +32,17 @@ def live_view(title: str, seconds: float | None, as_json: bool, lines: bool = Tr
             yield watch
     finally:
         viewer.finish(_PATIENCE_S)
+
+
+def run_until_stopped(*arguments: Any, **options: Any) -> Result:
+    """For a command, a signal is one of the usual ways for a run to end, once the run has begun."""
+    try:
+        return run(*arguments, **options)
+    except KeyboardInterrupt as interrupt:
+        result: Result | None = getattr(interrupt, "result", None)
+        if result is None:
+            raise
+        return result
 
 
 def print_result(result: Result) -> None:

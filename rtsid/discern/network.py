@@ -96,9 +96,12 @@ class Network(msgspec.Struct, frozen=True):
         ):
             raise ValueError("its scaling does not fit its plant")
 
-    def save(self, path: StrPath) -> None:
+    def to_bytes(self) -> bytes:
         body = msgspec.msgpack.encode(self)
-        write_atomically(path, msgspec.msgpack.encode(_Envelope("rtsid-cdn", VERSION, zlib.crc32(body), body)))
+        return msgspec.msgpack.encode(_Envelope("rtsid-cdn", VERSION, zlib.crc32(body), body))
+
+    def save(self, path: StrPath) -> None:
+        write_atomically(path, self.to_bytes())
 
     @classmethod
     def load(cls, path: StrPath) -> Network:

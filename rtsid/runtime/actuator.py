@@ -11,17 +11,24 @@ import numpy as np
 from rtsid._tick import Limits, as_values
 from rtsid.adapters.base import Adapter
 from rtsid.errors import RigError
+from rtsid.runtime.stopping import Interrupted
+from rtsid.runtime.watchdog import Watchdog
 from rtsid.usercode import describe
 
 _SEQUENCES = (list, tuple, np.ndarray)
+_STOP_S = 3.0  # a serial port gets 1 s to drain, and a user's `safe_stop` may ramp a motor down
+_UNSENT = "the safe values could not be sent, so check the rig: "
 
 
 class Actuator:
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
+    """`make_safe` is also called from the watchdog's thread, and does not wait for a `write` that hangs."""
+
+    def __init__(self, adapter: Adapter, watchdog: Watchdog) -> None:
+        self._adapter, self._watchdog = adapter, watchdog
         self._driven = adapter.rig.driven
         self._limits = Limits(self._driven)
-        self._lock = threading.Lock()  # the watchdog's thread calls `make_safe` too
+        self._stopping = threading.RLock()
+        self._owes_stop, self._patience_s = False, _STOP_S
         self.safe_values = [float(signal.safe_value) for signal in self._driven]
         self.acting: Sequence[float] = self.safe_values
         """What the rig was last told. Before any command, it is taken to rest at its safe values."""
@@ -29,7 +36,7 @@ class Actuator:
         self.failure: str | None = None
 
     def arm(self) -> None:
-        self.armed = True  # first, so that an `arm` that fails halfway is still made safe
+        self.armed = self._owes_stop = True  # first, so that an `arm` that fails halfway is still made safe
         self._adapter.arm()
 
     def clamp(self, command: Any) -> list[float]:
@@ -41,19 +48,39 @@ class Actuator:
         return values
 
     def send(self, command: list[float]) -> None:
-        with self._lock:
-            if self.armed:
-                sent = self._adapter.write(command)
-                # A user's `write` may pass on whatever its port returned, such as a count of bytes.
-                self.acting = (isinstance(sent, _SEQUENCES) and as_values(sent, len(command))) or command
+        if not self.armed:
+            return
+        try:
+            sent = self._adapter.write(command)
+            # A user's `write` may pass on whatever its port returned, such as a count of bytes.
+            self.acting = (isinstance(sent, _SEQUENCES) and as_values(sent, len(command))) or command
+        finally:
+            if not self.armed:  # the safe values overtook this command, so they must follow it again
+                self._owes_stop = True
+                self.make_safe()
 
     def make_safe(self) -> None:
         """Send the safe values, and nothing after them."""
-        with self._lock:
-            if not self.armed:
-                return
-            self.armed, self.acting = False, self.safe_values
-            try:
-                self._adapter.safe_stop()
-            except Exception as error:
-                self.failure = f"the safe values could not be sent, so check the rig: {describe(error)}"
+        self.armed, self.acting = False, self.safe_values
+        if not self._stopping.acquire(timeout=self._patience_s):
+            self._patience_s = 0.0  # the other thread's `safe_stop` hangs, and one wait for it is enough
+            return
+        try:
+            if self._owes_stop:
+                self._stop()
+        finally:
+            self._stopping.release()
+
+    def _stop(self) -> None:
+        self._watchdog.allow(_STOP_S)  # only after that may a signal break in
+        self._owes_stop, self.failure = False, _UNSENT + "the adapter does not return."
+        try:
+            self._adapter.safe_stop()
+            self.failure = None
+        except Interrupted:
+            pass
+        except Exception as error:
+            self.failure = _UNSENT + describe(error)
+        except BaseException:  # as from a program's own signal handler; the next call tries again
+            self._owes_stop = True
+            raise

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Protocol
+
+from rtsid._failsafe import uptime_s
 
 
 class Clock(Protocol):
@@ -34,3 +37,8 @@ class SimulatedClock:
     def sleep_until(self, deadline: float, /) -> None:
         if deadline > self._now:
             self._now = deadline
+
+
+def uptime(clock: Clock) -> Callable[[], float]:
+    """The clock's time, but running on while the computer is suspended, as the rig does."""
+    return uptime_s if isinstance(clock, MonotonicClock) else clock.now

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from rtsid.runtime.sensors import Sensors
 from rtsid.runtime.snapshots import Snapshots
 from rtsid.runtime.stopping import Signals
 from rtsid.runtime.timing import ADOPT, COMPUTE, CONTROL, LATENCY, LATENESS, READ, RECORD, WRITE, Timing
+from rtsid.runtime.watchdog import Watchdog
 
 FIRST_SAMPLE_S = 10.0
 _POLL_S = 0.001
@@ -44,7 +46,8 @@ class Loop:
         self._changes = 0
         self.silent = False
         self._return_s = _RETURN_S
-        self.actuator = Actuator(adapter)
+        self.watchdog = Watchdog(adapter.rig, clock)
+        self.actuator = Actuator(adapter, self.watchdog)
         self.pairing = Pairing(adapter.rig)
         self.listeners: list[Callable[[Block], None]] = []
         self._untold: deque[tuple[Callable[[Block], None], Block]] = deque()
@@ -52,29 +55,33 @@ class Loop:
         self.compared: tuple[Sequence[float], Sequence[float]] = ((), ())
         """A recent measurement, and what the identifier had predicted for it."""
         self.ticks = self.missed = 0
-        self.tick_under_way: int | None = None
         self._aborted = False
         self.fault: str | None = None
 
-    def run(self, seconds: float | None, arm: bool) -> None:
+    def run(self, seconds: float | None, arm: bool, core: AbstractContextManager[None]) -> None:
+        """`core` is held between ticks."""
         readings: Sequence[Reading] | None = self._first_readings()
         if arm:
             self.actuator.arm()
         slots = float("inf") if seconds is None else max(1.0, float(np.round(seconds / self._period_s)))
         origin, slot, lateness_s, missed = self._clock.now(), 0, 0.0, 0
         while slot < slots and not self._aborted:
-            self.tick_under_way = slot
+            self.watchdog.begin_tick()
             self._tick(slot * self._period_s, lateness_s, missed, readings)
-            self.tick_under_way = readings = None
-            slot += 1
+            self._require_punctuality()
+            self.watchdog.begin_wait()
+            slot, readings = slot + 1, None
             deadline = origin + slot * self._period_s
-            due = self._signals.call(self._wait, deadline)
+            with core:
+                due = self._signals.call(self._wait, deadline)
             origin += due - deadline
             lateness_s = max(0.0, self._clock.now() - due)
             # Rounding keeps the next tick at least half a period away: a burst of late ticks is worse than none.
             missed = int(min(round(lateness_s / self._period_s), slots - slot))
             self.missed += missed
             slot += missed
+            self.watchdog.count_tick(missed)
+            self._require_punctuality()
         if self.silent:
             raise RigError(self._sensors.silence(self._sensors.patience_s))
 
@@ -90,15 +97,21 @@ class Loop:
 
     def stop_safe(self, fault: str) -> None:
         """The first fault is the run's."""
-        self.actuator.make_safe()
         if self.fault is None:
             self.fault = fault
             self._journal.say(fault)
+        self.actuator.make_safe()  # last, since it may hang
 
     def abort(self, fault: str) -> None:
         """Called from the watchdog's thread."""
-        self._aborted = True
-        self.stop_safe(fault)
+        if self.actuator.armed:
+            self._aborted = True
+            self.stop_safe(fault)
+
+    def _require_punctuality(self) -> None:
+        """A rig that is only watched loses nothing but samples."""
+        if self.actuator.armed and (fault := self.watchdog.fault()):
+            raise RigError(fault)
 
     def _tick(self, time_s: float, lateness_s: float, missed: int, readings: Sequence[Reading] | None) -> None:
         timing, actuator = self._timing, self.actuator
@@ -114,6 +127,7 @@ class Loop:
             timing.lap(READ)
             command = self._control(time_s, fresh)
             timing.lap(CONTROL)
+            self._require_punctuality()
             actuator.send(command)
         except BaseException:
             actuator.make_safe()

@@ -8,6 +8,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 from threadpoolctl import threadpool_limits
 
@@ -15,34 +16,58 @@ PRIORITY = 49  # just below the kernel's interrupt threads, which deliver the se
 _MCL_CURRENT = 1  # without MCL_FUTURE, under which an allocation past the quota would fail in mid-run
 
 
+ANY_CORE = contextlib.nullcontext()
+
+
+class _Core:
+    """Held only while the loop sleeps, which settles where it wakes. A child begun in a tick so has every core."""
+
+    def __init__(self, cpu: int) -> None:
+        self._own, self._allowed = {cpu}, os.sched_getaffinity(0)
+
+    def __enter__(self) -> None:
+        os.sched_setaffinity(0, self._own)
+
+    def __exit__(self, *_: object) -> None:
+        os.sched_setaffinity(0, self._allowed)
+
+
 @contextlib.contextmanager
-def real_time(cpu: int | None, say: Callable[[str], None]) -> Iterator[None]:
+def real_time(cpu: int | None, say: Callable[[str], None]) -> Iterator[AbstractContextManager[None]]:
+    """Gives what the loop is to hold between ticks."""
     with contextlib.ExitStack() as undo:
         undo.enter_context(threadpool_limits(1))
         gc.freeze()
         undo.callback(gc.unfreeze)
         if sys.platform != "linux":
             say("real-time scheduling needs Linux, so ticks may come late.")
-        else:
-            scheduled = _schedule(undo, say)
-            _lock_memory(undo, say)
-            # At normal priority a pinned loop would queue behind others while another core stands idle.
-            if scheduled or cpu is not None:
-                _pin(max(os.sched_getaffinity(0)) if cpu is None else cpu, undo, say)
-        yield
+            yield ANY_CORE
+            return
+        scheduled = _schedule(undo, say)
+        _lock_memory(undo, say)
+        if scheduled and cpu is None:
+            # A real-time thread wakes where it last ran, unless another is there. So one move costs the ticks nothing.
+            _move_to(max(os.sched_getaffinity(0)), say)
+        yield ANY_CORE if cpu is None else _move_to(cpu, say)
 
 
 def _schedule(undo: contextlib.ExitStack, say: Callable[[str], None]) -> bool:
-    before = os.sched_getscheduler(0), os.sched_getparam(0)
-    if before[0] in (os.SCHED_FIFO, os.SCHED_RR):
-        return True
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    wanted = (policy, priority) if priority.sched_priority else (os.SCHED_FIFO, os.sched_param(PRIORITY))
     try:
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(PRIORITY))
+        os.sched_setscheduler(0, wanted[0] | os.SCHED_RESET_ON_FORK, wanted[1])
     except OSError:
         say(f"SCHED_FIFO was refused, so ticks may come late. {_grant(f'rtprio {PRIORITY + 1}')}")
         return False
-    undo.callback(os.sched_setscheduler, 0, *before)
+    undo.callback(_restore_schedule, policy, priority)
     return True
+
+
+def _restore_schedule(policy: int, priority: os.sched_param) -> None:
+    try:
+        os.sched_setscheduler(0, policy, priority)
+    except PermissionError:  # to clear the flag takes CAP_SYS_NICE, which an rtprio limit does not give
+        os.sched_setscheduler(0, policy | os.SCHED_RESET_ON_FORK, priority)
 
 
 def _lock_memory(undo: contextlib.ExitStack, say: Callable[[str], None]) -> None:
@@ -53,14 +78,13 @@ def _lock_memory(undo: contextlib.ExitStack, say: Callable[[str], None]) -> None
         undo.callback(libc.munlockall)
 
 
-def _pin(cpu: int, undo: contextlib.ExitStack, say: Callable[[str], None]) -> None:
-    allowed = os.sched_getaffinity(0)
+def _move_to(cpu: int, say: Callable[[str], None]) -> AbstractContextManager[None]:
     try:
-        os.sched_setaffinity(0, {cpu})
+        with (core := _Core(cpu)):
+            return core
     except (OSError, ValueError, OverflowError):
-        say(f"CPU {cpu} was refused. This process may use {', '.join(map(str, sorted(allowed)))}.")
-    else:
-        undo.callback(os.sched_setaffinity, 0, allowed)
+        say(f"CPU {cpu} was refused. This process may use {', '.join(map(str, sorted(os.sched_getaffinity(0))))}.")
+        return ANY_CORE
 
 
 def _grant(limit: str) -> str:

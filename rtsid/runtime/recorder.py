@@ -28,6 +28,7 @@ class Recorder:
         os.close(descriptor)
         self._path, self._say = path, say
         self._causes: set[str] = set()
+        self._told_suspended = False
         self.lost_blocks = 0
 
     def add(self, block: Block) -> None:
@@ -35,6 +36,9 @@ class Recorder:
             self._lose("the disk is too slow" if self._worker.alive else "the recorder has stopped")
         for cause in self._worker.receive():
             self._lose(cause)
+        if not self._told_suspended and self._worker.suspended():
+            self._told_suspended = True
+            self._say(f"the recorder is suspended, so {self._path} gets nothing until it resumes or the run ends.")
 
     def close(self) -> None:
         for cause in self._worker.finish(_PATIENCE_S):

@@ -75,9 +75,13 @@ class Settings(msgspec.Struct, frozen=True):
 
 
 def load_settings(path: StrPath | None, flags: Mapping[str, Any]) -> Settings:
-    """Flags that were given win over the file's keys."""
+    """Flags that were given win over the file's keys. Only a flag can arm."""
     stored = _convert(_read(Path(path)), f"{path}: ") if path else {}
     given = _convert({key: value for key, value in flags.items() if value not in (None, (), [])}, "")
+    if stored.get("arm") and "arm" not in given:
+        raise InputError(
+            f"{path} says arm = true, but a file cannot arm a rig. Pass --arm to drive it, or --no-arm to watch it."
+        )
     if given.keys() & {"port", "adapter", "simulate"}:
         stored = {key: value for key, value in stored.items() if key not in ("port", "adapter", "simulate")}
     settings = Settings(**stored | given)

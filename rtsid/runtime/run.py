@@ -6,9 +6,10 @@ import contextlib
 import logging
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
@@ -17,7 +18,7 @@ from rtsid.logs.recording import Header
 from rtsid.rig import Rig
 from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.hooks import Hooks
-from rtsid.runtime.realtime import real_time
+from rtsid.runtime.realtime import ANY_CORE, real_time
 from rtsid.runtime.result import Result, Status
 from rtsid.runtime.session import Session
 from rtsid.runtime.stopping import Interrupted, Signals
@@ -52,19 +53,18 @@ def run(
     """Run the loop for `seconds` from the first sample, or until a signal. Without `arm`, no command is sent.
 
     A run that cannot start raises InputError. One that fails later returns what it learned, with `fault` set.
+    One that a signal ends raises KeyboardInterrupt once the rig is safe. Its `result` is what would have been
+    returned, or None if the rig was still being opened.
     """
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"a run lasts a positive number of seconds, not {seconds:g}.")
     if record is not None:
         check_writable(record, overwrite)
     signals, clock = Signals(), clock or MonotonicClock()
-    hooks = Hooks(controller, signals)
-    with signals.caught(), contextlib.ExitStack() as stack:
+    hooks, result = Hooks(controller, signals), None
+    with contextlib.suppress(Interrupted), signals.caught(), contextlib.ExitStack() as stack:
         stack.callback(adapter.close)
-        try:
-            physics = signals.call(_open, adapter, arm, clock, plant, network, noise)
-        except Interrupted:
-            raise KeyboardInterrupt(signals.received) from None
+        physics = signals.call(_open, adapter, arm, clock, plant, network, noise)
         if hooks.step and not adapter.rig.driven:
             raise InputError("there is no input to drive. Give one its limits, as in --inputs pwm=0:255.")
         if arm:
@@ -75,13 +75,27 @@ def run(
         )  # fmt: skip
         session = Session(adapter, hooks, header, physics, clock, signals)
         stack.callback(session.snapshots.close)
+        if record is not None:
+            check_writable(record, overwrite)  # again, since opening the rig takes seconds
         session.attach(Path(record) if record else None, watch)
-        with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext():
-            session.run(seconds, arm and bool(adapter.rig.driven))
+        with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext(ANY_CORE) as core:
+            session.run(seconds, arm and bool(adapter.rig.driven), core)
         result = session.finish()
-    if result.fault:
+    if result and result.fault:
         _log.error("the run failed: %s", result.fault)
+    if signals.received or result is None:
+        _end_the_program(signals, result)
     return result
+
+
+def _end_the_program(signals: Signals, result: Result | None) -> NoReturn:
+    """A script that went on would arm the rig again with its next run."""
+    try:
+        signals.pass_on()
+        raise KeyboardInterrupt(signals.received)  # no subclass, or Python would not tell the shell to stop too
+    except BaseException as ending:
+        ending.__dict__["result"] = result and replace(result, signal=signals.received)
+        raise
 
 
 def _require_safe_values(rig: Rig) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,14 +21,13 @@ from rtsid.runtime.recorder import Recorder
 from rtsid.runtime.replay import model_marks
 from rtsid.runtime.result import Result, Status
 from rtsid.runtime.snapshots import Snapshots
-from rtsid.runtime.stopping import Interrupted, Signals, watchdog
+from rtsid.runtime.stopping import Interrupted, Signals
 from rtsid.runtime.timing import COMPUTE, Timing
 from rtsid.usercode import describe
 
 if TYPE_CHECKING:
     from rtsid.discern import Discernment
 
-_HUNG_S = 1.0
 _WRONG_RATE = 0.05
 _log = logging.getLogger("rtsid")
 
@@ -60,17 +60,19 @@ class Session:
             self._loop.listeners.append(lambda block: watch(self._status(block.events)))
         self._loop.listeners.append(self._check_rate)
 
-    def run(self, seconds: float | None, arm: bool) -> None:
-        loop, patience_s = self._loop, max(_HUNG_S, 5 * self._header.rig.dt)
+    def run(self, seconds: float | None, arm: bool, core: AbstractContextManager[None]) -> None:
+        loop = self._loop
 
-        def on_hang() -> None:
+        def on_hang(fault: str) -> None:
             self._signals.stop_waiting()
-            if arm:
-                loop.abort(f"a tick took over {patience_s:g} s: the controller, adapter or plant does not return.")
+            loop.abort(fault)
 
-        with watchdog(lambda: loop.tick_under_way, patience_s, on_hang) if self._real else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            if self._real:
+                stack.enter_context(loop.watchdog.watching(on_hang))
+            stack.callback(loop.actuator.make_safe)  # in case a program's own signal handler breaks into the first
             try:
-                loop.run(seconds, arm)
+                loop.run(seconds, arm, core)
             except (Interrupted, KeyboardInterrupt):
                 self._signals.received = self._signals.received or "SIGINT"
             except (RigError, InputError) as error:

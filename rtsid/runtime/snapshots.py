@@ -8,6 +8,7 @@ from rtsid.control.hook import Design
 from rtsid.errors import RigError
 from rtsid.identify.model import Model
 from rtsid.logs.recording import Block, Header
+from rtsid.rig import SLOWEST_HZ
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
 from rtsid.runtime.modeller import InlineModeller, Modeller, model_beside_the_loop
@@ -16,6 +17,7 @@ from rtsid.runtime.worker import Worker
 _SOONEST_S, _LATEST_S, _FEWEST_SAMPLES = 1.0, 30.0, 10
 _AGE_SHARE = 0.2  # a model that has learned for longer gains less from another second
 _PARAMETERS_MOVED = 0.02
+_ANSWER_S = 120.0  # a model is about a second's work here, and may be a hundred on a busy Raspberry Pi
 
 
 class Snapshots:
@@ -30,7 +32,7 @@ class Snapshots:
         # Parameters are worth adopting before the first snapshot is.
         self._model = estimators.model(header.rig.dt, refine=False) if wants_models and estimators.physics else None
         self._adopted: Mapping[str, float] | None = None
-        self._asked_s = self._changed_s = 0.0
+        self._asked_s = self._changed_s = self._sent_s = self._waited_s = 0.0
         self._asked_samples = self._changes = self._unanswered = 0
         self._designing = False
         self.trust: tuple[bool, list[str]] | None = None
@@ -42,6 +44,7 @@ class Snapshots:
         snapshot = bool(design) or self._due(time_s)
         if not self._modeller.send((block.samples, block.dt, snapshot, design)):
             raise RigError("the process that makes the models has stopped, or cannot keep up.")
+        self._require_answers(time_s)
         if snapshot:
             self._asked_s, self._asked_samples = time_s, self._estimators.samples
             self._unanswered += 1
@@ -54,7 +57,7 @@ class Snapshots:
                 raise RigError(value)
             if kind == "trust":
                 self.trust = value
-                self._unanswered -= 1
+                self._unanswered, self._waited_s = self._unanswered - 1, 0.0
             elif kind == "model":
                 self._model, self._adopted = Model.from_bytes(value), None
             elif hooks.accept:
@@ -66,6 +69,15 @@ class Snapshots:
 
     def close(self) -> None:
         self._modeller.finish(patience_s=0)
+
+    def _require_answers(self, time_s: float) -> None:
+        if isinstance(self._modeller, Worker) and self._modeller.suspended():
+            raise RigError("the process that makes the models is suspended.")
+        # No block counts for longer than the slowest period: a computer that slept took the modeller with it.
+        self._waited_s = self._waited_s + min(time_s - self._sent_s, 1 / SLOWEST_HZ) if self._unanswered else 0.0
+        self._sent_s = time_s
+        if self._waited_s > _ANSWER_S:
+            raise RigError(f"the process that makes the models has not answered for {_ANSWER_S:g} s.")
 
     def _due(self, time_s: float) -> bool:
         if (changes := self._estimators.identifier.changes) != self._changes:

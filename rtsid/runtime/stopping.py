@@ -1,4 +1,4 @@
-"""What ends a run from outside a tick: a signal, or a tick that does not return."""
+"""Turns the signals that would end the process into the safe end of a run."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from rtsid._failsafe import has_default_action
+from rtsid.os_signals import ENDINGS, signal_name
 
 T = TypeVar("T")
 
-# Ctrl-Z is among them: a suspended host would leave the last command acting.
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
+# Whoever sends one of these means the rig to stop, even if the program has its own handler for it.
+_STOP_REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
 class Interrupted(BaseException):
@@ -26,14 +29,22 @@ class Signals:
     def __init__(self) -> None:
         self.received: str | None = None
         self.interruptible = False
+        self._number = 0
+        self._process = os.getpid()
+        self._displaced: dict[int, Any] = {}
 
     @contextlib.contextmanager
     def caught(self) -> Iterator[None]:
+        """Python lets only its main thread handle signals, so in any other this does nothing."""
         with contextlib.ExitStack() as restore:
             if threading.current_thread() is threading.main_thread():
-                for number in _SIGNALS:
-                    if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                        restore.callback(signal.signal, number, signal.signal(number, self._handle) or signal.SIG_DFL)
+                outer = _catcher(signal.SIGINT)
+                for number in filter(_ends_a_run, ENDINGS):
+                    with contextlib.suppress(OSError):  # qemu and valgrind keep a real-time signal for themselves
+                        self._displaced[number] = signal.signal(number, self._handle) or signal.SIG_DFL
+                        restore.callback(signal.signal, number, self._displaced[number])
+                if outer and outer.received:
+                    self.received = outer.received
             yield
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
@@ -48,36 +59,34 @@ class Signals:
     def stop_waiting(self) -> None:
         """Called from another thread when a step hangs, so that a signal need not wait for it any longer."""
         self.interruptible = True
-        if self.received:
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.Signals[self.received])
+        if self._number:
+            signal.pthread_kill(threading.main_thread().ident or 0, self._number)
+
+    def pass_on(self) -> None:
+        """Give the program's own handler the signal that was kept from it."""
+        handler = self._displaced.get(self._number)
+        if callable(handler) and handler is not signal.default_int_handler:
+            handler(self._number, None)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        self.received = signal.Signals(number).name
+        if os.getpid() != self._process:  # a controller's forked child, which has no run to end
+            signal.signal(number, self._displaced[number])
+            signal.raise_signal(number)
+            return
+        self._number, self.received = number, signal_name(number)
         if self.interruptible:
             self.interruptible = False
             raise Interrupted
 
 
-@contextlib.contextmanager
-def watchdog(task: Callable[[], int | None], patience_s: float, alarm: Callable[[], None]) -> Iterator[None]:
-    """Calls `alarm` from a thread if `task` stays the same, and not None, for `patience_s`."""
-    done = threading.Event()
+def _catcher(number: int) -> Signals | None:
+    """The command line catches signals for longer than its run does."""
+    owner = getattr(signal.getsignal(number), "__self__", None)
+    return owner if isinstance(owner, Signals) else None
 
-    def watch() -> None:
-        with contextlib.suppress(AttributeError, OSError):  # it must be able to preempt a real-time loop that spins
-            if os.sched_getscheduler(0) == os.SCHED_FIFO:
-                os.sched_setparam(0, os.sched_param(os.sched_getparam(0).sched_priority + 1))
-        last, looks = None, 0
-        while not done.wait(patience_s / 5):
-            now = task()
-            last, looks = now, looks + 1 if now is not None and now == last else 0
-            if looks == 5:
-                alarm()
 
-    thread = threading.Thread(target=watch, name="rtsid watchdog", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+def _ends_a_run(number: int) -> bool:
+    """A signal that the program handles or ignores, such as a test's alarm or SIGHUP under nohup, stays its own."""
+    if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+        return False
+    return number in _STOP_REQUESTS or has_default_action(number) or _catcher(number) is not None

@@ -10,6 +10,7 @@ import fcntl
 import os
 import pickle
 import select
+import signal
 import struct
 import subprocess
 import sys
@@ -50,6 +51,12 @@ class Worker:
         self.alive = True
         self.send((service, arguments))
 
+    def suspended(self) -> bool:
+        """As by SIGSTOP. Its pipe would go on taking messages for minutes."""
+        with contextlib.suppress(AttributeError, ChildProcessError):  # older Pythons lack it on macOS; it has ended
+            return os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        return False
+
     def send(self, message: Any) -> bool:
         """False if the worker is dead, or so far behind that the message was dropped."""
         accepted = self.alive and len(self._outbox) < OUTBOX_BYTES
@@ -77,6 +84,7 @@ class Worker:
 
     def finish(self, patience_s: float) -> list[Any]:
         """Let it work off what was sent, for as long as it makes progress. Returns its last replies."""
+        self._process.send_signal(signal.SIGCONT)
         replies = []
         while self.alive and self._outbox and any(select.select([self._replies], [self._requests], [], patience_s)):
             replies += self.receive()

@@ -56,8 +56,6 @@ class RigUnderTest:
                 result = run(adapter, controller, **options)
         except (InputError, RigError) as error:
             raise pytest.fail.Exception(f"rtsid: {error}", pytrace=False) from None
-        if result.signal:
-            raise KeyboardInterrupt  # the next test must not start the rig again
         if result.fault:
             pytest.fail(f"rtsid: {result.fault}", pytrace=False)
         return result
@@ -66,7 +64,7 @@ class RigUnderTest:
     def _connected(self) -> Iterator[tuple[Adapter, dict[str, Any]]]:
         if self.is_real:
             is_file = self._where.lower().endswith(".toml")
-            settings = load_settings(self._where, {}) if is_file else Settings(port=self._where)
+            settings = load_settings(self._where, {"arm": self._may_arm}) if is_file else Settings(port=self._where)
             yield make_adapter(settings), run_options(settings)
             return
         plant = find(self._plant) if isinstance(self._plant, str) else self._plant

@@ -83,13 +83,24 @@ class Wire:
     ids=["text", "framed", "tclab"],
 )
 def test_the_rig_goes_safe_while_a_controller_holds_the_interpreter_lock_and_stays_so(board, settings, safe):
-    with closing(Wire(board(), settings, HOLD_THE_LOCK, seconds=5)) as wire:
+    with closing(Wire(board(), settings, HOLD_THE_LOCK)) as wire:
         wire.serve(lambda: safe in wire.heard)
         assert wire.host.poll() is None
+        time.sleep(1)  # so that the tick itself overruns, however late it began
         wire.host.stdin.close()
         wire.serve()
         assert wire.heard.partition(safe)[2].replace(b"VER\r\nT1\r\nT2\r\nR1\r\nR2\r\n", b"") == b""
-        assert wire.host.stdout.read() not in ("", "None\n")
+        assert "a tick took over 1 s" in wire.host.stdout.read()
+
+
+def test_a_host_that_was_frozen_sends_the_safe_bytes_and_no_other_command():
+    with closing(Wire(Bench(), TEXT, "os.kill(os.getpid(), signal.SIGSTOP)")) as wire:
+        wire.serve(lambda: os.waitid(os.P_PID, wire.host.pid, os.WSTOPPED | os.WNOHANG))
+        time.sleep(1.2)
+        wire.host.send_signal(signal.SIGCONT)
+        wire.serve()
+        assert wire.heard == b"M100\n" * 5 + b"M0\nOFF\n"
+        assert "frozen" in wire.host.stdout.read()
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,16 @@
 import json
+import os
 import signal
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pytest
+from scripted_rig import Motor
 
 import rtsid
+from rtsid.files import write_atomically
 from rtsid.runtime.rigfile import Settings, load_settings
 
 RIG = 'version = 1\nport = "/x"\nrate = 20\ninputs = ["pwm=0:255"]\noutputs = ["speed", "amps"]\n'
@@ -114,13 +118,56 @@ def test_no_command_without_arm(flags, cli, folder):
     assert not (folder / "commands").exists()
 
 
-def test_profile_ignores_arm_in_a_rig_file(cli, folder):
+@pytest.mark.parametrize(
+    ("call", "status", "driven"),
+    [("run", 2, False), ("run --no-arm", 0, False), ("profile", 0, False), ("run --arm", 0, True)],
+)
+def test_arm_in_a_rig_file_never_moves_the_rig_by_itself(call, status, driven, cli, folder):
     (folder / "RIG.toml").write_text('adapter = "board.py:Board"\ninputs = "pwm=0:9"\noutputs = "a"\narm = true')
-    assert cli("profile", "RIG.toml", "--seconds", 0.2).status == 0
-    assert not (folder / "commands").exists()
+    outcome = cli(*call.split(), "RIG.toml", "--seconds", 0.2)
+    assert (outcome.status, (folder / "commands").exists()) == (status, driven)
+    assert ("Pass --arm" in outcome.err) == bool(status)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_file_that_appears_during_the_run_is_replaced_only_with_overwrite(overwrite, cli, folder, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    (folder / "rival.py").write_text("import pathlib\ndef step(_):\n    return pathlib.Path('m').write_text('theirs')")
+    flags = ["--controller", "rival.py:step", "--save", "m", *["--overwrite"] * overwrite]
+    outcome = cli("run", "--simulate", "motor", "--seconds", 0.2, *flags)
+    assert (outcome.status, (folder / "m").read_bytes() == b"theirs") == (int(not overwrite), not overwrite)
+    (saved,) = [folder / "m"] if overwrite else folder.glob("rtsid-*/m")
+    assert rtsid.load(saved).samples > 0
+    assert overwrite or str(saved) in outcome.err
+
+
+def test_a_file_that_appears_while_the_rig_opens_is_not_recorded_over(folder):
+    motor = Motor()
+    motor.open = lambda: (folder / "r").write_text("theirs")
+    with pytest.raises(rtsid.InputError, match="exists"):
+        motor.run(record=folder / "r")
+    assert (folder / "r").read_text() == "theirs"
+
+
+def test_a_file_is_also_kept_on_a_disk_without_hard_links(folder, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    write_atomically("m", b"first", overwrite=False)
+    with pytest.raises(rtsid.InputError, match="--overwrite"):
+        write_atomically("m", b"second", overwrite=False)
+    assert {path.name for path in folder.iterdir()} == {"board.py", "m"}
+    assert (folder / "m").read_bytes() == b"first"
+
+
+def test_with_standard_error_closed_the_json_stays_whole():
+    call = [sys.executable, "-m", "rtsid", "run", *BOARD, "--seconds", "0.2", "--json"]
+    out = subprocess.run(["sh", "-c", 'exec "$@" 2>&-', "sh", *call], capture_output=True, check=True).stdout
+    assert json.loads(out)["fault"] is None
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_ends_the_run_safe_and_saved(number, folder):
     command = [sys.executable, "-m", "rtsid", "run", *BOARD, "--arm", "--save", "m", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

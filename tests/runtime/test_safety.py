@@ -1,8 +1,4 @@
-import os
-import signal
 import sys
-import threading
-import time
 
 import numpy as np
 import pytest
@@ -12,6 +8,7 @@ from scripted_rig import Motor, steps
 
 import rtsid
 from rtsid.runtime.actuator import Actuator
+from rtsid.runtime.watchdog import Watchdog
 
 
 def test_nothing_is_sent_unarmed():
@@ -55,7 +52,7 @@ def test_a_plant_whose_range_lacks_zero_is_simulated_without_a_safe_value():
 
 @given(st.floats() | st.integers() | st.text(max_size=3) | st.none() | st.complex_numbers())
 def test_a_command_is_inside_its_limits_or_refused(value):
-    actuator = Actuator(Motor())
+    actuator = Actuator(motor := Motor(), Watchdog(motor.rig, motor.clock))
     for command in (value, [value], np.array([value])):
         try:
             (clamped,) = actuator.clamp(command)
@@ -110,45 +107,6 @@ def test_safe_values_that_cannot_be_sent_fail_the_run():
             raise OSError("jammed")
 
     assert "check the rig" in Jammed().run(steps()).fault
-
-
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGTSTP"])
-def test_a_signal_breaks_into_a_controller_that_hangs(name):
-    def hangs(sample):
-        while sample.time_s >= 1:
-            os.kill(os.getpid(), signal.Signals[name])
-        return [200]
-
-    motor, before = Motor(), signal.signal(signal.Signals[name], signal.SIG_DFL)
-    result = motor.run(hangs)
-    assert signal.signal(signal.Signals[name], before) == signal.SIG_DFL
-    assert (result.signal, result.fault, motor.commands[-2:]) == (name, None, [200, 0])
-
-
-def test_outputs_go_safe_while_the_controller_is_still_hanging():
-    motor = Motor()
-
-    def hangs(sample):
-        while motor.pwm:
-            time.sleep(0.01)
-        return [200]
-
-    assert "does not return" in rtsid.run(motor, hangs, arm=True, seconds=60).fault
-    assert motor.commands == [200, 0]
-
-
-@pytest.mark.parametrize("arm", [False, True])
-@pytest.mark.parametrize("reads", [1, 5])
-def test_a_signal_ends_a_run_whose_adapter_blocks(arm, reads):
-    def blocks(motor, reading):
-        if motor.reads == reads:
-            os.kill(os.getpid(), signal.SIGTERM)
-            threading.Event().wait()
-        return [reading]
-
-    motor = Motor(report=blocks)
-    result = rtsid.run(motor, lambda _: [200], arm=arm)
-    assert (result.signal, result.samples, motor.pwm) == ("SIGTERM", reads - 1, 0)
 
 
 @pytest.mark.parametrize("silence", [[], [rtsid.Reading([np.nan])]])

@@ -1,10 +1,13 @@
 import gc
 import json
 import os
+import subprocess
 
 import numpy as np
 import pytest
+from scripted_rig import Motor
 
+import rtsid
 from rtsid.runtime import host, profile
 from rtsid.runtime.realtime import real_time
 from rtsid.runtime.timing import COMPUTE, LATENESS, Timing
@@ -34,13 +37,50 @@ def test_the_safe_rate_goes_by_the_worst_tick():
 
 def test_real_time_puts_everything_back():
     def state():
-        return os.sched_getscheduler(0), os.sched_getaffinity(0), gc.get_freeze_count()
+        return os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK, os.sched_getaffinity(0), gc.get_freeze_count()
 
     before, cpu = state(), min(os.sched_getaffinity(0))
-    with real_time(cpu, print):
+    with real_time(cpu, print) as core, core:
         assert os.sched_getaffinity(0) == {cpu}
         assert gc.get_freeze_count() > 0
     assert state() == before
+
+
+@pytest.mark.parametrize("cpu", [None, min(os.sched_getaffinity(0))])
+def test_a_controllers_children_inherit_neither_the_priority_nor_the_core(cpu):
+    def spawns(sample):
+        if sample.time_s and not seen:
+            with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+                seen.append((os.sched_getparam(child.pid).sched_priority, os.sched_getaffinity(child.pid)))
+        return [0]
+
+    seen = []
+    Motor().run(spawns, seconds=0.1, realtime=True, cpu=cpu)
+    assert seen == [(0, os.sched_getaffinity(0))]
+
+
+def test_the_loop_sleeps_on_the_core_that_it_was_given():
+    class Clock(rtsid.SimulatedClock):
+        def sleep_until(self, deadline):
+            cores.update(os.sched_getaffinity(0))
+            super().sleep_until(deadline)
+
+    cores, cpu = set(), max(os.sched_getaffinity(0))
+    Motor(Clock()).run(seconds=0.1, realtime=True, cpu=cpu)
+    assert cores == {cpu}
+
+
+def test_a_user_who_may_not_clear_the_fork_flag_still_gets_the_normal_priority_back(monkeypatch):
+    def set_policy(_, policy, priority):
+        if policies and not policy & os.SCHED_RESET_ON_FORK:
+            raise PermissionError
+        policies.append(policy)
+
+    policies = []
+    monkeypatch.setattr(os, "sched_setscheduler", set_policy)
+    with real_time(None, print):
+        assert policies == [os.SCHED_FIFO | os.SCHED_RESET_ON_FORK]
+    assert policies[-1] == os.sched_getscheduler(0) | os.SCHED_RESET_ON_FORK
 
 
 def test_a_refused_priority_says_how_to_grant_it(monkeypatch):

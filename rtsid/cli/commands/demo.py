@@ -5,11 +5,10 @@ from typing import Annotated
 from typer import Option
 
 from rtsid.cli.output import JsonFlag, print_json, stdout
-from rtsid.cli.running import live_view, print_result
+from rtsid.cli.running import live_view, print_result, run_until_stopped
 from rtsid.errors import RigError
 from rtsid.runtime.demo import Demo
 from rtsid.runtime.result import Status
-from rtsid.runtime.run import run
 
 
 def command(
@@ -30,7 +29,9 @@ def command(
         def watch(status: Status) -> None:
             show(status, demo.rig.parameters, rival(status.time_s))
 
-        result = run(demo.rig, demo.controller, seconds=seconds, realtime=True, watch=watch, **demo.options)
+        result = run_until_stopped(
+            demo.rig, demo.controller, seconds=seconds, realtime=True, watch=watch, **demo.options
+        )
     if as_json:
         print_json(result.summary() | {"true_parameters": demo.rig.parameters, "fixed_gains_fall_s": fall_s})
     else:

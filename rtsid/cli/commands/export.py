@@ -59,7 +59,7 @@ def command(
         export.facts["trust"] = model.summary()["trust"]
         if not model.trust.ok:
             export.lines.extend(["This model is NOT trusted, and the file says so:", *model.trust.reasons])
-    write_atomically(to, export.content)
+    write_atomically(to, export.content, overwrite)
     if as_json:
         print_json({"exported": str(to), **export.facts})
     else:

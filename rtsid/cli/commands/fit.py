@@ -9,6 +9,7 @@ import typer
 
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, split_commas
+from rtsid.files import write_or_rescue
 from rtsid.logs.fitting import fit
 from rtsid.plants import find
 
@@ -54,7 +55,7 @@ def command(
             **reading.read_options(context.params),
         )
     if save:
-        result.model.save(save)
+        write_or_rescue(save, result.model.to_bytes(), overwrite)
     if as_json:
         print_json(result.summary() | {"saved": str(save) if save else None})
         return

@@ -10,7 +10,7 @@ from rich.table import Table
 from typer import Option
 
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, stdout
-from rtsid.cli.running import live_view
+from rtsid.cli.running import live_view, run_until_stopped
 from rtsid.errors import InputError, RigError
 from rtsid.files import check_writable, write_atomically
 from rtsid.runtime import host, profile
@@ -18,7 +18,6 @@ from rtsid.runtime.assembly import make_adapter, make_controller, run_options
 from rtsid.runtime.demo import Demo
 from rtsid.runtime.result import Result
 from rtsid.runtime.rigfile import Settings, load_settings
-from rtsid.runtime.run import run
 from rtsid.runtime.timing import STEPS
 
 _BAR_WIDTH = 20
@@ -32,7 +31,7 @@ def command(
     seconds: Annotated[float, Option(help="How long to run.")] = 10,
     plant: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Without a rig, it is simulated too.")] = None,
     controller: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Your own function or class.")] = None,
-    arm: Annotated[bool, Option("--arm", help="Drive a real rig. `arm` in the rig file is not enough.")] = False,
+    arm: Annotated[bool, Option("--arm", help="Drive a real rig.")] = False,
     budget: Annotated[list[str] | None, Option(help="Fail past compute.p99=500 (µs), or missed=0.")] = None,
     trace: Annotated[Path | None, Option(metavar="FILE.json", help="Write the last ticks for Perfetto.")] = None,
     realtime: Annotated[bool | None, Option(help="Ask for real-time priority.  [default: on]")] = None,
@@ -44,14 +43,14 @@ def command(
     if trace:
         check_writable(trace, overwrite)
     flags = {"rate": rate, "seconds": seconds, "plant": plant, "controller": controller, "realtime": realtime}
-    settings = load_settings(rig_file, flags | ({} if rig_file else {"simulate": plant}))
+    settings = load_settings(rig_file, flags | {"arm": arm} | ({} if rig_file else {"simulate": plant}))
     result = _run(settings, arm, as_json)
     advice = [text for _, text in result.events if "refused" in text] + list(host.findings(settings.port))
     if not settings.realtime:
         advice.insert(0, "The loop ran at normal priority. Leave out --no-realtime to ask for SCHED_FIFO.")
     failures = [text for item in budgets if (text := item.excess(result))]
     if trace:
-        write_atomically(trace, json.dumps(profile.trace(result.timing)).encode())
+        write_atomically(trace, json.dumps(profile.trace(result.timing)).encode(), overwrite)
     if as_json:
         counts = {"ticks": result.ticks, "missed": result.missed, "safe_rate_hz": profile.safe_rate_hz(result.timing)}
         histograms = {stage: list(profile.histogram(result.timing, stage).items()) for stage in ("lateness", "compute")}
@@ -69,9 +68,9 @@ def _run(settings: Settings, arm: bool, as_json: bool) -> Result:
         options = run_options(settings)
         options.update(record=Path(folder) / "run", watch=watch, arm=arm or not (settings.port or settings.adapter))
         if settings.port or settings.adapter or settings.simulate:
-            return run(make_adapter(settings), make_controller(settings, options["arm"]), **options)
+            return run_until_stopped(make_adapter(settings), make_controller(settings, options["arm"]), **options)
         demo = Demo(rate_hz=settings.rate)
-        return run(demo.rig, make_controller(settings, True) or demo.controller, **options | demo.options)
+        return run_until_stopped(demo.rig, make_controller(settings, True) or demo.controller, **options | demo.options)
 
 
 def _print(result: Result, advice: list[str]) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json
 from rtsid.cli.reading import check_target, print_lines, progress_bar
+from rtsid.files import write_or_rescue
 from rtsid.runtime.replay import replay
 
 _VERDICTS = {
@@ -28,7 +29,7 @@ def command(
     with progress_bar() as progress:
         model, identical, notes = replay(recording, progress)
     if save:
-        model.save(save)
+        write_or_rescue(save, model.to_bytes(), overwrite)
     if as_json:
         summary = model.summary()
         verdict = {"samples": model.samples, "identical": identical, "notes": notes}

@@ -66,7 +66,7 @@ def command(
             samples = read_samples(validate, fit.model.outputs, fit.model.inputs, **options)
         progress("Drawing", 0.0)
         page = render(str(file), log, fit, samples, held_out=bool(validate))
-    write_atomically(to, page.encode(errors="replace"))
+    write_atomically(to, page.encode(errors="replace"), overwrite or is_report(to))
     if as_json:
         print_json({"report": str(to), "trust": fit.model.summary()["trust"] if fit else None})
     else:

@@ -1,8 +1,7 @@
 from __future__ import annotations
 
-import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -10,17 +9,13 @@ from typer import Option
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, print_json
 from rtsid.cli.reading import Text, Texts, print_lines
-from rtsid.cli.running import live_view, print_result
+from rtsid.cli.running import live_view, print_result, run_until_stopped
 from rtsid.errors import InputError, RigError
-from rtsid.files import check_writable
+from rtsid.files import check_writable, write_or_rescue
 from rtsid.runtime.assembly import make_adapter, make_controller, run_options
 from rtsid.runtime.result import Result
 from rtsid.runtime.rigfile import Settings, load_settings
-from rtsid.runtime.run import run
 from rtsid.runtime.stopping import Signals
-
-if TYPE_CHECKING:
-    from rtsid.identify.model import Model
 
 Number = float | None
 Count = int | None
@@ -29,7 +24,7 @@ Switch = bool | None
 
 def command(
     context: typer.Context,
-    rig_file: Annotated[Path | None, typer.Argument(metavar="[RIG.toml]", help="Holds any of these flags.")] = None,
+    rig_file: Annotated[Path | None, typer.Argument(metavar="[RIG.toml]", help="Holds any flag but --arm.")] = None,
     port: Annotated[Text, Option(help="The serial port, such as /dev/ttyACM0.")] = None,
     baud: Annotated[Count, Option(help="The port's baud rate.  [default: 115200]")] = None,
     protocol: Annotated[Text, Option(help="text, framed or tclab. The first two are recognised.")] = None,
@@ -67,7 +62,7 @@ def command(
     record: Annotated[Text, Option(metavar="FILE", help="Record samples, commands, timing and events.")] = None,
     overwrite: Annotated[Switch, Option("--overwrite", help="Replace a model or recording that exists.")] = None,
     realtime: Annotated[Switch, Option(help="Ask for real-time priority.  [default: on]", show_default=False)] = None,
-    cpu: Annotated[Count, Option(help="The core for the loop.  [default: the last]")] = None,
+    cpu: Annotated[Count, Option(help="The core for the loop.  [default: it starts on the last]")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run the loop on a rig: read it, learn its model and, with --arm, drive it."""
@@ -103,20 +98,18 @@ def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Re
         if not settings.arm and (settings.excite or settings.waveform or settings.track or settings.controller):
             adapter.events.append("not armed, so the rig is only watched. Add --arm to drive it.")
         with Signals().caught():  # a second Ctrl-C must not cost the model
-            result = run(adapter, controller, watch=watch, **options)
+            result = run_until_stopped(adapter, controller, watch=watch, **options)
             summary |= result.summary()
             if settings.track and controller:
                 summary["control"] = controller.summary()
             if settings.save and result.samples:
-                _save(result.model, settings.save)
+                _save(result, settings.save, settings.overwrite)
                 summary["saved"] = settings.save
     return result, settings
 
 
-def _save(model: Model, path: str) -> None:
+def _save(result: Result, path: str, overwrite: bool) -> None:
     try:
-        model.save(path)
+        write_or_rescue(path, result.model.to_bytes(), overwrite)
     except InputError as error:
-        rescued = Path(tempfile.mkdtemp(prefix="rtsid-")) / Path(path).name
-        model.save(rescued)
-        raise RigError(f"{error} The model is in {rescued} instead.") from error
+        raise RigError(" Also, ".join(filter(None, (result.fault, str(error))))) from error

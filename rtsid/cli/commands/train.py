@@ -15,7 +15,7 @@ from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, stderr, stdout
 from rtsid.discern import CDN, GradientDescent, Protocol, train
 from rtsid.discern.training import CANDIDATES, EPOCHS, SCORED_STEPS, fully_measured, score
 from rtsid.errors import InputError
-from rtsid.files import check_writable
+from rtsid.files import check_writable, write_or_rescue
 from rtsid.plants import find
 
 _SCORED_CHANGES = 200
@@ -61,7 +61,7 @@ def command(
             progress=lambda n: bar.advance(task, n),
         )
     seconds = time.perf_counter() - started
-    network.save(save)
+    write_or_rescue(save, network.to_bytes(), overwrite)
 
     trial = protocol.run(simulated, np.random.default_rng([seed, 1]), _SCORED_CHANGES, SCORED_STEPS)
     scores = {
