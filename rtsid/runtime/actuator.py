@@ -16,6 +16,7 @@ from rtsid.runtime.watchdog import Watchdog
 from rtsid.usercode import describe
 
 _SEQUENCES = (list, tuple, np.ndarray)
+_WRITE_S = 0.1  # a `write` that a frozen host was in has ended by then, and one that has not is hung
 _STOP_S = 3.0  # a serial port gets 1 s to drain, and a user's `safe_stop` may ramp a motor down
 _UNSENT = "the safe values could not be sent, so check the rig: "
 
@@ -27,7 +28,8 @@ class Actuator:
         self._adapter, self._watchdog = adapter, watchdog
         self._driven = adapter.rig.driven
         self._limits = Limits(self._driven)
-        self._stopping = threading.RLock()
+        self._writing, self._stopping = threading.RLock(), threading.RLock()
+        self._overtaken = False
         self._owes_stop, self._patience_s = False, _STOP_S
         self.safe_values = [float(signal.safe_value) for signal in self._driven]
         self.acting: Sequence[float] = self.safe_values
@@ -48,20 +50,25 @@ class Actuator:
         return values
 
     def send(self, command: list[float]) -> None:
-        if not self.armed:
-            return
         try:
-            sent = self._adapter.write(command)
-            # A user's `write` may pass on whatever its port returned, such as a count of bytes.
-            self.acting = (isinstance(sent, _SEQUENCES) and as_values(sent, len(command))) or command
+            with self._writing:
+                if self.armed:
+                    sent = self._adapter.write(command)
+                    # A user's `write` may pass on whatever its port returned, such as a count of bytes.
+                    self.acting = (isinstance(sent, _SEQUENCES) and as_values(sent, len(command))) or command
         finally:
-            if not self.armed:  # the safe values overtook this command, so they must follow it again
-                self._owes_stop = True
+            if self._overtaken:  # the command may have landed after the safe values, so they must follow it again
+                self._overtaken, self._owes_stop = False, True
                 self.make_safe()
 
     def make_safe(self) -> None:
         """Send the safe values, and nothing after them."""
-        self.armed, self.acting = False, self.safe_values
+        self.armed = False
+        if self._writing.acquire(timeout=_WRITE_S):
+            self._writing.release()
+        else:
+            self._overtaken = True
+        self.acting = self.safe_values
         if not self._stopping.acquire(timeout=self._patience_s):
             self._patience_s = 0.0  # the other thread's `safe_stop` hangs, and one wait for it is enough
             return

@@ -10,8 +10,9 @@ from scripted_rig import Motor, steps
 
 import rtsid
 from rtsid.logs.recording import read_recording
-from rtsid.runtime import recorder, snapshots
+from rtsid.runtime import actuator, recorder, snapshots
 from rtsid.runtime.modeller import InlineModeller
+from rtsid.runtime.watchdog import Watchdog
 from rtsid.runtime.worker import Worker
 
 
@@ -91,6 +92,25 @@ def test_a_write_that_hangs_does_not_block_the_safe_values_and_is_followed_by_th
     motor = Hanging()
     assert "does not return" in rtsid.run(motor, lambda _: [200], arm=True, seconds=60).fault
     assert motor.commands == [200, 0, 200, 0]
+
+
+def test_a_write_that_is_only_under_way_is_not_overtaken(monkeypatch):
+    class Writing(Motor):
+        def write(self, command):
+            if command[0]:
+                stopper.start()
+                while driver.armed:
+                    time.sleep(0.01)
+            super().write(command)
+
+    monkeypatch.setattr(actuator, "_WRITE_S", 600)
+    motor = Writing()
+    driver = actuator.Actuator(motor, Watchdog(motor.rig, motor.clock))
+    stopper = threading.Thread(target=driver.make_safe)
+    driver.arm()
+    driver.send([200])
+    stopper.join()
+    assert (motor.commands, driver.acting) == ([200, 0], [0])
 
 
 @pytest.mark.parametrize("hangs", ["write", "safe_stop"])
