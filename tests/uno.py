@@ -58,10 +58,14 @@ def _archive(hertz):
     return f"{hertz}.a"
 
 
+def sketch_path(sketch):
+    """`sketch` is an example's name, or a path."""
+    return sketch if isinstance(sketch, Path) else BRIDGE / "examples" / sketch / f"{sketch}.ino"
+
+
 @functools.cache
 def firmware(sketch, hertz=UNO_HZ):
-    """`sketch` is an example's name, or a path."""
-    source = sketch if isinstance(sketch, Path) else BRIDGE / "examples" / sketch / f"{sketch}.ino"
+    source = sketch_path(sketch)
     program = build_folder() / f"{source.stem}-{hertz}.elf"
     as_cpp = [f"-DF_CPU={hertz}L", "-x", "c++", "-include", "Arduino.h", source, "-x", "none"]
     build(*_AVR, *_CPP, *WARNINGS, "-Wl,--gc-sections", *as_cpp, _archive(hertz), "-lm", "-o", program)

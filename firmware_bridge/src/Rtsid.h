@@ -13,15 +13,23 @@ class Rtsid {
     void begin(Stream &port, const rtsid_signal (&signals)[count], float rate_hz, rtsid_handler *measure,
                rtsid_handler *drive, uint32_t timeout_us = RTSID_TIMEOUT_US) {
         static_assert(count <= RTSID_MOST_SIGNALS, "rtsid carries at most 8 signals");
-        const uint32_t period_us = 1e6f / rate_hz + 0.5f;
-        link_.config = {signals, count, period_us, timeout_us, measure, drive, send, &port};
+        // A period of 0 would hang poll(). These bounds are wider than the host's, so that it names a wrong rate.
+        const uint32_t period_us = 1e6f / constrain(rate_hz, 0.01f, 10000.0f) + 0.5f;
+        port_ = &port;
+        link_.config = {signals, count, period_us, timeout_us, measure, drive, send, this};
         rtsid_begin(&link_, micros());
     }
 
     // Call it from loop(), and never delay() there: the timeout is checked here.
     void poll() {
-        Stream *port = static_cast<Stream *>(link_.config.context);
-        for (int waiting = port->available(); waiting > 0; waiting--) rtsid_receive(&link_, port->read());
+        for (int waiting = port_->available(); waiting > 0; waiting--) {
+            const int byte = port_->read();
+            if (byte < 0) {  // an UNO R4 or a Pico counts the bytes of a closed port, and gives them to the next host
+                rtsid_hang_up(&link_);
+                break;
+            }
+            rtsid_receive(&link_, byte);
+        }
         rtsid_poll(&link_, micros());
     }
 
@@ -31,8 +39,44 @@ class Rtsid {
     float &operator[](uint8_t index) { return link_.values[index]; }
 
   private:
-    static void send(void *port, const uint8_t *bytes, uint8_t size) { static_cast<Stream *>(port)->write(bytes, size); }
+    // Longer than a byte at 4800 baud and than a USB frame, so a port that stays full this long has no reader.
+    static const uint16_t STALL_US = 3000;
 
+    // UNKNOWN: the port has never reported room. Some cannot, such as an UNO R4 WiFi's, and are written to regardless.
+    enum Flow : uint8_t { UNKNOWN, FLOWING, STALLED };
+
+    static void send(void *context, const uint8_t *bytes, uint8_t size) {
+        Rtsid *self = static_cast<Rtsid *>(context);
+#if defined(__AVR__) && !defined(USBCON)
+        self->port_->write(bytes, size);  // this chip has only UARTs, which empty whether or not the host reads
+#else
+        self->write_what_fits(bytes, size);
+#endif
+    }
+
+    // On native USB, writing more than fits blocks for as long as the host does not read.
+    void write_what_fits(const uint8_t *bytes, uint8_t size) {
+        for (uint16_t moved_us = micros(); size;) {
+            const int room = port_->availableForWrite() - 1;  // a Leonardo also blocks when its last byte is filled
+            const uint16_t now_us = micros();
+            uint8_t piece = size;
+            if (room > 0) {
+                flow_ = FLOWING;
+                if (room < piece) piece = room;
+            } else if (flow_ != UNKNOWN) {
+                if (flow_ == FLOWING && uint16_t(now_us - moved_us) < STALL_US) continue;
+                flow_ = STALLED;
+                return;
+            }
+            port_->write(bytes, piece);
+            bytes += piece;
+            size -= piece;
+            moved_us = now_us;
+        }
+    }
+
+    Stream *port_ = nullptr;
+    Flow flow_ = UNKNOWN;
     rtsid_link link_ = {};
 };
 

@@ -74,6 +74,12 @@ static void send_greeting(rtsid_link *link) {
     if (++link->next_greeting == link->config.count) link->next_greeting = 0;
 }
 
+/* The safe value may lie outside the limits, as 0 does for a motor that stalls below 60. */
+static void clamp(float *value, const rtsid_signal *signal) {
+    const float *limit = *value < signal->low ? &signal->low : *value > signal->high ? &signal->high : NULL;
+    if (limit && *value != signal->safe) *value = *limit;
+}
+
 /* All of a command is taken, or none of it. */
 static bool take_values(rtsid_link *link, rtsid_reader *reader) {
     float values[RTSID_MOST_SIGNALS];
@@ -82,8 +88,8 @@ static bool take_values(rtsid_link *link, rtsid_reader *reader) {
     const rtsid_signal *signal = link->config.signals;
     for (uint8_t i = 0; i < link->config.count; i++, signal++) {
         if (!is_driven(signal)) continue;
-        float value = rtsid_read_float(reader);
-        values[i] = value < signal->low ? signal->low : value > signal->high ? signal->high : value;
+        values[i] = rtsid_read_float(reader);
+        clamp(&values[i], signal);
         left--;
     }
     if (left || !rtsid_read_done(reader)) return false;
@@ -131,6 +137,8 @@ void rtsid_receive(rtsid_link *link, uint8_t byte) {
         take_message(link, &reader);
     link->received = 0;
 }
+
+void rtsid_hang_up(rtsid_link *link) { link->periods_disarmed = 0; }
 
 void rtsid_poll(rtsid_link *link, uint32_t now_us) {
     if (link->changed) link->commanded_us = now_us;

@@ -26,7 +26,7 @@ typedef struct {
 
 /* What the rig measures. The host stops a run if it leaves low..high; either may be infinite. */
 #define RTSID_OUTPUT(name, unit, low, high) {RTSID_ROLE_OUTPUT, name, unit, low, high, 0}
-/* What the host drives. The board keeps it inside low..high, and at `safe` unless armed. */
+/* What the host drives. It is at `safe` unless armed, and otherwise at `safe` or inside low..high. */
 #define RTSID_INPUT(name, unit, low, high, safe) {RTSID_ROLE_INPUT, name, unit, low, high, safe}
 /* An input that the sketch sets by itself, such as the output of its own controller. */
 #define RTSID_OBSERVED(name, unit) {RTSID_ROLE_OBSERVED, name, unit, -INFINITY, INFINITY, 0}
@@ -39,11 +39,11 @@ typedef void rtsid_handler(float *values);
 typedef struct {
     const rtsid_signal *signals;
     uint8_t count;
-    uint32_t period_us;
+    uint32_t period_us;     /* from 1000 to 10,000,000 */
     uint32_t timeout_us;    /* RTSID_TIMEOUT_US, unless the program must block for longer than that */
     rtsid_handler *measure; /* fills in the outputs, once a period */
     rtsid_handler *drive;   /* sets the actuators; if it rounds a value, it writes that back */
-    void (*send)(void *context, const uint8_t *bytes, uint8_t size); /* one frame; the bytes do not last */
+    void (*send)(void *context, const uint8_t *bytes, uint8_t size); /* one frame; drop it rather than block */
     void *context;
 } rtsid_config;
 
@@ -67,6 +67,9 @@ void rtsid_begin(rtsid_link *link, uint32_t now_us);
 
 /* Give it every byte that has arrived, then call rtsid_poll. Neither may be called from an interrupt. */
 void rtsid_receive(rtsid_link *link, uint8_t byte);
+
+/* For a port that keeps unread bytes when the host closes it: a request to arm among them will be refused. */
+void rtsid_hang_up(rtsid_link *link);
 
 /* Applies the newest command or the timeout, and sends a sample when one is due. Call it as often as you can. */
 void rtsid_poll(rtsid_link *link, uint32_t now_us);

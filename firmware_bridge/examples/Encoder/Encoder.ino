@@ -1,10 +1,16 @@
-// A motor on an H-bridge (PWM on pin 9, direction on pin 8) with a quadrature encoder on pins 2 and 3.
+// A motor on an H-bridge (PWM and direction) with a quadrature encoder.
 //     rtsid run --port /dev/ttyACM0 --outputs speed --arm --track speed=1000
 //     rtsid run --port /dev/ttyACM0 --outputs position --arm --track position=2000
 #include <Rtsid.h>
 
 const float RATE_HZ = 50;
+#if defined(CONFIG_IDF_TARGET_ESP32) || defined(ESP8266)  // pin 3 is their serial port, and 6 to 11 their flash chip
+const uint8_t CHANNEL_A = 13, CHANNEL_B = 14, REVERSE_PIN = 5, DUTY_PIN = 4;
+#elif defined(ESP32)  // on its later chips, pins 2, 3, 8 and 9 choose how it boots
+const uint8_t CHANNEL_A = 6, CHANNEL_B = 7, REVERSE_PIN = 5, DUTY_PIN = 4;
+#else
 const uint8_t CHANNEL_A = 2, CHANNEL_B = 3, REVERSE_PIN = 8, DUTY_PIN = 9;
+#endif
 
 enum { POSITION, SPEED, DUTY };
 const rtsid_signal signals[] = {
@@ -15,6 +21,9 @@ const rtsid_signal signals[] = {
 Rtsid rig;
 volatile int32_t counts;
 
+#ifdef ESP8266
+void IRAM_ATTR onEdge();  // it refuses a handler that is in flash
+#endif
 void onEdge() { counts = counts + (digitalRead(CHANNEL_A) != digitalRead(CHANNEL_B) ? 1 : -1); }
 
 void measure(float *values) {

@@ -1,11 +1,17 @@
-// A rig that holds itself with its own PID at 200 Hz: a driver on pin 9 and a sensor on A0.
+// A rig that holds itself with its own PID at 200 Hz: a driver on DUTY_PIN and a sensor on A0.
 // The host only adds dither, and the model is learned from the duty that really went out.
 // Safe means no dither. The PID runs from power-up and never stops, or a balancing rig would fall.
+// The first program to open the port after the cable goes in resets an Uno: run `rtsid probe PORT`, then stand it up.
 //     rtsid run --port /dev/ttyACM0 --arm --excite
 #include <Rtsid.h>
 
 const float SET_POINT = 500, KP = 0.25, KI = 1.5, KD = 0;
 const uint32_t PID_PERIOD_US = 5000;
+#if defined(ESP32) || defined(ESP8266)
+const uint8_t DUTY_PIN = 4;  // their flash chip is on pins 6 to 11
+#else
+const uint8_t DUTY_PIN = 9;
+#endif
 
 enum { SPEED, DUTY, DITHER };
 const rtsid_signal signals[] = {
@@ -26,11 +32,14 @@ void stepPid() {
     float wanted = KP * error + integral - KD * (speed - last_speed) / dt + rig[DITHER];
     last_speed = speed;
     int duty = constrain(wanted, 0, 255) + 0.5f;
-    analogWrite(9, duty);
+    analogWrite(DUTY_PIN, duty);
     rig[DUTY] = duty;  // each sample carries the mean over its period
 }
 
 void setup() {
+#ifdef ESP32
+    analogReadResolution(10);  // 0 to 1023, as on other boards
+#endif
     Serial.begin(115200);
     rig.begin(Serial, signals, 50, measure, drive);
 }
