@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from rtsid.adapters import frames
 from rtsid.adapters.port import SerialPort
@@ -10,7 +11,10 @@ from rtsid.errors import InputError
 
 BAUD_RATES = (115200, 9600, 57600, 230400, 250000, 38400, 19200, 460800, 500000, 921600, 1000000, 2000000, 74880, 4800)
 PATIENCE_S = 10.0
+MOST_CHUNKS = 200
 _JUDGED_BYTES, _JUDGED_S = 120, 1.2
+_BURST_S = 0.2  # a bootloader's babble, or the glitch of a UART that starts, is over sooner
+_FEWEST_NOISE_BYTES = 8
 
 Chunks = list[tuple[float, bytes]]
 
@@ -21,38 +25,63 @@ def hear(port: SerialPort) -> tuple[float, bytes]:
     return port.now(), data
 
 
-def has_frames(heard: Chunks) -> bool:
-    return any(frames.FrameReader().feed(b"".join(data for _, data in heard)))
+def _has_frames(heard: Chunks) -> bool:
+    return any(frames.FrameReader().feed(_joined(heard)))
 
 
-def _readable(heard: Chunks) -> bool:
+def is_noise(heard: Chunks) -> bool:
+    """Whether these bytes keep coming and are mostly not text, as at a wrong baud rate."""
+    text = _decoded(_joined(heard))
+    unprintable = sum(
+        character == "\ufffd" or not (character.isprintable() or character in "\r\n") for character in text
+    )
+    return unprintable >= max(_FEWEST_NOISE_BYTES, len(text) / 3) and heard[-1][0] - heard[0][0] >= _BURST_S
+
+
+def readable_rates(port: SerialPort, rates: tuple[int, ...]) -> Iterator[Chunks]:
+    """Sets each rate in turn, and yields what was heard if it is text or frames. The port stays open meanwhile.
+
+    The first such rate need not be the sketch's: an ESP32 prints its boot log at 115200 whatever the sketch uses.
+    """
+    for attempt, baud in enumerate(rates):
+        if attempt and not port.set_baud(baud):
+            continue
+        heard = _listen(port, _JUDGED_S if attempt else PATIENCE_S, hurry=len(rates) > 1)
+        if _has_frames(heard) or has_text(heard):
+            yield heard
+        elif not heard and not attempt:  # a wrong rate garbles bytes, but does not hide them
+            raise InputError(
+                f"{port.name} sent nothing in {PATIENCE_S:g} s. Does the sketch print? A TCLab needs --protocol tclab."
+            )
+
+
+def _listen(port: SerialPort, seconds: float, hurry: bool) -> Chunks:
+    """Until frames or enough text have come. In a hurry, enough of anything else ends it too."""
+    heard: Chunks = []
+    give_up, size = port.now() + seconds, 0
+    while port.now() < give_up and not (hurry and size >= _JUDGED_BYTES and port.now() >= heard[0][0] + _BURST_S):
+        now, data = hear(port)
+        if data:
+            heard, size = [*heard[-MOST_CHUNKS:], (now, data)], size + len(data)
+            if hurry:
+                give_up = heard[0][0] + _JUDGED_S
+            if _has_frames(heard) or (size >= _JUDGED_BYTES and has_text(heard)):
+                break
+    return heard
+
+
+def has_text(heard: Chunks) -> bool:
     """At a wrong baud rate, most bytes are not text. At the right one, a bootloader may still babble first."""
-    *lines, _ = re.split(rb"[\r\n]+", b"".join(data for _, data in heard))
-    texts = [line.decode(errors="replace").replace("\t", " ").replace("\x1b", " ") for line in lines[-4:]]
+    *lines, _ = re.split(rb"[\r\n]+", _joined(heard))
+    texts = [_decoded(line) for line in lines[-4:]]
     clean = [text for text in texts if text.isprintable() and text.count("\ufffd") <= len(text) // 10]
     return len("".join(clean)) >= 3 and 2 * len(clean) > len(texts)
 
 
-def find_baud(port: SerialPort, rates: tuple[int, ...]) -> Chunks:
-    """Leaves the port at the right rate, and returns what was heard at it. The port stays open: opening resets."""
-    for attempt, baud in enumerate(rates):
-        if attempt and not port.set_baud(baud):
-            continue
-        heard: Chunks = []
-        give_up, size = port.now() + (_JUDGED_S if attempt else PATIENCE_S), 0
-        while port.now() < give_up and (len(rates) == 1 or size < _JUDGED_BYTES or port.now() < heard[0][0] + 0.2):
-            now, data = hear(port)
-            if data:
-                heard, size = [*heard[-200:], (now, data)], size + len(data)
-                if len(rates) > 1:
-                    give_up = heard[0][0] + _JUDGED_S
-                if has_frames(heard) or (size >= _JUDGED_BYTES and _readable(heard)):
-                    return heard
-        if _readable(heard):
-            return heard
-        if not heard and not attempt:  # a wrong rate garbles bytes, but does not hide them
-            raise InputError(
-                f"{port.name} sent nothing in {PATIENCE_S:g} s. Does the sketch print? A TCLab needs --protocol tclab."
-            )
-    tried = f"{rates[0]} baud" if len(rates) == 1 else "any usual baud rate"
-    raise InputError(f"{port.name} sends neither lines of text nor frames at {tried}. Check --baud.")
+def _joined(heard: Chunks) -> bytes:
+    return b"".join(data for _, data in heard)
+
+
+def _decoded(data: bytes) -> str:
+    """Tabs and colours are part of text."""
+    return data.decode(errors="replace").replace("\t", " ").replace("\x1b", " ")

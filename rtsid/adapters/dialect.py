@@ -105,6 +105,10 @@ class Dialect(ABC):
         """The safe message, which is about to be sent."""
         return self.safe_message()
 
+    def stop_takes_s(self) -> float:
+        """How long the sketch may need to read the safe message, once that has arrived."""
+        return 0.0
+
     def farewell(self) -> bytes:
         """What must still be said when the port closes without a stop."""
         return b""

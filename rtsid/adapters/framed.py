@@ -12,7 +12,9 @@ from rtsid.adapters.base import Reading
 from rtsid.adapters.columns import Columns
 from rtsid.adapters.dialect import Dialect, Settings
 from rtsid.adapters.frames import Greeting, Role, State
+from rtsid.adapters.strays import STALE_S
 from rtsid.errors import InputError, RigError
+from rtsid.logs.decoration import printable
 from rtsid.rig import Rig, Signal
 
 _REPEAT_AFTER = 0.3  # of the board's timeout: on a slow rig, two repeats in a row may still be lost
@@ -28,7 +30,9 @@ def _decimal(value: float) -> float:
 
 def described(greeting: Greeting) -> Signal:
     safe = _decimal(greeting.safe) if greeting.role in _DRIVEN else None
-    signal = Signal(greeting.name, _decimal(greeting.low), _decimal(greeting.high), safe, greeting.unit)
+    signal = Signal(
+        printable(greeting.name), _decimal(greeting.low), _decimal(greeting.high), safe, printable(greeting.unit)
+    )
     if greeting.role in _DRIVEN and not signal.limited:
         raise InputError(f'"{signal.name}" is driven, so it needs finite limits.')
     return signal
@@ -44,7 +48,7 @@ class FramedDialect(Dialect):
         self._known: list[Greeting] = []  # the description that the run began with
         self._recognised = False
         self._last: frames.Sample | None = None
-        self._heard_s = self._time_s = 0.0
+        self._heard_s = self._time_s = self._fresh_s = 0.0
         self._gap, self._losses = False, 0
         self._arming: tuple[int, float] | None = None  # the sample that the request names, and when to give up
         self._armed = False
@@ -52,6 +56,7 @@ class FramedDialect(Dialect):
 
     def connected(self, now: float, will_arm: bool) -> None:
         self._reader, self.greetings, self._recognised = frames.FrameReader(), {}, False
+        self._fresh_s = now + STALE_S  # a sample that the bridge held since the last run would look like a reset
         self._forget_arming()
 
     def feed(self, data: bytes, now: float) -> list[Reading]:
@@ -59,7 +64,7 @@ class FramedDialect(Dialect):
         for message in self._reader.feed(data) if data else ():
             if isinstance(message, frames.Sample):
                 self.certain = True
-                if self._recognised and len(message.values) == len(self._known):
+                if self._recognised and now >= self._fresh_s and len(message.values) == len(self._known):
                     readings.append(self._reading(message, now))
             elif isinstance(message, Greeting):
                 self.certain = True

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from rtsid.adapters.port import Port
+
+RETRY_S = 0.00025  # a USB transfer takes up to 1 ms, and nothing wakes us when it completes
 
 
 class Outbox:
@@ -10,6 +14,8 @@ class Outbox:
         self._port = port
         self._begun = b""  # must be finished: the "25" of "255" and a safe "0" would make "250"
         self._newest = b""
+        self.leaving_s = -math.inf
+        """When bytes were last seen on their way out."""
 
     @property
     def empty(self) -> bool:
@@ -29,8 +35,8 @@ class Outbox:
 
     def flush(self) -> None:
         if self._begun:
-            self._begun = self._begun[self._port.write(self._begun) :]
-        if self._newest and not self._begun and not self._port.busy() and (taken := self._port.write(self._newest)):
+            self._begun = self._begun[self._write(self._begun) :]
+        if self._newest and not self._begun and not self._port.busy() and (taken := self._write(self._newest)):
             self._begun, self._newest = self._newest[taken:], b""
 
     def drain(self, seconds: float) -> bool:
@@ -39,6 +45,11 @@ class Outbox:
         while not self.empty or self._port.busy():
             if self._port.now() >= give_up:
                 return False
-            self._port.sleep(0.001)
+            self._port.sleep(RETRY_S)
             self.flush()
+            self.leaving_s = self._port.now()
         return True
+
+    def _write(self, data: bytes) -> int:
+        self.leaving_s = self._port.now()
+        return self._port.write(data)

@@ -15,11 +15,14 @@ from typing import Protocol
 import serial
 
 from rtsid._failsafe import Failsafe
+from rtsid.adapters import usb
 from rtsid.descriptors import reserve_standard_descriptors
 from rtsid.errors import InputError
 
 STABLE_NAMES = (Path("/dev/serial/by-id"), Path("/dev/serial/by-path"))
 MOST_BYTES_A_READ = 1 << 16  # above a tick's worth at any baud rate; it bounds the work that a flood can cause
+RESTART_NOTE = "Opening the port may have reset the board. It will not again while the board stays plugged in."
+_CONTROL_FLAGS = 2  # their place in what tcgetattr returns
 
 
 class Port(Protocol):
@@ -28,6 +31,10 @@ class Port(Protocol):
     name: str
     failsafe: Failsafe
     """A port with a descriptor writes through it, and releases it before closing."""
+    hangs_up: bool
+    """Closing it drops DTR, after which a board may read no more of what it was sent."""
+    restarted: bool
+    """Opening it raised DTR, which resets most boards behind a USB bridge."""
 
     def open(self) -> None:
         """Raises InputError. May be called again after `close`."""
@@ -62,9 +69,14 @@ class SerialPort:
         self._serial: serial.Serial | None = None
         self._fd = -1
         self.failsafe = Failsafe()
+        self.hangs_up = self.restarted = False
+        self._native_usb = False
 
     def open(self) -> None:
         device = os.path.realpath(self._path)
+        if self._opened is None:  # a reconnect is on the tick, and asking about USB devices is slow
+            self._refuse_ambiguous_name(device)
+            self._path, self._native_usb = stable_name(self._path), usb.has_native_usb(device)
         pseudo = device.startswith("/dev/pts/")  # whoever made one holds it open, and does not read it
         if pseudo and self._spent == _identity(self._path):
             # The number of a closed pseudo-terminal goes to the next terminal window, which we must not take over.
@@ -76,12 +88,12 @@ class SerialPort:
             self._serial = serial.Serial(self._path, self.baud, timeout=0, exclusive=True)
             self._fd = self.failsafe.descriptor = self._serial.fileno()
             fcntl.ioctl(self._fd, termios.TIOCEXCL)  # pyserial's lock is only advisory
+            self._keep_dtr_up()
         except (OSError, ValueError, termios.error) as error:
             self.close()
             raise InputError(self._explain(error)) from error
         with suppress(ValueError, NotImplementedError):
             self._serial.set_low_latency_mode(True)  # or an FTDI adapter holds bytes for 16 ms
-        self._path = stable_name(device) or self._path
         self._opened = _identity(self._path)
 
     def set_baud(self, baud: int) -> bool:
@@ -140,6 +152,23 @@ class SerialPort:
             self._serial.close()
         self._serial, self._fd = None, -1
 
+    def _refuse_ambiguous_name(self, device: str) -> None:
+        if rivals := usb.rivals_for_id(Path(self.name)):
+            names = " or ".join(stable_name(each) for each in sorted([device, *rivals]))
+            raise InputError(f"{self.name} fits more than one of the boards that are plugged in. Name {names}.")
+
+    def _keep_dtr_up(self) -> None:
+        """The kernel raises DTR at every open, and a rising DTR resets an Uno. Without HUPCL it never falls again.
+
+        On native USB, DTR resets nothing. It tells the sketch that someone reads, and left up it would block a print.
+        """
+        settings = termios.tcgetattr(self._fd)
+        hung_up = bool(settings[_CONTROL_FLAGS] & termios.HUPCL)
+        self.hangs_up, self.restarted = hung_up and self._native_usb, hung_up and not self._native_usb
+        if self.restarted:
+            settings[_CONTROL_FLAGS] &= ~termios.HUPCL
+            termios.tcsetattr(self._fd, termios.TCSANOW, settings)
+
     def _explain(self, error: Exception) -> str:
         code = getattr(error, "errno", None)
         if code == errno.ENOENT:
@@ -161,10 +190,13 @@ def _identity(path: str) -> tuple[str, int]:
     return path, 0
 
 
-def stable_name(device: str) -> str | None:
-    """The name under which a USB board comes back, whichever number the kernel gives it then."""
+def stable_name(name: str) -> str:
+    """The name under which this board, and no other, comes back, whichever number the kernel gives it then."""
+    if Path(name).is_symlink() and not usb.is_shared_id(Path(name)):
+        return name
     links = (link for folder in STABLE_NAMES for link in sorted(folder.glob("*")))
-    return next((str(link) for link in links if os.path.realpath(link) == os.path.realpath(device)), None)
+    ours = (link for link in links if os.path.realpath(link) == os.path.realpath(name))
+    return next((str(link) for link in ours if not usb.is_shared_id(link)), name)
 
 
 def other_reader(device: str) -> str | None:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from rtsid.adapters.base import Adapter, Reading, stall_s
 from rtsid.adapters.dialect import Dialect
-from rtsid.adapters.outbox import Outbox
+from rtsid.adapters.outbox import RETRY_S, Outbox
 from rtsid.adapters.phase import PhaseLock
-from rtsid.adapters.port import Port
+from rtsid.adapters.port import RESTART_NOTE, Port
 from rtsid.errors import InputError, RigError
 from rtsid.rig import Rig
 
 LISTEN_S = 0.02
 RETRY_EVERY_S = 0.25
 DRAIN_S = 1.0
+LINGER_S = 0.1  # a USB bridge takes 67 ms to pass its last 64 bytes on at 9600 baud
 
 
 class SerialAdapter(Adapter):
@@ -40,6 +42,8 @@ class SerialAdapter(Adapter):
         assert dialect.rig
         self.rig, self.counts, self.paced = dialect.rig, dialect.counts, True
         self._phase = PhaseLock(self.rig.dt)
+        if self._port.restarted:
+            self.events.append(RESTART_NOTE)
         self._take_news()
 
     def arm(self) -> None:
@@ -58,13 +62,12 @@ class SerialAdapter(Adapter):
             if port.now() >= (until := earliest if self._readings else latest):
                 arrived = self._first_s if self._readings else None
                 return self._phase.settle(deadline, arrived) if follows else deadline
-            port.wait(until if self._retry_s is not None else min(until, self._dialect.speaks_at_s))
+            port.wait(min(until, self._next_write_s()))
 
     def read(self) -> Sequence[Reading]:
         if self._retry_s is not None and self._port.now() >= self._retry_s:
             self._reconnect()
         self._guarded(self._exchange)
-        self._guarded(self._outbox.flush)
         readings, self._readings = self._readings, []
         self.age_s = self._port.now() - self._newest_s if readings else 0.0
         if readings and self.reconnecting and self._retry_s is None:
@@ -99,11 +102,19 @@ class SerialAdapter(Adapter):
     def close(self) -> None:
         with suppress(RigError):
             self.safe_stop()
-        if self._retry_s is None and (farewell := self._dialect.farewell()):
-            with suppress(OSError):
-                self._outbox.insist(farewell)
-                self._outbox.drain(DRAIN_S)
-        self._port.close()
+        try:
+            if self._retry_s is None:
+                with suppress(OSError):
+                    self._outbox.insist(self._dialect.farewell())
+                    self._linger()
+        finally:
+            self._port.close()
+
+    def _linger(self) -> None:
+        """Bytes that have left this computer have not yet been read by the sketch."""
+        if self._outbox.drain(DRAIN_S):
+            reading_s = self._dialect.stop_takes_s() if self._port.hangs_up else 0.0
+            self._port.sleep(max(0.0, self._outbox.leaving_s + LINGER_S + reading_s - self._port.now()))
 
     def _recognise(self) -> Dialect:
         port, opened = self._port, self._port.now()
@@ -130,8 +141,14 @@ class SerialAdapter(Adapter):
         if readings := self._dialect.feed(data, now):
             self._first_s, self._newest_s = self._first_s if self._readings else now, now
             self._readings += readings
-        if now >= self._dialect.speaks_at_s and (message := self._dialect.unprompted(now)) and self._outbox.empty:
+        self._outbox.flush()
+        if now >= self._dialect.speaks_at_s and self._outbox.empty and (message := self._dialect.unprompted(now)):
             self._outbox.offer(message)
+
+    def _next_write_s(self) -> float:
+        if self._retry_s is not None:
+            return math.inf
+        return self._dialect.speaks_at_s if self._outbox.empty else self._port.now() + RETRY_S
 
     def _offer(self, message: bytes) -> None:
         if not self._outbox.offer(message):

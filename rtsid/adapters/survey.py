@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from serial.tools import list_ports
 
-from rtsid.adapters.baud import BAUD_RATES, PATIENCE_S, Chunks, find_baud, has_frames, hear
+from rtsid.adapters.baud import BAUD_RATES, MOST_CHUNKS, PATIENCE_S, Chunks, has_text, hear, is_noise, readable_rates
 from rtsid.adapters.cadence import Cadence
 from rtsid.adapters.dialect import Dialect, Settings
 from rtsid.adapters.framed import FramedDialect
-from rtsid.adapters.port import SerialPort, stable_name
+from rtsid.adapters.frames import FrameReader
+from rtsid.adapters.port import RESTART_NOTE, SerialPort, stable_name
+from rtsid.adapters.steady import SteadyLines
 from rtsid.adapters.strays import StaleFilter
 from rtsid.adapters.tclab import TclabDialect
 from rtsid.errors import InputError
 from rtsid.logs.clock import RigClock
+from rtsid.logs.decoration import printable
 from rtsid.logs.lines import LineReader, Record
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
@@ -41,13 +45,15 @@ class Survey:
     clock_jitter_ms: float | None
     """By the board's own clock, if it reports one."""
     signals: dict[str, dict[str, Any]]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    columns: tuple[str, ...] = ()
+    """The names in a header. A sketch prints that once, and opening the port again does not restart it."""
 
 
 def serial_ports() -> list[dict[str, str]]:
     """USB devices first."""
     ports = sorted(list_ports.comports(), key=lambda port: (port.vid is None, port.device))
-    return [{"port": stable_name(port.device) or port.device, "description": port.description} for port in ports]
+    return [{"port": stable_name(port.device), "description": printable(port.description)} for port in ports]
 
 
 def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> Survey:
@@ -58,10 +64,11 @@ def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> 
         opened_s = port.now()
         if tclab:
             return _survey_board(port, TclabDialect(Settings(name)), "tclab", [(opened_s, b"")], seconds)
-        heard = [(opened_s, b""), *find_baud(port, (baud,) if baud else 2 * BAUD_RATES)]
-        if has_frames(heard):
-            return _survey_board(port, FramedDialect(Settings(name)), "framed", heard, seconds)
-        return _survey_text(port, heard, seconds)
+        for heard in readable_rates(port, (baud,) if baud else 2 * BAUD_RATES):
+            if found := _survey_rate(port, [(opened_s, b""), *heard], seconds):
+                return found
+        tried = f"{baud} baud" if baud else "any usual baud rate"
+        raise InputError(f"{name} sends neither lines of text nor frames at {tried}. Check --baud.")
     except OSError as error:
         raise InputError(f"{name} went away while it was being probed.") from error
     finally:
@@ -69,7 +76,7 @@ def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> 
 
 
 def _survey_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chunks, seconds: float) -> Survey:
-    opened_s, cadence, stamps = heard[0][0], Cadence(), []
+    opened_s, started_s, cadence, stamps = heard[0][0], port.now(), Cadence(), []
     dialect.connected(opened_s, will_arm=False)
     while not _enough(cadence, seconds):
         now, data = heard.pop(0) if heard else hear(port)
@@ -78,7 +85,7 @@ def _survey_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chun
         stamps += [(reading.time_s, reading.gap) for reading in readings]
         if now >= dialect.speaks_at_s:
             port.write(dialect.unprompted(now))
-        if now - opened_s > (seconds + _SLOWEST_WAIT_S if dialect.rig else PATIENCE_S):
+        if now - started_s > (seconds + _SLOWEST_WAIT_S if dialect.rig else PATIENCE_S):
             raise InputError(f"{port.name} stopped sending." if dialect.rig else dialect.unrecognised())
     assert dialect.rig
     times, gaps = np.array(stamps).T
@@ -87,17 +94,30 @@ def _survey_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chun
     return _summarise(port, protocol, dialect.rig, cadence, dict(zip(signals, _columns(cadence), strict=True)), steps)
 
 
-def _survey_text(port: SerialPort, heard: Chunks, seconds: float) -> Survey:
-    started_s, stale, reader, cadence = port.now(), StaleFilter(heard[0][0]), LineReader(), Cadence()
-    while not _enough(cadence, seconds):
+def _survey_rate(port: SerialPort, heard: Chunks, seconds: float) -> Survey | None:
+    """None if text gives way to noise: it was a boot log, and the sketch uses another baud rate."""
+    opened_s, started_s = heard[0][0], port.now()
+    stale, lines, frames = StaleFilter(opened_s), SteadyLines(), FrameReader()
+    unexplained: Chunks = []  # since the last sample or line of text
+    while not _enough(lines.series.cadence, seconds):
         now, data = heard.pop(0) if heard else hear(port)
-        records = reader.feed(stale.feed(data, now))
-        if records and cadence.records and records[0].names != cadence.records[0].names:
-            cadence = Cadence()
-        cadence.add([record for record in records if record.names == records[0].names], now)
+        if any(frames.feed(data)):
+            heard = [(opened_s, b""), *unexplained, (now, data), *heard]
+            return _survey_board(port, FramedDialect(Settings(port.name)), "framed", heard, seconds)
+        if data:
+            unexplained = [*unexplained[-MOST_CHUNKS:], (now, data)]
+        if lines.feed(stale.feed(data, now), now) or has_text(unexplained):
+            unexplained = []
+        reader = lines.series.reader
+        if not lines.series.cadence.known and is_noise(unexplained):
+            return None
         if now - started_s > (seconds + _SLOWEST_WAIT_S if reader.names else PATIENCE_S):
             last = f" Its last line was {reader.messages[-1][:60]!a}." if reader.messages else ""
             raise InputError(f"{port.name} prints text at {port.baud} baud, but no steady lines of numbers.{last}")
+    return _survey_text(port, lines.series.reader, lines.series.cadence)
+
+
+def _survey_text(port: SerialPort, reader: LineReader, cadence: Cadence) -> Survey:
     names = cadence.records[0].names
     units = reader.units if reader.names == names else ("",) * len(names)
     steps = cadence.clock_steps_s(units, None)
@@ -111,6 +131,7 @@ def _survey_text(port: SerialPort, heard: Chunks, seconds: float) -> Survey:
     rig = Rig([signal for signal in columns if signal not in inputs], inputs, rate_hz)
     result = _summarise(port, "text", rig, cadence, columns, steps if clock else [])
     result.notes += reader.notes
+    result.columns = names if reader.headed else ()
     return result
 
 
@@ -133,9 +154,13 @@ def _summarise(
         for signal, values in columns.items()
     }
     gaps = sum(record.gap for record in cadence.records[1:])
-    name = stable_name(port.name) or port.name
+    name = stable_name(port.name)
+    notes = [RESTART_NOTE] if port.restarted else []
+    if name != port.name and Path(name).parent.name == "by-path":
+        notes.append("The board has no serial number of its own, so it is named by its USB socket. Keep it there.")
     clock_ms = 1e3 * float(np.std(steps_s)) if steps_s else None
-    return Survey(name, port.baud, protocol, rig, len(cadence.records), gaps, 1e3 * waits_s.std(), clock_ms, signals)
+    jitter_ms = 1e3 * waits_s.std()
+    return Survey(name, port.baud, protocol, rig, len(cadence.records), gaps, jitter_ms, clock_ms, signals, notes)
 
 
 def _statistics(values: NDArray[np.float64], rate_hz: float) -> dict[str, float]:

@@ -11,6 +11,7 @@ from rtsid.adapters.base import Reading
 from rtsid.adapters.cadence import Cadence
 from rtsid.adapters.columns import Columns
 from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.steady import SteadyLines
 from rtsid.adapters.strays import EchoReader, StaleFilter
 from rtsid.adapters.template import CommandTemplate, line_bytes
 from rtsid.errors import InputError
@@ -34,7 +35,7 @@ class TextDialect(Dialect):
         self._wanted = sources(printed, settings.signals)
         self._reader = EchoReader(self._wanted, settings.columns)
         self.counts = self._reader.skipped
-        self._cadence = Cadence()
+        self._cadence, self._steady = Cadence(), SteadyLines(settings.columns)
         self._start_times: list[float] = []
         self._started = False
         self._heard = 0
@@ -54,6 +55,9 @@ class TextDialect(Dialect):
         records = self._reader.feed(data) if data else []
         if not self.rig:
             self._heard += len(data)
+            if not self.settings.outputs:
+                self._ask_for_outputs(data, now)
+                return []
             records = self._listen(records, now)
         return [self._reading(record) for record in records]
 
@@ -104,6 +108,10 @@ class TextDialect(Dialect):
         self._started = False
         return self.safe_message()
 
+    def stop_takes_s(self) -> float:
+        """Many sketches read one line for each that they print, and a command may wait ahead of the message."""
+        return (len(self.safe_message().splitlines()) + 1) * self._dt if self.rig else 0.0
+
     def farewell(self) -> bytes:
         started, self._started = self._started, False
         return b"".join(map(line_bytes, self.settings.stop)) if started else b""
@@ -111,10 +119,20 @@ class TextDialect(Dialect):
     def _lacking(self) -> list[str]:
         return [name for name in self._wanted if find(name, self._reader.names) is None]
 
+    def _ask_for_outputs(self, data: bytes, now: float) -> None:
+        """Only once the lines keep coming, since frames may follow a boot log."""
+        self._steady.feed(data, now)
+        if (series := self._steady.series).lasted_s >= _MISSING_AFTER_S:
+            names = listed(series.reader.names)
+            raise InputError(f"{self.settings.port} prints {names}. Say which are --outputs and which --inputs.")
+
     def _require_names(self) -> None:
         settings, names = self.settings, self._reader.names
-        if names and not settings.outputs:
-            raise InputError(f"{settings.port} prints {listed(names)}. Say which are --outputs and which --inputs.")
+        if names and names[0] == unnamed(0) and self._lacking():
+            raise InputError(
+                f'{settings.port} prints {len(names)} values a line with no header, so "{self._lacking()[0]}" is '
+                "unknown. Name them in order with --columns: a header from the sketch's start is not printed again."
+            )
         advice = {signal.name: "Check --outputs." for signal in settings.outputs}
         advice |= {s.name: f"Check --inputs. To drive it, write {s.name}=low:high." for s in settings.inputs}
         for name in self._lacking() if names else ():
@@ -128,11 +146,9 @@ class TextDialect(Dialect):
             self._reader = EchoReader(self._wanted, self._wanted)  # a lone number can be nothing else
             self.counts = self._reader.skipped
         # Lines with none of our names may be a calibration, with the samples still to come.
-        ours = not settings.outputs or any(find(s.name, names) is not None for s in settings.outputs + settings.inputs)
+        ours = any(find(s.name, names) is not None for s in settings.outputs + settings.inputs)
         if now - self._named_s >= _MISSING_AFTER_S and (ours or names[0] == unnamed(0)):
             self._require_names()
-        if not settings.outputs:
-            return []
         if records:
             self.speaks_at_s, self._start_times = math.inf, []
         self._cadence.add(records, now)

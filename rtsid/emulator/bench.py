@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.adapters.simulated import plant_inputs
 from rtsid.emulator.faults import Fault
 from rtsid.emulator.sketches import FramedSketch, Sketch, TextSketch
 from rtsid.errors import InputError
@@ -61,7 +62,7 @@ class Bench:
         plant = find(plant) if isinstance(plant, str) else plant
         if protocol not in PROTOCOLS:
             raise InputError(f'the emulator speaks {" or ".join(PROTOCOLS)}, not "{protocol}".')
-        inputs = [Signal(name, *limits) for name, limits in plant.inputs.items()]
+        inputs = plant_inputs(plant)
         self.rig = Rig(map(Signal, plant.measured), inputs, 1 / plant.dt if rate_hz is None else rate_hz)
         self.plant = plant = plant.replace(dt=self.rig.dt, delay=plant.delay if delay is None else delay)
         self.protocol = protocol

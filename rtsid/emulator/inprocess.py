@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import errno
+import math
 
 from rtsid._failsafe import Failsafe
 from rtsid.emulator.bench import Bench
 from rtsid.errors import InputError
 from rtsid.runtime.clock import Clock
 
+_USB_FRAME_S = 0.001
+
 
 class EmulatedPort:
+    """Like a USB port, it is busy after each write until the transfer completes, at the end of a USB frame."""
+
     name = "the emulated port"
+    hangs_up = restarted = False
 
     def __init__(self, bench: Bench, clock: Clock) -> None:
         self.bench, self._clock = bench, clock
@@ -19,6 +25,7 @@ class EmulatedPort:
         self.failsafe = Failsafe()
         self._plug: int | None = None
         self._unread = b""
+        self._busy_until_s = -math.inf
 
     def open(self) -> None:
         self._catch_up()
@@ -34,10 +41,12 @@ class EmulatedPort:
     def write(self, data: bytes) -> int:
         self._check()
         self.bench.receive(data)
+        if data:
+            self._busy_until_s = (self.now() // _USB_FRAME_S + 1) * _USB_FRAME_S
         return len(data)
 
     def busy(self) -> bool:
-        return False
+        return self.now() < self._busy_until_s
 
     def now(self) -> float:
         return self._clock.now()

@@ -12,6 +12,7 @@ from rtsid.errors import InputError
 from rtsid.rig import Rig
 
 _LONGEST_COMMAND = 256
+_FLOAT32_ERROR = 2**-24  # a safe value such as 0.1 is still the safe value after a frame has carried it
 
 
 class Sketch(ABC):
@@ -40,7 +41,10 @@ class Sketch(ABC):
         if len(values) != len(self._safe) or not all(map(math.isfinite, values)):
             return None
         self.commands += 1
-        return [min(max(value, s.low), s.high) for s, value in zip(self._rig.inputs, values, strict=True)]
+        return [
+            safe if math.isclose(value, safe, rel_tol=_FLOAT32_ERROR) else signal.clamp(value)
+            for signal, safe, value in zip(self._rig.inputs, self._safe, values, strict=True)
+        ]
 
 
 class TextSketch(Sketch):

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from rtsid.logs.cells import STAMP, seconds_of_day
 
-_INVISIBLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\ufeff\u200b]")
+_INVISIBLE = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|[\ufeff\u200b\u202a-\u202e\u2066-\u2069]"
+)  # colours, and text direction
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]+")
 _LEVEL = r"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|<(?:dbg|inf|wrn|err)>)"
 _STAMPED = re.compile(
@@ -25,6 +27,11 @@ _BRACKETED = re.compile(r"b'(.*?)(?:\\r)?(?:\\n)?'|\[([^][]*)\],?|\(([^()]*)\)|<
 class Line(NamedTuple):
     body: str
     stamp_s: float = math.nan
+
+
+def printable(text: str) -> str:
+    """A name or a unit from a device, without colours and with nothing else that a terminal would act on."""
+    return "".join(character if character.isprintable() else "\ufffd" for character in _INVISIBLE.sub("", text))
 
 
 def undress(text: str) -> Line:

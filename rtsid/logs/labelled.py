@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from rtsid.errors import InputError
 from rtsid.logs.cells import read_cell
+from rtsid.logs.decoration import printable
 from rtsid.logs.layout import DEEPEST_NESTING, Layout, NoSample
 from rtsid.logs.names import distinct, find, split_unit, unnamed
 
@@ -175,11 +176,14 @@ def _read_json(body: str) -> tuple[Kind, list[float]] | None:
         raise _too_deep() from None
     except json.JSONDecodeError:
         return None
-    if all(type(value) is float for value in item.values()):
+    escaped = "\\" in body  # JSON can spell the control characters that were taken off the line
+    if not escaped and all(type(value) is float for value in item.values()):
         return Kind(tuple(item), ("",) * len(item)), list(item.values())
     if not (fields := list(_flatten(item, "", 0))):
         return None
     names, units, values = zip(*fields, strict=True)
+    if escaped:
+        names, units = tuple(map(printable, names)), tuple(map(printable, units))
     return Kind(distinct(names), units), list(values)
 
 

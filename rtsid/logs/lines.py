@@ -37,6 +37,8 @@ class LineReader:
         self.names: tuple[str, ...] = ()
         """What the commonest lines carry, even if they lack a wanted name."""
         self.units: tuple[str, ...] = ()
+        self.headed = False
+        """The names come from a header or from `columns`, and not from each line."""
         self.notes: tuple[str, ...] = ()
         """Sentences on how the lines are understood, or on why they are not."""
         self.skipped: Counter[str] = Counter()
@@ -130,6 +132,7 @@ class LineReader:
         if found is None:
             return
         self.names, self.units, self.notes = found.layout.names, found.layout.units, found.layout.notes
+        self.headed = found.headed
         # Two lines with others between them may be parts of a longer sample: a third will tell.
         twice = found.lines == 2 and held[-1].kind == held[-2].kind
         if self._usable(found) and (found.headed or twice or found.lines > 2):

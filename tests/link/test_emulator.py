@@ -11,9 +11,12 @@ import pytest
 import serial
 
 import rtsid
+from rtsid.adapters.frames import Arm, encode
 from rtsid.adapters.port import SerialPort
-from rtsid.emulator import Bench, Emulator
+from rtsid.emulator import Bench, EmulatedPort, Emulator
+from rtsid.emulator.sketches import FramedSketch, TextSketch
 from rtsid.emulator.terminal import TIOCGEXCL
+from rtsid.runtime.clock import SimulatedClock
 
 
 def speeds(bench, seconds):
@@ -96,3 +99,28 @@ def test_the_command_serves_its_link_until_a_signal_and_replaces_only_a_dead_one
 def test_a_wrong_call_gets_one_message(cli, flags, cause):
     outcome = cli("emulate", "--seconds", 0, *flags)
     assert outcome.status == 2 and cause in outcome.err
+
+
+def test_the_port_is_busy_until_its_usb_transfer_completes():
+    port = EmulatedPort(Bench(), SimulatedClock())
+    port.open()
+    port.write(b"1\n")
+    assert port.busy()
+    port.sleep(0.001)
+    assert not port.busy()
+
+
+@pytest.mark.parametrize("protocol", ["text", "framed"])
+def test_a_safe_value_outside_the_limits_is_not_clamped(protocol):
+    rig = rtsid.Rig(["speed"], ["pwm=60:255:0.1"])
+    sketch = TextSketch(rig, 0, echo=False) if protocol == "text" else FramedSketch(rig, 0, timeout_s=1)
+    sketch.sample([0.0], [0.0], 0)
+    for value, applied in [(5.0, 60), (0.1, 0.1)]:
+        sketch.receive(f"{value}\n".encode() if protocol == "text" else encode(Arm(1, [value])), 0)
+        assert sketch.inputs == [applied]
+
+
+def test_the_command_that_it_suggests_has_a_safe_value_where_0_is_out_of_range(cli, tmp_path):
+    plant = 'rtsid.Plant(lambda z, u, p: [p[0] * u[0] - z[0]], 0.02, {"x": (0, 9)}, {"u": (1, 2)}, {"k": (1, 3)})'
+    (tmp_path / "servo.py").write_text(f"import rtsid\nplant = {plant}")
+    assert cli("emulate", f"{tmp_path}/servo.py:plant", "--seconds", 0, "--json").json["inputs"] == ["u=1:2:1"]

@@ -154,3 +154,33 @@ def test_a_board_that_cannot_keep_its_rate_is_pointed_out():
 def test_ticks_without_a_sample_are_not_missed():
     result = Link(Bench(protocol="framed", faults=["silence@1+0.3"])).run(lambda sample: 9, seconds=2)
     assert (result.ticks, result.missed, result.fault) == (100, 0, None)
+
+
+@pytest.mark.parametrize("ahead_s", [0, 0.0002])
+def test_a_command_that_follows_a_keep_alive_leaves_once_the_port_is_free_and_the_board_stays_armed(ahead_s):
+    link = Link(Bench("heater", "framed", rate_hz=0.5))
+    adapter = link.adapter
+    adapter.open()
+    adapter.wait(link.clock.now() + 2)
+    adapter.read()
+    adapter.arm()
+    adapter.write([10])
+    link.port.sleep(0.03)
+    adapter.read()  # sends the keep-alive
+    link.port.sleep(ahead_s)
+    assert link.port.busy()
+    adapter.write([70])
+    offered_s, writes = link.clock.now(), len(link.port.writes)
+    adapter.wait(offered_s + 2)
+    left_s, message = link.port.writes[writes]
+    assert frames.FrameReader().feed(message)[0].values == [70]
+    assert left_s - offered_s < 0.0013
+    assert link.bench.status().inputs == {"power": 70}
+
+
+def test_samples_that_a_usb_bridge_held_since_the_last_run_are_not_taken_for_a_reset():
+    held = describing(SIGNALS)[0][1] + encode(Sample(9000, 123_456_789, 0, [0.0] * 4))
+    link = Link(Script([(0.001, held), *describing(SIGNALS, 0.02)]))
+    link.adapter.open()
+    assert link.listen(0.3)
+    assert not link.adapter.disarmed

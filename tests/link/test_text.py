@@ -6,6 +6,7 @@ import re
 import pytest
 from boards import MOTOR, Link, Script, said, steps
 
+from rtsid.adapters.serial_link import LINGER_S
 from rtsid.emulator import Bench
 from rtsid.errors import InputError, RigError
 
@@ -166,7 +167,7 @@ def test_on_a_full_port_the_newest_command_wins_and_none_is_garbled():
     for value in (255, 111, 222):
         link.adapter.write([value])
     link.port.room = math.inf
-    link.adapter.read()
+    link.adapter.wait(link.clock.now() + 0.02)
     assert link.port.written == b"255\n222\n"
 
 
@@ -175,7 +176,8 @@ def test_the_safe_command_arrives_whole_after_a_partial_write():
     link.port.room = 2
     link.adapter.write([255])
     link.adapter.write([111])
-    link.port.sleep = lambda seconds: setattr(link.port, "room", 1)
+    sleep = link.port.sleep
+    link.port.sleep = lambda seconds: setattr(link.port, "room", 1) or sleep(seconds)
     link.adapter.safe_stop()
     assert link.port.written == b"255\n0\n"
 
@@ -199,7 +201,7 @@ def test_a_rig_that_prints_faster_than_the_loop_ticks_is_never_read_late():
     result = link.run(lambda sample: ages.append(link.clock.now() - 0.1 - sample.y[0] / 200) or 0, seconds=10)
     assert max(ages) < 0.00501
     assert result.samples > 1950
-    assert link.clock.now() == pytest.approx(10.1, abs=0.06)
+    assert link.clock.now() == pytest.approx(10.1 + LINGER_S, abs=0.06)
 
 
 @pytest.mark.parametrize("echo", [True, False])
@@ -213,3 +215,31 @@ def test_a_driven_input_that_is_nearly_a_printed_name_is_pointed_out(name, hinte
     link = Link(Script.printing(labelled(20)), **MOTOR | {"rate_hz": 50, "inputs": [f"{name}=0:255"]})
     link.adapter.open()
     assert any('it prints "pwm"' in event for event in link.adapter.events) == hinted
+
+
+class HangingUp(Script):
+    """Reads one line for each that it prints, and none once the port is closed, as an UNO R4 does."""
+
+    def __init__(self, rate_hz):
+        super().__init__(Script.printing(labelled(2000), rate_hz, start_s=3).script)
+        self.unread, self.read = [], []
+
+    def receive(self, data):
+        self.unread += data.split()
+
+    def advance(self, now):
+        waiting = len(self.script)
+        super().advance(now)
+        for _ in range(waiting - len(self.script)):
+            self.read += [self.unread.pop(0)] if self.unread else []
+
+
+@pytest.mark.parametrize(("rate_hz", "hangs_up"), [(50, False), (50, True), (0.5, True)])
+@pytest.mark.parametrize("controller", [None, lambda sample: 99, lambda sample: 1 / 0], ids=["watch", "drive", "raise"])
+def test_the_sketch_has_read_the_stop_lines_before_the_port_closes(rate_hz, hangs_up, controller):
+    board, inputs = HangingUp(rate_hz), ["pwm=0:255" if controller else "pwm"]
+    link = Link(board, outputs=["speed"], inputs=inputs, rate_hz=rate_hz, start=["ON"], stop=["BRAKE", "OFF"])
+    link.port.hangs_up, close = hangs_up, link.port.close
+    link.port.close = lambda: board.advance(link.clock.now()) or close()
+    link.run(controller, arm=True, seconds=3 / rate_hz)
+    assert (board.read[-2:], board.unread) == ([b"BRAKE", b"OFF"], [])

@@ -18,6 +18,7 @@ from rtsid.emulator.faults import KINDS
 from rtsid.emulator.terminal import Terminal, clear_link
 from rtsid.errors import InputError
 from rtsid.plants import find
+from rtsid.rig import Signal
 from rtsid.runtime.stopping import Signals
 
 _NOISE_SHARE = 0.001
@@ -62,9 +63,13 @@ def _parse_change(text: str) -> tuple[dict[str, float], float]:
     return {match[1].strip(): float(match[2])}, float(match[3] or 0)
 
 
+def _input_flag(signal: Signal) -> str:
+    return f"{signal.name}={signal.low:g}:{signal.high:g}" + ("" if signal.safe is None else f":{signal.safe:g}")
+
+
 def _announce(bench: Bench, port: str, as_json: bool) -> None:
     rig = bench.rig
-    outputs, inputs = [s.name for s in rig.outputs], [f"{s.name}={s.low:g}:{s.high:g}" for s in rig.inputs]
+    outputs, inputs = [s.name for s in rig.outputs], [_input_flag(signal) for signal in rig.inputs]
     if as_json:
         print_json(
             {"port": port, "protocol": bench.protocol, "rate": rig.rate_hz, "outputs": outputs, "inputs": inputs}

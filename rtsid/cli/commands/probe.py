@@ -54,7 +54,7 @@ def command(
 
 
 def _list_ports(as_json: bool) -> None:
-    # None is opened unasked: that resets an Arduino, which may be running a printer or holding a robot up.
+    # None is opened unasked: the first open resets an Uno, which may be running a printer or holding a robot up.
     ports = serial_ports()
     if as_json:
         print_json({"ports": ports})
@@ -97,7 +97,9 @@ def _rig_file(found: Survey) -> str:
     port = str(Path(found.port).absolute())
     lines = [_entry("version", VERSION), _entry("port", port), _entry("baud", found.baud)]
     lines += [_entry("protocol", found.protocol), _entry("rate", rig.rate_hz), ""]
-    if text and unnamed(0) in found.signals:
+    if found.columns:
+        lines += ["# The sketch's header, which it prints only when it starts.", _entry("columns", found.columns), ""]
+    elif text and unnamed(0) in found.signals:
         lines += ["# The lines have no header. Name their values in order, and use those names below."]
         lines += ["# " + _entry("columns", list(found.signals)), ""]
     lines += ['# What the rig measures. With "name=low:high", a run stops outside that range.']
