@@ -72,6 +72,14 @@ def firmware(sketch, hertz=UNO_HZ):
     return program
 
 
+def compile_for_leonardo(sketch):
+    """The same core, for a chip with its own USB."""
+    chip = ["-mmcu=atmega32u4", "-DUSB_VID=0x2341", "-DUSB_PID=0x8036", f"-DF_CPU={UNO_HZ}L", "-DDECIMAL_DIG=9"]
+    folders = [f"-I{folder}" for folder in (CORE, ARDUINO / "variants/leonardo", BRIDGE / "src")]
+    as_cpp = ["-x", "c++", "-include", "Arduino.h", sketch_path(sketch)]
+    return build("avr-gcc", *chip, *folders, "-Os", *_CPP, *WARNINGS, "-S", *as_cpp, "-o", "-")
+
+
 def flash_and_ram(sketch):
     text, data, bss = map(int, build("avr-size", firmware(sketch)).splitlines()[1].split()[:3])
     return text + data, data + bss

@@ -23,12 +23,12 @@ class Rtsid {
     // Call it from loop(), and never delay() there: the timeout is checked here.
     void poll() {
         for (int waiting = port_->available(); waiting > 0; waiting--) {
-            const int byte = port_->read();
-            if (byte < 0) {  // an UNO R4 or a Pico counts the bytes of a closed port, and gives them to the next host
+            const int next = port_->read();
+            if (next < 0) {  // an UNO R4 or a Pico counts the bytes of a closed port, and gives them to the next host
                 rtsid_hang_up(&link_);
                 break;
             }
-            rtsid_receive(&link_, byte);
+            rtsid_receive(&link_, next);
         }
         rtsid_poll(&link_, micros());
     }
@@ -54,10 +54,15 @@ class Rtsid {
 #endif
     }
 
+    // The Stream of some cores, such as the Due's, has no availableForWrite.
+    template <class Port>
+    static auto room_in(Port *port) -> decltype(int(port->availableForWrite())) { return port->availableForWrite(); }
+    static int room_in(void *) { return 0; }
+
     // On native USB, writing more than fits blocks for as long as the host does not read.
     void write_what_fits(const uint8_t *bytes, uint8_t size) {
         for (uint16_t moved_us = micros(); size;) {
-            const int room = port_->availableForWrite() - 1;  // a Leonardo also blocks when its last byte is filled
+            const int room = room_in(port_) - 1;  // a Leonardo also blocks when its last byte is filled
             const uint16_t now_us = micros();
             uint8_t piece = size;
             if (room > 0) {

@@ -43,7 +43,8 @@ typedef struct {
     uint32_t timeout_us;    /* RTSID_TIMEOUT_US, unless the program must block for longer than that */
     rtsid_handler *measure; /* fills in the outputs, once a period */
     rtsid_handler *drive;   /* sets the actuators; if it rounds a value, it writes that back */
-    void (*send)(void *context, const uint8_t *bytes, uint8_t size); /* one frame; drop it rather than block */
+    /* Gets one frame, whose bytes do not last. It drops them rather than wait for a host that does not read. */
+    void (*send)(void *context, const uint8_t *bytes, uint8_t size);
     void *context;
 } rtsid_config;
 

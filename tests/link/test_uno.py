@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from boards import Link, plugged_in, said
-from uno import BRIDGE, HERE, Uno, firmware, flash_and_ram, needs_avr
+from uno import BRIDGE, HERE, Uno, compile_for_leonardo, firmware, flash_and_ram, needs_avr
 
 from rtsid.control.excite import Excite
 from rtsid.control.track import Track
@@ -19,6 +19,7 @@ pytestmark = needs_avr
 @pytest.mark.parametrize("example", sorted(path.name for path in (BRIDGE / "examples").iterdir()))
 def test_every_example_compiles_without_a_warning(example):
     assert firmware(example).stat().st_size > 0
+    assert "loop:" in compile_for_leonardo(example)
 
 
 def test_the_bridge_takes_under_4_kb_of_flash_and_300_bytes_of_ram():

@@ -87,6 +87,10 @@ def test_no_sample_is_lost_on_a_small_port_or_on_one_that_does_not_report_its_ro
     assert not {"lost samples", "damaged frames", "damaged lines"} & set(result.counts)
 
 
+def test_the_library_runs_on_a_core_whose_streams_cannot_be_asked_for_their_room():
+    assert Link(UsbBoard("Motor", ("ARDUINO_ARCH_SAM",))).run(lambda sample: 99, seconds=0.2).fault is None
+
+
 @pytest.mark.parametrize(("rate", "named"), [("0", "0.01"), ("1e9", "10000")])
 def test_an_impossible_rate_hangs_nothing_and_the_host_names_it(rate, named):
     with pytest.raises(InputError, match=f"the rate must be .* not {named}"):

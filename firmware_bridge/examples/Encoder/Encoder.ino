@@ -12,7 +12,7 @@ const uint8_t CHANNEL_A = 6, CHANNEL_B = 7, REVERSE_PIN = 5, DUTY_PIN = 4;
 const uint8_t CHANNEL_A = 2, CHANNEL_B = 3, REVERSE_PIN = 8, DUTY_PIN = 9;
 #endif
 
-enum { POSITION, SPEED, DUTY };
+enum { POSITION, VELOCITY, DUTY };
 const rtsid_signal signals[] = {
     RTSID_OUTPUT("position", "counts", -INFINITY, INFINITY),  // a float counts exactly up to 16 million
     RTSID_OUTPUT("speed", "counts/s", -INFINITY, INFINITY),
@@ -32,7 +32,7 @@ void measure(float *values) {
     int32_t now = counts;
     interrupts();
     values[POSITION] = now;
-    values[SPEED] = (now - before) * RATE_HZ;
+    values[VELOCITY] = (now - before) * RATE_HZ;
     before = now;
 }
 

@@ -8,14 +8,14 @@ const uint8_t DUTY_PIN = 4;  // their flash chip is on pins 6 to 11
 const uint8_t DUTY_PIN = 9;
 #endif
 
-enum { SPEED, DUTY };
+enum { VELOCITY, DUTY };
 const rtsid_signal signals[] = {
     RTSID_OUTPUT("speed", "", 0, 1023),
     RTSID_INPUT("pwm", "", 0, 255, 0),
 };
 Rtsid rig;
 
-void measure(float *values) { values[SPEED] = analogRead(A0); }
+void measure(float *values) { values[VELOCITY] = analogRead(A0); }
 
 void drive(float *values) {
     uint8_t duty = values[DUTY] + 0.5f;

@@ -13,7 +13,7 @@ const uint8_t DUTY_PIN = 4;  // their flash chip is on pins 6 to 11
 const uint8_t DUTY_PIN = 9;
 #endif
 
-enum { SPEED, DUTY, DITHER };
+enum { VELOCITY, DUTY, DITHER };
 const rtsid_signal signals[] = {
     RTSID_OUTPUT("speed", "", 0, 1023),
     RTSID_OBSERVED("pwm", ""),
@@ -21,7 +21,7 @@ const rtsid_signal signals[] = {
 };
 Rtsid rig;
 
-void measure(float *values) { values[SPEED] = analogRead(A0); }
+void measure(float *values) { values[VELOCITY] = analogRead(A0); }
 
 void drive(float *) {}  // the PID picks the dither up at its next step
 

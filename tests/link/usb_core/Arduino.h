@@ -31,7 +31,9 @@ struct Stream {
     void begin(long) {}
     int available();
     int read();
+#ifndef ARDUINO_ARCH_SAM
     int availableForWrite();
+#endif
     size_t write(const uint8_t *bytes, size_t size);
     size_t print(const char *text) { return write(reinterpret_cast<const uint8_t *>(text), strlen(text)); }
 };
