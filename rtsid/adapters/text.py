@@ -35,7 +35,8 @@ class TextDialect(Dialect):
         self._wanted = sources(printed, settings.signals)
         self._reader = EchoReader(self._wanted, settings.columns)
         self.counts = self._reader.skipped
-        self._cadence, self._steady = Cadence(), SteadyLines(settings.columns)
+        self._cadence = Cadence()
+        self._steady = SteadyLines(settings.columns)  # fed only if no outputs are named, to list what there is
         self._start_times: list[float] = []
         self._started = False
         self._heard = 0
@@ -56,7 +57,9 @@ class TextDialect(Dialect):
         if not self.rig:
             self._heard += len(data)
             if not self.settings.outputs:
-                self._ask_for_outputs(data, now)
+                self._steady.feed(data, now)
+                if self._steady.series.lasted_s >= _MISSING_AFTER_S:  # no sooner, since frames may follow a boot log
+                    raise InputError(self.unrecognised())
                 return []
             records = self._listen(records, now)
         return [self._reading(record) for record in records]
@@ -72,6 +75,8 @@ class TextDialect(Dialect):
 
     def unrecognised(self) -> str:
         port, reader = self.settings.port, self._reader
+        if names := self._steady.series.reader.names:
+            return f"{port} prints {listed(names)}. Say which are --outputs and which --inputs."
         self._require_names()
         if self._cadence.records:
             return f"{port} sent too few samples to tell their rate. Give --rate."
@@ -118,13 +123,6 @@ class TextDialect(Dialect):
 
     def _lacking(self) -> list[str]:
         return [name for name in self._wanted if find(name, self._reader.names) is None]
-
-    def _ask_for_outputs(self, data: bytes, now: float) -> None:
-        """Only once the lines keep coming, since frames may follow a boot log."""
-        self._steady.feed(data, now)
-        if (series := self._steady.series).lasted_s >= _MISSING_AFTER_S:
-            names = listed(series.reader.names)
-            raise InputError(f"{self.settings.port} prints {names}. Say which are --outputs and which --inputs.")
 
     def _require_names(self) -> None:
         settings, names = self.settings, self._reader.names

@@ -184,9 +184,10 @@ def test_a_run_waits_for_the_frames_after_a_boot_log_and_a_slow_setup():
     assert (result.fault, result.model.outputs) == (None, ("speed",))
 
 
-def test_a_run_without_outputs_lists_the_names_of_the_sketch_and_not_those_of_its_boot_log():
+@pytest.mark.parametrize("rate_hz", [0.1, 50])
+def test_a_run_without_outputs_lists_the_names_of_the_sketch_and_not_those_of_its_boot_log(rate_hz):
     with pytest.raises(InputError, match='prints "micros", "speed" and "pwm"'):
-        Link(after_boot(ROM_LOG, Bench(rate_hz=0.5))).adapter.open()
+        Link(after_boot(ROM_LOG, Bench(rate_hz=rate_hz))).adapter.open()
 
 
 def test_the_file_keeps_a_header_that_the_sketch_will_not_print_again(probe, cli):
