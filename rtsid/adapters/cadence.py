@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean, median
 
-from rtsid.logs.clock import RigClock
-from rtsid.logs.lines import Record
+from rtsid.logs.text.lines import Record
+from rtsid.logs.timing.clock import RigClock
 
 _LEAST_S = 1.0
 

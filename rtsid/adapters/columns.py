@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rtsid.adapters.dialect import Settings
-from rtsid.logs.derived import Derived
+from rtsid.logs.columns.derived import Derived
 from rtsid.logs.names import find, require
 from rtsid.rig import Rig
 

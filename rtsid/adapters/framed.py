@@ -14,7 +14,7 @@ from rtsid.adapters.dialect import Dialect, Settings
 from rtsid.adapters.frames import Greeting, Role, State
 from rtsid.adapters.strays import STALE_S
 from rtsid.errors import InputError, RigError
-from rtsid.logs.decoration import printable
+from rtsid.logs.text.decoration import printable
 from rtsid.rig import Rig, Signal
 
 _REPEAT_AFTER = 0.3  # of the board's timeout: on a slow rig, two repeats in a row may still be lost

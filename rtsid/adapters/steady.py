@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from rtsid.adapters.cadence import Cadence
-from rtsid.logs.lines import LineReader
+from rtsid.logs.text.lines import LineReader
 
 _MOST_RIVALS = 4  # bounds the work on a chatty log, in which every few lines are of a new kind
 

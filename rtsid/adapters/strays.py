@@ -6,8 +6,8 @@ import re
 from collections import deque
 from collections.abc import Sequence
 
-from rtsid.logs.layout import NoSample
-from rtsid.logs.lines import LineReader
+from rtsid.logs.text.layout import NoSample
+from rtsid.logs.text.lines import LineReader
 
 STALE_S = 0.03  # a USB bridge hands over what it held from before the port was opened within 16 ms
 _NUMBER = re.compile(r"(?<![\w\[])-?\d+\.?\d*")

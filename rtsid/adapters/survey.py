@@ -21,9 +21,9 @@ from rtsid.adapters.steady import SteadyLines
 from rtsid.adapters.strays import StaleFilter
 from rtsid.adapters.tclab import TclabDialect
 from rtsid.errors import InputError
-from rtsid.logs.clock import RigClock
-from rtsid.logs.decoration import printable
-from rtsid.logs.lines import LineReader, Record
+from rtsid.logs.text.decoration import printable
+from rtsid.logs.text.lines import LineReader, Record
+from rtsid.logs.timing.clock import RigClock
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
 _SLOWEST_WAIT_S = 4.5 / SLOWEST_HZ

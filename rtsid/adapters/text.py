@@ -15,10 +15,10 @@ from rtsid.adapters.steady import SteadyLines
 from rtsid.adapters.strays import EchoReader, StaleFilter
 from rtsid.adapters.template import CommandTemplate, line_bytes
 from rtsid.errors import InputError
-from rtsid.logs.clock import RigClock, unwrapped_step
-from rtsid.logs.derived import sources
-from rtsid.logs.lines import Record
+from rtsid.logs.columns.derived import sources
 from rtsid.logs.names import find, listed, require, unnamed
+from rtsid.logs.text.lines import Record
+from rtsid.logs.timing.clock import RigClock, unwrapped_step
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
 _START_AT_S = (2.5, 6.0)  # after the bootloader, and once more for a slow setup()

@@ -10,7 +10,7 @@ from typing import Any
 
 from rtsid.control.hook import Command, Overlay, Sample
 from rtsid.errors import InputError
-from rtsid.logs.playback import read_playback
+from rtsid.logs.columns.playback import read_playback
 from rtsid.rig import Rig, Signal
 
 Numbers = float | Sequence[float]

@@ -1,6 +1,6 @@
 from .fitting import Fit as Fit
 from .fitting import fit as fit
-from .reader import read_table as read_table
 from .samples import Samples as Samples
 from .samples import read_samples as read_samples
 from .table import Table as Table
+from .text.reader import read_table as read_table

@@ -17,10 +17,10 @@ from rtsid.identify.member import Member
 from rtsid.identify.model import Model
 from rtsid.logs import freerun
 from rtsid.logs.alignment import alignment_note
+from rtsid.logs.columns.wraps import wrap_notes
 from rtsid.logs.names import listed, plant_places, require
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names, read_samples
 from rtsid.logs.table import Floats
-from rtsid.logs.wraps import wrap_notes
 
 if TYPE_CHECKING:
     from rtsid.plants.plant import Plant

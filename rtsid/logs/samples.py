@@ -12,12 +12,12 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.identify.storage import is_model
-from rtsid.logs.derived import Derived, sources
+from rtsid.logs.columns.derived import Derived, sources
 from rtsid.logs.names import find, listed, require, split_unit
-from rtsid.logs.reader import read_table
 from rtsid.logs.recording import Recording, is_recording, read_recording
-from rtsid.logs.sampling import Sampling, checked_dt, find_sampling
 from rtsid.logs.table import Flags, Floats, Table
+from rtsid.logs.text.reader import read_table
+from rtsid.logs.timing.sampling import Sampling, checked_dt, find_sampling
 
 Names = str | Sequence[str]
 _BLOCK_ROWS = 16_384

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rtsid.logs.contents import summarise_run
+from rtsid.logs.columns.contents import summarise_run
 from rtsid.logs.recording import Recording
 from rtsid.report.charts import Series, chart
 from rtsid.report.section import Grid, Section, number

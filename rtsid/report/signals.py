@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rtsid.identify.model import Model
-from rtsid.logs.contents import statistics
+from rtsid.logs.columns.contents import statistics
 from rtsid.logs.freerun import FreeRun, free_run
 from rtsid.logs.samples import Log, Samples
 from rtsid.logs.table import Floats

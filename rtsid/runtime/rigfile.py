@@ -13,7 +13,7 @@ import msgspec
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.logs.text import TextFile
+from rtsid.logs.text.file import TextFile
 
 VERSION = 1
 MOST_CHARACTERS = 100_000

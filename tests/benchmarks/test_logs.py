@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from rtsid.logs import fit, read_table
-from rtsid.logs.lines import LineReader
+from rtsid.logs.text.lines import LineReader
 
 LINES = {
     "csv": "{},{},{:.3f}\n",

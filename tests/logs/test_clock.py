@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rtsid.logs.clock import RigClock
+from rtsid.logs.timing.clock import RigClock
 
 
 def follow(name, ticks, period_s=0.02):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rtsid.errors import InputError
-from rtsid.logs.derived import Derived, sources
+from rtsid.logs.columns.derived import Derived, sources
 
 SPEED = "speed [rad/s]=rate(unwrap(counts, 2**16)) * 2*pi/2048"
 

@@ -9,7 +9,7 @@ from rtsid.adapters.simulated import SimulatedRig
 from rtsid.control.excite import Excite
 from rtsid.logs import Samples, fit, read_samples
 from rtsid.logs.alignment import inputs_seem_early
-from rtsid.logs.wraps import wrap_notes
+from rtsid.logs.columns.wraps import wrap_notes
 from rtsid.plants import find
 from rtsid.runtime.clock import SimulatedClock
 

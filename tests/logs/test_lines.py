@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtsid.logs.lines import LineReader
+from rtsid.logs.text.lines import LineReader
 
 ROWS = [[12.5, 80.0], [-3.25, 0.0], [100.0, 255.0], [7.0, 9.0]]
 FORMS = {

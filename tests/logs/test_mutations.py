@@ -16,9 +16,9 @@ from rtsid.adapters.simulated import SimulatedRig
 from rtsid.control.excite import Excite
 from rtsid.errors import InputError
 from rtsid.logs import read_samples
-from rtsid.logs.contents import summarise
-from rtsid.logs.lines import LineReader
+from rtsid.logs.columns.contents import summarise
 from rtsid.logs.samples import read_log
+from rtsid.logs.text.lines import LineReader
 from rtsid.plants import find
 from rtsid.runtime.clock import SimulatedClock
 from rtsid.runtime.rigfile import load_settings

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from rtsid._scan import scan
 from rtsid.errors import InputError
 from rtsid.logs import read_table
-from rtsid.logs.cells import TIME_OF_DAY
-from rtsid.logs.contents import statistics
-from rtsid.logs.delimited import Column, Delimited, Shape
-from rtsid.logs.lines import LineReader
+from rtsid.logs.columns.contents import statistics
 from rtsid.logs.names import find
-from rtsid.logs.sampling import find_sampling
+from rtsid.logs.text.cells import TIME_OF_DAY
+from rtsid.logs.text.delimited import Column, Delimited, Shape
+from rtsid.logs.text.lines import LineReader
+from rtsid.logs.timing.sampling import find_sampling
 
 CAPTURES = Path(__file__).with_name("captures")
 ROWS = 600  # more than the layout is told by, so the bulk reader sees each form too

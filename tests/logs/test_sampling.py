@@ -3,7 +3,7 @@ import pytest
 
 from rtsid.errors import InputError
 from rtsid.logs import Table
-from rtsid.logs.sampling import find_sampling
+from rtsid.logs.timing.sampling import find_sampling
 
 K = np.arange(1000.0)
 RANDOM = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, print_json
-from rtsid.logs.contents import summarise
+from rtsid.logs.columns.contents import summarise
 from rtsid.logs.samples import is_model_file, read_log
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.logs.clock import SECONDS_IN
 from rtsid.logs.samples import Log, read_log
 from rtsid.logs.table import Floats
+from rtsid.logs.timing.clock import SECONDS_IN
 
 _UNITS_S = np.array(list(SECONDS_IN.values()))
 

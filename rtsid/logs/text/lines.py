@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.logs.decoration import undress
-from rtsid.logs.layout import Layout, NoSample
-from rtsid.logs.recognise import Recognised, Seen, classify, has_all, recognise
+from rtsid.logs.text.decoration import undress
+from rtsid.logs.text.layout import Layout, NoSample
+from rtsid.logs.text.recognise import Recognised, Seen, classify, has_all, recognise
 
 LONGEST_LIVE_LINE = 4096
 _MOST_HELD = 64

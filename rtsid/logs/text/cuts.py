@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
-from rtsid.logs.cells import read_cell
-from rtsid.logs.delimited import Delimited, split
-from rtsid.logs.layout import Layout
+from rtsid.logs.text.cells import read_cell
+from rtsid.logs.text.delimited import Delimited, split
+from rtsid.logs.text.layout import Layout
 
 _NUMBER = re.compile(r"[-+]?(?P<whole>\d{1,18})(?:[.,](?P<decimals>\d+))?(?P<power>[eE][-+]?\d+)?")
 _RARE = 0.05

@@ -13,7 +13,7 @@ from typing import Any
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.logs.layout import LONGEST_LINE
+from rtsid.logs.text.layout import LONGEST_LINE
 
 # With more to choose from, the one `°` in a file of digits is taken for Chinese or Cyrillic.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]

@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Sequence
 
-from rtsid.logs.cells import TIME_OF_DAY
 from rtsid.logs.names import find, require
+from rtsid.logs.text.cells import TIME_OF_DAY
 
 SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
 COUNTER_PERIODS = (2.0**15, 2.0**16, 2.0**24, 2.0**31, 2.0**32)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.logs.decoration import undress
-from rtsid.logs.recognise import Recognised, Seen, classify, has_all, recognise
-from rtsid.logs.rows import NOT_TEXT, PROBED_LINES, Rows
 from rtsid.logs.table import Table
-from rtsid.logs.text import TextFile
+from rtsid.logs.text.decoration import undress
+from rtsid.logs.text.file import TextFile
+from rtsid.logs.text.recognise import Recognised, Seen, classify, has_all, recognise
+from rtsid.logs.text.rows import NOT_TEXT, PROBED_LINES, Rows
 
 LONGEST_PREAMBLE = 100_000
 """Lines before the first sample."""

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.logs.cells import read_cell
-from rtsid.logs.clock import likeness
-from rtsid.logs.delimited import SEPARATORS, Delimited, Shape, is_number, number_columns, shape_of, split
-from rtsid.logs.labelled import Kind, Labelled, find_cycle, read_labelled
-from rtsid.logs.layout import MOST_COLUMNS, Layout
 from rtsid.logs.names import distinct, find, listed, unnamed
+from rtsid.logs.text.cells import read_cell
+from rtsid.logs.text.delimited import SEPARATORS, Delimited, Shape, is_number, number_columns, shape_of, split
+from rtsid.logs.text.labelled import Kind, Labelled, find_cycle, read_labelled
+from rtsid.logs.text.layout import MOST_COLUMNS, Layout
+from rtsid.logs.timing.clock import likeness
 
 _COMMENT = re.compile(r"(?:#+|//|%(?= |\w)) *")
 # A board that resets sends a few wild bytes, and then its header on the same line.

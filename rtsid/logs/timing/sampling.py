@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid.errors import InputError
-from rtsid.logs import clock
 from rtsid.logs.names import find, unnamed
 from rtsid.logs.table import Flags, Floats, Table
+from rtsid.logs.timing import clock
 
 _RUN_NAMES = ("run", "trial", "experiment")
 _DAY_PERIODS = (3600.0, 43200.0, 86400.0)

@@ -6,7 +6,7 @@ import math
 import re
 from typing import NamedTuple
 
-from rtsid.logs.cells import STAMP, seconds_of_day
+from rtsid.logs.text.cells import STAMP, seconds_of_day
 
 _INVISIBLE = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|[\ufeff\u200b\u202a-\u202e\u2066-\u2069]"

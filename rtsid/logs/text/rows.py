@@ -11,14 +11,14 @@ import numpy as np
 
 from rtsid._scan import scan
 from rtsid.errors import InputError
-from rtsid.logs.cells import TIME_OF_DAY
-from rtsid.logs.cuts import ends_whole, starts_whole
-from rtsid.logs.decoration import undress
-from rtsid.logs.delimited import Delimited
-from rtsid.logs.layout import NoSample
 from rtsid.logs.names import unnamed
-from rtsid.logs.recognise import Recognised, Seen
 from rtsid.logs.table import Floats, Table
+from rtsid.logs.text.cells import TIME_OF_DAY
+from rtsid.logs.text.cuts import ends_whole, starts_whole
+from rtsid.logs.text.decoration import undress
+from rtsid.logs.text.delimited import Delimited
+from rtsid.logs.text.layout import NoSample
+from rtsid.logs.text.recognise import Recognised, Seen
 
 MOST_VALUES = 100_000_000
 PROBED_LINES = 200

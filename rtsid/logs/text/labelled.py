@@ -12,10 +12,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.logs.cells import read_cell
-from rtsid.logs.decoration import printable
-from rtsid.logs.layout import DEEPEST_NESTING, Layout, NoSample
 from rtsid.logs.names import distinct, find, split_unit, unnamed
+from rtsid.logs.text.cells import read_cell
+from rtsid.logs.text.decoration import printable
+from rtsid.logs.text.layout import DEEPEST_NESTING, Layout, NoSample
 
 _VALUE = (
     r"[-+−]?+(?:0x[0-9a-fA-F]++|(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?+(?![.:\d]|[-/]\d)"

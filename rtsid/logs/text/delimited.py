@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.logs.cells import TIME_OF_DAY, Cell, read_cell
-from rtsid.logs.layout import Layout, NoSample
 from rtsid.logs.names import find, split_unit
+from rtsid.logs.text.cells import TIME_OF_DAY, Cell, read_cell
+from rtsid.logs.text.layout import Layout, NoSample
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference. A space stands for any run of white space."""

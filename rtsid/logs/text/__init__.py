@@ -1,0 +1,1 @@
+"""Samples from lines of text, in a file or from a live port."""
