@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
+from rtsid.logs.records import payloads
 from rtsid.rig import Rig
 
 MAGIC = msgpack.packb("rtsid recording")
 VERSION = 1
-LARGEST_BLOCK_BYTES = 16 << 20
 TICK_COLUMNS = ("time_s", "missed", "lateness_us", "compute_us")
 
 Floats = NDArray[np.float64]
@@ -62,7 +62,7 @@ class Recording:
     parameters: dict[str, Floats]
     events: list[tuple[float, str]]
     ending: dict[str, Any] | None
-    """The run's summary, or None if the recording was cut off."""
+    """The run's summary, or None if the run is still going or was cut off."""
     notes: list[str]
     """What is missing from the file."""
 
@@ -92,15 +92,18 @@ def is_recording(path: StrPath) -> bool:
 
 def read_recording(path: StrPath) -> Recording:
     with _open(path) as file:
-        header, payloads = _read_header(file, path)
+        header, records = _read_header(file, path)
         rig, notes, events = header.rig, [], []
         sample_bytes = 8 * (2 + len(rig.outputs) + len(rig.inputs))
         tick_width = len(TICK_COLUMNS) + len(rig.driven) + len(header.parameters)
-        samples, ticks, losses = bytearray(), bytearray(), []
+        samples, ticks, losses, damages = bytearray(), bytearray(), set(), set()
         last = Block(-1, rig.dt, b"", b"", [])
-        for block in _blocks(payloads, sample_bytes, 8 * tick_width):
+        for block in _blocks(records, sample_bytes, 8 * tick_width):
+            if block is None or block.number <= last.number:
+                damages.add(len(samples) // sample_bytes)
+                continue
             if block.number != last.number + 1:
-                losses.append(len(samples) // sample_bytes)
+                losses.add(len(samples) // sample_bytes)
             samples += block.samples
             ticks += block.ticks
             events += block.events
@@ -108,10 +111,13 @@ def read_recording(path: StrPath) -> Recording:
 
     time_s, gap, y, u = sample_rows(samples, rig)
     gap[[row for row in losses if row < len(gap)]] = True
-    if losses:
-        notes.append(f"{len(losses)} stretches are missing, because the disk was full or too slow.")
+    if dropped := losses - damages:
+        notes.append(f"{len(dropped)} stretches are missing, because the disk was full or too slow.")
+    if damages:
+        places = "1 place," if len(damages) == 1 else f"{len(damages):,} places, first"
+        notes.append(f"the file is damaged in {places} after {min(damages):,} samples. The rest is read.")
     if last.ending is None:
-        notes.append(f"the recording is cut off or damaged after {len(y)} samples; those are whole.")
+        notes.append(f"the run is still going or was cut off. Its {len(y):,} samples so far are whole.")
     table = np.frombuffer(ticks, "<f8").reshape(-1, tick_width)
     timing, commands, parameters = np.hsplit(table, [len(TICK_COLUMNS), len(TICK_COLUMNS) + len(rig.driven)])
     return Recording(
@@ -127,37 +133,27 @@ def _open(path: StrPath) -> BinaryIO:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
 
-def _read_header(file: BinaryIO, path: StrPath) -> tuple[Header, Iterator[bytes]]:
+def _read_header(file: BinaryIO, path: StrPath) -> tuple[Header, Iterator[bytes | None]]:
     if file.read(len(MAGIC)) != MAGIC:
         raise InputError(f"{path} is not a recording. `rtsid run --record FILE` makes one.")
     version = file.read(1)
     if version and version[0] != VERSION:
         raise InputError(f"{path} has recording format {version[0]}, and this rtsid reads {VERSION}. Upgrade rtsid.")
-    payloads = _payloads(file)
+    records = payloads(file)
     try:
-        return msgspec.msgpack.decode(next(payloads, b""), type=Header), payloads
+        return msgspec.msgpack.decode(next(records, None) or b"", type=Header), records
     except (msgspec.DecodeError, ValueError) as error:
         raise InputError(f"{path} is cut off or damaged in its header, before the first sample.") from error
 
 
-def _payloads(file: BinaryIO) -> Iterator[bytes]:
-    """Up to the first that is cut off or fails its checksum."""
-    try:
-        for checksum, payload in msgpack.Unpacker(file, max_buffer_size=LARGEST_BLOCK_BYTES, max_array_len=2):
-            if zlib.crc32(payload) != checksum:
-                return
-            yield payload
-    except (msgpack.UnpackException, TypeError, ValueError):
-        return
-
-
-def _blocks(payloads: Iterator[bytes], sample_bytes: int, tick_bytes: int) -> Iterator[Block]:
+def _blocks(records: Iterator[bytes | None], sample_bytes: int, tick_bytes: int) -> Iterator[Block | None]:
+    """None stands for damage."""
     decoder = msgspec.msgpack.Decoder(Block)
-    for payload in payloads:
+    for payload in records:
         try:
-            block = decoder.decode(payload)
+            block = decoder.decode(payload or b"")
         except (msgspec.DecodeError, RecursionError, ValueError):
-            return
-        if len(block.samples) % sample_bytes or len(block.ticks) % tick_bytes or not 0 < block.dt < np.inf:
-            return
-        yield block
+            yield None
+            continue
+        whole = not (len(block.samples) % sample_bytes or len(block.ticks) % tick_bytes) and 0 < block.dt < np.inf
+        yield block if whole else None

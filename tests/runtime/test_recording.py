@@ -71,8 +71,8 @@ def test_a_damaged_recording_never_gives_a_wrong_sample(recorded, tmp_path):
         damaged[at : at + rng.integers(9)] = rng.bytes(rng.integers(9))
         (tmp_path / "damaged").write_bytes(damaged)
         with contextlib.suppress(rtsid.InputError):
-            y = read_recording(tmp_path / "damaged").y
-            assert np.array_equal(y, whole.y[: len(y)], equal_nan=True)
+            read = read_recording(tmp_path / "damaged")
+            assert np.array_equal(read.y, whole.y[np.isin(whole.time_s, read.time_s)], equal_nan=True)
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
