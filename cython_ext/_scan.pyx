@@ -6,6 +6,7 @@ from libc.stdint cimport uint64_t
 cdef double[23] POWERS_OF_TEN = [10.0**power for power in range(23)]
 cdef enum:
     LONGEST_NUMBER = 40
+    DAYS_UNTIL_1970 = 719469
 
 
 cdef inline bint is_digit(char character) noexcept:
@@ -60,8 +61,19 @@ cdef inline int two_digits(const char* at) noexcept:
     return 10 * (at[0] - c"0") + at[1] - c"0" if is_digit(at[0]) and is_digit(at[1]) else -1
 
 
+cdef inline double midnight(const char* date) noexcept:
+    """Seconds since 1970 for `2026-03-04`, and 0 for a date in another order."""
+    cdef int year = 100 * two_digits(date) + two_digits(date + 2), month = two_digits(date + 5)
+    if min(two_digits(date), two_digits(date + 2), two_digits(date + 8)) < 0 or year == 0 or not 1 <= month <= 12:
+        return 0
+    # Years that start in March have their leap day last.
+    year, month = year - (month < 3), (month + 9) % 12
+    cdef int days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + two_digits(date + 8)
+    return 86400.0 * (days - DAYS_UNTIL_1970)
+
+
 cdef inline const char* after_stamp(const char* at, double* value) noexcept:
-    """`2026-03-04 10:15:00.123` or with a T, in any order of date, or without one. Gives the time of day."""
+    """`2026-03-04 10:15:00.123` or with a T, in any order of date, or without one. As `cells.stamp_seconds`."""
     cdef const char* start = at
     cdef double scale = 1, fraction = 0
     while is_digit(at[0]) or at[0] == c"-" or at[0] == c"/" or at[0] == c".":
@@ -70,6 +82,8 @@ cdef inline const char* after_stamp(const char* at, double* value) noexcept:
     if two_digits(at) < 0 or at[2] != c":" or two_digits(at + 3) < 0 or at[5] != c":" or two_digits(at + 6) < 0:
         return NULL
     value[0] = 3600 * two_digits(at) + 60 * two_digits(at + 3) + two_digits(at + 6)
+    if at - start == 11:
+        value[0] += midnight(start)
     at += 8
     if at[0] == c"." and is_digit(at[1]):
         at += 1

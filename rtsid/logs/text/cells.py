@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import calendar
 import math
 import re
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
 TIME_OF_DAY = "time of day"
-"""The unit of a column of dates. Only their time is read, so the order of day and month never matters."""
+"""The unit of a column of dates. The day counts only if the year comes first: 01/02 could be either month."""
 
 _MISSING = re.compile(
     r"|[-+]?(?:nan(?:\(\w*\))?|ovf|inf(?:inity)?|∞)|n/?a|null|none|err(?:or)?|-+|\?|#\S+|err:\d+", re.I
 )
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _NUMBER = re.compile(
     r"(?P<digits>[-+]?(?:\d{1,3}(?:[.,'’]\d{3})+(?:[.,]\d+)?(?![\d.,])|\d+(?:[.,]\d*)?|\.\d+))(?P<power>[eE][-+]?\d+)?"
@@ -28,10 +30,11 @@ _DATE = (
     r"(?:\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Z][a-z]{2,8} +\d{1,2}(?:,? \d{4})?)(?:,? +|[T_])"
 )
 STAMP = (
-    rf"(?:{_DATE})?(?P<hours>\d{{1,2}}):(?P<minutes>\d\d)(?::(?P<seconds>\d\d))?(?:[.,:](?P<fraction>\d+))?"
-    r"(?: ?(?P<half>[AaPp])[Mm]\b)?(?:Z| UTC| ?[-+]\d\d:\d\d|[-+]\d{4})?"
+    rf"(?P<date>{_DATE})?(?P<hours>\d{{1,2}}):(?P<minutes>\d\d)(?::(?P<seconds>\d\d))?(?:[.,:](?P<fraction>\d+))?"
+    r"(?: ?(?P<half>[AaPp])[Mm]\b)?(?:Z| UTC|(?P<zone> ?[-+]\d\d:\d\d|[-+]\d{4}))?"
 )
 _STAMP = re.compile(STAMP)
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d)[-/.](\d\d)")
 
 
 class Cell(NamedTuple):
@@ -47,7 +50,7 @@ def read_cell(text: str, decimal: str = ".") -> Cell | None:
     if text.isdecimal():
         return Cell(float(text))
     if ":" in text and (stamp := _STAMP.fullmatch(text)):
-        return Cell(seconds_of_day(stamp), TIME_OF_DAY)
+        return Cell(stamp_seconds(stamp), TIME_OF_DAY)
     if not text.isascii():
         text = _THOUSANDS_SPACE.sub("", text).replace("\u2212", "-")
         text = "".join(unicodedata.normalize("NFKC", c) if c >= "\uff00" or c.isspace() else c for c in text)
@@ -62,13 +65,24 @@ def read_cell(text: str, decimal: str = ".") -> Cell | None:
     return Cell(_TRUTH[text.lower()]) if text.lower() in _TRUTH else None
 
 
-def seconds_of_day(stamp: re.Match[str]) -> float:
+def stamp_seconds(stamp: re.Match[str]) -> float:
+    """Since 1970 if the date starts with its year, and otherwise since midnight."""
     hours, minutes, seconds, fraction, half = stamp.group("hours", "minutes", "seconds", "fraction", "half")
     part = float(f"0.{fraction}") if fraction else 0.0
     if seconds is None and fraction:  # a spreadsheet's mm:ss.0
         return int(hours) * 60 + int(minutes) + part
     hour = int(hours) % 12 + 12 * (half in "Pp") if half else int(hours)
-    return hour * 3600 + int(minutes) * 60 + int(seconds or 0) + part
+    return _midnight(stamp["date"], stamp["zone"]) + hour * 3600 + int(minutes) * 60 + int(seconds or 0) + part
+
+
+@lru_cache(16)
+def _midnight(date: str | None, zone: str | None) -> int:
+    match = _YEAR_FIRST.match(date or "")
+    year, month, day = map(int, match.groups()) if match else (0, 0, 0)
+    if not (year and 1 <= month <= 12):
+        return 0
+    hours, minutes = divmod(abs(ahead := int((zone or "0").replace(":", ""))), 100)
+    return calendar.timegm((year, month, day, 0, 0, 0)) - (3600 * hours + 60 * minutes) * (1 if ahead > 0 else -1)
 
 
 def _number(match: re.Match[str], decimal: str) -> Cell | None:

@@ -6,7 +6,7 @@ import math
 import re
 from typing import NamedTuple
 
-from rtsid.logs.text.cells import STAMP, seconds_of_day
+from rtsid.logs.text.cells import STAMP, stamp_seconds
 
 _INVISIBLE = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|[\ufeff\u200b\u202a-\u202e\u2066-\u2069]"
@@ -41,7 +41,7 @@ def undress(text: str) -> Line:
     text = text.strip(" ")
     stamp_s = math.nan
     if ":" in text[:32] and (match := _STAMPED.match(text)):
-        stamp_s, text = seconds_of_day(match), text[match.end() :].lstrip(" ")
+        stamp_s, text = stamp_seconds(match), text[match.end() :].lstrip(" ")
     if not text or text[0] not in "DIWEV[>b(</$":
         return Line(text, stamp_s)
     if match := _UPTIME.match(text):

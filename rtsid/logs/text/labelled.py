@@ -16,6 +16,7 @@ from rtsid.logs.names import distinct, find, split_unit, unnamed
 from rtsid.logs.text.cells import read_cell
 from rtsid.logs.text.decoration import printable
 from rtsid.logs.text.layout import DEEPEST_NESTING, Layout, NoSample
+from rtsid.logs.text.marlin import read_report
 
 _VALUE = (
     r"[-+−]?+(?:0x[0-9a-fA-F]++|(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?+(?![.:\d]|[-/]\d)"
@@ -45,6 +46,9 @@ def read_labelled(body: str, decimal: str = ".") -> tuple[Kind, list[float]] | N
         return _read_json(body.strip("[],\t "))
     if ":" not in body and "=" not in body:
         return None
+    if "/" in body and (report := read_report(body)):
+        names, units, numbers = zip(*report, strict=True)
+        return Kind(distinct(names), units), list(numbers)
     pieces = _VALUES.split(_DECIMAL_COMMA.sub(".", body) if decimal == "," else body)
     try:
         values, counts = [float(piece) for piece in pieces[1::2]], None

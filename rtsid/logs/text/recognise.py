@@ -157,8 +157,10 @@ def _find_header(
         return sum(find(name, names) is not None for name in wanted), _tidiness(names), any(map(likeness, names))
 
     above = [(i, names) for i in range(first - 1, -1, -1) if (names := names_at(i))]
-    if len(above) > 1 and above[1][0] == above[0][0] - 1 and _are_units(above[0][1], above[1][1]):
-        return _Header(above[1][1], [unit.strip("()[]") for unit in above[0][1]], above[1][0], above[0][0] + 1)
+    if above and (top := above[0][0] - 1) >= 0:
+        names = names_at(top) or _channel_numbers(lines[top].body, shape)
+        if names and _are_units(above[0][1], names):
+            return _Header(names, [unit.strip("()[]") for unit in above[0][1]], top, top + 2)
     later = [(i, names) for i in range(first, len(lines)) if shape.width > 1 and (names := names_at(i))]
     # `Ready, go!` has as many cells as `pwm,speed`, but is less like names.
     choices = above + [(i, names) for i, names in later if _tidiness(names) == 1 and shape.separator != " "]
@@ -191,6 +193,12 @@ def _names(body: str, shape: Shape, numeric: Sequence[int], spare: int) -> list[
             lettered = all(not names[i] or "\ufffd" not in names[i][:1] for i in numeric)
             return names if 2 * words >= len(numeric) and lettered else None
     return None
+
+
+def _channel_numbers(body: str, shape: Shape) -> list[str]:
+    """An oscilloscope may name its channels by number, as in `x-axis,1,2`."""
+    names = [name.strip() for name in split(body, shape.separator)]
+    return names if len(names) == shape.width and likeness(names[0]) else []
 
 
 def _are_units(cells: Sequence[str], above: Sequence[str]) -> bool:

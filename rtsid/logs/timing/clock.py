@@ -50,6 +50,8 @@ def likeness(name: str, unit: str = "") -> int:
     words = _words(name)
     if _TIME_WORDS.intersection(words) and all(word in _TIME_WORDS or word in _UNIT_WORDS for word in words):
         return 2
+    if name == "T" and unit and not unit_of(name, unit):  # a temperature
+        return 0
     timed = unit_of(name, unit) in ("s", "ms", "us") and (len(words) > 1 or bool(unit))
     axis = words in (["x", "axis"], ["x", "value"])  # oscilloscopes and LabVIEW
     return int(timed or axis or any(word in _TIME_WORDS or word in _HINTS for word in words))

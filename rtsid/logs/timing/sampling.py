@@ -149,6 +149,8 @@ def _measure(times: Floats, periods: Sequence[float]) -> _Steps | None:
     with np.errstate(all="ignore"):
         steps = np.diff(times)
     steps[np.isinf(steps)] = math.nan
+    if len(steps) and 1e9 < times[0] < 4e9:  # a double holds seconds since 1970 only to a quarter of a microsecond
+        steps = steps.round(6)
     some = steps[:: len(steps) // _LOOKED_AT | 1]
     some = some[some >= 0]
     if not some.any():
