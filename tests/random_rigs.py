@@ -92,9 +92,9 @@ def sampled(gain, denominator, dt):
     return A, B, C
 
 
-def motor(outputs="speed", lag_s=0.3, rate_hz=50, noise=3.0):
+def motor(outputs="speed", lag_s=0.3, rate_hz=50, noise=3.0, drive="pwm=0:255"):
     """The reference motor: a deadband, a lag of 0.3 s, two samples of delay and noise."""
-    rig = Rig([outputs], ["pwm=0:255"], rate_hz)
+    rig = Rig([outputs], [drive], rate_hz)
     system = sampled(2.5, [lag_s, 1], rig.dt)
     return Truth("lag", rig, *system, 2, 30.0, np.zeros(1), noise, lag_s, np.array([300.0]), 300.0)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rtsid.control.law import Design, Matrix
+from rtsid.control.law import Design, Matrix, Regulator
 from rtsid.identify.identifier import Identifier
 from rtsid.identify.model import Model
+from rtsid.identify.trust import Trust
 from rtsid.rig import Rig
 
 
@@ -31,11 +32,15 @@ class Brief:
     """Rows of outputs and commands, from the start of this spell of learning."""
     missed_change: bool = False
     """The run's identifier did not see the change before that, and may have mixed the old rig with the new."""
+    resting: dict[int, int] = field(default_factory=dict)
+    """The inputs that were not excited, as their loops are at rest, and the output of each."""
 
     def __call__(self, model: Model) -> Design | str:
         """A design, or the reason why there is none."""
         from rtsid.control.design import design_from
 
+        if self.resting:
+            return self._without_resting(model)
         if self.saved:
             model = model.from_bytes(self.saved)
         elif self.missed_change:
@@ -49,3 +54,42 @@ class Brief:
         outputs = len(self.rig.outputs)
         rows = np.frombuffer(self.excitation).reshape(-1, outputs + len(self.rig.driven))
         return rows[:, :outputs], rows[:, outputs:]
+
+    def _without_resting(self, model: Model) -> Design | str:
+        """Designs for the other loops alone, so what the model lacks about these does not matter."""
+        rig, resting = self.rig, self.resting
+        inputs = [i for i in range(len(rig.driven)) if i not in resting]
+        names = [f'"{signal.name}"' for i, j in resting.items() for signal in (rig.driven[i], rig.outputs[j])]
+        doubts = zip(model.trust.codes, model.trust.reasons, strict=True)
+        trust = Trust.of([(code, reason) for code, reason in doubts if not any(name in reason for name in names)])
+        y, u = self.excited()
+        part = replace(
+            self,
+            rig=Rig(rig.outputs, [rig.driven[i] for i in inputs], rig.rate_hz),
+            targets={j: target for j, target in self.targets.items() if j not in resting.values()},
+            around=self.around and [self.around[i] for i in inputs],
+            excitation=np.hstack([y, u[:, inputs]]).tobytes(),
+            resting={},
+        )
+        design = part(replace(model, trust=trust))
+        if isinstance(design, str):
+            return design
+        # The matrices get zeros for the set-points and inputs that were left out.
+        known = [True] * len(rig.outputs) + [j in part.targets for j in self.targets]
+        used, states = [i in inputs for i in range(len(rig.driven))], [True] * len(design.steady)
+        command = _spread(_spread(design.regulator.command, states + known).T, used).T
+        bands = iter(design.deadbands)
+        return replace(
+            design,
+            regulator=Regulator(command, _spread(design.regulator.update, states + known + used)),
+            steady=_spread(design.steady, known + used),
+            deadbands=[next(bands) if each else (0.0, 0.0) for each in used],
+            tone=None,
+            left_out=tuple(resting),
+        )
+
+
+def _spread(matrix: Matrix, columns: list[bool]) -> Matrix:
+    wider = np.zeros((len(matrix), len(columns)))
+    wider[:, columns] = matrix
+    return wider

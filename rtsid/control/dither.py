@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from random import Random
 
+from rtsid.control.drive import overlaid
 from rtsid.control.gauge import Gauge
 from rtsid.rig import Rig
 
@@ -31,8 +32,8 @@ class Dither:
         else:
             self.share = min(self.share + 0.0004, _LARGEST)
         for index, signal in enumerate(self._inputs):
-            value = command[index] + self.share * (signal.high - signal.low) * self._next(self._waves[index])
-            command[index] = value
+            more = self.share * (signal.high - signal.low) * self._next(self._waves[index])
+            command[index] = overlaid(signal, command[index], more)
         return command
 
     def _next(self, waves: list[list[float]]) -> float:

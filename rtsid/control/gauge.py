@@ -10,12 +10,16 @@ from rtsid.rig import Signal
 _MEDIAN_BEND = 0.6745 * 6**0.5
 # Excitation turns back once an output has used this share of the room between its rest and its limit.
 _FENCE = 0.7
+_TURN_BACK = 1.15  # steps are sized to use that room, so only one that heads this far beyond it is cut short
+_NOISE_PEAK = 4.0  # deviations: white noise passes it once in 16,000 samples
 
 
 class Gauge:
     def __init__(self, signal: Signal, first: float) -> None:
         self.signal = signal
         self.value = self.level = self.rest = self._trail = first
+        self.goal: float | None = None
+        """Its set-point, which it may be taken to however near its limit that is."""
         self._step = 0.0
         self._bends: deque[float] = deque(maxlen=64)
         self._quantum = 0.0
@@ -49,6 +53,10 @@ class Gauge:
         median = sorted(self._bends)[len(self._bends) // 2] if self._bends else 0.0
         return max(median / _MEDIAN_BEND, 0.4 * self._quantum)
 
+    def tolerance(self) -> float:
+        """An error within this may be noise, or rounding."""
+        return max(_NOISE_PEAK * self.noise(), 1e-9 * abs(self.value))
+
     def band(self, target: float, wanted: float = 0.0) -> float:
         """How far to either side of a target the output may be moved in order to learn."""
         noise, room = self.noise(), min(self.signal.high - target, target - self.signal.low)
@@ -57,3 +65,10 @@ class Gauge:
     def room(self, direction: float) -> float:
         """How far from rest the excitation may take the output."""
         return _FENCE * (self.signal.high - self.rest if direction > 0 else self.rest - self.signal.low)
+
+    def endangered(self, direction: float, lookahead: float) -> bool:
+        """Whether it heads so far towards a limit that a step in this direction must end."""
+        furthest = _TURN_BACK * self.room(direction)
+        if self.goal is not None:
+            furthest = max(furthest, direction * (self.goal - self.rest))
+        return direction * (self.ahead(lookahead) - self.rest) > furthest > 0

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rtsid.control.drive import Drive, pair
 from rtsid.rig import Signal
 
 Matrix = NDArray[np.float64]
@@ -63,6 +64,15 @@ class Design:
     unstable_rig: bool
     deadbands: list[tuple[float, float]]
     """For each input, a stretch that does nothing and that commands skip. It may be empty."""
+    left_out: tuple[int, ...] = ()
+    """Inputs that it knows nothing of, since their loops were at rest."""
+
+    def loops(self, tolerances: Sequence[float]) -> list[tuple[int, float]]:
+        """For each input, the set-point that it serves, by position, and the sign of its effect on that output."""
+        rows = self.regulator.command[:, -len(tolerances) :].tolist()
+        sizes = [[abs(gain) * each for gain, each in zip(row, tolerances, strict=True)] for row in rows]
+        places = pair(sizes, range(len(tolerances)))
+        return [(place, math.copysign(1, row[place])) for row, place in zip(rows, places, strict=True)]
 
 
 class Law:
@@ -71,7 +81,7 @@ class Law:
     def __init__(self, design: Design, inputs: Sequence[Signal]) -> None:
         self._design, self.gain, self.saturated = design, 1.0, False
         self._command, self._update = map(_product, design.regulator)
-        self._ends = [(signal.low, signal.high, *band) for signal, band in zip(inputs, design.deadbands, strict=True)]
+        self._ends = [(d.low, d.high, *band) for d, band in zip(map(Drive, inputs), design.deadbands, strict=True)]
         self._state: list[float] = []
         self._pivots, self._offsets = [0.0] * len(inputs), [0.0] * len(inputs)
         self._fade = math.exp(-12 / design.period)
@@ -90,14 +100,17 @@ class Law:
             known.append(applied)
         self._state = self._update(known)
 
-    def step(self, y: list[float], setpoints: list[float]) -> list[float]:
+    def step(self, y: list[float], setpoints: list[float], held: Mapping[int, float] | None = None) -> list[float]:
+        """`held` has the values of inputs, by position, that are not the law's to move."""
         known, command, self.saturated = self._state + y + setpoints, [], False
         for index, full in enumerate(self._command(known)):
             (low, high, below, above), pivot = self._ends[index], self._pivots[index]
             self._offsets[index] *= self._fade
             effect = pivot + self.gain * (full + self._offsets[index] - pivot)
             value = effect + min(max(_STEEPNESS * effect, below), above)
-            if not low < value < high:
+            if held and index in held:
+                value, effect = held[index], _effect(held[index], below, above)
+            elif not low < value < high:
                 value, self.saturated = min(max(value, low), high), True
                 effect = _effect(value, below, above)
             command.append(value)

@@ -9,6 +9,7 @@ from array import array
 from collections.abc import Callable, Generator, Iterator
 
 from rtsid.control.brief import Brief
+from rtsid.control.drive import Drive
 from rtsid.control.explore import Explorer
 from rtsid.control.gauge import Gauge
 from rtsid.control.holder import Holder
@@ -48,6 +49,8 @@ class Supervisor:
 
     @property
     def status(self) -> str:
+        if self._explorer.resting:
+            return f"{self.phase}: at rest"
         if self.phase == "learning" or self.holder is None:
             return f"{self.phase}: {self._explorer.status}" if self.phase == "learning" else self.phase
         return f"{self.phase}: {self.holder.design.kind}"
@@ -66,14 +69,17 @@ class Supervisor:
     def _start_from_saved(self) -> Iterator[None]:
         self.phase = "designing"
         self._say("Designing from the saved model.")
-        for _ in range(_LISTEN):
+        for count in range(1, _LISTEN + 1):
             yield
+            for gauge in self.gauges:
+                gauge.rest += (gauge.value - gauge.rest) / count
         self._ask(self._saved)
         while self.answer is None:
             yield
         if isinstance(self.answer, str):
             raise RigError(f"the saved model gives no controller. {self.answer}")
         self.holder = self._holder(self.answer, self.command)
+        self.holder.ease(j for j, rest in self._explorer.rests.items() if rest.push)
         self.holder.follow(self.y, self.command)
         self._announce(self.answer)
 
@@ -105,13 +111,14 @@ class Supervisor:
 
     def _learn(self, centre: list[float] | None, growth: float) -> Generator[None, None, Design | str]:
         self.phase, explorer = "learning", self._explorer
-        if centre:
-            for swing, value in zip(explorer.swings, centre, strict=False):
+        for i, (swing, value) in enumerate(zip(explorer.swings, centre or (), strict=False)):
+            if self.holder and i not in self.holder.design.left_out:
                 swing.resume(value, swing.amplitude / growth)
         self._excitation, self._recent = explorer.run(), array("d")
-        start, wanted = explorer.steps, _FIRST_STEPS
+        explorer.count_anew()
+        wanted = _FIRST_STEPS
         while True:
-            while explorer.steps < start + wanted:
+            while explorer.steps < wanted:
                 self._excite()
                 yield
             self._ask(None)
@@ -122,12 +129,14 @@ class Supervisor:
                 return self.answer
             if wanted == _FIRST_STEPS:
                 self._say(f"Not ready for a design yet, so the excitation goes on. {self.answer}")
-            wanted = max(round(1.4 * wanted), explorer.steps - start + 2)
+            wanted = max(round(1.4 * wanted), explorer.steps + 2)
 
     def _excite(self) -> None:
         next(self._excitation)
         self.command = self._explorer.command
-        if len(self._recent) < _MOST_RECENT and self._explorer.wanders:
+        if self._explorer.resting:  # the rows must follow one another
+            del self._recent[:]
+        elif len(self._recent) < _MOST_RECENT and self._explorer.wanders:
             self._recent.extend(self.y + self.command)
 
     def _ask(self, saved: bytes | None) -> None:
@@ -135,23 +144,32 @@ class Supervisor:
         for output in self.targets:
             noise[output] = max(noise[output], self._explorer.band(output) / 150)
         around = [(swing.centre, swing.amplitude) for swing in self._explorer.swings]
-        levels = [gauge.level for gauge in self.gauges]
+        levels, outputs = [gauge.level for gauge in self.gauges], self._explorer.outputs
         missed = self._relearning and self.changes == self._designed_changes and len(self._recent) < _MOST_RECENT
         self.brief = Brief(
-            self._rig, self.dt, dict(self.targets), levels, noise, around, self._lateness, saved,
-            self._recent.tobytes(), missed,
+            self._rig, self.dt, self._explorer.explored(), levels, noise, around, self._lateness, saved,
+            self._recent.tobytes(), missed, {i: outputs[i] for i in self._explorer.resting_inputs},
         )  # fmt: skip
         self.answer, self._known_changes = None, self.changes
 
     def _holder(self, design: Design, centre: list[float]) -> Holder:
-        tolerances = [max(4 * self.gauges[j].noise(), self._explorer.band(j) / 20) for j in self.targets]
-        return Holder(design, self._rig.driven, self.gauges, self.targets, tolerances, centre)
+        tolerances = [max(self.gauges[j].tolerance(), self._explorer.band(j) / 20) for j in self.targets]
+        rests = {} if self._would_fall(design) else self._explorer.rests
+        outputs = self._explorer.outputs
+        if not outputs:  # with a saved model there was no survey, so the design must say what moves what
+            loops = design.loops(tolerances)
+            outputs = [list(self.targets)[place] for place, _ in loops]
+            pushes = [sign * Drive(signal).way for (_, sign), signal in zip(loops, self._rig.driven, strict=True)]
+            for j, rest in rests.items():
+                rest.start(push for push, output in zip(pushes, outputs, strict=True) if output == j)
+        return Holder(design, self._rig.driven, self.gauges, self.targets, tolerances, centre, rests, outputs)
 
     def _hand_over(self, design: Design) -> Generator[None, None, Holder]:
         """The new controller first shadows the excitation, so that it takes over knowing what is under way."""
         holder = self._holder(design, [swing.centre for swing in self._explorer.swings])
         for _ in range(max(2, round(design.period / 3))):
             self._excite()
+            holder.ease(self.targets)
             holder.follow(self.y, self.command)
             yield
         self._announce(design)
@@ -169,15 +187,19 @@ class Supervisor:
         settling = holder.design.settling
         allowed = [abs(self.gauges[j].level - r) + 4 * self._explorer.band(j) for j, r in self.targets.items()]
         setpoints = list(self.targets.values())
-        for _ in range(10 * settling):
+        left = 10 * settling
+        while left:
             trouble = yield from self._regulate(holder)
+            left -= bool(holder.calm) or not holder.saturated  # the way there at a limit says nothing of the design
             if trouble is Trouble.OSCILLATING and (yield from self._quieten(holder)):
                 return False
-            errors = zip(self.targets, setpoints, allowed, strict=True)
-            strayed = any(abs(self.gauges[j].level - r) > most for j, r, most in errors)
-            if trouble is Trouble.STUCK or (strayed and setpoints == list(self.targets.values())):
+            errors = zip(self._explorer.rests.items(), setpoints, allowed, strict=True)
+            strayed = any(abs(self.gauges[j].level - r) > most and not rest.resting for (j, rest), r, most in errors)
+            if strayed and not holder.outgrown and setpoints == list(self.targets.values()):
                 return False
-            if holder.calm > 1.5 * settling:
+            if trouble is Trouble.STUCK:
+                raise holder.out_of_reach()
+            if holder.calm > 1.5 * settling or holder.outgrown:
                 break
         self._say("The design works. Holding the set-point.")
         return True
@@ -185,6 +207,7 @@ class Supervisor:
     def _fall_back(self, previous: Holder, samples: int) -> Iterator[None]:
         self.phase, self.holder = "rolled back", previous
         previous.restart(self.y, previous.centre, previous.gain)
+        previous.ease(self.targets)
         previous.follow(self.y, self.command)
         for _ in range(samples):
             yield from self._regulate(previous)
@@ -198,9 +221,12 @@ class Supervisor:
         suspected, patience = 0, 10 * design.settling
         while True:
             trouble = yield from self._regulate(holder)
+            if holder.outgrown:
+                self._say("A loop that was at rest has work to do. Learning it.")
+                return 1.0
             if trouble is Trouble.STUCK:
-                if fixed:
-                    raise RigError("an input stays at its limit, and the set-point comes no nearer.")
+                if fixed or (self._explorer.swings and not holder.arrived):
+                    raise holder.out_of_reach()
                 self._say("An input stays at its limit, and the set-point comes no nearer. Learning again.")
                 return 1.0
             if trouble is Trouble.OSCILLATING:
@@ -211,8 +237,10 @@ class Supervisor:
                 self.phase = "holding"
             if not fixed and (suspected or holder.take_upset() or self.changes != self._known_changes):
                 suspected += 1
+            if holder.idle:
+                suspected = min(suspected, 1)
             # While the loop copes there is no hurry, and a load is dealt with undisturbed.
-            if suspected > patience or (suspected and trouble is Trouble.SLOW):
+            elif suspected > patience or (suspected and trouble is Trouble.SLOW):
                 if growth := (yield from self._check(holder, slow=trouble is Trouble.SLOW)):
                     return growth
                 holder.take_upset()
@@ -228,7 +256,7 @@ class Supervisor:
             return None
         growth = yield from self._sound(holder)
         if growth is None:
-            if changed:
+            if changed and not holder.idle:
                 self._say("A test tone finds no change in the rig, so that was a load. The design stays.")
             return None
         self._say(f"A test tone finds the rig changed, with {growth:.2g} times the gain. Learning again.")
@@ -238,7 +266,7 @@ class Supervisor:
         """The growth of the rig's gain, if a tone shows that it has changed."""
         self.phase, test = "checking", holder.start_tone()
         pinned = 0
-        while not test.done and pinned < holder.design.period:
+        while not (test.done or holder.idle) and pinned < holder.design.period:
             if (yield from self._regulate(holder)) is Trouble.OSCILLATING and holder.swinging.saturated:
                 break
             pinned = pinned + 1 if holder.saturated else 0
@@ -256,7 +284,7 @@ class Supervisor:
         self.phase, gain, first = "quietening", holder.gain, holder.swinging
         self._say("The output oscillates. Cutting the gain.")
         ended = yield from self._cut(holder)
-        if ended and (first.saturated or holder.design.tone is None or (yield from self._sound(holder))):
+        if ended and (first.saturated or holder.design.tone is None or holder.idle or (yield from self._sound(holder))):
             return True
         self._say("The oscillation comes from outside the loop, so the gain is restored.")
         holder.tolerate(2 * max(first.size, holder.swinging.size))

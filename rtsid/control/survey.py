@@ -5,10 +5,12 @@ Each procedure is a generator that yields once a sample, having set the command 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 
+from rtsid.control.drive import Drive
 from rtsid.control.gauge import Gauge
 from rtsid.errors import RigError
 from rtsid.rig import Rig
@@ -18,6 +20,11 @@ _LADDER = (0.02, 0.04, 0.07, 0.11, 0.16, 0.23, 0.32, 0.44, 0.6, 0.8, 1.0)
 _LONGEST_SILENCE_S = 30.0
 _MOST_LISTENS = 6
 _MOVED, _CLEAR = 4.0, 12.0  # in deviations of the noise
+# Of the way to a set-point. A filler cannot come back, so the rest of the way is all the room that it has to learn in.
+_ONE_WAY_SHARE = 0.4
+_UNSEEN_SHARE = 0.25  # of the time until an output answered is taken for its delay, and the rest for weak levels
+_SETTLED = 0.25  # of its way is the most that a lag covers in the second half of the time, from 2.2 time constants on
+_COASTED = 0.9  # of a coast: a sensor's lag has a tail without end, and the rig has stopped long before
 
 
 @dataclass
@@ -30,6 +37,7 @@ class Reaction:
     moves: list[float]
     """Of each output; 0 where it was lost in the noise."""
     dead_time: float
+    """With the sensor's lag: how long the output goes on as it was after the input has changed."""
     time_scale: float
     settled: bool
 
@@ -59,29 +67,33 @@ class Survey:
         self._rig, self._gauges, self._command, self._targets = rig, gauges, command, targets
         self._watched = list(targets) or list(range(len(gauges)))
         self._baselines: list[Baseline] = []
+        self._drives = [Drive(signal) for signal in rig.driven]
         self._cut_short = False
+        self._climbed = 0
+        self.listened = False
+        """The outputs' noise and their levels at rest are known."""
         self.status = "listening"
 
     def run(self) -> Generator[None, None, list[Reaction]]:
         reactions: list[Reaction] = []
         quiet = min(max(round(0.4 * self._rig.rate_hz), 12), 60)
-        for index, signal in enumerate(self._rig.driven):
+        for index, drive in enumerate(self._drives):
             if reactions:
                 self.status = "waiting for the rig to come to rest"
                 last = reactions[-1]
-                self._command[index - 1] = self._rig.driven[index - 1].safe_value
+                self._command[index - 1] = self._drives[index - 1].safe
                 yield from self._average(round((4 if last.settled else 1) * last.time_scale))
                 quiet = max(quiet, round(last.time_scale / 2))
             yield from self._listen(quiet // 2, first=not reactions)
-            safe = signal.safe_value
-            for limit in sorted({signal.high, signal.low} - {safe}, key=lambda end: (-abs(end - safe), -end)):
+            self.listened, safe = True, drive.safe
+            for limit in sorted({drive.high, drive.low} - {safe}, key=lambda end: (-abs(end - safe), -end)):
                 if reaction := (yield from self._climb(index, limit)):
                     reactions.append(reaction)
                     break
             else:
                 names = " or ".join(f'"{self._gauges[j].signal.name}"' for j in self._watched)
                 raise RigError(
-                    f'{names} did not respond to "{signal.name}", even at its limit. '
+                    f'{names} did not respond to "{drive.name}", even at its limit. '
                     "Check the power, the wiring, and that the board reads commands."
                 )
         return reactions
@@ -106,29 +118,58 @@ class Survey:
             half = round(1.4 * half)
 
     def _climb(self, index: int, limit: float) -> Generator[None, None, Reaction | None]:
-        signal = self._rig.driven[index]
-        silent = safe = signal.safe_value
+        drive = self._drives[index]
+        silent = drive.safe
         hold = max(0.2 * self._rig.rate_hz, 4.0)
         moves = [0.0] * len(self._gauges)
-        self._cut_short = False
+        self._cut_short, self._climbed, slowest = False, 0, (0, 0)
         for share in _LADDER:
-            level = self._command[index] = safe + share * (limit - safe)
-            self.status = f"raising {signal.name} to {level:.3g}"
+            level = self._command[index] = drive.least + share * (limit - drive.least)
+            self.status = f"raising {drive.name} to {level:.3g}"
             if share == 1:
                 hold = max(hold, _LONGEST_SILENCE_S * self._rig.rate_hz)
-            moves, noticed, took, settled = yield from self._follow(hold, moves)
+            moves, noticed, took, settled = yield from self._follow(hold, moves, one_way=bool(drive.way))
+            self._climbed += took
+            if noticed:  # the last level may be cut short before any of it shows, so a faint one before it counts too
+                slowest = max(slowest, (took, noticed))
             strength = self._strongest(moves)[1]
             if self._cut_short or strength > (_MOVED if share == 1 else _CLEAR if noticed else math.inf):
                 clear = [m * (abs(m) > 2 * base.doubt()) for m, base in zip(moves, self._baselines, strict=True)]
+                took, noticed = max(slowest, (took, noticed)) if self._cut_short else (took, noticed)
                 dead_time = min(noticed or took, took / 2) + 1
-                return Reaction(level, silent, clear, dead_time, max(took / 2, 3.0), settled)
+                if drive.way:
+                    self._command[index] = drive.safe
+                    coast, went_on = yield from self._coast(moves, dead_time)
+                    settled &= not went_on  # noise can pass a slow rise off as its end
+                    dead_time = dead_time if settled else max(dead_time / 2, coast)
+                return Reaction(level, silent, clear, dead_time, max(took / 2, dead_time, 3.0), settled)
             if strength < _MOVED / 2:
                 silent = level
             hold *= 1.4
-        self._command[index] = safe
+        self._command[index] = drive.safe
         return None
 
-    def _follow(self, hold: float, before: list[float]) -> Generator[None, None, tuple[list[float], int, int, bool]]:
+    def _coast(self, moves: list[float], least: float) -> Generator[None, None, tuple[float, bool]]:
+        """With the input just cut: how long the output that moved most goes on, and whether it clearly does."""
+        j, _ = self._strongest(moves)
+        self.status, direction = "waiting for the output to turn", math.copysign(1, moves[j])
+        start, doubt = self._gauges[j].ahead(0), self._baselines[j].doubt()
+        records, elapsed = [(0, 0.0)], 0  # when it had gone further than ever, and how far
+        # A drift never ends, but no rig coasts for much longer than it took to answer.
+        while elapsed < min(1.5 * records[-1][0] + least + 2, 2 * self._climbed):
+            block = max(1, round(max(elapsed, least) / 6))
+            means, _ = yield from self._average(block)
+            elapsed += block
+            gone = direction * (means[j] - start)
+            if gone > records[-1][1] + max(doubt / math.sqrt(block), 0.01 * gone):
+                records.append((elapsed, gone))
+        furthest = records[-1][1]
+        duration = 1 + next(when for when, gone in records if gone >= _COASTED * furthest)
+        return duration, furthest > max(_MOVED * doubt, _SETTLED * abs(moves[j]))
+
+    def _follow(
+        self, hold: float, before: list[float], one_way: bool
+    ) -> Generator[None, None, tuple[list[float], int, int, bool]]:
         """Holds a level for `hold` samples or, if an output moves, until it settles or plainly will not.
 
         Returns the outputs' moves, when they were noticed (0: never), the time taken and whether they settled.
@@ -147,16 +188,20 @@ class Survey:
             j, strength = self._strongest([m - b for m, b in zip(moves, before, strict=True)])
             if not noticed and strength > _MOVED:
                 noticed = elapsed
+            while history[halfway + 1 :] and history[halfway + 1][0] <= history[-1][0] / 2:
+                halfway += 1
+            # Only a slope that lasts is carried on: a motor's current jumps, and then stays.
+            if one_way and elapsed >= 2 * noticed and (span := history[-1][0] - history[halfway][0]):
+                unseen = (self._climbed + (noticed or elapsed)) * _UNSEEN_SHARE / span
+                coming = [unseen * (now - then) for now, then in zip(moves, history[halfway][1], strict=True)]
+                self._cut_short |= any(map(self._would_pass, itertools.count(), moves, coming))
             if self._cut_short or (not noticed and elapsed >= hold):
                 return moves, noticed, elapsed, False
             if not noticed:
                 continue
-            while history[halfway + 1 :] and history[halfway + 1][0] <= history[-1][0] / 2:
-                halfway += 1
-            # In the second half of the time a lag covers under a quarter of its way from 2.2 time constants on.
             late_share = (moves[j] - history[halfway][1][j]) / (moves[j] - before[j] or math.inf)
             doubt = min(1.5 / (strength * math.sqrt(block) + 1e-9), 0.15)
-            settled = late_share + doubt < 0.25 and elapsed >= max(2 * noticed, 8)
+            settled = late_share + doubt < _SETTLED and elapsed >= max(2 * noticed, 8)
             endless = late_share > 0.45 and elapsed > max(5 * noticed, 30) and strength > 40
             if settled or endless or elapsed > max(20 * noticed, 100):
                 return moves, noticed, elapsed, settled
@@ -186,6 +231,18 @@ class Survey:
         moved, doubt = baseline.move(gauge.value), baseline.doubt()
         # A target at the output's rest is no reason to stop: nothing could be learned.
         return moved * heading > 0 and abs(moved) > _MOVED * doubt and (fenced or distance > 2 * _MOVED * doubt)
+
+    def _would_pass(self, j: int, moved: float, coming: float) -> bool:
+        """Whether an output that cannot be pulled back is about to use up its room, or moves away from its target."""
+        gauge, doubt = self._gauges[j], self._baselines[j].doubt()
+        room = gauge.room(moved)
+        if j in self._targets:
+            distance = math.copysign(1, moved) * (self._targets[j] - gauge.level) + abs(moved)
+            if distance > _MOVED * doubt:
+                room = min(room, _ONE_WAY_SHARE * distance)
+            elif len(self._drives) == 1:
+                return abs(moved) > _CLEAR * doubt
+        return abs(moved) > 2 * _MOVED * doubt and abs(moved) + math.copysign(1, moved) * coming > room
 
     def _strongest(self, moves: Sequence[float]) -> tuple[int, float]:
         strength, j = max((abs(moves[j]) / self._baselines[j].doubt(), j) for j in self._watched)

@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from rtsid.control.drive import overlaid
 from rtsid.control.hook import Command, Overlay, Sample
 from rtsid.errors import InputError
 from rtsid.logs.columns.playback import read_playback
@@ -84,7 +85,7 @@ class Waveform(Overlay):
         if any(slew is not None and slew <= 0 for slew in slews):
             raise InputError("the slew limit must be positive.")
         self._most = [math.inf if slew is None else slew * rig.dt for slew in slews]
-        self._dt, self._tick = rig.dt, -1
+        self._inputs, self._dt, self._tick = rig.driven, rig.dt, -1
         self._rest = self._levels = [0.0 if self.inner else signal.safe_value for signal in rig.driven]
         amplitudes, biases = _for_each(self._amplitude, rig, "amplitude"), _for_each(self._bias, rig, "bias")
         scales = zip(rig.driven, amplitudes, biases, strict=True)
@@ -110,7 +111,7 @@ class Waveform(Overlay):
         ]
         if self.inner is None:
             return levels
-        return self.add_to_inner(sample, lambda values: [a + b for a, b in zip(values, levels, strict=True)])
+        return self.add_to_inner(sample, lambda values: list(map(overlaid, self._inputs, values, levels)))
 
     def _scale(self, signal: Signal, amplitude: float | None, bias: float | None) -> tuple[float, float]:
         width = signal.high - signal.low
@@ -119,9 +120,12 @@ class Waveform(Overlay):
         bias = signal.low + width / 2 if bias is None else bias
         if amplitude is None:
             room = signal.high - bias if self._shape == "step" else min(signal.high - bias, bias - signal.low)
-            amplitude = min(_AMPLITUDE_SHARE * width, room)
+            below = max(signal.low - bias, 0) * (self._shape == "step")
+            amplitude = min(below + _AMPLITUDE_SHARE * width, room)
         ends = (bias if self._shape == "step" else bias - amplitude, bias + amplitude)
-        if not (amplitude and signal.low <= min(ends) and max(ends) <= signal.high):
+        # A shape of two levels may have a safe value outside the limits for one, since it needs none in between.
+        also = signal.safe if self._shape in ("step", "prbs") else None
+        if not (amplitude and all(signal.low <= end <= signal.high or end == also for end in ends)):
             raise InputError(
                 f'a bias of {bias:g} and an amplitude of {amplitude:g} leave "{signal.name}" no swing inside '
                 f"{signal.low:g}:{signal.high:g}."

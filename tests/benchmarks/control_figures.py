@@ -1,6 +1,6 @@
 """The figures of docs/control.md. From the project's root:
 
-PYTHONPATH=tests python tests/benchmarks/control_figures.py motor|track|trust FIRST_SEED COUNT
+PYTHONPATH=tests python tests/benchmarks/control_figures.py motor|track|slow|trust FIRST_SEED COUNT
 """
 
 import logging
@@ -10,6 +10,7 @@ from collections import defaultdict
 import numpy as np
 from random_rigs import KINDS, random_rig
 from rig_trials import EXCITATIONS, judged_model, motor_trial, on_true_plant, relay_autotuned, track
+from slow_rigs import SlowRig, learned
 
 
 def motor_figures(seeds):
@@ -37,6 +38,20 @@ def track_figures(seeds):
         print(f"{kind}: {len(rows)}", rows[:, :3].sum(axis=0), np.median(rows[:, 3:], axis=0).round(2))
 
 
+def slow_figures(seeds):
+    by_kind = defaultdict(list)
+    for rig in map(SlowRig, seeds):
+        result, designed_in = learned(rig, lags=40)
+        reached = not result.fault and np.allclose(np.mean(rig.history[-10:], axis=0), rig.goals, rtol=0.04)
+        for kind in (rig.kind, "all"):
+            by_kind[kind].append([reached, designed_in, 100 * rig.overshoot()])
+    print("kind: rigs, reached, median lags to a design; overshoot in %: median, 90th percentile, worst")
+    for kind, rows in by_kind.items():
+        reached, lags, overshoots = np.transpose(rows)
+        print(f"{kind}: {len(rows)} {reached.sum():.0f} {np.median(lags):.1f}", end=" ")
+        print(np.percentile(overshoots, [50, 90, 100]).round(1))
+
+
 def trust_figures(seeds):
     """Each rig is excited well, and in one of the bad ways."""
     outcomes = defaultdict(list)
@@ -54,4 +69,5 @@ def trust_figures(seeds):
 if __name__ == "__main__":
     logging.disable(logging.ERROR)
     first, count = map(int, sys.argv[2:])
-    {"motor": motor_figures, "track": track_figures, "trust": trust_figures}[sys.argv[1]](range(first, first + count))
+    figures = {"motor": motor_figures, "track": track_figures, "slow": slow_figures, "trust": trust_figures}
+    figures[sys.argv[1]](range(first, first + count))

@@ -31,7 +31,7 @@ class Run:
 
 
 class Spoiled(Track):
-    """Some of its designs come back with five times their gain."""
+    """Some of its designs come back with twice the gain that the rig can bear."""
 
     def __init__(self, spoiled, **options):
         super().__init__({"speed": 300}, **options)
@@ -42,9 +42,10 @@ class Spoiled(Track):
             self.count += 1
             if self.count in self.spoiled:
                 command, update, steady = (matrix.copy() for matrix in (*design.regulator, design.steady))
-                update[:, -1] /= 5
-                steady[:, -1] /= 5
-                design = dataclasses.replace(design, regulator=Regulator(5 * command, update), steady=steady)
+                factor = 2 * design.margins.gain
+                update[:, -1] /= factor
+                steady[:, -1] /= factor
+                design = dataclasses.replace(design, regulator=Regulator(factor * command, update), steady=steady)
         super().accept(design)
 
 
@@ -139,10 +140,11 @@ def test_it_stops_safe_when_no_design_works():
     assert run.last_command == [0]
 
 
-@pytest.mark.parametrize(("setpoint", "script"), [(700, None), (-100, None), (300, events((15, "gain", 0.1)))])
+@pytest.mark.parametrize(("setpoint", "script"), [(700, None), (590, None), (300, events((15, "gain", 0.1)))])
 def test_it_stops_safe_when_the_set_point_is_out_of_reach(setpoint, script):
     run = Run(Track({"speed": setpoint}), 60, script)
-    assert f"cannot reach {setpoint}" in run.fault
+    assert f"cannot reach {setpoint}. Check that the sensor" in run.fault
+    assert "widen" not in run.fault
     assert run.last_command == [0]
 
 
@@ -180,14 +182,14 @@ def test_a_saved_model_of_other_signals_is_refused(saved):
 
 
 def test_the_set_point_follows_its_schedule_and_python():
-    controller = Track.parse(["speed=0/300@18/~500@24"])
+    controller = Track.parse(["speed=0/300@3/300@18/~500@24"])
 
     def script(bench):
         if bench.time_s > 26:
             controller.setpoints["speed"] = 150
 
     run = Run(controller, 30, script)
-    assert run.y[[850, 1050, 1250]] == pytest.approx([0, 400, 500], abs=15)
+    assert run.y[[140, 1050, 1250]] == pytest.approx([0, 400, 500], abs=15)
     assert run.holds(150)
     assert controller.summary()["designs"] == 1
 
