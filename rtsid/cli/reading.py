@@ -35,6 +35,7 @@ InputsBefore = Annotated[bool, Option("--inputs-before", help="A row shows the i
 Columns = Annotated[Texts, Option(metavar="A,B,C", help="Names for the columns, in order, if a header is lacking.")]
 Decimal = Annotated[Mark | None, Option(help="The decimal mark, if 1,250 could be either.  [default: found]")]
 Encoding = Annotated[Text, Option(metavar="NAME", help="Such as cp1251.  [default: UTF-8, UTF-16 or cp1252]")]
+Dbc = Annotated[Path | None, Option(metavar="FILE", help="The DBC file that describes a CAN log's frames.")]
 Angles = Annotated[Texts, Option(metavar="A,B", help="Outputs that wrap at ±π.")]
 Lags = Annotated[int | None, Option(metavar="N", help="1 if the outputs are the whole state.  [default: found]")]
 PlantName = Annotated[Text, Option(metavar="FILE.py:NAME", help="Physics whose parameters to discern, or a built-in.")]
@@ -53,6 +54,7 @@ def read_options(flags: Mapping[str, Any]) -> ReadOptions:
         columns=split_commas(flags.get("columns")),
         decimal={"point": ".", "comma": ","}.get(flags.get("decimal") or ""),
         encoding=flags.get("encoding"),
+        dbc=flags.get("dbc"),
     )
 
 

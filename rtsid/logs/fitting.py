@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
@@ -19,7 +18,9 @@ from rtsid.logs import freerun
 from rtsid.logs.alignment import alignment_note
 from rtsid.logs.columns.wraps import wrap_notes
 from rtsid.logs.names import listed, plant_places, require
-from rtsid.logs.samples import Names, ReadOptions, Samples, as_names, read_samples
+from rtsid.logs.parts import read_like, read_parts
+from rtsid.logs.samples import Names, ReadOptions, Samples, as_names
+from rtsid.logs.sources import Source
 from rtsid.logs.table import Floats
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class Fit:
 
 
 def fit(
-    paths: StrPath | Sequence[StrPath],
+    paths: Source | Sequence[Source],
     outputs: Names = (),
     inputs: Names = (),
     *,
@@ -76,24 +77,16 @@ def fit(
     plant: Plant | None = None,
     network: StrPath | None = None,
     noise: float | None = None,
-    validate: StrPath | None = None,
+    validate: Source | None = None,
     progress: Progress = lambda task, share: None,
     **options: Unpack[ReadOptions],
 ) -> Fit:
     """What `rtsid fit` does, with its flags as arguments. A recording needs none, and gives the model of its run."""
-
-    def read(path: StrPath, outputs: Names, inputs: Names) -> Samples:
-        return read_samples(path, outputs, inputs, progress=lambda share: progress(f"Reading {path}", share), **options)
-
-    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not paths:
-        raise InputError("name a log or a recording.")
     if plant and not outputs and not inputs:
         outputs, inputs = plant.measured, list(plant.inputs)
-    parts = [read(paths[0], outputs, inputs)]
+    parts = read_parts(paths, outputs, inputs, progress, **options)
     outputs, inputs = outputs or parts[0].outputs, inputs or parts[0].inputs
-    parts += [read(path, outputs, inputs) for path in paths[1:]]
-    held_out = None if validate is None else read(validate, outputs, inputs)
+    held_out = None if validate is None else read_like(parts[0], validate, outputs, inputs, progress, **options)
     return learn(
         parts, angles=angles, lags=lags, plant=plant, network=network, noise=noise, held_out=held_out, progress=progress
     )

@@ -22,11 +22,12 @@ def split_unit(name: str) -> tuple[str, str]:
 
 def find(name: str, names: Sequence[str]) -> int | None:
     """Where `name` is, whatever its case and with or without its unit. None if it is absent or could be two."""
+    if names.count(name) == 1:
+        return names.index(name)
     for found in (
-        [i for i, other in enumerate(names) if other == name],
-        [i for i, other in enumerate(names) if _fold(other) == _fold(name)],
-        [i for i, other in enumerate(names) if _fold(split_unit(other)[0]) == _fold(name)],
-        [i for i, other in enumerate(names) if _fold(other) == _fold(split_unit(name)[0])],
+        [i for i, other in enumerate(names) if folded(other) == folded(name)],
+        [i for i, other in enumerate(names) if folded(split_unit(other)[0]) == folded(name)],
+        [i for i, other in enumerate(names) if folded(other) == folded(split_unit(name)[0])],
     ):
         if found:
             return found[0] if len(found) == 1 else None
@@ -76,5 +77,5 @@ def listed(names: Sequence[str], last: str = "and") -> str:
     return f"{', '.join(quoted[:-1])} {last} {quoted[-1]}" if len(quoted) > 1 else "".join(quoted) or "nothing"
 
 
-def _fold(name: str) -> str:
+def folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,12 +13,14 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.identify.storage import is_model
-from rtsid.logs.columns.derived import Derived, sources
+from rtsid.logs.columns.derived import Derived, feeding, sources
 from rtsid.logs.names import find, listed, require, split_unit
 from rtsid.logs.recording import Recording, is_recording, read_recording
-from rtsid.logs.table import Flags, Floats, Table
-from rtsid.logs.text.reader import read_table
-from rtsid.logs.timing.sampling import Sampling, checked_dt, find_sampling
+from rtsid.logs.sources import Source, as_sources, read_tables
+from rtsid.logs.table import Flags, Floats, Reading, Table
+from rtsid.logs.timing.merging import Request, merge
+from rtsid.logs.timing.sampling import Sampling, checked_dt
+from rtsid.logs.timing.traces import Trace
 
 Names = str | Sequence[str]
 _BLOCK_ROWS = 16_384
@@ -33,6 +36,7 @@ class ReadOptions(TypedDict, total=False):
     columns: Sequence[str]
     decimal: str | None
     encoding: str | None
+    dbc: StrPath | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +46,8 @@ class Log:
     table: Table
     sampling: Sampling
     recording: Recording | None
+    traces: Sequence[Trace] = ()
+    """What was read, if the table is resampled from it."""
 
     @property
     def notes(self) -> list[str]:
@@ -101,41 +107,47 @@ def is_model_file(path: StrPath) -> bool:
 
 
 def read_samples(
-    path: StrPath,
+    path: Source | Sequence[Source],
     outputs: Names = (),
     inputs: Names = (),
     *,
     progress: Callable[[float], None] = lambda share: None,
     advice: str = "",
+    step_s: float | None = None,
     **options: Unpack[ReadOptions],
 ) -> Samples:
     """A recording knows its own outputs and inputs. For a log, name them."""
     outputs, inputs = as_names(outputs), as_names(inputs)
-    return samples_of(read_log(path, [*outputs, *inputs], progress, **options), outputs, inputs, advice, **options)
+    log = read_log(path, outputs, inputs, progress, step_s, **options)
+    return samples_of(log, outputs, inputs, advice, **options)
 
 
 def read_log(
-    path: StrPath,
-    used: Sequence[str] = (),
+    path: Source | Sequence[Source],
+    outputs: Sequence[str] = (),
+    inputs: Sequence[str] = (),
     progress: Callable[[float], None] = lambda share: None,
+    step_s: float | None = None,
     **options: Unpack[ReadOptions],
 ) -> Log:
+    """Several files are the signals of one run. `step_s` is the step for a log that has to be resampled."""
     if unknown := set(options) - set(ReadOptions.__annotations__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    if is_model_file(path):
-        raise InputError(f"{path} is a model, and holds no samples. Name a log or a recording.")
-    if is_recording(path):
-        return log_of(read_recording(path), str(path), options.get("dt"))
-    wanted = sources(used, as_names(options.get("signals", ())))
-    table = read_table(
-        path,
-        columns=options.get("columns", ()),
-        decimal=options.get("decimal"),
-        encoding=options.get("encoding"),
-        wanted=wanted,
-        progress=progress,
-    )
-    return Log(table, find_sampling(table, options.get("time"), options.get("dt"), wanted), None)
+    files, signals, dt = as_sources(path), as_names(options.get("signals", ())), options.get("dt")
+    for file in (file for file in files if isinstance(file, str | os.PathLike)):
+        if is_model_file(file):
+            raise InputError(f"{file} is a model, and holds no samples. Name a log or a recording.")
+        if len(files) == 1 and is_recording(file):
+            return log_of(read_recording(file), str(file), dt)
+    named = [*outputs, *inputs]
+    wanted = sources(named, signals)
+    how = options.get("columns", ()), options.get("decimal"), options.get("encoding"), options.get("dbc")
+    tables = read_tables(files, Reading(wanted, *how, progress))
+    measured = feeding(outputs, signals)
+    others = [name for name in wanted if name not in measured]
+    request = Request(measured, others, named, options.get("time"), dt, options.get("inputs_before", False), step_s)
+    table, sampling, traces = merge(tables, request)
+    return Log(table, sampling, None, traces)
 
 
 def log_of(recording: Recording, source: str, dt: float | None = None) -> Log:

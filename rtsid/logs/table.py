@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rtsid.logs.names import listed, require
+from rtsid.files import StrPath
+from rtsid.logs.names import find, listed, require
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+
+MOST_VALUES = 100_000_000
+MOST_SIGNALS = 20_000
+"""Of all topics together. A flight log of PX4 has a few thousand."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What every reader is told. The fields are the arguments of `read_table`."""
+
+    wanted: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    decimal: str | None = None
+    encoding: str | None = None
+    dbc: StrPath | None = None
+    progress: Callable[[float], None] = lambda share: None
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +46,12 @@ class Table:
     """How many lines were no sample, by kind."""
     notes: list[str]
     """Sentences on what was skipped or assumed."""
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    """For a column of text that may say which signal a row is of: the texts that its values count."""
+    clock: str | None = None
+    """The column that tells the time, if the format says so."""
+    on_change: bool = False
+    """The format may leave out a value that has not changed."""
 
     @property
     def rows(self) -> int:
@@ -40,3 +64,13 @@ class Table:
 
     def __repr__(self) -> str:
         return f"<Table of {self.source}: {self.rows:,} rows of {listed(list(self.columns))}>"
+
+
+def spelled(names: Sequence[str], tables: Sequence[Table]) -> list[str]:
+    """Those of `names` that the tables have, as they spell them."""
+    every = list(dict.fromkeys(name for table in tables for name in table.columns))
+    return [every[index] for name in names if (index := find(name, every)) is not None]
+
+
+def has_columns(tables: Sequence[Table], names: Sequence[str]) -> bool:
+    return len(spelled(names, tables)) == len(names)

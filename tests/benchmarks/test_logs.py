@@ -1,10 +1,11 @@
-"""Reading logs, beside NumPy and pandas on the same file."""
+"""Reading logs, beside NumPy, pandas and each format's own library on the same file."""
 
 import itertools
 
 import numpy as np
 import pandas as pd
 import pytest
+from log_files import FILES, motor
 
 from rtsid.logs import fit, read_table
 from rtsid.logs.text.lines import LineReader
@@ -73,3 +74,22 @@ def test_feed_a_line(benchmark, form):
 @pytest.mark.parametrize("rows", [20_000, 200_000])
 def test_fit(benchmark, tmp_path, rows):
     assert benchmark.pedantic(fit, (motor_log(tmp_path, rows), "speed", "pwm")).model.trust.ok
+
+
+@pytest.fixture(scope="module", params=FILES)
+def binary(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("formats") / request.param
+    arrays = path.suffix in (".mat", ".npy", ".npz", ".parquet", ".feather")
+    rows = 1_000_000 if arrays else 100_000 if path.suffix == ".xlsx" else 20_000
+    FILES[path.name].write(path, motor(rows))
+    return path, rows
+
+
+@pytest.mark.parametrize("reader", ["rtsid", "its library"])
+def test_read_each_format(benchmark, binary, reader):
+    path, rows = binary
+    benchmark.group = path.name
+    if reader == "rtsid":
+        assert benchmark(read_table, path, dbc=path.with_name("bus.dbc")).rows == rows
+    else:
+        assert benchmark(FILES[path.name].load, path) is not None

@@ -148,7 +148,7 @@ def test_a_model_from_three_rows_is_untrusted_and_still_saved(cli, tmp_path):
     ("arguments", "cause"),
     [
         (["absent.csv", *SIGNALS], "absent.csv: cannot read it: No such file"),
-        ([".", *SIGNALS], "directory"),
+        ([".", *SIGNALS], '"slow.speed"'),
         (["a.csv"], "--outputs"),
         (["a.csv", "--outputs", "rpm"], 'has "time", "pwm" and "speed", but no "rpm". Check --outputs.'),
         (["a.csv", "--outputs", "speed", "--inputs", "SPEED"], "twice"),

@@ -60,3 +60,24 @@ def test_an_oscilloscopes_two_header_rows(tmp_path, header, channel):
     (tmp_path / "log").write_text(f"{header}\n{rows}")
     samples = read_samples(tmp_path / "log", channel)
     assert (samples.dt, samples.y[:, 0].tolist(), samples.units) == (0.005, HOT.tolist(), {channel: "Volt"})
+
+
+def test_rigols_time_comes_from_its_header(tmp_path):
+    rows = "".join(f"{k},{POWER[k]:.2e},{HOT[k]:.4e},\n" for k in range(300))
+    (tmp_path / "log").write_text(f"X,CH1,CH2,Start,Increment,\nSequence,Volt,Volt,-6.0e-02,2.0e-04\n{rows}")
+    samples = read_samples(tmp_path / "log", "CH2")
+    assert (samples.dt, samples.y[:, 0].tolist(), samples.units) == (2e-4, HOT.tolist(), {"CH2": "Volt"})
+
+
+def test_klippers_log_has_its_time_and_its_heaters_names(tmp_path):
+    settings = "".join(f"[heater_{k}]\nmax_temp = 250\npid_kp = {k}.5\n\n" for k in range(2000))
+    stats = [
+        f"Stats {500 + 0.9 * k + 60 * (k > 199):.1f}: gcodein=0 mcu: mcu_awake=0.01 freq=16000378 "
+        f"{'chamber: temp=27.9 ' * (k > 199)}heater_bed: target=0 temp=22.0 pwm=0.000  print_time=9.0 "
+        f"extruder: target=200 temp={HOT[k]} pwm={POWER[k] / 1000:.3f} sysload=0.10\nMove queue: 3\n"
+        for k in range(300)
+    ]
+    (tmp_path / "klippy.log").write_text(f"Starting Klippy...\n{settings}{''.join(stats)}")
+    samples = read_samples(tmp_path / "klippy.log", "extruder.temp", "extruder.pwm")
+    assert (samples.dt, samples.y[:, 0].tolist(), np.flatnonzero(samples.gaps).tolist()) == (0.9, HOT.tolist(), [200])
+    assert np.isnan(read_table(tmp_path / "klippy.log")["chamber.temp"]).sum() == 200

@@ -288,7 +288,7 @@ def test_numbers_come_back_exactly(tmp_path_factory, rows, separator):
         ("Run 3\n" + HEADER + "\n", "no rows of numbers"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
         (np.random.default_rng(0).bytes(50_000), "not text"),
-        (b"PK\x03\x04" + np.random.default_rng(1).bytes(5000), "save it as CSV"),
+        (b"PK\x03\x04" + np.random.default_rng(1).bytes(5000), "a zip archive"),
         (gzip.compress(CLEAN.encode())[:20] + bytes(3000), "damaged"),
         ("1," * 40_000, "longer than 65,536"),
         (CLEAN + "1" * 200_000 + "\n", "longer than 65,536"),

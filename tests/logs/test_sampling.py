@@ -76,6 +76,20 @@ def test_a_unit_that_is_not_clear_is_not_guessed():
     assert sampling(columns, stamps=K * 0.01 // 0.033 * 0.033).dt == 0.01
 
 
+@pytest.mark.parametrize(
+    ("times", "units"),
+    [
+        *((K * step, "s or --time time:ms") for step in (15, 30, 60, 61, 120, 300, 600, 900, 20.003)),
+        (1.77e9 + K * 100, "s or --time time:ms"),
+        (np.cumsum(RANDOM.integers(7, 40, 1000)) * 10.0, "s or --time time:ms"),
+        (K * 60_000, "ms or --time time:us"),
+    ],
+)
+def test_a_slow_logger_is_not_taken_for_a_fast_loop(times, units):
+    found = sampling({"time": times})
+    assert (found.dt, f"--time time:{units}" in found.why_unknown) == (None, True)
+
+
 def test_a_given_sample_time_wins_and_the_clock_still_shows_gaps():
     found = sampling({"time": np.delete(K, 5) * 10}, dt=0.5)
     assert (found.dt, gaps(found)) == (0.5, [5])

@@ -26,6 +26,7 @@ def command(
     columns: reading.Columns = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    dbc: reading.Dbc = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Does a saved model still fit the rig? Exits with 1 if it does not."""
@@ -33,7 +34,8 @@ def command(
         raise InputError(f"--tolerance must be positive, not {tolerance:g}.")
     model = load(model_file)
     advice = "Give the --signal that the model was fitted with, or name the columns with --columns."
-    samples = read_samples(log, model.outputs, model.inputs, advice=advice, **reading.read_options(context.params))
+    options = reading.read_options(context.params)
+    samples = read_samples(log, model.outputs, model.inputs, advice=advice, step_s=model.dt, **options)
     verdicts = check(model, samples, tolerance)
     notes = [*samples.notes, *wrap_notes(samples, model.angles)]
     failed = [name for name, verdict in verdicts.items() if not verdict.fits]

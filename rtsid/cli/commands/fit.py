@@ -33,6 +33,7 @@ def command(
     columns: reading.Columns = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    dbc: reading.Dbc = None,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ def command(
     columns: reading.Columns = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    dbc: reading.Dbc = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what a log, a recording or a model holds."""
@@ -30,7 +32,8 @@ def command(
         summary, lines = {"kind": "model", **model.summary()}, model.describe()
     else:
         with reading.progress_bar() as progress:
-            log = read_log(file, (), lambda share: progress("Reading", share), **reading.read_options(context.params))
+            options = reading.read_options(context.params)
+            log = read_log(file, (), (), lambda share: progress("Reading", share), **options)
         summary = summarise(log)
         lines = [
             f"{file}: {_headline(summary)}",
@@ -56,10 +59,12 @@ def _headline(summary: dict[str, Any]) -> str:
 
 def _table(columns: dict[str, dict[str, Any]]) -> list[str]:
     """Padded by hand, since a narrow terminal must not cut a number short."""
-    rows = [["column", "unit", "mean", "min", "max", "missing"]]
+    resampled = any("rows" in column for column in columns.values())
+    rows = [["column", "unit", "mean", "min", "max", *(["rows", "every (s)"] if resampled else ["missing"])]]
     for name, column in columns.items():
         numbers = [f"{column[key]:.6g}" for key in ("mean", "min", "max")]
-        rows.append([name, column["unit"], *numbers, f"{column['missing']:,}"])
+        counts = [f"{column['rows']:,}", f"{column['dt'] or math.nan:.4g}"] if resampled else [f"{column['missing']:,}"]
+        rows.append([name, column["unit"], *numbers, *counts])
     widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
 
     def padded(place: int, cell: str) -> str:

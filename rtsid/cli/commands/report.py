@@ -37,6 +37,7 @@ def command(
     columns: reading.Columns = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    dbc: reading.Dbc = None,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -55,7 +56,7 @@ def command(
             physics = find(plant) if plant else None
             if physics and not outputs and not inputs:
                 outputs, inputs = list(physics.measured), list(physics.inputs)
-            log = read_log(file, [*outputs, *inputs], lambda share: progress("Reading", share), **options)
+            log = read_log(file, outputs, inputs, lambda share: progress("Reading", share), **options)
             if outputs or inputs or validate or (log.recording and log.table.rows):
                 samples = samples_of(log, outputs, inputs, **options)
                 fit = learn(
@@ -63,7 +64,7 @@ def command(
                     progress=progress,
                 )  # fmt: skip
         if validate and fit:
-            samples = read_samples(validate, fit.model.outputs, fit.model.inputs, **options)
+            samples = read_samples(validate, fit.model.outputs, fit.model.inputs, step_s=fit.model.dt, **options)
         progress("Drawing", 0.0)
         page = render(str(file), log, fit, samples, held_out=bool(validate))
     write_atomically(to, page.encode(errors="replace"), overwrite or is_report(to))

@@ -21,11 +21,21 @@ def summarise(log: Log) -> dict[str, Any]:
         "dt": sampling.dt,
         "time": sampling.clock,
         "gaps": int(np.count_nonzero(sampling.gaps[1:])),
-        "columns": {name: {**statistics(values), "unit": table.units[name]} for name, values in table.columns.items()},
+        "columns": _columns(log),
         "skipped": table.skipped,
         "notes": log.notes + unknown,
     }
     return summary | summarise_run(log.recording) if log.recording else summary
+
+
+def _columns(log: Log) -> dict[str, dict[str, Any]]:
+    """Of a log that is resampled, the values that were read, with how many there are and their usual step."""
+    units = log.table.units
+    return {
+        name: {**statistics(values), "unit": units[name], "rows": len(values), "dt": trace.step_s or None}
+        for trace in log.traces
+        for name, values in trace.columns.items()
+    } or {name: {**statistics(values), "unit": units[name]} for name, values in log.table.columns.items()}
 
 
 def statistics(values: Floats) -> dict[str, float]:

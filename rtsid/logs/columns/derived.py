@@ -80,6 +80,15 @@ def sources(wanted: Sequence[str], signals: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([name for name in wanted if find(name, defined) is None] + needed))
 
 
+def feeding(wanted: Sequence[str], signals: Sequence[str]) -> list[str]:
+    """The columns that `wanted` alone are made of."""
+    names = list(wanted)
+    for formula in map(Formula.parse, reversed(signals)):
+        others = [name for name in names if find(name, [formula.name]) is None]
+        names = [*others, *formula.sources] if len(others) < len(names) else names
+    return names
+
+
 class Derived:
     """Adds `signals` to the columns `names`. A signal may use earlier ones, and replaces a column of its own name.
 

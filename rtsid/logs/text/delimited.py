@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from rtsid.errors import InputError
 from rtsid.logs.names import find, split_unit
+from rtsid.logs.table import MOST_SIGNALS
 from rtsid.logs.text.cells import TIME_OF_DAY, Cell, read_cell
 from rtsid.logs.text.layout import Layout, NoSample
 
@@ -118,6 +119,29 @@ class Delimited(Layout):
         first = cells[0].strip()
         worded = first[:1].isalpha() and not first[-1].isdigit() and self.columns[0].position == 0
         return NoSample.DAMAGED if "\ufffd" in body or (2 * numbers >= len(cells) and not worded) else NoSample.OTHER
+
+
+class Keyed(Delimited):
+    """Rows that say in a column of text which signal they are of. Its texts are counted, as a last column."""
+
+    def __init__(self, plain: Delimited, position: int, name: str) -> None:
+        super().__init__(plain.shape, plain.columns, plain.header, plain.notes)
+        self.names, self.units = (*self.names, name), (*self.units, "")
+        self.keys: dict[str, int] = {}
+        self._position = position
+
+    def read(self, body: str) -> list[float] | NoSample:
+        values = super().read(body)
+        if not isinstance(values, list):
+            return values
+        key = split(body, self.shape.separator)[self._position].strip()
+        if key not in self.keys and len(self.keys) >= MOST_SIGNALS:
+            raise InputError(f'"{self.names[-1]}" names more than {MOST_SIGNALS:,} signals, which is the limit.')
+        return [*values, self.keys.setdefault(key, len(self.keys))]
+
+    @property
+    def marks(self) -> None:
+        return None
 
 
 def number_columns(

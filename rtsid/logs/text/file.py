@@ -31,8 +31,10 @@ class TextFile:
         self.unfinished = ""
         self.cut_off = False
         """A compressed file ends early."""
+        self.rereadable = self._path.is_file()
 
     def __iter__(self) -> Iterator[str]:
+        self.unfinished, self.cut_off = "", False
         try:
             with ExitStack() as stack:
                 raw = stack.enter_context(io.BufferedReader(io.FileIO(self._path), LONGEST_LINE))

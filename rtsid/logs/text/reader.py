@@ -1,14 +1,14 @@
-"""From a log file to a table."""
+"""From lines of text to a table."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from pathlib import Path
+from typing import Protocol
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.logs.table import Table
+from rtsid.logs.table import Reading, Table
 from rtsid.logs.text.decoration import undress
 from rtsid.logs.text.file import TextFile
 from rtsid.logs.text.recognise import Recognised, Seen, classify, has_all, recognise
@@ -20,45 +20,42 @@ LONGEST_PREAMBLE = 100_000
 _PROBED_CHARACTERS = 100_000
 
 
-def read_table(
-    path: StrPath,
-    *,
-    columns: Sequence[str] = (),
-    decimal: str | None = None,
-    encoding: str | None = None,
-    wanted: Sequence[str] = (),
-    progress: Callable[[float], None] = lambda share: None,
-) -> Table:
-    """Read a log as it was saved. Of several kinds of line the commonest is the sample, unless it lacks `wanted`.
+class Lines(Protocol):
+    """As a `TextFile`."""
 
-    `columns` names bare values in order. `decimal` is "." or ",", for files whose numbers could be read either way.
-    """
+    unfinished: str
+    cut_off: bool
+    rereadable: bool
 
-    def read(probe: list[Seen] | None) -> Rows:
-        return _read(
-            TextFile(path, encoding, progress), probe, lambda seen: recognise(seen, wanted, columns, decimal), decimal
-        )
+    def __iter__(self) -> Iterator[str]: ...
+
+
+def read_text(path: StrPath, reading: Reading) -> Table:
+    return read_lines(TextFile(path, reading.encoding, reading.progress), str(path), reading)
+
+
+def read_lines(lines: Lines, source: str, reading: Reading) -> Table:
+    """Of several kinds of line the commonest is the sample, unless it lacks what is wanted."""
+    wanted, decimal = reading.wanted, reading.decimal
+
+    def find(seen: list[Seen]) -> Recognised | None:
+        return recognise(seen, wanted, reading.columns, decimal)
 
     def merit(rows: Rows) -> tuple[bool, int]:
         return has_all(rows.layout, wanted), rows.count
 
-    try:
-        rows = read(None)
-        # The first lines may be a long start-up, with the samples only after it.
-        outnumbered = rows.skipped.total() > max(rows.count, PROBED_LINES // 2) or not has_all(rows.layout, wanted)
-        if outnumbered and rows.skipped and Path(path).is_file():
-            probe = _classified(rows.strays, decimal)
-            if (other := recognise(probe, wanted, columns, decimal)) and other.layout.names:
-                rows = max(rows, read(probe), key=merit)
-        return rows.table(str(path))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except MemoryError:
-        raise InputError(f"{path}: its numbers do not fit in this computer's memory. Split it.") from None
+    rows = _read(lines, None, find, decimal)
+    # The first lines may be a long start-up, with the samples only after it.
+    outnumbered = rows.skipped.total() > max(rows.count, PROBED_LINES // 2) or not has_all(rows.layout, wanted)
+    if outnumbered and rows.skipped and lines.rereadable:
+        probe = _classified(rows.strays, decimal)
+        if (other := find(probe)) and other.layout.names:
+            rows = max(rows, _read(lines, probe, find, decimal), key=merit)
+    return rows.table(source)
 
 
 def _read(
-    file: TextFile, probe: list[Seen] | None, find: Callable[[list[Seen]], Recognised | None], decimal: str | None
+    file: Lines, probe: list[Seen] | None, find: Callable[[list[Seen]], Recognised | None], decimal: str | None
 ) -> Rows:
     blocks = iter(file)
     if probe is None:

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtsid.errors import InputError
+from rtsid.logs.columns.long_form import find_key
 from rtsid.logs.names import distinct, find, listed, unnamed
 from rtsid.logs.text.cells import read_cell
-from rtsid.logs.text.delimited import SEPARATORS, Delimited, Shape, is_number, number_columns, shape_of, split
+from rtsid.logs.text.delimited import SEPARATORS, Delimited, Keyed, Shape, is_number, number_columns, shape_of, split
 from rtsid.logs.text.labelled import Kind, Labelled, find_cycle, read_labelled
 from rtsid.logs.text.layout import MOST_COLUMNS, Layout
 from rtsid.logs.timing.clock import likeness
@@ -109,10 +110,14 @@ def _delimited(
     names = [new if old else "" for old, new in zip(names, distinct(names), strict=True)]
     found = number_columns(rows, names, header.units or [""] * shape.width, shape.separator, decimal)
     kept = {column.position for column in found}
-    if texts := [name for i, name in enumerate(names) if name and i not in kept and header.names]:
-        notes.append(f"Skipped the text in {listed(texts)}.")
+    texts = {name: [row[i].strip() for row in rows] for i, name in enumerate(names) if name and i not in kept}
+    key = None if live else find_key(texts, [column.name for column in found])
+    if header.names and (skipped := [name for name in texts if name != key]):
+        notes.append(f"Skipped the text in {listed(skipped)}.")
     heading = [_GARBAGE.sub("", line.body) for line in lines[header.start : header.end] if line.body]
     layout = Delimited(shape, found, heading, notes)
+    if key:
+        layout = Keyed(layout, names.index(key), key)
     headed = bool(header.names) or len(given) == len(numeric) == shape.width
     return Recognised(layout, len(rows), headed, start) if found else None
 

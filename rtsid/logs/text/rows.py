@@ -12,18 +12,17 @@ import numpy as np
 from rtsid._scan import scan
 from rtsid.errors import InputError
 from rtsid.logs.names import unnamed
-from rtsid.logs.table import Floats, Table
+from rtsid.logs.table import MOST_VALUES, Floats, Table
 from rtsid.logs.text.cells import TIME_OF_DAY
 from rtsid.logs.text.cuts import ends_whole, starts_whole
 from rtsid.logs.text.decoration import undress
-from rtsid.logs.text.delimited import Delimited
+from rtsid.logs.text.delimited import Delimited, Keyed
 from rtsid.logs.text.layout import NoSample
 from rtsid.logs.text.recognise import Recognised, Seen
 
-MOST_VALUES = 100_000_000
 PROBED_LINES = 200
 """How many lines a layout is told by."""
-NOT_TEXT = "it is not text. If it is a spreadsheet, save it as CSV. Otherwise check the baud rate, or give --encoding."
+NOT_TEXT = "it is not text or a known format. For a serial capture, check the baud rate. Otherwise give --encoding."
 
 
 class Rows:
@@ -142,7 +141,8 @@ class Rows:
         notes = [*self.layout.notes, *self._what_was_skipped(), *self._notes]
         if unnamed(0) in columns:
             notes.append("The columns have no header. --columns names them in order.")
-        return Table(source, columns, units, gaps, stamps_s, stamps_name, dict(self.skipped), notes)
+        labels = {self.layout.names[-1]: list(self.layout.keys)} if isinstance(self.layout, Keyed) else {}
+        return Table(source, columns, units, gaps, stamps_s, stamps_name, dict(self.skipped), notes, labels)
 
     def _stamps_among(self, dates: dict[str, Floats]) -> tuple[str, Floats | None]:
         if dates:

@@ -57,6 +57,11 @@ def likeness(name: str, unit: str = "") -> int:
     return int(timed or axis or any(word in _TIME_WORDS or word in _HINTS for word in words))
 
 
+def only_time(name: str) -> bool:
+    """True for `t` and `t_us`, and not for `loop time`. `T` is a temperature."""
+    return bool(likeness(name)) and set(_words(name)) <= _TIME_WORDS | _HINTS | set(_UNIT_WORDS) and name != "T"
+
+
 def unit_of(name: str, unit: str = "") -> str | None:
     """The unit of time that a column states, in its name or beside it."""
     if unit == TIME_OF_DAY:
@@ -102,9 +107,7 @@ class RigClock:
             index, unit = named_clock(time, names, "the rig")
             return cls(index, unit or unit_of(names[index], units[index]), period_s)
         for index in sorted(range(len(names)), key=lambda i: -likeness(names[i], units[i])):
-            words = set(_words(names[index]))
-            plain = words <= _TIME_WORDS | _HINTS | set(_UNIT_WORDS) and names[index] != "T"  # T is a temperature
-            if plain and likeness(names[index], units[index]) and units[index] != TIME_OF_DAY:
+            if only_time(names[index]) and likeness(names[index], units[index]) and units[index] != TIME_OF_DAY:
                 return cls(index, unit_of(names[index], units[index]), period_s)
         return None
 

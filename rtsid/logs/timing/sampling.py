@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from rtsid.errors import InputError
 from rtsid.logs.names import find, unnamed
 from rtsid.logs.table import Flags, Floats, Table
 from rtsid.logs.timing import clock
+from rtsid.logs.timing.steps import LOOKED_AT, Steps, lower_median, measure, steps_of
 
 _RUN_NAMES = ("run", "trial", "experiment")
 _DAY_PERIODS = (3600.0, 43200.0, 86400.0)
 _EPOCHS = {"s": 1e9, "ms": 1e12, "us": 1e15, "ns": 1e18}
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-_LOOKED_AT = 20_000
+_FASTEST_LOOP_S, _SLOWEST_LOOP_S, _SLOWEST_LOGGER_S = 1e-3, 10.0, 3600.0
 
 
 @dataclass
@@ -30,27 +31,21 @@ class Sampling:
     """The column that tells the time."""
     why_unknown: str = "it has no time column. Give the sample time with --dt, or name the column with --time."
     notes: list[str] = field(default_factory=list)
-
-
-class _Steps(NamedTuple):
-    """From row to row, in the clock's own unit."""
-
-    usual: float
-    lost: Flags
-    restarts: Flags
-    bursty: bool
+    unit_s: float | None = None
+    """How many seconds the clock counts as 1."""
+    steps: Steps | None = None
 
 
 def find_sampling(table: Table, time: str | None = None, dt: float | None = None, used: Sequence[str] = ()) -> Sampling:
     """`time` is a column, or `column:unit`. A given `dt` wins. A column in `used` is a signal, and no clock."""
     dt = None if dt is None else checked_dt(dt)
     names = [name for name in table.columns if all(find(signal, [name]) is None for signal in used)]
-    sampling = Sampling(table.gaps.copy())
-    stamps = None if table.stamps_s is None else _measure(table.stamps_s, _DAY_PERIODS)
-    name, unit = _choose_clock(table, names, time, sampling)
-    if name is not None and (steps := _measure(table.columns[name], clock.COUNTER_PERIODS)):
+    sampling, columns = Sampling(table.gaps.copy()), list(table.columns.values())
+    stamps = None if table.stamps_s is None else measure(table.stamps_s, _DAY_PERIODS, columns)
+    name, unit = (table.clock, None) if table.clock and not time else _choose_clock(table, names, time, sampling)
+    if name is not None and (steps := measure(table.columns[name], clock.COUNTER_PERIODS, columns)):
         hint_s = dt or (stamps.usual if stamps else None)
-        _adopt(sampling, name, steps, _seconds(table, name, unit, steps.usual, hint_s, sampling))
+        _adopt(sampling, name, steps, _seconds(table, name, unit, steps, hint_s, sampling))
     elif stamps:
         _adopt(sampling, table.stamps_name, stamps, 1.0)
     elif name is not None or table.stamps_s is not None:
@@ -59,12 +54,29 @@ def find_sampling(table: Table, time: str | None = None, dt: float | None = None
         if sampling.dt and abs(sampling.dt / dt - 1) > 0.05:
             sampling.notes.append(f'--dt is {dt:g} s, although "{sampling.clock}" steps by {sampling.dt:g} s.')
         sampling.dt = dt
+    for run, changes in marked_runs(table, names):
+        sampling.gaps[1:] |= changes
+        sampling.notes.append(f'"{run}" marks {np.count_nonzero(changes) + 1:,} runs.')
+    return sampling
+
+
+def marked_runs(table: Table, names: Sequence[str]) -> Iterator[tuple[str, Flags]]:
+    """Each column among `names` that numbers runs, and the steps in which it changes."""
     for run in (names[index] for word in _RUN_NAMES if (index := find(word, names)) is not None):
         changes = np.abs(np.diff(table.columns[run])) > 0
         if 0 < 2 * np.count_nonzero(changes) < table.rows:
-            sampling.gaps[1:] |= changes
-            sampling.notes.append(f'"{run}" marks {np.count_nonzero(changes) + 1:,} runs.')
-    return sampling
+            yield run, changes
+
+
+def unwrapped_times(table: Table, name: str) -> Floats:
+    """The column `name`, or else the stamps, counting on where it wraps."""
+    stamped = name not in table.columns and table.stamps_s is not None
+    times = np.array(table.stamps_s if stamped else table.columns[name])
+    known = np.flatnonzero(np.isfinite(times))
+    plain = np.diff(times[known])
+    wraps = steps_of(times[known], _DAY_PERIODS if stamped else clock.COUNTER_PERIODS) - plain
+    times[known[1:]] += np.cumsum(np.rint(wraps) * (plain < 0))
+    return times
 
 
 def checked_dt(dt: float) -> float:
@@ -87,6 +99,8 @@ def _choose_clock(
     likeness = {name: clock.likeness(name, table.units[name]) for name in names}
     clocks = [name for name in names if likeness[name] == 2 and _rises(table.columns[name])]
     clocks += [name for name in names if likeness[name] == 1 and _evenness(table.columns[name]) > 0.7]
+    if not clocks and table.stamps_s is None:  # an uneven `t`
+        clocks = [name for name in names if clock.only_time(name) and _rises(table.columns[name])]
     if clocks:
         # A board's clock is steadier than the computer's that logged it.
         return max(clocks, key=lambda name: (round(_evenness(table.columns[name]), 1), likeness[name])), None
@@ -104,7 +118,7 @@ def _not_a_clock(table: Table, name: str) -> str:
     if _evenness(-values) > 0.7:
         raise InputError(f'{table.source}: "{name}" runs backwards. Sort the rows with the oldest first.')
     fault = (
-        "stands still" if 2 * np.count_nonzero(_first_steps(values)) < min(len(values), _LOOKED_AT) else "does not rise"
+        "stands still" if 2 * np.count_nonzero(_first_steps(values)) < min(len(values), LOOKED_AT) else "does not rise"
     )
     for other, column in table.columns.items():
         if len(column) > 10 and _evenness(column) > 0.95 and not _counts_rows(column):
@@ -118,13 +132,8 @@ def _not_a_clock(table: Table, name: str) -> str:
 
 def _first_steps(values: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        steps = np.diff(values[:_LOOKED_AT])
+        steps = np.diff(values[:LOOKED_AT])
     return steps[np.isfinite(steps)]
-
-
-def _median(values: Floats) -> float:
-    """Of an even number of values the lower middle one, so that it is a step which the clock really takes."""
-    return float(np.sort(values)[(len(values) - 1) // 2]) if len(values) else 0.0
 
 
 def _rises(values: Floats) -> bool:
@@ -136,89 +145,19 @@ def _rises(values: Floats) -> bool:
 def _evenness(values: Floats) -> float:
     """The share of the steps that go forward by about the usual one."""
     steps = _first_steps(values)
-    usual = _median(steps)
+    usual = lower_median(steps)
     return float(np.mean(np.abs(steps - usual) <= 0.2 * usual)) if usual > 0 else 0.0
 
 
 def _counts_rows(values: Floats) -> bool:
-    return _median(_first_steps(values)) == 1
-
-
-def _measure(times: Floats, periods: Sequence[float]) -> _Steps | None:
-    """None if the clock hardly moves."""
-    with np.errstate(all="ignore"):
-        steps = np.diff(times)
-    steps[np.isinf(steps)] = math.nan
-    if len(steps) and 1e9 < times[0] < 4e9:  # a double holds seconds since 1970 only to a quarter of a microsecond
-        steps = steps.round(6)
-    some = steps[:: len(steps) // _LOOKED_AT | 1]
-    some = some[some >= 0]
-    if not some.any():
-        return None
-    tick = _median(some[some > 0])
-    for row in np.flatnonzero(steps < 0):
-        steps[row] = clock.unwrapped_step(steps[row], tick, periods)
-    restarts = steps < 0
-    steps[restarts] = math.nan
-    median = _median(some)
-    if median == 0 or np.mean(some < 0.5 * median) > 0.02 or _rounded(steps, median):
-        return _measure_bursts(steps, some, restarts)
-    lost = _never_made_up(steps, median, (clock.LATE - 1) * median, 8)
-    mean = _mean_step(steps, lost)
-    # Stalls pull the mean off a round period; a clock that rounds pulls the median off the true one.
-    return _Steps(median if abs(mean / median - 1) < 0.01 else mean, lost, restarts, False)
-
-
-def _rounded(steps: Floats, median: float) -> bool:
-    """Steps of 1 and 2 in the last digit, at a steady average, are a period in between and no lost samples."""
-    first = steps[: len(steps[:_LOOKED_AT]) // 32 * 32]
-    if len(first) < 128 or abs(math.log10(median) - round(math.log10(median))) > 1e-3:
-        return False
-    spans = first.reshape(-1, 32).sum(axis=1) / median
-    low, middle, high = np.sort(np.nan_to_num(spans))[len(spans) * np.array([1, 5, 9]) // 10]
-    return bool(middle > 33.5 and high - low < 1.5)
-
-
-def _measure_bursts(steps: Floats, some: Floats, restarts: Flags) -> _Steps | None:
-    """For stamps that are coarse or come in bursts, only the average pace means anything."""
-    moves = np.sort(some[some > 0])
-    longest = float(moves[-min(max(3, len(some) // 100), len(moves) // 2 + 1)])
-    lost = _never_made_up(steps, _mean_step(steps, steps > 3 * longest), 2 * longest, 64)
-    # The pace shows between one tick of the clock and the next.
-    ticks = np.flatnonzero(steps[: 10 * _LOOKED_AT] != 0)
-    sound = (steps[ticks] > 0) & ~lost[ticks]
-    between = sound[1:] & sound[:-1]
-    if np.count_nonzero(between) < 2:
-        return None
-    with np.errstate(all="ignore"):
-        usual = steps[ticks[1:]][between].sum() / np.diff(ticks)[between].sum()
-    return _Steps(float(f"{usual:.4g}"), lost, restarts, True)
-
-
-def _mean_step(steps: Floats, lost: Flags) -> float:
-    kept = (steps >= 0) & ~lost
-    with np.errstate(all="ignore"):
-        return float(np.sum(steps, where=kept) / max(int(np.count_nonzero(kept)), 1))
-
-
-def _never_made_up(steps: Floats, usual: float, slack: float, patience: int) -> Flags:
-    """The long steps that the following ones do not make up for. A sample that is merely late is not lost."""
-    rows = np.flatnonzero(steps > usual + slack)
-    with np.errstate(all="ignore"):
-        delay = steps[rows] - usual + np.minimum(np.nan_to_num(steps[rows - 1] - usual), 0) * (rows > 0)
-        for ahead in range(1, patience + 2):
-            rows, delay = rows[delay > slack], delay[delay > slack]
-            delay += np.nan_to_num(steps.take(rows + ahead, mode="clip") - usual)
-    lost = np.zeros(len(steps), bool)
-    lost[rows] = True
-    return lost
+    return lower_median(_first_steps(values)) == 1
 
 
 def _seconds(
-    table: Table, name: str, unit: str | None, step: float, hint_s: float | None, sampling: Sampling
+    table: Table, name: str, unit: str | None, steps: Steps, hint_s: float | None, sampling: Sampling
 ) -> float | None:
     """How many seconds the column counts as 1. None if that is ambiguous."""
-    values = table.columns[name][:_LOOKED_AT]
+    values, step = table.columns[name][:LOOKED_AT], steps.usual
     if unit := unit or clock.unit_of(name, table.units[name]):
         return clock.SECONDS_IN[unit]
     start = float(np.nanmin(values, initial=math.inf))
@@ -227,15 +166,17 @@ def _seconds(
     if hint_s:
         return clock.SECONDS_IN[clock.nearest_unit(step, hint_s)]
     whole = not (np.mod(values, 1) > 0).any()
-    for unit, epoch in _EPOCHS.items():
-        if epoch < start < 4 * epoch and (unit != "s" or step < 100):
-            return clock.SECONDS_IN[unit]
-    # Rigs are sampled from 0.1 Hz to 1 kHz. A step of 1 is taken for a second, not for that very limit.
-    units = [unit for unit in _UNIT_NAMES if 1e-3 <= step * clock.SECONDS_IN[unit] * (1 + 1e-9) <= 10.001]
-    if step < 1.5 or (not whole and step <= 10):
+    dated = next((unit for unit, epoch in _EPOCHS.items() if epoch < start < 4 * epoch), None)
+    if dated and (dated != "s" or step < 100):  # micros() passes through the same numbers, in longer steps
+        return clock.SECONDS_IN[dated]
+    if step < 1.5 or (not whole and step <= _SLOWEST_LOOP_S):  # a step of 1 is a second, not a loop at its fastest
         units = ["s"]
+    else:
+        units = [unit for unit in _UNIT_NAMES if _plausible(step * clock.SECONDS_IN[unit], steps.uneven)]
+        if "s" not in units and step < 1000 and (dated or not whole):  # boards count in whole numbers
+            units.insert(0, "s")
     if len(units) != 1:
-        options = " or ".join(f"--time {name}:{unit}" for unit in units or ["us", "ns"])
+        options = " or ".join(f"--time {shlex.quote(f'{name}:{unit}')}" for unit in units or ["us", "ns"])
         sampling.why_unknown = f'"{name}" steps by {step:g}, and its unit is not clear. Say {options}, or give --dt.'
         return None
     if units != ["s"] or whole:
@@ -245,16 +186,24 @@ def _seconds(
     return clock.SECONDS_IN[units[0]]
 
 
-def _adopt(sampling: Sampling, name: str, steps: _Steps, seconds: float | None) -> None:
-    sampling.clock = name
+def _plausible(step_s: float, uneven: bool) -> bool:
+    """A loop may have any period. A slower logger has one from the clock's face, unless it writes on each change."""
+    if step_s * (1 + 1e-9) < _FASTEST_LOOP_S or step_s > _SLOWEST_LOGGER_S + 1:
+        return False
+    on_the_face = min(abs(step_s - period) for period in (15, 30, 45, 90, 60 * max(round(step_s / 60), 1))) <= 1
+    return step_s <= _SLOWEST_LOOP_S * 1.0001 or on_the_face or uneven
+
+
+def _adopt(sampling: Sampling, name: str, steps: Steps, seconds: float | None) -> None:
+    sampling.clock, sampling.unit_s, sampling.steps = name, seconds, steps
     if seconds and 0 < steps.usual * seconds < math.inf:
         sampling.dt = float(f"{steps.usual * seconds:.{4 if seconds > 3600 else 6}g}")
-    sampling.gaps[1:] |= steps.lost | steps.restarts
-    if lost := np.count_nonzero(steps.lost):
+    sampling.gaps[1:] |= steps.restarts if steps.uneven else steps.lost | steps.restarts
+    if not steps.uneven and (lost := np.count_nonzero(steps.lost)):
         sampling.notes.append(f'"{name}" skips ahead in {lost:,} {"place" if lost == 1 else "places"}.')
     if restarts := np.count_nonzero(steps.restarts):
         sampling.notes.append(f'"{name}" starts again in {restarts:,} {"place" if restarts == 1 else "places"}.')
     if steps.bursty:
         sampling.notes.append(
-            f'"{name}" is coarse or uneven, so the rows are taken as evenly spaced at its average pace.'
+            f'"{name}" is coarse or comes in bursts, so the rows are taken as evenly spaced at its average pace.'
         )

@@ -1,0 +1,1 @@
+"""Files that other programs write, each read through its own library."""

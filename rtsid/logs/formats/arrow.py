@@ -1,0 +1,48 @@
+"""Parquet and Arrow (Feather), through pyarrow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import ipc, parquet
+
+from rtsid.logs.formats.arrays import Array, tables_of
+from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals, check_values
+from rtsid.logs.table import Reading, Table
+
+
+def read(path: Path, reading: Reading) -> list[Table]:
+    with pa.OSFile(str(path)) as file:
+        table = _read_parquet(file) if file.read(4) == b"PAR1" else _read_arrow(file)
+    return tables_of(_arrays(table), str(path), reading)
+
+
+def _read_parquet(file: pa.NativeFile) -> pa.Table:
+    reader = parquet.ParquetFile(file)
+    about = reader.metadata
+    check_signals(about.num_columns)
+    groups = [about.row_group(group) for group in range(about.num_row_groups)]
+    check_values(sum(group.column(place).num_values for group in groups for place in range(about.num_columns)))
+    check_bytes(sum(group.total_byte_size for group in groups))
+    return reader.read()
+
+
+def _read_arrow(file: pa.NativeFile) -> pa.Table:
+    """It declares no size, so it is counted batch by batch."""
+    reader, batches, size = ipc.open_file(file), [], 0
+    for place in range(reader.num_record_batches):
+        batches.append(reader.get_batch(place))
+        check_bytes(size := size + batches[-1].nbytes)
+    return pa.Table.from_batches(batches, reader.schema)
+
+
+def _arrays(table: pa.Table) -> Iterator[tuple[str, Array]]:
+    depth = 0
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        check_nesting(depth := depth + 1)
+        table = table.flatten()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not pa.types.is_nested(column.type):
+            yield name, column.to_numpy()

@@ -1,0 +1,79 @@
+"""CAN logs through python-can, decoded by cantools. A signal is `Message.Signal`, as the DBC file has it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import can
+import cantools
+
+from rtsid.errors import InputError
+from rtsid.files import StrPath
+from rtsid.logs.columns.naming import told_apart
+from rtsid.logs.formats.limits import check_bytes
+from rtsid.logs.formats.messages import Messages, is_wanted
+from rtsid.logs.table import Reading, Table
+
+# By the first byte, since the library goes by the suffix, and candump's files have any.
+_READERS: dict[bytes, Any] = {
+    b"L": can.BLFReader,
+    b"(": can.CanutilsLogReader,
+    b"d": can.ASCReader,
+    b";": can.TRCReader,
+    b"t": can.CSVReader,
+}
+_LARGEST_DBC_BYTES = 50_000_000
+_MOST_UNPACKED_BYTES = 4_000_000_000
+
+
+def read(path: Path, reading: Reading) -> list[Table]:
+    if reading.dbc is None:
+        raise InputError("it is a CAN log. Name the DBC file that describes its frames, with --dbc.")
+    described = _described(reading.dbc)
+    wanted = {key: kind for key, kind in described.items() if _is_wanted(kind.name, reading)}
+    units = {f"{kind.name}.{signal.name}": signal.unit or "" for kind in wanted.values() for signal in kind.signals}
+    buses: dict[Any, Messages] = defaultdict(Messages)
+    names: dict[tuple[str, ...], tuple[str, ...]] = {}
+    skipped: Counter[str] = Counter()
+    with path.open("rb") as file:
+        open_frames = _READERS[file.read(1)]
+    with open_frames(path) as frames:
+        check_bytes(getattr(frames, "uncompressed_size", path.stat().st_size), _MOST_UNPACKED_BYTES)
+        for frame in frames:
+            key = frame.arbitration_id, frame.is_extended_id
+            if frame.is_error_frame or frame.is_remote_frame or (kind := wanted.get(key)) is None:
+                skipped["frames that the DBC file lacks"] += key not in described
+                continue
+            try:
+                values = kind.decode(frame.data, decode_choices=False)
+            except cantools.database.DecodeError:
+                skipped["frames that do not fit the DBC file"] += 1
+                continue
+            if (fields := (kind.name, *values)) not in names:
+                names[fields] = tuple(f"{kind.name}.{signal}" for signal in values)
+            buses[frame.channel].add(kind.name, names[fields], frame.timestamp, values.values())
+    tables = told_apart([(f"bus_{bus}", messages.tables(str(path), units)) for bus, messages in buses.items()])
+    if not tables and not reading.wanted:
+        raise InputError(f"none of its frames is described in {reading.dbc}.")
+    for table in tables[:1]:
+        table.skipped.update(+skipped)
+        table.notes.extend(f"Skipped {count:,} {why}." for why, count in table.skipped.items())
+    return tables
+
+
+def _is_wanted(message: str, reading: Reading) -> bool:
+    return is_wanted(message, reading.wanted) or any(name.startswith("bus_") for name in reading.wanted)
+
+
+def _described(dbc: StrPath) -> dict[tuple[int, bool], Any]:
+    """Each message, by its identifier and whether that is an extended one."""
+    try:
+        check_bytes(Path(dbc).stat().st_size, _LARGEST_DBC_BYTES)
+        database: Any = cantools.database.load_file(dbc, database_format="dbc", strict=False)
+    except OSError as error:
+        raise InputError(f"cannot read --dbc {dbc}: {error.strerror}.") from error
+    except (InputError, cantools.database.UnsupportedDatabaseFormatError) as error:
+        raise InputError(f"cannot use --dbc {dbc}: {' '.join(str(error).split())[:200]}") from error
+    return {(message.frame_id, message.is_extended_frame): message for message in database.messages}

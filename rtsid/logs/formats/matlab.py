@@ -1,0 +1,69 @@
+"""MATLAB's files up to version 7, through SciPy: vectors, matrices, and structures of them."""
+
+from __future__ import annotations
+
+import struct
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.io import loadmat
+from scipy.io.matlab import MatlabOpaque, matfile_version
+
+from rtsid.errors import InputError
+from rtsid.logs.formats.arrays import Array, tables_of
+from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals
+from rtsid.logs.table import Reading, Table
+
+_HEADER_BYTES, _COMPRESSED = 128, 15
+_OBJECTS = (
+    "A MATLAB table, timetable or timeseries opens only in MATLAB. Save its columns as arrays, or use writetable."
+)
+
+
+def read(path: Path, reading: Reading) -> list[Table]:
+    if matfile_version(path)[0] == 1:
+        check_bytes(sum(_unpacked_sizes(path)))
+    with warnings.catch_warnings(action="ignore"):  # several objects in a file all get one name
+        variables = {name: item for name, item in loadmat(path, appendmat=False).items() if not name.startswith("__")}
+    objects = any(isinstance(item, MatlabOpaque) for item in variables.values())
+    if len(variables) == 1 and (item := next(iter(variables.values()))).dtype.names:
+        variables = {"": item}  # the name of a lone structure would only lengthen every other
+    if "tout" in variables and "time" not in variables:  # Simulink's
+        variables["time"] = variables.pop("tout")
+    try:
+        tables = tables_of((each for item in variables.items() for each in _arrays(*item, 0)), str(path), reading)
+    except InputError as error:
+        raise InputError(f"{error} {_OBJECTS}" if objects else str(error)) from None
+    tables[0].notes.extend([_OBJECTS] * objects)
+    return tables
+
+
+def _unpacked_sizes(path: Path) -> Iterator[int]:
+    """SciPy tells no sizes within structures. A compressed variable declares its own in its first eight bytes."""
+    with path.open("rb") as file:
+        tag = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+        while len(head := file.read(tag.size)) == tag.size:
+            (kind, size), start = tag.unpack(head), file.tell()
+            if kind == _COMPRESSED:
+                yield tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))[1]
+            file.seek(start + size)
+
+
+def _arrays(name: str, item: Any, depth: int) -> Iterator[tuple[str, Array]]:
+    check_nesting(depth)
+    if not isinstance(item, np.ndarray) or isinstance(item, MatlabOpaque):
+        return
+    if not item.dtype.hasobject:
+        yield name, item
+        return
+    check_signals(item.size)
+    for place, element in enumerate(item.flat, 1):
+        stem = f"{name}{place}" if item.size > 1 else name
+        for field in item.dtype.names or ():
+            yield from _arrays(f"{stem}.{field}" if stem else field, element[field], depth + 1)
+        if not item.dtype.names:
+            yield from _arrays(stem, element, depth + 1)

@@ -1,0 +1,71 @@
+"""Excel and OpenDocument sheets, through calamine. Each is read as its CSV would be, with titles and units."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum
+
+from rtsid.errors import InputError
+from rtsid.logs.columns.naming import told_apart
+from rtsid.logs.formats.limits import check_values, check_zip
+from rtsid.logs.table import Reading, Table
+from rtsid.logs.text.reader import read_lines
+
+_DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
+_BLOCK_ROWS = 4096
+_JSON = msgspec.json.Encoder()
+_ESCAPE, _UNESCAPED = re.compile(r"\\(u....|.)"), {'"': '""', "\\": "\\"}
+_DURATION = re.compile(r'"P(?=\d+D|T\d)(?:(\d+)D)?(?:T([\d.]+)S)?"')
+
+
+def read(path: Path, reading: Reading) -> list[Table]:
+    if zipfile.is_zipfile(path):
+        check_zip(path)
+        check_values(sum(_declared_cells(path)))
+    sheets, refusals = {}, {}
+    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        for about in (about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet):
+            if (sheet := book.get_sheet_by_name(about.name, load_merged_cells=False)).height:
+                try:
+                    sheets[about.name] = read_lines(_Sheet(sheet), str(path), reading)
+                except InputError as error:
+                    refusals[about.name] = f'In sheet "{about.name}", {error}'
+    if not sheets:
+        raise InputError(" ".join(["no sheet has a table.", *refusals.values()]))
+    tables = told_apart([(name, [table]) for name, table in sheets.items()])
+    tables[0].notes.extend(refusals.values())
+    return tables
+
+
+def _declared_cells(path: Path) -> Iterator[int]:
+    """One stray cell in a far corner makes the library set aside every cell up to it."""
+    with zipfile.ZipFile(path) as archive:
+        for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+            with archive.open(name) as member:
+                if found := _DIMENSION.search(member.read(4096)):
+                    width = sum((letter - ord("@")) * 26**place for place, letter in enumerate(found[1][::-1]))
+                    yield width * int(found[2])
+
+
+class _Sheet:
+    unfinished, cut_off, rereadable = "", False, True
+
+    def __init__(self, sheet: CalamineSheet) -> None:
+        self._sheet = sheet
+
+    def __iter__(self) -> Iterator[str]:
+        rows = self._sheet.iter_rows()
+        while block := list(islice(rows, _BLOCK_ROWS)):
+            # A row as JSON is a row of CSV in brackets, and is written far faster than by the csv module.
+            text = _JSON.encode_lines(block).decode()[1:-2].replace("]\n[", "\n")
+            yield _DURATION.sub(_in_seconds, _ESCAPE.sub(lambda found: _UNESCAPED.get(found[1], " "), text))
+
+
+def _in_seconds(duration: re.Match[str]) -> str:
+    return f"{86400 * int(duration[1] or 0) + float(duration[2] or 0)}s"
