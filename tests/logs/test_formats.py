@@ -1,9 +1,11 @@
 """Each format gives the samples that were written, or one message that names it."""
 
+import contextlib
 import gzip
 import json
 import pickle
 import random
+import sqlite3
 import struct
 import sys
 import zipfile
@@ -51,6 +53,28 @@ def test_a_file_gives_what_its_library_wrote(cli, tmp_path, name):
 @pytest.mark.parametrize(("name", "inside"), [("mcap_bag", "*.mcap"), ("sqlite_bag", "*.db3")])
 def test_a_bags_file_opens_without_its_folder(tmp_path, name, inside):
     assert_is_the_log(read_samples(next(written(tmp_path, name).glob(inside)), *FILES[name][2:]))
+
+
+def test_a_bag_that_does_not_describe_its_messages(tmp_path):
+    path = written(tmp_path, "sqlite_bag")
+    with contextlib.closing(sqlite3.connect(next(path.glob("*.db3")))) as database, database:
+        database.execute("DELETE FROM message_definitions")
+    assert_is_the_log(read_samples(path, *FILES["sqlite_bag"][2:]))
+
+
+def test_a_can_capture_that_stops_within_a_line(tmp_path):
+    path = written(tmp_path, "can.log")
+    path.write_text(path.read_text() + "(1770000013.0")
+    samples = read_samples(path, *FILES["can.log"][2:], dbc=tmp_path / "bus.dbc")
+    assert_is_the_log(samples)
+    assert "cut off" in samples.notes[0]
+
+
+def test_parquet_with_a_row_for_each_reading(tmp_path):
+    columns = {"time": np.tile(LOG["time"], 2), "value": np.append(LOG["pwm"], LOG["speed"])}
+    table = pa.table(columns | {"signal": ["pwm"] * 600 + ["speed"] * 600, "remark": [None, "ok"] * 600})
+    parquet.write_table(table, tmp_path / "log", row_group_size=500)
+    assert_is_the_log(read_samples(tmp_path / "log", "speed", "pwm"))
 
 
 def test_a_log_of_topics_is_fitted_checked_and_reported(cli, tmp_path):

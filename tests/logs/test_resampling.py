@@ -133,6 +133,17 @@ def test_a_pause_and_a_restart_are_not_bridged(save):
     assert spans_s == pytest.approx([np.ptp(FINE[part]) for part in (rows[:500], rows[700:1200], rows[:400])], abs=0.05)
 
 
+def test_a_wild_time_costs_its_row(cli, save):
+    text = LOGS["a rate that drops"]().replace("\n20.000,", "\n1e308,")
+    assert cli("inspect", save(text), "--json").json["columns"]["speed"]["rows"] == 1599
+
+
+def test_a_column_of_rare_marks_and_a_missing_value_are_no_topics(save):
+    rows = (f"{k // 50},{k % 9},{'' if k == 7 else k},{'' if k % 90 else 1}\n" for k in range(1000))
+    samples = read_samples(save("time (s),pwm,speed,mark\n" + "".join(rows)), "speed", "pwm")
+    assert (samples.dt, len(samples.y)) == (0.02, 1000)
+
+
 def test_lost_samples_stay_gaps(save):
     rows = EVERY[np.random.default_rng(3).random(len(EVERY)) > 0.2]
     samples = read_samples(save(wide(rows)), "speed", "pwm")
@@ -175,6 +186,16 @@ def test_a_log_with_a_row_each_hour(save):
 def test_a_column_that_names_the_run_does_not_split_the_table(save):
     table = read_table(save("time,name,pwm,speed\n" + "".join(f"{k},run{k // 50},1,2\n" for k in range(100))))
     assert list(table.columns) == ["time", "pwm", "speed"]
+
+
+@pytest.mark.parametrize("header", ["time,sensor,value", "time,type,state"])
+def test_a_table_of_one_signal_keeps_its_columns(save, header):
+    table = read_table(save(f"{header}\n" + "".join(f"{k},pt100,{k % 7}\n" for k in range(100))))
+    assert list(table.columns) == header.split(",")[::2]
+
+
+def test_a_first_row_with_a_word_for_its_time_is_no_header(save):
+    assert read_samples(save(LOGS["long"]().replace("\n0.0,", "\n#DIV/0!,", 1)), "speed", "pwm").dt == 0.02
 
 
 def test_numbered_channels(save):

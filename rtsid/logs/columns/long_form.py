@@ -16,7 +16,7 @@ from rtsid.logs.timing.clock import likeness
 VALUE_NAMES = ("value", "val", "reading", "state", "data")
 # InfluxDB writes `_field` beside `_measurement`, and Home Assistant `entity_id`.
 _KEY_NAMES = ("field", "entity_id", "signal", "variable", "topic", "sensor", "sensor_id", "channel", "metric", "series")
-# These may as well name a run or a remark, so they count only beside a column of values.
+# These may as well name a run or a remark, so they count only beside a time and a column of values.
 _LOOSE_KEY_NAMES = ("name", "key", "tag", "id", "type", "parameter", "measurement", "sensor_name", "signal_name")
 
 
@@ -24,7 +24,7 @@ def find_key(texts: Mapping[str, Sequence[str]], numbers: Sequence[str]) -> str 
     """Which column of text says what each row is of. `texts` has their first rows, and `numbers` names the rest."""
     names = list(texts)
     valued = any(find(name, numbers) is not None for name in VALUE_NAMES)
-    for word in _KEY_NAMES + (_LOOSE_KEY_NAMES if valued else ()):
+    for word in _KEY_NAMES + (_LOOSE_KEY_NAMES if valued and len(numbers) <= 2 else ()):
         if (index := find(word, names)) is not None and (valued or len(set(texts[names[index]])) > 1):
             return names[index]
     for name, keys in texts.items():  # without a telling name, the signals must take turns
@@ -41,6 +41,8 @@ def by_signal(table: Table) -> list[Table]:
         return [table]
     codes = table.columns[key] if table.labels else np.unique(table.columns[key], return_inverse=True)[1]
     others = [name for name in table.columns if name != key]
+    if len(labels) == 1:
+        return [replace(table, columns={name: table.columns[name] for name in others}, labels={})]
     timed = table.stamps_s is not None
     clocks = [name for name in others if likeness(name, table.units[name]) or (name == unnamed(0) and not timed)]
     values = [name for name in others if name not in clocks]

@@ -48,7 +48,7 @@ def _columns(name: str, array: Array, given: Sequence[str]) -> Iterator[tuple[st
         array = finite(array)
     if array.dtype.names:
         names = [f"{name}.{field}" if name else field for field in array.dtype.names]
-        if array.ndim == 1 and all(array.dtype[field] == float for field in array.dtype.names):
+        if array.ndim == 1 and all(array.dtype[field] == np.float64 for field in array.dtype.names):
             yield from zip(names, finite(structured_to_unstructured(array)).T, strict=True)
         else:
             for column, field in zip(names, array.dtype.names, strict=True):
@@ -108,7 +108,9 @@ def _text(item: object) -> str:
 
 def finite(array: Array) -> Floats:
     """As doubles, with an infinite value as a missing one."""
-    with np.errstate(invalid="ignore"):  # a signalling NaN among floats
+    with np.errstate(all="ignore"):
         values = np.asarray(array, float)
-    infinite = np.isinf(values)
-    return np.where(infinite, math.nan, values) if infinite.any() else values
+        flat = values.ravel("K")
+        if math.isfinite(flat @ flat):  # the quickest pass over all of them
+            return values
+    return np.where(np.isinf(values), math.nan, values)

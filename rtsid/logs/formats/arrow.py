@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import ipc, parquet
 
@@ -20,13 +21,14 @@ def read(path: Path, reading: Reading) -> list[Table]:
 
 
 def _read_parquet(file: pa.NativeFile) -> pa.Table:
-    reader = parquet.ParquetFile(file)
-    about = reader.metadata
+    about = parquet.read_metadata(file)
     check_signals(about.num_columns)
     groups = [about.row_group(group) for group in range(about.num_row_groups)]
     check_values(sum(group.column(place).num_values for group in groups for place in range(about.num_columns)))
     check_bytes(sum(group.total_byte_size for group in groups))
-    return reader.read()
+    # A long text that many rows repeat is stored once, and is to stay so.
+    texts = [column.path for column in about.schema if column.physical_type == "BYTE_ARRAY"]
+    return parquet.ParquetFile(file, metadata=about, read_dictionary=texts).read()
 
 
 def _read_arrow(file: pa.NativeFile) -> pa.Table:
@@ -44,5 +46,9 @@ def _arrays(table: pa.Table) -> Iterator[tuple[str, Array]]:
         check_nesting(depth := depth + 1)
         table = table.flatten()
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if not pa.types.is_nested(column.type):
+        if pa.types.is_dictionary(column.type):
+            coded = column.combine_chunks()
+            values = np.array([*coded.dictionary.to_pylist(), None], object)
+            yield name, values[coded.indices.fill_null(-1).to_numpy()]
+        elif not pa.types.is_nested(column.type):
             yield name, column.to_numpy()

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import struct
+import zlib
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import can
 import cantools
+from can.io.blf import BLFParseError
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
@@ -37,11 +41,12 @@ def read(path: Path, reading: Reading) -> list[Table]:
     buses: dict[Any, Messages] = defaultdict(Messages)
     names: dict[tuple[str, ...], tuple[str, ...]] = {}
     skipped: Counter[str] = Counter()
+    notes: list[str] = []
     with path.open("rb") as file:
         open_frames = _READERS[file.read(1)]
     with open_frames(path) as frames:
         check_bytes(getattr(frames, "uncompressed_size", path.stat().st_size), _MOST_UNPACKED_BYTES)
-        for frame in frames:
+        for frame in _until_damage(frames, notes):
             key = frame.arbitration_id, frame.is_extended_id
             if frame.is_error_frame or frame.is_remote_frame or (kind := wanted.get(key)) is None:
                 skipped["frames that the DBC file lacks"] += key not in described
@@ -59,8 +64,21 @@ def read(path: Path, reading: Reading) -> list[Table]:
         raise InputError(f"none of its frames is described in {reading.dbc}.")
     for table in tables[:1]:
         table.skipped.update(+skipped)
-        table.notes.extend(f"Skipped {count:,} {why}." for why, count in table.skipped.items())
+        table.notes.extend([*notes, *(f"Skipped {count:,} {why}." for why, count in table.skipped.items())])
     return tables
+
+
+def _until_damage(frames: Iterable[can.Message], notes: list[str]) -> Iterator[can.Message]:
+    """A capture stops anywhere, and the library cannot go on past a frame that is not whole."""
+    count = 0
+    try:
+        for frame in frames:
+            count += 1
+            yield frame
+    except (ValueError, IndexError, struct.error, zlib.error, BLFParseError):
+        if not count:
+            raise
+        notes.append(f"The log is cut off or damaged after {count:,} frames, and is read up to there.")
 
 
 def _is_wanted(message: str, reading: Reading) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from rosbags.highlevel import AnyReader
+from rosbags.highlevel import AnyReader, AnyReaderError
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_typestore
 
@@ -24,11 +25,8 @@ _PROGRESS_EVERY = 4096
 
 
 def read(path: Path, reading: Reading) -> list[Table]:
-    messages, reader = Messages(), AnyReader([path])
-    with reader:
-        if not all(connection.msgtype in reader.typestore.fielddefs for connection in reader.connections):
-            # Bags from before ROS 2 Iron do not describe their messages.
-            reader.typestore.register(get_typestore(Stores.LATEST).fielddefs)
+    messages = Messages()
+    with contextlib.closing(_opened(path)) as reader:
         described = reader.typestore.fielddefs
         wanted = [each for each in reader.connections if is_wanted(each.topic, reading.wanted)]
         fields = {(c.topic, c.msgtype): _Fields(c.topic, c.msgtype, described) for c in wanted}
@@ -44,6 +42,19 @@ def read(path: Path, reading: Reading) -> list[Table]:
     if tables and (skipped := sorted({topic for (topic, _), each in fields.items() if not each.width})):
         tables[0].notes.append(f"Skipped {listed(skipped)}: no signals, or a type that the bag does not describe.")
     return tables
+
+
+def _opened(path: Path) -> AnyReader:
+    # Bags from before ROS 2 Iron do not describe their messages, so those are taken for the standard ones.
+    try:
+        reader = AnyReader([path], default_typestore=get_typestore(Stores.LATEST))
+        reader.open()
+    except AnyReaderError as error:
+        raise InputError(
+            f"it is a ROS bag or MCAP, but cannot be opened: {str(error).rstrip('.')}. It must hold ROS messages and "
+            "keep its suffix. If its recorder was cut off, mend it with `rosbag reindex` or `mcap recover`."
+        ) from error
+    return reader
 
 
 class _Fields:

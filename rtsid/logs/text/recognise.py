@@ -157,9 +157,11 @@ def _find_header(
         settings = isinstance(line.kind, Kind) and 2 * len(line.kind.names) > shape.width  # as in `Kp=2,Ki=1`
         return None if settings else names
 
-    def merit(choice: tuple[int, list[str]]) -> tuple[int, int, bool]:
+    def merit(choice: tuple[int, list[str]]) -> tuple[bool, int, int, bool]:
         names = choice[1]
-        return sum(find(name, names) is not None for name in wanted), _tidiness(names), any(map(likeness, names))
+        worded = not any(is_number(names[i]) for i in numeric)  # and not a row with a word for one of its numbers
+        found = sum(find(name, names) is not None for name in wanted)
+        return worded, found, _tidiness(names), any(map(likeness, names))
 
     above = [(i, names) for i in range(first - 1, -1, -1) if (names := names_at(i))]
     if above and (top := above[0][0] - 1) >= 0:

@@ -23,6 +23,8 @@ _MOST_VALUES_TO_LOOK_AT = 1_000_000
 _LONGEST_TURN = 10
 # Rows from several topics may be written a little out of order. A clock that goes back by more rows has restarted.
 _MOST_ROWS_OUT_OF_ORDER = 20
+# No clock counts this far, so a later time is a damaged one.
+_LATEST_S = 1e12
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class _Timed(NamedTuple):
 
 
 def merge(tables: Sequence[Table], request: Request) -> Merged:
-    if not has_columns(tables, request.names):  # whoever asked will list what there is
+    # Whoever asked for a name that is lacking will list what there is. The grid itself has a time.
+    if not has_columns(tables, [name for name in request.names if find(name, ["time"]) is None]):
         request = replace(request, outputs=(), inputs=())
     tables, notes = _needed(tables, request), [note for table in tables for note in table.notes]
     timed: list[_Timed] = []
@@ -146,12 +149,15 @@ def _alone(table: Table, request: Request) -> Merged:
 
 def _takes_turns(table: Table, names: Sequence[str], named: bool) -> bool:
     """Several topics in one table, each row with the cells of the others empty."""
-    if table.rows < 2 * _LONGEST_TURN or not (any if named else all)(np.isnan(table.columns[n]).any() for n in names):
+    lacking = [np.isnan(table.columns[name]) for name in names]
+    if table.rows < 2 * _LONGEST_TURN or not lacking or not (any if named else all)(map(np.any, lacking)):
         return False
-    for values in table.columns.values():
+    empty = np.logical_or.reduce(lacking)
+    for name, values in table.columns.items():
         known = np.isfinite(values)
         count, turns = int(known.sum()), int((known[1:] & ~known[:-1]).sum()) + 1
-        if 0 < count < min(0.75 * table.rows, _LONGEST_TURN * turns):
+        in_turn = name in names or np.mean(known[empty]) > 0.5  # and not just a column of rare remarks
+        if in_turn and 0 < count < min(0.75 * table.rows, _LONGEST_TURN * turns):
             return True
     return False
 
@@ -192,7 +198,9 @@ def _traces(
     """And the times at which a new run starts."""
     traces, run_starts_s = [], np.empty(0)
     for table, name, unit_s in timed:
-        times_s, run_starts_s = _end_to_end(table, unwrapped_times(table, name) * unit_s, request)
+        times_s = unwrapped_times(table, name) * unit_s
+        times_s[np.abs(times_s) > _LATEST_S] = np.nan
+        times_s, run_starts_s = _end_to_end(table, times_s, request)
         if len(run_starts_s) and len(timed) > 1:
             raise InputError(f'{table.source}: "{name}" starts again, so its signals cannot be lined up. Split it.')
         for rows, names in _read_together(table, times_s, name):

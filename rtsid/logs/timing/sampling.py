@@ -75,7 +75,7 @@ def unwrapped_times(table: Table, name: str) -> Floats:
     known = np.flatnonzero(np.isfinite(times))
     plain = np.diff(times[known])
     wraps = steps_of(times[known], _DAY_PERIODS if stamped else clock.COUNTER_PERIODS) - plain
-    times[known[1:]] += np.cumsum(np.rint(wraps) * (plain < 0))
+    times[known[1:]] += np.nancumsum(np.rint(wraps) * (plain < 0))
     return times
 
 

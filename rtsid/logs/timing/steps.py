@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rtsid.logs.table import Flags, Floats
 from rtsid.logs.timing import clock
@@ -19,6 +20,8 @@ _OFF_BEAT = 0.25
 # A loop that slows from 20 to 25 ms has changed its pace. One that wavers between 9 and 10 ms has not.
 _PACE_CHANGE = 0.15
 _PACE_ROWS = 32
+# No clock counts past 64 bits, so a longer step is a damaged number.
+_LONGEST_STEP = 2.0**64
 
 
 class Steps(NamedTuple):
@@ -41,7 +44,7 @@ def steps_of(times: Floats, periods: Sequence[float]) -> Floats:
         steps = np.diff(times)
         if len(steps) and 1e9 < times[0] < 4e9:  # a double holds Unix time only to a quarter of a microsecond
             steps = steps.round(6)
-    steps[np.isinf(steps)] = math.nan
+    steps[(steps > _LONGEST_STEP) | (steps < -_LONGEST_STEP)] = math.nan
     some = steps[:: len(steps) // LOOKED_AT | 1]
     tick = lower_median(some[some > 0])
     for row in np.flatnonzero(steps < 0):
@@ -89,12 +92,13 @@ def _uneven(steps: Floats, lost: Flags) -> bool:
     steps = steps[(steps >= 0) & ~(pauses & few)]
     if len(steps) < 12 or steps.max() <= (1 + _PACE_CHANGE) * steps.min():
         return False
-    median = lower_median(steps[:: len(steps) // LOOKED_AT | 1])
+    every = len(steps) // LOOKED_AT | 1
+    median = lower_median(steps[::every])
     span = min(max(len(steps) // 16, 4), 256)
-    elapsed = np.cumsum(steps - steps.mean())
-    if median == 0 or not np.var(elapsed[span:] - elapsed[:-span]) > _LEAST_DRIFT * span * np.var(steps):
+    spans = sliding_window_view(steps, span)[:: min(1 + span // 16 * every, span)].sum(axis=1)
+    if median == 0 or not np.var(spans) > _LEAST_DRIFT * span * np.var(steps):
         return False
-    beats = steps / median
+    beats = steps[::every] / median
     if np.mean(np.abs(beats - np.maximum(np.rint(beats), 1)) > _OFF_BEAT) > 0.1:
         return True
     # The lower quartile of a stretch is its period even if half of its samples are lost.
