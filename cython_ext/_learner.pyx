@@ -72,8 +72,7 @@ cdef bint copy_directly(object value, double* out, Py_ssize_t n) noexcept:
     return False
 
 
-cdef int read_vector(object value, double* out, Py_ssize_t n, str name) except -1:
-    """Copy n finite numbers from an array, a sequence or a scalar, or raise InputError."""
+cdef int copy_vector(object value, double* out, Py_ssize_t n, str name) except -1:
     cdef cnp.ndarray array
     if not copy_directly(value, out, n):
         array = as_doubles(value, name)
@@ -82,9 +81,25 @@ cdef int read_vector(object value, double* out, Py_ssize_t n, str name) except -
         if n > 1 and n not in np.shape(array):
             raise InputError(f"{name} must be one row of length {n}, not of shape {np.shape(array)}")
         memcpy(out, cnp.PyArray_DATA(array), n * sizeof(double))
+    return 0
+
+
+cdef int read_vector(object value, double* out, Py_ssize_t n, str name) except -1:
+    """Copy n finite numbers from an array, a sequence or a scalar, or raise InputError."""
+    copy_vector(value, out, n, name)
     cdef Py_ssize_t bad = first_unusable(out, n)
     if bad >= 0:
         raise unusable(f"{name}[{bad}]", out[bad])
+    return 0
+
+
+cdef int read_readings(object value, double* out, Py_ssize_t n, str name) except -1:
+    """The same, but NaN passes: it stands for a reading that was not taken."""
+    cdef Py_ssize_t i
+    copy_vector(value, out, n, name)
+    for i in range(n):
+        if fabs(out[i]) > LARGEST:
+            raise unusable(f"{name}[{i}]", out[i])
     return 0
 
 

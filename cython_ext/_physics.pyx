@@ -9,6 +9,7 @@ from libc.string cimport memcpy, memset
 from linalg cimport axpy, clamp, dot, eliminate, outer, substitute, triangle_at, triangle_size
 
 from rtsid._learner cimport read_rows, read_vector
+from rtsid._statespace cimport MEASUREMENT, NO_SLOPES, PROCESS, Slopes, StateSpace
 
 import numpy as np
 
@@ -38,6 +39,7 @@ cdef inline bint all_finite(const double* values, int count) noexcept nogil:
 
 include "physics/equations.pxi"
 include "physics/dynamics.pxi"
+include "physics/sampled.pxi"
 include "physics/signals.pxi"
 include "physics/riccati.pxi"
 include "physics/regulator.pxi"

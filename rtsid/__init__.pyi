@@ -2,6 +2,7 @@ from . import baselines as baselines
 from . import emulator as emulator
 from . import logs as logs
 from . import plants as plants
+from ._statespace import StateSpace as StateSpace
 from .adapters.base import Adapter as Adapter
 from .adapters.base import Reading as Reading
 from .adapters.connect import serial_adapter as serial_adapter
@@ -16,10 +17,10 @@ from .discern.discerner import Discerner as Discerner
 from .errors import InputError as InputError
 from .errors import RigError as RigError
 from .identify.identifier import Identifier as Identifier
-from .identify.model import Model as Model
-from .identify.model import load as load
 from .learners.imti import IMTI as IMTI
 from .learners.rls import RLS as RLS
+from .model.model import Model as Model
+from .model.model import load as load
 from .plants.plant import Plant as Plant
 from .rig import Rig as Rig
 from .rig import Signal as Signal

@@ -2,50 +2,44 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rtsid._learner import RLS
-from rtsid._trees import Forest, FrozenForest
-from rtsid.identify.member import Scaling, Shape
+from rtsid._statespace import Narx, StateSpace
+from rtsid._trees import Forest
+from rtsid.model.narx import NarxModel
 
 _Floats = NDArray[np.float64]
 _Rows = NDArray[np.intp]
 
+AFRESH: int
+FROM_FILTER: int
+ONWARD: int
+
 class Feedback:
     def __init__(self, laws: _Floats, low: _Floats, high: _Floats, by_output: _Floats, by_input: _Floats) -> None: ...
 
-class Dynamics:
-    n_features: int
-    n_weights: int
+class Forecasts:
     def __init__(
         self,
-        shape: Shape,
-        scaling: Scaling,
-        low: _Floats | None = None,
-        high: _Floats | None = None,
-        forest: FrozenForest | None = None,
-    ) -> None: ...
-    def regressors(self, weights: _Floats, y: _Floats, u: _Floats, rows: _Rows, firsts: _Rows) -> _Floats: ...
-    def run(
-        self,
-        weights: _Floats,
-        noise: _Floats,
+        system: StateSpace,
         y: _Floats,
+        measured: NDArray[np.uint8],
         u: _Floats,
         windows: _Rows,
-        predicted: _Floats,
-        slots: _Rows | None = None,
-        jacobian: _Floats | None = None,
-        emphasis: _Floats | None = None,
-        feedback: Feedback | None = None,
+        slots: _Rows,
+        feedback: Feedback | None,
     ) -> None: ...
+    def differentiate(self, traced: _Rows, emphasis: _Floats, jacobian: _Floats) -> None: ...
+    def record(self, states: _Floats) -> None: ...
+    def run(self, weights: _Floats, noise: _Floats, predicted: _Floats) -> None: ...
 
 class Store:
     def table(self) -> _Floats: ...
 
-class Running(Dynamics):
+class Running(Narx):
     gain: list[float]
     step_error: list[float]
     run_error: list[float]
 
-class Tracker:
+class OnlineIdentifier:
     samples: int
     changes: int
     _changed_at: int
@@ -54,9 +48,7 @@ class Tracker:
     _trees: Running
     _rls: RLS
     _forest: Forest
-    def __init__(
-        self, linear_shape: Shape, trees_shape: Shape, scaling: Scaling, trees: int, tree_bytes: int
-    ) -> None: ...
+    def __init__(self, linear: NarxModel, curved: NarxModel, trees: int, tree_bytes: int) -> None: ...
     def observe(self, y: ArrayLike, u: ArrayLike = ()) -> None: ...
     def _observe_rows(self, outputs: ArrayLike, inputs: ArrayLike) -> None: ...
     def gap(self) -> None: ...

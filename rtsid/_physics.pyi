@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rtsid._statespace import StateSpace
 from rtsid.discern.network import Scaling
 from rtsid.errors import RigError
 from rtsid.plants.plant import Plant
@@ -23,6 +24,11 @@ class Dynamics:
     def advance_many(self, Z: ArrayLike, U: ArrayLike, P: ArrayLike) -> _Array: ...
     def simulate(self, z: ArrayLike, U: ArrayLike, p: ArrayLike) -> _Array: ...
     def linearize(self, z: ArrayLike, u: ArrayLike, p: ArrayLike) -> tuple[_Array, _Array]: ...
+
+class SampledPlant(StateSpace):
+    def __init__(
+        self, dynamics: Dynamics, measured: list[int], delay: int, parameters: _Array, noise: _Array
+    ) -> None: ...
 
 class Regulator:
     def __init__(

@@ -20,7 +20,7 @@ MOTOR = {"outputs": ["speed"], "inputs": ["pwm=0:255"]}
 def quick_models():
     """Refining the final model takes most of a short run's time, and tells nothing of the link."""
     model = rtsid.Identifier.model
-    return mock.patch.object(rtsid.Identifier, "model", lambda self, refine=True: model(self, refine=False))
+    return mock.patch.object(rtsid.Identifier, "model", lambda self, **_: model(self, refine=False))
 
 
 class TappedPort(EmulatedPort):

@@ -8,9 +8,11 @@ import numpy as np
 import rtsid
 from rtsid._trees import Forest
 from rtsid.export.header import Header
-from rtsid.identify.member import UNFENCED, Member, Scaling, Shape, count_weights, exact_readings, no_limits, split
-from rtsid.identify.samples import wrap
-from rtsid.identify.trial import FOLDS
+from rtsid.model.evidence import FOLDS
+from rtsid.model.latent import LatentModel, LatentShape, rest_map
+from rtsid.model.member import Scaling, exact_readings, no_limits, wrap
+from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.simulation import UNFENCED, Blend
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Wconversion", "-Wdouble-promotion", "-Wshadow", "-Werror"]
 SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -87,17 +89,31 @@ class Workshop:
         shape = Shape(lags, taps, tuple(delay * (i + 1) for i in range(nu)), **parts)
         steps = self.random.uniform(0.1, 0.3, ny)
         scaling = Scaling(self.centre[:ny], self.scale[:ny], steps, self.centre[ny:], self.scale[ny:], self.angles)
-        weights = self.random.normal(0, 0.5, count_weights(shape, scaling))
-        for curves in split(weights, shape, scaling)[2:4]:
+        weights = self.random.normal(0, 0.5, NarxModel.count_weights(shape, scaling))
+        for curves in NarxModel.split(weights, shape, scaling)[2:4]:
             curves[:, :1] += 1
         limits = no_limits(ny, limit) if limit else no_limits(ny)
-        member = Member("constructed", shape, scaling, weights, exact_readings(ny), limits)
+        member = NarxModel(shape, scaling, weights, exact_readings(ny), limits)
         return replace(member, forest=self._forest(member)) if trees else member
+
+    def latent(self, states=3, delay=0, feedthrough=False, limit=None, **parts):
+        ny, nu = self.y.shape[1], self.u.shape[1]
+        shape, scaling = LatentShape(states, tuple(delay * i for i in range(nu)), **parts), self.member().scaling
+        weights = self.random.normal(0, 0.3, LatentModel.count_weights(shape, scaling))
+        tables = LatentModel.split(weights, shape, scaling)
+        tables.linear[:states, 1 : 1 + states] += 0.3 * np.eye(states)
+        tables.linear[states:, 1 + states :] *= feedthrough
+        tables.hidden[:, 1 + states :] *= feedthrough
+        for curves in tables[2:4]:
+            curves[:, :1] += 1
+        noise, limits = np.tile([0.01, 0.02, 0.05, 0.9], (ny, 1)), no_limits(states, limit or 1e9)
+        pushes = self.random.normal(0, 1, (ny, states))
+        return LatentModel(shape, scaling, weights, noise, limits, pushes, rest_map(tables.linear, states))
 
     def _forest(self, member):
         """Grown on part of the signals' range, so that the rest lies beyond it."""
         rows = np.arange(1, len(self.y))
-        features = 0.7 * member.dynamics.regressors(member.weights, self.y, self.u, rows, 0 * rows)[:, 1:]
+        features = 0.7 * member.regressors(self.y, self.u, rows, 0 * rows)[:, 1:]
         ny = self.y.shape[1]
         forest = Forest(features.shape[1], ny, trees=2, max_bytes=ny << 20)
         forest.learn_many(features, 3 * np.abs(features[:, :ny]) + np.tanh(9 * features[:, -1:]))
@@ -119,7 +135,8 @@ class Workshop:
             fences[:] = self.centre[:ny] + no_limits(ny, fence) * self.scale[:ny]
         shares = self.random.dirichlet(np.ones(len(members)), ny).T
         reference = reference or self.member()
-        return replace(blank, members=members, shares=shares, fences=fences, reference=reference, evidence=evidence)
+        blend = Blend(members, shares, fences) if fence or members[1:] else None
+        return replace(blank, member=members[0], blend=blend, reference=reference, evidence=evidence)
 
 
 PARTS = {
@@ -133,4 +150,15 @@ PARTS = {
     "trees": {"trees": True},
     "quadratic trees": {"trees": True, "lags": 1, "taps": 1},
     "everything": {"hidden": 3, "input_knots": 2, "sensor_knots": 2, "limit": 3.5, "trees": True, "lags": 3},
+}
+
+LATENT_PARTS = {
+    "linear": {},
+    "feedthrough": {"feedthrough": True, "states": 1},
+    "delays": {"delay": 3},
+    "hinges": {"hinges": (True, False, True)},
+    "input_knots": {"input_knots": 3},
+    "sensor_knots": {"sensor_knots": 2},
+    "limits": {"limit": 0.5},
+    "everything": {"hinges": (False, True), "input_knots": 2, "sensor_knots": 2, "limit": 3, "feedthrough": True},
 }

@@ -15,6 +15,7 @@ LAYERS = [
     {"adapters"},
     {"logs"},
     {"identify", "discern"},
+    {"model"},
     {"baselines"},
     {"learners", "plants"},
 ]

@@ -1,7 +1,7 @@
 # A controller's linear law in a free run: where the run's outputs leave the recorded ones, its inputs do too.
 
 cdef enum:
-    REMEMBERED = 128  # rows: a power of two, and no fewer than a member's longest delay and taps
+    REMEMBERED = 128  # rows: a power of two, and no fewer than a model's longest delay and taps
 
 
 @cython.final
@@ -22,8 +22,13 @@ cdef class Feedback:
         self.laws, self.low, self.high, self.ny = laws, low, high, laws.shape[2] - 1
         self.by_output, self.by_input = by_output, by_input
 
-    cdef prepare(self, int traced):
-        self.traced, self.shifts = traced, np.empty((REMEMBERED, 2 * self.ny + self.laws.shape[0], 1 + traced))
+    cdef Feedback fresh(self, int traced):
+        """A copy with room for one pass, so that passes in several threads share nothing."""
+        cdef Feedback copy = Feedback.__new__(Feedback)
+        copy.laws, copy.low, copy.high, copy.ny = self.laws, self.low, self.high, self.ny
+        copy.by_output, copy.by_input, copy.traced = self.by_output, self.by_input, traced
+        copy.shifts = np.empty((REMEMBERED, 2 * self.ny + self.laws.shape[0], 1 + traced))
+        return copy
 
     cdef inline double* output(self, Py_ssize_t row, int i) noexcept nogil:
         return &self.shifts[row & (REMEMBERED - 1), i, 0]

@@ -10,7 +10,7 @@ cdef inline void push(double* rows, const double* newest, int count, int width) 
 
 
 @cython.final
-cdef class Running(Dynamics):
+cdef class Running(Narx):
     """A learner of increments from a member's features, with a shadow that runs free beside it."""
 
     cdef Learner learner
@@ -20,47 +20,47 @@ cdef class Running(Dynamics):
     cdef double[MOST_SIGNALS] before, expected, shadow_expected, innovation, innovation_power
     cdef readonly double[MOST_SIGNALS] gain, step_error, run_error
 
-    def __init__(self, shape, scaling, Learner learner, bint filters):
+    def __init__(self, member, Learner learner, bint filters):
         """With `filters`, it learns from filtered outputs: regression on noisy ones stays biased for ever."""
-        Dynamics.__init__(self, shape, scaling)
+        Narx.__init__(self, member.shape, member.scaling, member.weights, member.noise, member.limits)
         self.learner, self.filters = learner, filters
-        self.estimate, self.shadow = self.reserve(self.n_states), self.reserve(self.n_states)
+        self.estimate, self.shadow = self.reserve(self.order), self.reserve(self.order)
         self.forget()
 
     cdef void forget(self) noexcept nogil:
         cdef int i
-        for i in range(self.ny):
+        for i in range(self.n_outputs):
             self.gain[i], self.innovation_power[i] = 1, 0
 
     cdef void restart(self, const double* y) noexcept nogil:
         cdef int lag
         for lag in range(self.lags):
-            memcpy(self.estimate + lag * self.ny, y, self.ny * sizeof(double))
+            memcpy(self.estimate + lag * self.n_outputs, y, self.n_outputs * sizeof(double))
 
     cdef void look_ahead(self, const double* inputs, int rows, bint forks) noexcept nogil:
         """Predict the next outputs. The estimate goes last, which leaves its features for `learn`."""
         if forks:
-            memcpy(self.shadow, self.estimate, self.n_states * sizeof(double))
+            memcpy(self.shadow, self.estimate, self.order * sizeof(double))
         self.guess(self.shadow, inputs, rows, self.shadow_expected)
-        push(self.shadow, self.shadow_expected, self.lags, self.ny)
+        push(self.shadow, self.shadow_expected, self.lags, self.n_outputs)
         self.guess(self.estimate, inputs, rows, self.expected)
 
     cdef void guess(self, double* state, const double* inputs, int rows, double* y) noexcept nogil:
-        self.state = state
-        self.gather(inputs, 0, rows)
+        self.take_taps(inputs, 0, rows - 1)
+        self.gather(state)
         self.learner.predict(self.features + 1, y)
-        axpy(1, state, y, self.ny)
+        axpy(1, state, y, self.n_outputs)
 
     cdef void learn(self, const double* y, bint whole) noexcept nogil:
         """`whole` says that every lag of the features was measured."""
         cdef double[MOST_SIGNALS] values
         cdef double error
         cdef int i
-        for i in range(self.ny):
+        for i in range(self.n_outputs):
             self.before[i], values[i] = self.estimate[i], y[i] - self.estimate[i]
         if whole:
             self.learner.learn(self.features + 1, values)
-        for i in range(self.ny):
+        for i in range(self.n_outputs):
             error = y[i] - self.expected[i]
             if self.filters and whole:
                 # The right gain leaves successive innovations uncorrelated.
@@ -70,7 +70,7 @@ cdef class Running(Dynamics):
                     self.gain[i] = min(max(self.gain[i], 0.1), 1)
                 self.innovation[i] = error
             values[i] = y[i] if self.gain[i] == 1 else y[i] - (1 - self.gain[i]) * error
-        push(self.estimate, values, self.lags, self.ny)
+        push(self.estimate, values, self.lags, self.n_outputs)
 
 
 cdef double SURPRISE = 8  # times the usual squared error of a free run
@@ -81,7 +81,7 @@ cdef double ALARM = 4.5  # surprising runs; a load step spoils two or three
 
 
 @cython.final
-cdef class Watch(Dynamics):
+cdef class ChangeDetector(Narx):
     """Runs a copy of the linear member free, again and again, and counts the runs that go wrong.
 
     Each run adds the mean error of the one before to the equations, so a constant load soon stops surprising.
@@ -94,28 +94,28 @@ cdef class Watch(Dynamics):
     cdef double[MOST_SIGNALS] misfit, usual_misfit, usual_error, usual_motion, suspicion
     cdef int lively_runs
 
-    def __init__(self, shape, scaling):
-        Dynamics.__init__(self, shape, scaling)
+    def __init__(self, member):
+        Narx.__init__(self, member.shape, member.scaling, member.weights, member.noise, member.limits)
         self.frozen = self.reserve(self.n_weights)
-        self.shadow = self.reserve(self.n_states)
+        self.shadow = self.reserve(self.order)
 
     cdef void fork(self, const double* measured) noexcept nogil:
         cdef int i
-        memcpy(self.shadow, measured, self.n_states * sizeof(double))
-        for i in range(self.ny):
+        memcpy(self.shadow, measured, self.order * sizeof(double))
+        for i in range(self.n_outputs):
             self.drift[i] = self.misfit[i] = self.error[i] = self.motion[i] = 0
 
     cdef void look_ahead(self, double* measured, const double* inputs, int rows) noexcept nogil:
         self.guess(measured, inputs, rows, self.expected)
         self.guess(self.shadow, inputs, rows, self.shadow_expected)
-        axpy(1, self.load_step, self.shadow_expected, self.ny)
-        push(self.shadow, self.shadow_expected, self.lags, self.ny)
+        axpy(1, self.load_step, self.shadow_expected, self.n_outputs)
+        push(self.shadow, self.shadow_expected, self.lags, self.n_outputs)
 
     cdef void guess(self, double* state, const double* inputs, int rows, double* y) noexcept nogil:
         cdef int i
-        self.state = state
-        self.gather(inputs, 0, rows)
-        for i in range(self.ny):
+        self.take_taps(inputs, 0, rows - 1)
+        self.gather(state)
+        for i in range(self.n_outputs):
             y[i] = state[i] + dot(self.frozen + i * self.n_features, self.features, self.n_features)
 
     cdef void compare(self, const double* y, const double* held, Running linear) noexcept nogil:
@@ -124,7 +124,7 @@ cdef class Watch(Dynamics):
         cdef double increment
         cdef int i
         linear.learner.predict(linear.features + 1, refitted)
-        for i in range(self.ny):
+        for i in range(self.n_outputs):
             increment = y[i] - linear.before[i]
             self.misfit[i] += (y[i] - linear.expected[i]) * (increment - refitted[i])
             self.drift[i] += (y[i] - self.expected[i]) / SHADOW_ROWS
@@ -136,7 +136,7 @@ cdef class Watch(Dynamics):
         cdef int i
         cdef double worst = 0, rate = max(3.0 / (self.lively_runs + 3), 0.02)
         cdef bint able, surprised
-        for i in range(self.ny):
+        for i in range(self.n_outputs):
             able = self.lively_runs >= 8 and self.usual_error[i] < FIT_TO_JUDGE * self.usual_motion[i]
             surprised = able and not self.error[i] <= max(SURPRISE * self.usual_error[i], UNEXPLAINED * self.motion[i])
             if surprised:

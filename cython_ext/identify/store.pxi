@@ -14,6 +14,7 @@ cdef class Store(Memory):
     cdef int width, page, filled, victim
     cdef long long opened  # pages so far
     cdef double victim_worth
+    cdef bint[2 * MOST_SIGNALS] seen  # whether each signal has ever had a value
     cdef double* rows  # the signals, then the sample's number, then 1 if a run starts here
     cdef double* serials  # of each page, from 1
     cdef double* swings  # of each page: how far each smoothed signal moved in it
@@ -42,9 +43,11 @@ cdef class Store(Memory):
         memcpy(row, signals, width * sizeof(double))
         row[width], row[width + 1] = number, starts
         for i in range(width):
-            self.smooth[i] += (1 if number == 0 else SMOOTHING) * (signals[i] - self.smooth[i])
-            self.stretch(i, self.smooth[i], number == 0)
-            self.stretch(width + i, self.smooth[i], self.filled == 0)
+            if not isnan(signals[i]):
+                self.smooth[i] += (SMOOTHING if self.seen[i] else 1) * (signals[i] - self.smooth[i])
+            self.stretch(i, self.smooth[i], not self.seen[i])
+            self.stretch(width + i, self.smooth[i], self.filled == 0 or not self.seen[i])
+            self.seen[i] |= not isnan(signals[i])
             self.swings[self.page * width + i] = self.span(width + i)
         self.appraise(self.filled)
         self.filled += 1

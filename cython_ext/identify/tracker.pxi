@@ -3,7 +3,7 @@
 cdef double STIRRED = 0.02  # of a signal's range, within one shadow run
 
 
-cdef class Tracker(Memory):
+cdef class OnlineIdentifier(Memory):
     """Stores each sample, lets RLS and IMTI learn from it, scores them, and watches for a change."""
 
     cdef readonly long long samples, changes, _changed_at
@@ -12,34 +12,39 @@ cdef class Tracker(Memory):
     cdef readonly RLS _rls
     cdef readonly Forest _forest
     cdef double[MOST_SIGNALS] step_motion, run_motion
-    cdef Watch watch
+    cdef ChangeDetector watch
     cdef int ny, nu, history, phase
     cdef long long age, scored  # samples since a gap, and scored ones since a change
     cdef bint lively
+    cdef bint[MOST_SIGNALS] seen  # whether an output has been measured since the gap
     cdef double* inputs  # `history` rows, oldest first
     cdef double[2 * MOST_SIGNALS] incoming, sample, smooth_at_fork
     cdef double[MOST_SIGNALS] held
 
-    def __init__(self, linear_shape, trees_shape, scaling, trees, tree_bytes):
-        self.watch = Watch(linear_shape, scaling)
-        self.ny, self.nu = self.watch.ny, self.watch.nu
+    def __init__(self, linear, curved, trees, tree_bytes):
+        """`linear` and `curved` are blank NARX models, which give RLS and IMTI their features."""
+        self.watch = ChangeDetector(linear)
+        self.ny, self.nu = self.watch.n_outputs, self.watch.n_inputs
         self._rls = RLS(self.watch.n_features - 1, self.ny)
-        self._forest = Forest(Dynamics(trees_shape, scaling).n_features - 1, self.ny, trees=trees, max_bytes=tree_bytes)
-        self._linear = Running(linear_shape, scaling, self._rls, False)
-        self._trees = Running(trees_shape, scaling, self._forest, True)
+        self._forest = Forest(curved.state_space.n_features - 1, self.ny, trees=trees, max_bytes=tree_bytes)
+        self._linear = Running(linear, self._rls, False)
+        self._trees = Running(curved, self._forest, True)
         self._store = Store(self.ny + self.nu)
-        self.history = max(linear_shape.history, trees_shape.history)
+        self.history = max(self._linear.history, self._trees.history)
         self.inputs = self.reserve(self.history * self.nu)
         self.lively = True
 
     def observe(self, y, u=()):
-        """Learn from one sample: y was measured, and u acts from then until the next. A bad one changes nothing."""
-        read_vector(y, self.incoming, self.ny, "y")
+        """Learn from one sample: y was measured, and u acts from then until the next. A bad one changes nothing.
+
+        NaN in y means that this output was not measured in this sample.
+        """
+        read_readings(y, self.incoming, self.ny, "y")
         read_vector(u, self.incoming + self.ny, self.nu, "u")
         self.take()
 
     def _observe_rows(self, outputs, inputs):
-        cdef const double[:, ::1] y = read_rows(outputs, self.ny, "Y"), u = read_rows(inputs, self.nu, "U")
+        cdef const double[:, ::1] y = outputs, u = read_rows(inputs, self.nu, "U")
         cdef Py_ssize_t k
         if len(y) != len(u):
             raise InputError(f"Y has {len(y)} rows, but U has {len(u)}.")
@@ -83,16 +88,27 @@ cdef class Tracker(Memory):
     cdef void take(self) noexcept:
         cdef int i, j
         cdef double* y = self.incoming
-        if self.age == 0:
+        cdef bint[MOST_SIGNALS] missing
+        cdef bint afresh = self.age == 0
+        # The learners on the tick hold an output between its readings, and start again at its first. The store
+        # keeps the NaN, for the fit.
+        for i in range(self.ny):
+            missing[i], self.seen[i] = isnan(y[i]), self.seen[i] and self.age > 0
+            if missing[i]:
+                y[i] = self.sample[i]
+            else:
+                afresh |= not self.seen[i]
+                self.seen[i] = True
+        for i in range(self.watch.angles.shape[0] if self.age else 0):
+            j = self.watch.angles[i]
+            y[j] -= (y[j] - self.sample[j]) - remainder(y[j] - self.sample[j], 2 * M_PI)
+        if afresh:
             self._linear.restart(y)
             self._trees.restart(y)
             for i in range(self.history):
                 memcpy(self.inputs + i * self.nu, y + self.ny, self.nu * sizeof(double))
             self.phase = -self._linear.lags
         else:
-            for i in range(self.watch.angles.shape[0]):
-                j = self.watch.angles[i]
-                y[j] -= (y[j] - self.sample[j]) - remainder(y[j] - self.sample[j], 2 * M_PI)
             self._linear.learn(y, self.age >= self._linear.lags)
             self._trees.learn(y, self.age >= self._trees.lags)
             if self.phase > 0:
@@ -101,6 +117,9 @@ cdef class Tracker(Memory):
             memmove(self.inputs, self.inputs + self.nu, (self.history - 1) * self.nu * sizeof(double))
             memcpy(self.inputs + (self.history - 1) * self.nu, y + self.ny, self.nu * sizeof(double))
         memcpy(self.sample, y, (self.ny + self.nu) * sizeof(double))
+        for i in range(self.ny):
+            if missing[i]:
+                y[i] = NAN
         self._store.append(y, self.samples, self.age == 0)
         self.samples += 1
         self.age += 1

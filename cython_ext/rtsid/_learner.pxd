@@ -1,4 +1,5 @@
 cdef int read_vector(object value, double* out, Py_ssize_t n, str name) except -1
+cdef int read_readings(object value, double* out, Py_ssize_t n, str name) except -1
 cdef object read_rows(object value, Py_ssize_t width, str name)
 
 

@@ -167,6 +167,13 @@ cdef class FrozenForest:
                 waiting.append((node.next + side, part))
         return tuple(np.stack(found, axis=1))
 
+    def scaled(self, double factor):
+        """The forest whose predictions are this one's times a factor."""
+        origin = self._arrays["origin"].copy()
+        origin[self.n_inputs:] *= factor
+        shares = factor * self._arrays["shares"]
+        return FrozenForest(self.to_dict() | {"shares": shares.tobytes(), "origin": origin.tobytes()})
+
     def to_dict(self):
         return compact(&self.predictor, self.n_models)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from rtsid.control.law import Design, Matrix, Regulator
 from rtsid.identify.identifier import Identifier
-from rtsid.identify.model import Model
-from rtsid.identify.trust import Trust
+from rtsid.model.evidence import Trust
+from rtsid.model.model import Model
 from rtsid.rig import Rig
 
 

@@ -17,13 +17,14 @@ from rtsid.errors import InputError
 from rtsid.rig import Signal
 
 if TYPE_CHECKING:
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
 
 SAME_RATE = 0.15
 _WORTH_AN_OBSERVER = 0.75
 _DEADBAND_SKIPPED = 0.9  # skipping more than there is would make the loop chatter
 _TONE_OVER_NOISE = 1.5
 _NO_DEADBAND = (0.0, 0.0)
+_RESTING = 0.1  # of a usual step: the unit of a drift, and so of the tolerances with which rest is sought
 
 
 def design_from(model: Model, brief: Brief) -> Design | str:
@@ -130,11 +131,10 @@ def equilibrium(model: Model, targets: dict[int, float], driven: list[int], limi
     free = [j for j in range(len(y)) if j not in targets]
     seen = np.array([model.ranges[model.outputs[j]] for j in free]).reshape(-1, 2)
     low, high = np.vstack([limits, seen + np.array([-1e-9, 1e-9])]).T
-    noise = np.array(list(model.noise.values())) + 1e-12
 
     def drift(shares: Matrix) -> Matrix:
         u[driven], y[free] = np.split(low + shares * (high - low), [len(driven)])
-        return (model.simulate([u, u], [y])[1] - y) / noise
+        return model.drift(y, u) / (_RESTING * model.usual_drift)
 
     usual = np.clip((np.append(u[driven], y[free]) - low) / (high - low), 0.01, 0.99)
     starts = [usual, np.full(len(low), 0.3), np.full(len(low), 0.7)]  # a deadband has no slope to follow
@@ -165,7 +165,7 @@ def linearized(model: Model, y: Matrix, u: Matrix, driven: list[int], steps: Mat
     mean = System((one.A + other.A) / 2, (one.B + other.B)[:, driven] / 2, one.C, one.D[:, driven])
     if not all(np.isfinite(matrix).all() for matrix in mean):
         raise InputError("the model is not finite at the set-point.")
-    return mean.without_creep(model.horizon)
+    return mean.read_first().without_idle_modes(model.horizon)
 
 
 def _skipped(deadband: tuple[float, float], signal: Signal) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rtsid._tick import as_values
 
 if TYPE_CHECKING:
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
     from rtsid.rig import Rig
 
 

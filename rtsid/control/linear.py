@@ -51,16 +51,35 @@ class System(NamedTuple):
             A, B = np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0))), np.eye(len(A) + B.shape[1])[:, len(A) :]
         return System(A, B, np.pad(self.C, ((0, 0), (0, len(A) - len(self.A)))), self.D)
 
-    def without_creep(self, horizon: int) -> System:
-        """Drops modes slower than `horizon` if they add little within it: a fit cannot tell even their sign."""
-        triangle, basis, n = linalg.schur(self.A, sort=lambda re, im: math.hypot(re - 1, im) > 0.5 / horizon)
+    def read_first(self) -> System:
+        """As a controller sees it, which reads before it writes: feedthrough then shows in the next sample."""
+        if not self.D.any():
+            return self
+        inputs = self.B.shape[1]
+        B = np.vstack([self.B, np.eye(inputs)])
+        return System(np.pad(self.A, (0, inputs)), B, np.hstack([self.C, self.D]), np.zeros_like(self.D))
+
+    def without_idle_modes(self, horizon: int) -> System:
+        """Drops modes that outlast `horizon` if the inputs add little to them within it: hum, and a creeping drift.
+
+        A fit cannot tell even whether they grow or decay, and no controller can move them.
+        """
+        system = self
+        for pole in np.linalg.eigvals(self.A):
+            if pole.imag >= 0 and abs(abs(pole) - 1) < 0.5 / horizon:
+                system = system._without(pole / abs(pole) if abs(pole - 1) > 0.5 / horizon else 1, horizon)
+        return system
+
+    def _without(self, point: complex, horizon: int) -> System:
+        """The modes at this point of the unit circle, if beside it they add little to the rest's response."""
+        triangle, basis, n = linalg.schur(self.A, sort=lambda re, im: abs(complex(re, abs(im)) - point) > 0.5 / horizon)
         if n in (0, len(triangle)):
             return self
         coupling = linalg.solve_sylvester(triangle[:n, :n], -triangle[n:, n:], triangle[:n, n:])
         B = basis.T @ self.B
-        quick = System(triangle[:n, :n], B[:n] + coupling @ B[n:], self.C @ basis[:, :n], self.D)
-        whole, part = (system.at(np.array([1 + 1 / horizon + 0j]))[0] for system in (self, quick))
-        return quick if (abs(whole - part).max(axis=1) < 0.3 * abs(part).max(axis=1)).all() else self
+        rest = System(triangle[:n, :n], B[:n] + coupling @ B[n:], self.C @ basis[:, :n], self.D)
+        whole, part = (system.at(np.array([point, 1]) * (1 + 1 / horizon) + 0j) for system in (self, rest))
+        return rest if (abs(whole - part)[0].max(axis=1) < 0.3 * abs(part).max(axis=(0, 2))).all() else self
 
     def resampled(self, ratio: float) -> System:
         """A single-input, single-output system, sampled every `ratio` of its present samples.

@@ -13,7 +13,7 @@ from rtsid.errors import InputError
 from rtsid.plants.plant import Array, Plant
 
 if TYPE_CHECKING:
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
     from rtsid.rig import Rig
 
 

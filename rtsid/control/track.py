@@ -13,7 +13,7 @@ from rtsid.control.setpoints import Setpoints
 from rtsid.control.supervisor import Supervisor
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.identify.model import Model, load
+from rtsid.model.model import Model, load
 from rtsid.rig import Rig
 
 

@@ -21,7 +21,7 @@ from rtsid.errors import InputError
 from rtsid.logs import names
 
 if TYPE_CHECKING:
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
 
 _BAND = 0.1  # the response time ends when the output stays this close to a step's size
 _MOST_TAPS = 400

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rtsid.errors import InputError
-from rtsid.identify.member import Floats
+from rtsid.model.member import Floats
 
 _SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 _WITHIN_A_TOKEN = re.compile(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtsid.export.tables import Tables
-from rtsid.identify.model import Model
+from rtsid.model.model import Model
 
 UNO_FLASH_BYTES, UNO_RAM_BYTES = 32_256, 2_048
 _SKETCH_FLASH_BYTES, _SKETCH_RAM_BYTES = 4_000, 400  # left for Serial, a loop and its interrupts
@@ -20,11 +20,14 @@ _CODE = {
     "sensor_curves": (1400, 150),
     "units": (400, 350),
     "nodes": (600, 1400),
+    "equations": (3000, 400),
+    "drives": (1000, 0),
     "limits": (150, 150),
     "angle": (1100, 100),
     "blend": (700, 100),
 }
-_FRAMES_BYTES = 130  # saved registers and return addresses
+_FRAMES_BYTES = 70  # saved registers and return addresses
+_CALL_BYTES = 20  # more of them, for each kind of part
 
 
 class Footprint(NamedTuple):
@@ -42,7 +45,7 @@ class Footprint(NamedTuple):
         constants = sum(rows.size for member in members for rows in member.arrays.values())
         constants += ny + nu + 3 * ny * len(members)
         variables = max(map(_variables, members)) + model.lags * (ny + nu + ny * bool(model.angles)) + 4 * ny
-        return cls(code + 4 * constants, _FRAMES_BYTES + 4 * variables)
+        return cls(code + 4 * constants, _FRAMES_BYTES + _CALL_BYTES * min(len(set(parts)) - 2, 3) + 4 * variables)
 
     @property
     def fits_uno(self) -> bool:
@@ -56,5 +59,8 @@ class Footprint(NamedTuple):
 
 
 def _variables(member: Tables) -> int:
+    if (equations := member.arrays.get("equations")) is not None:  # a filter: two square matrices and some rows
+        order, terms = equations.shape
+        return 2 * order * (order + 2) + 2 * terms
     leaves = member.arrays.get("leaves")
     return member.width if leaves is None else 2 * member.width + leaves.shape[1]

@@ -15,12 +15,12 @@ from rtsid.errors import InputError
 from rtsid.export import ctext
 from rtsid.export.footprint import Footprint
 from rtsid.export.tables import Centres, bounds, tables_of
-from rtsid.identify.member import UNFENCED
-from rtsid.identify.model import Model
+from rtsid.model.latent import LatentModel
+from rtsid.model.model import Model
+from rtsid.model.simulation import FALLBACK_SHARE, UNFENCED
 
 PREFIX = "rtsid"
 TOLERANCE = 1e-3  # of an output's deviation
-_FALLBACK_SHARE = 1e-30  # as in Model.simulate
 _LEAST_SPREAD, _MOST_SPREAD = 1e-15, 1e15  # squares must stay within a float
 _AVR_TABLE_BYTES, _AVR_NEAR_BYTES = 32_767, 60_000  # the largest array, and what pgm_read_float can reach
 
@@ -32,10 +32,10 @@ class Header:
         _check_spreads(model)
         self._model, self._prefix, self._centres = model, prefix, Centres.of(model)
         members, self._shares, self._fences = model.members, model.shares, None
-        if (np.abs(model.fences) < UNFENCED).any():
+        if model.blend and (np.abs(model.blend.fences) < UNFENCED).any():
             members += (model.reference,)
-            self._shares = np.vstack([model.shares, np.full(len(model.outputs), _FALLBACK_SHARE)])
-            self._fences = np.array([bounds(fence - self._centres.y).ravel() for fence in model.fences])
+            self._shares = np.vstack([model.shares, np.full(len(model.outputs), FALLBACK_SHARE)])
+            self._fences = np.array([bounds(fence - self._centres.y).ravel() for fence in model.blend.fences])
         self._members = [tables_of(member, self._centres) for member in members]
         self.footprint = Footprint.of(model, self._members)
         self.notes = list(_coarse_signals(model))
@@ -50,6 +50,8 @@ class Header:
             preface=ctext.comment_lines(preface),
             fingerprint=f"{zlib.crc32(model.to_bytes()):08X}",
             centres=self._centres,
+            latent=isinstance(model.member, LatentModel),
+            feedthrough=isinstance(model.member, LatentModel) and model.member.feedthrough,
             members=self._members,
             shares=self._shares,
             fences=self._fences,
@@ -61,13 +63,15 @@ class Header:
 
 @cache
 def _template(prefix: str) -> jinja2.Template:
-    source = resources.files("rtsid.export").joinpath("predictor.h").read_text("utf-8")
-    source = re.sub(r"rtsid_|RTSID_", lambda old: f"{prefix if old[0].islower() else prefix.upper()}_", source)
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    def source(name: str) -> str:
+        text = resources.files("rtsid.export").joinpath(name).read_text("utf-8")
+        return re.sub(r"rtsid_|RTSID_", lambda old: f"{prefix if old[0].islower() else prefix.upper()}_", text)
+
+    environment = jinja2.Environment(loader=jinja2.FunctionLoader(source), trim_blocks=True, keep_trailing_newline=True)
     environment.filters.update(
         {each.__name__: each for each in (ctext.number, ctext.row, ctext.initialiser, ctext.strings, ctext.comment)}
     )
-    return environment.from_string(source)
+    return environment.get_template("predictor.h")
 
 
 def _places(model: Model) -> Iterator[str]:

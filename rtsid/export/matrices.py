@@ -14,10 +14,13 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.export.tables import check_known
 from rtsid.export.trees import Trees
-from rtsid.identify.member import Floats, Member
-from rtsid.identify.model import Model
-from rtsid.identify.storage import plain
 from rtsid.logs.names import require
+from rtsid.model.latent import LatentModel
+from rtsid.model.member import Floats, Member, no_limits
+from rtsid.model.model import Model
+from rtsid.model.narx import NarxModel
+from rtsid.model.schema import plain
+from rtsid.model.simulation import UNFENCED
 
 VERSION = 1
 _AT_REST = 1e-6  # in usual steps
@@ -41,7 +44,7 @@ def point_at(model: Model, settings: Sequence[str]) -> Point:
     values, notes = np.concatenate(model.operating_point), []
     values[list(given)] = list(given.values())
     if given and (free := [place for place in range(len(names)) if place not in given]):
-        if (rest := _rest(model.members[0], values, free)) is None:
+        if (rest := _rest(model, values, free)) is None:
             notes.append("The model cannot rest there, so the signals that --at does not name are at typical values.")
         else:
             values = rest
@@ -55,7 +58,7 @@ def as_json(model: Model, point: Point) -> bytes:
     whole = {
         "members": [_member(member) for member in model.members],
         "shares": model.shares,
-        "fences": model.fences,
+        "fences": model.blend.fences if model.blend else no_limits(len(model.outputs), UNFENCED)[None],
         "reference": _member(model.reference),
     }
     return (
@@ -78,14 +81,13 @@ def as_mat(model: Model, point: Point) -> bytes:
 
 def _contents(model: Model, point: Point) -> dict[str, Any]:
     linear = model.linearize(point.y, point.u)
-    drift = np.zeros(len(linear.A))
-    drift[: len(point.y)] = _drift(model.members[0], point.y, point.u)
+    drift = model.drift(point.y, point.u)
     return {
         "rtsid_export": VERSION,  # variables named "format" and "version" would hide MATLAB's commands
         **linear._asdict(),
         "y0": point.y,
         "u0": point.u,
-        "drift": drift,
+        "drift": np.pad(drift, (0, len(linear.A) - len(drift))),
         "outputs": list(model.outputs),
         "inputs": list(model.inputs),
         "output_units": [model.units.get(name, "") for name in model.outputs],
@@ -97,14 +99,18 @@ def _contents(model: Model, point: Point) -> dict[str, Any]:
 
 def _member(member: Member) -> dict[str, Any]:
     check_known(member)
-    return {
+    if isinstance(member, LatentModel):
+        own: dict[str, Any] = {"kind": "latent", "disturbances": member.disturbances, "rest": member.rest}
+    else:
+        assert isinstance(member, NarxModel)
+        own = {"kind": "narx", "forest": None if member.forest is None else Trees.of(member.forest)._asdict()}
+    return own | {
         "name": member.name,
         "shape": asdict(member.shape),
         "scaling": asdict(member.scaling),
         "weights": member.parts._asdict(),
         "noise": member.noise,
         "limits": member.limits,
-        "forest": None if member.forest is None else Trees.of(member.forest)._asdict(),
     }
 
 
@@ -125,15 +131,10 @@ def _parse(settings: Sequence[str], names: Sequence[str]) -> Mapping[int, float]
     return given
 
 
-def _drift(member: Member, y: Floats, u: Floats) -> Floats:
-    """How far the outputs move in one sample, after standing at (y, u)."""
-    return member.predict(y[None], u[None], np.array([[0, 1, 1, 1, 2]]), 1)[0] - y
-
-
-def _rest(member: Member, start: Floats, free: list[int]) -> Floats | None:
+def _rest(model: Model, start: Floats, free: list[int]) -> Floats | None:
     from scipy.optimize import least_squares
 
-    scaling = member.scaling
+    scaling, steps = model.reference.scaling, model.usual_drift
     scale, ny = np.append(scaling.y_scale, scaling.u_scale)[free], len(scaling.y_scale)
 
     def moved(by: Floats) -> Floats:
@@ -142,11 +143,11 @@ def _rest(member: Member, start: Floats, free: list[int]) -> Floats | None:
         return values
 
     def misses(by: Floats) -> Floats:
-        drift = _drift(member, *np.split(moved(by), [ny])) / (scaling.y_scale * scaling.y_step)
+        drift = model.drift(*np.split(moved(by), [ny])) / steps
         return np.append(drift, _PULL * by)
 
     for first in (0.0, 1.0, -1.0):  # inside a dead zone there is no slope to follow
         found = least_squares(misses, np.full(len(free), first), jac="3-point", gtol=None, max_nfev=100)
-        if np.abs(found.fun[:ny]).max() < _AT_REST:
+        if np.abs(found.fun[: len(steps)]).max() < _AT_REST:
             return moved(found.x)
     return None

@@ -32,9 +32,17 @@ static const float rtsid_{{ name }}[{{ rows.shape[0] }}][{{ rows.shape[1] }}] RT
 extern "C"
 #endif
 void rtsid_predict(const float *y_past, const float *u_past, float *y_next);
+{% if feedthrough %}
+
+/* These outputs also follow the inputs of their own row. rtsid_predict holds the last ones, and this is told them. */
+#ifdef __cplusplus
+extern "C"
+#endif
+void rtsid_predict_under(const float *y_past, const float *u_past, const float *u_next, float *y_next);
+{% endif %}
 
 #ifndef RTSID_DECLARATION_ONLY
-{% if angles or uses("units", "sensor_curves") %}
+{% if angles or uses("units", "drives", "sensor_curves") %}
 #include <math.h>
 {% endif %}
 {% if uses("nodes") %}
@@ -58,12 +66,14 @@ static const float rtsid_y_centre[RTSID_OUTPUTS] RTSID_FLASH = {{ centres.y | ro
 {% if model.inputs %}
 static const float rtsid_u_centre[RTSID_INPUTS] RTSID_FLASH = {{ centres.u | row }};
 {% endif %}
+{% if not latent %}
 
 /* The row that is `lag` samples old. Missing history repeats the oldest. */
 static int rtsid_row(int lag) {
     return lag < RTSID_LAGS ? RTSID_LAGS - 1 - lag : 0;
 }
-{% if uses("linear", "units", "nodes") %}
+{% endif %}
+{% if uses("linear", "units", "nodes", "equations") %}
 
 static float rtsid_dot(const float *weights, const float *x, int count) {
     float sum = 0.0f;
@@ -98,15 +108,20 @@ static float rtsid_bend(const float *curve, int knots, float x) {
 {% endif %}
 {% if uses("sensor_curves") %}
 
+static float rtsid_slope(const float *curve, int knots, float x) {
+    float slope = RTSID_READ(curve[1]);
+    for (int i = 2; i < 2 + 2 * knots; i += 2)
+        if (x < RTSID_READ(curve[i])) slope -= RTSID_READ(curve[i + 1]);
+    return slope;
+}
+
 /* The state that a sensor shows most nearly as `reading`, and among several the one nearest it. */
 static float rtsid_unbend(const float *sensor, int knots, float reading) {
     const float *curve = sensor + 1;
     float best = reading, least = 1e38f;
     for (int i = 0; i < 2 * knots; i++) {
         float x = RTSID_READ(curve[2 + i / 2 * 2]) + (i % 2 ? 1.0f : -1.0f) * RTSID_READ(sensor[0]);
-        float slope = RTSID_READ(curve[1]);
-        for (int j = 2; j < 2 + 2 * knots; j += 2)
-            if (x < RTSID_READ(curve[j])) slope -= RTSID_READ(curve[j + 1]);
+        const float slope = rtsid_slope(curve, knots, x);
         if ((float)fabsf(slope) > 0.05f) x += (reading - rtsid_bend(curve, knots, x)) / slope;
         const float miss = (float)fabsf(reading - rtsid_bend(curve, knots, x)) + 0.01f * (float)fabsf(x - reading);
         if (miss < least) {
@@ -121,8 +136,11 @@ static float rtsid_unbend(const float *sensor, int knots, float reading) {
 {% set n, shape, arrays, width = loop.index, member.shape, member.arrays, member.width %}
 {% set own = "rtsid_m%d_" % n %}
 
-/* ---- Member {{ n }}: {{ member.name | comment }}, order {{ shape.lags }}{{ ", for when no other is left" if loop.last and fences is not none }} ---- */
+/* ---- Member {{ n }}: {{ member.name | comment }}, order {{ member.order }}{{ ", for when no other is left" if loop.last and fences is not none }} ---- */
 
+{% if latent %}
+{% include "latent.h" %}
+{% else %}
 {% for name, rows in arrays.items() %}
 {{ table("m%d_%s" % (n, name), rows, {
     "sensor_curves": "For each output: a small distance, then the broken line from its state to its reading.",
@@ -235,6 +253,7 @@ y_past[rtsid_row(%s) * RTSID_OUTPUTS + i]
     for (int i = 0; i < RTSID_OUTPUTS; i++) next[i] = rtsid_bend({{ own }}sensor_curves[i] + 1, {{ shape.sensor_knots }}, next[i]);
 {% endif %}
 }
+{% endif %}
 {% endfor %}
 
 /* ---- The model ---- */
@@ -260,7 +279,15 @@ static int rtsid_within(const float *fence, const float *next) {
 }
 
 {% endif %}
+{% if feedthrough %}
 void rtsid_predict(const float *y_past, const float *u_past, float *y_next) {
+    rtsid_predict_under(y_past, u_past, u_past + (RTSID_LAGS - 1) * RTSID_INPUTS, y_next);
+}
+
+void rtsid_predict_under(const float *y_past, const float *u_past, const float *u_next, float *y_next) {
+{% else %}
+void rtsid_predict(const float *y_past, const float *u_past, float *y_next) {
+{% endif %}
 {% if angles %}
     float unwrapped[RTSID_LAGS * RTSID_OUTPUTS];
     for (int i = 0; i < RTSID_LAGS * RTSID_OUTPUTS; i++) unwrapped[i] = y_past[i];
@@ -294,7 +321,7 @@ void rtsid_predict(const float *y_past, const float *u_past, float *y_next) {
 {% endfor %}
 {% else %}
     float mean[RTSID_OUTPUTS];
-    rtsid_m1_predict(y_past, u_past, mean);
+    rtsid_m1_predict(y_past, u_past, {{ ("u_next, " if feedthrough else "u_past, ") if latent }}mean);
 {% endif %}
 {% for i in angles %}
     mean[{{ i }}] -= rtsid_turns(mean[{{ i }}]);

@@ -23,9 +23,11 @@ def samples_csv(recording: Recording) -> bytes:
     names = [signal.name for signal in rig.outputs + rig.inputs]
     titles = [_free(names, "time_s", "elapsed_s", "uptime_s"), *map(_title, rig.outputs + rig.inputs)]
     columns = [_even_time(recording), *recording.y.T, *recording.u.T]
-    if recording.gap[1:].any():
+    dropped = ~np.isfinite(recording.y).all(axis=1)  # by the run, while `fit` would read on through them
+    gaps = recording.gap | dropped | np.roll(dropped, 1)
+    if gaps[1:].any():
         titles.append(_free(names, "run", "trial", "experiment"))
-        columns.append(1 + np.cumsum(recording.gap) - recording.gap[0])
+        columns.append(1 + np.cumsum(gaps) - gaps[0])
     return _csv([*titles, _free(names, "recorded")], [*columns, recording.time_s])
 
 

@@ -13,16 +13,20 @@ import numpy as np
 
 from rtsid.errors import InputError
 from rtsid.export.trees import Trees
-from rtsid.identify.member import FAR, Floats, Member, Shape
-from rtsid.identify.model import Model
+from rtsid.model.latent import LatentModel, LatentShape
+from rtsid.model.member import FAR, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats, Member
+from rtsid.model.model import Model
+from rtsid.model.narx import NarxModel, Shape
 
 _KNOWN = {
-    "Member": "name shape scaling weights noise limits forest",
+    "NarxModel": "shape scaling weights noise limits label stops forest",
+    "LatentModel": "shape scaling weights noise limits disturbances rest",
+    "LatentShape": "states delays hinges input_knots sensor_knots",
     "Shape": "lags taps delays hidden input_knots sensor_knots",
     "Scaling": "y_centre y_scale y_step u_centre u_scale angles",
     "Parts": "linear mixing input_curves sensor_curves hidden",
 }
-_PROBE = 0.001  # in scaled units: how far to each side of a knot the kernel's `unbend` looks
+_PROBE = 0.001  # in scaled units: how far to each side of a knot the kernel's `invert_curve` looks
 
 
 class Centres(NamedTuple):
@@ -41,12 +45,13 @@ class Centres(NamedTuple):
 @dataclass(frozen=True)
 class Tables:
     name: str
-    shape: Shape
+    order: int
+    shape: Shape | LatentShape
     width: int
     """The number of features."""
     first_tap: int
     arrays: dict[str, Floats]
-    """Only those that the member needs. predictor.h says what each holds."""
+    """Only those that the member needs. predictor.h and latent.h say what each holds."""
 
 
 class _Features(NamedTuple):
@@ -59,6 +64,35 @@ class _Features(NamedTuple):
 
 def tables_of(member: Member, centres: Centres) -> Tables:
     check_known(member)
+    if isinstance(member, LatentModel):
+        return _latent_tables(member, centres)
+    assert isinstance(member, NarxModel)
+    return _narx_tables(member, centres)
+
+
+def _latent_tables(member: LatentModel, centres: Centres) -> Tables:
+    """Its states are near 1 in size, so it stays in scaled units."""
+    shape, scaling, parts = member.shape, member.scaling, member.parts
+    shifts = np.append(centres.y - scaling.y_centre, centres.u - scaling.u_centre)
+    arrays = {"scales": np.column_stack([shifts, np.append(scaling.y_scale, scaling.u_scale)])}
+    if shape.sensor_knots:
+        curves = _curves(parts.sensor_curves, np.ones_like(centres.y), 0 * centres.y)
+        arrays["sensor_curves"] = np.column_stack([np.full(len(curves), _PROBE), curves])
+    if shape.input_knots and shape.delays:
+        arrays["input_curves"] = _curves(parts.input_curves, np.ones_like(centres.u), 0 * centres.u)
+    arrays["equations"] = np.hstack([parts.linear, parts.mixing])
+    if shape.hidden:
+        arrays["drives"] = np.column_stack([parts.hidden, shape.hinges])
+    arrays |= {
+        "limits": bounds(member.limits),
+        "rest": member.rest,
+        "process": member.disturbances.T * member.noise[:, PROCESS] @ member.disturbances,
+        "noise": member.noise[:, [MEASUREMENT, LOAD, PERSISTENCE]],
+    }
+    return Tables(member.name, member.order, shape, parts.linear.shape[1], 1 + member.order, arrays)
+
+
+def _narx_tables(member: NarxModel, centres: Centres) -> Tables:
     shape, scaling, parts = member.shape, member.scaling, member.parts
     features, step = _features(member, centres), scaling.y_scale * scaling.y_step
     y_shift, u_shift = centres.y - scaling.y_centre, centres.u - scaling.u_centre
@@ -76,7 +110,7 @@ def tables_of(member: Member, centres: Centres) -> Tables:
         arrays |= _forest(Trees.of(member.forest), _Features(*(each[1:] for each in features)), step)
     if (np.abs(member.limits) < FAR).any():
         arrays["limits"] = bounds(member.limits * scaling.y_scale - y_shift)
-    return Tables(member.name, shape, member.columns.taps.stop, member.columns.taps.start, arrays)
+    return Tables(member.name, member.order, shape, member.columns.taps.stop, member.columns.taps.start, arrays)
 
 
 def bounds(least_and_most: Floats) -> Floats:
@@ -97,7 +131,7 @@ def check_known(member: Member) -> None:
         raise InputError(f'the member "{member.name}" scales an angle, which cannot be exported.')
 
 
-def _features(member: Member, centres: Centres) -> _Features:
+def _features(member: NarxModel, centres: Centres) -> _Features:
     shape, scaling, columns = member.shape, member.scaling, member.columns
     slope, offset, centre = np.ones(columns.taps.stop), np.zeros(columns.taps.stop), np.zeros(columns.taps.stop)
     levels = slice(1, 1 + len(centres.y))

@@ -8,7 +8,7 @@ import numpy as np
 
 from rtsid._trees import FrozenForest
 from rtsid.errors import InputError
-from rtsid.identify.member import Floats, Rows
+from rtsid.model.member import Floats, Rows
 
 _NODE = np.dtype([("axis", "<i4"), ("next", "<i4"), ("cut", "<f8")])
 _KEYS = {

@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from rtsid._identify import Dynamics
-from rtsid.identify.member import Columns, Floats, Member, Rows, Shape, exact_readings, no_limits
 from rtsid.identify.refine import Fit
 from rtsid.identify.samples import Samples
-from rtsid.identify.trial import Trial, fold_edges
+from rtsid.identify.validation import CrossValidation, fold_edges
+from rtsid.model.member import Floats, Rows, exact_readings, no_limits
+from rtsid.model.narx import Columns, NarxModel, Shape
 
 _RIDGE = 1e-11  # a share of the diagonal: only enough for columns that never moved or moved together
 
@@ -27,12 +27,12 @@ class Regression:
         self._folds = np.array([table[a:b].T @ table[a:b] for a, b in pairwise(cuts)])
         self._whole = self._folds.sum(axis=0)
 
-    def fit(self, shape: Shape, name: str) -> Fit:
+    def fit(self, shape: Shape, label: str = "") -> Fit[NarxModel]:
         used, ny = self._used(shape), len(self.samples.deviation)
         sums = np.concatenate([self._whole[None], self._whole - self._folds])[:, used]
         weights = np.linalg.solve(self._ridged(sums[:, :, used]), sums[:, :, -ny:])
         weights = weights.transpose(0, 2, 1).reshape(len(weights), -1)
-        member = Member(name, shape, self.samples.scaling, weights[0], exact_readings(ny), no_limits(ny))
+        member = NarxModel(shape, self.samples.scaling, weights[0].copy(), exact_readings(ny), no_limits(ny), label)
         return Fit(member, weights[1:])
 
     def residual_power(self, shape: Shape) -> Floats:
@@ -48,20 +48,23 @@ class Regression:
         taps = min(taps, self.widest.taps - longest)
         for _ in range(min(len(delays), 2) if longest else 0):
             for which in range(len(delays)):
-                trials = [(*delays[:which], delay, *delays[which + 1 :]) for delay in range(longest + 1)]
-                costs = [self._best_cost(Shape(lags, taps, trial), which) for trial in trials]
-                delays[which] = int(np.argmin(costs))
+                delays[which] = int(np.argmin(self._costs(Shape(lags, taps, tuple(delays)), which, longest)))
         return tuple(delays)
 
-    def _best_cost(self, shape: Shape, which: int) -> float:
-        """Over the number of taps of one input, whose columns go last so that one factorisation scores them all."""
+    def _costs(self, shape: Shape, which: int, longest: int) -> Floats:
+        """For each delay of one input, the least cost over its number of taps.
+
+        Its columns go last, so that one factorisation scores every number of them.
+        """
         used, ny = self._used(shape), len(self.samples.deviation)
         at = len(used) - (len(shape.delays) - which) * shape.taps
-        order = np.concatenate([used[:at], used[at + shape.taps :], used[at : at + shape.taps], np.arange(-ny, 0)])
-        factor = np.linalg.cholesky(self._ridged(self._whole[np.ix_(order, order)]))
-        left = np.cumsum(factor[-ny:, ::-1] ** 2, axis=1)[:, ny - 1 : ny - 1 + shape.taps]
+        orders = np.concatenate([used[:at], used[at + shape.taps :], used[at : at + shape.taps], np.arange(-ny, 0)])
+        orders = np.tile(orders, (longest + 1, 1))
+        orders[:, -ny - shape.taps : -ny] += np.arange(longest + 1)[:, None] - shape.delays[which]
+        factors = np.linalg.cholesky(self._ridged(self._whole[orders[:, :, None], orders[:, None]]))
+        left = np.cumsum(factors[:, -ny:, ::-1] ** 2, axis=2)[:, :, ny - 1 : ny - 1 + shape.taps]
         penalty = ny * np.log(self.count + 1) * np.arange(shape.taps, 0, -1)
-        return float(np.min(self.count * np.log(left).sum(axis=0) + penalty))
+        return np.min(self.count * np.log(left).sum(axis=1) + penalty, axis=1)
 
     def _used(self, shape: Shape) -> Rows:
         head = np.arange(Columns.of(shape, self.samples.scaling).steps.stop)
@@ -79,19 +82,19 @@ def equations(samples: Samples, shape: Shape, most_rows: int, smoothing: int) ->
     `smoothing` averages that many successive equations, twice, which takes out most of the bias of noisy readings.
     """
     scaling, rows = samples.scaling, _usable_rows(samples, shape.lags, most_rows, stretch=max(8 * smoothing, 64))
-    features = Dynamics(shape, scaling).regressors(np.zeros(1), samples.y, samples.u, rows, samples.firsts[rows])
+    features = NarxModel.blank(shape, scaling).regressors(samples.y, samples.u, rows, samples.firsts[rows])
     table = np.hstack([features, (samples.y[rows] - samples.y[rows - 1]) / (scaling.y_scale * scaling.y_step)])
     for _ in range(2 if smoothing > 1 else 0):
         table, rows = _moving_mean(table, rows, smoothing)
     return table, rows
 
 
-def linear_replicas(member: Member, trial: Trial) -> Floats:
+def linear_replicas(member: NarxModel, validation: CrossValidation) -> Floats:
     """For a member that was not fitted fold by fold: how far each fold pulls its linear part."""
-    samples, scaling = trial.samples, member.scaling
-    errors = trial.errors(member)[trial.band == 0] * samples.deviation / (scaling.y_scale * scaling.y_step)
-    rows = trial.rows[trial.band == 0]
-    features = member.dynamics.regressors(member.weights, samples.y, samples.u, rows, samples.firsts[rows])
+    samples, scaling = validation.samples, member.scaling
+    errors = validation.errors(member)[validation.band == 0] * samples.deviation / (scaling.y_scale * scaling.y_step)
+    rows = validation.rows[validation.band == 0]
+    features = member.regressors(samples.y, samples.u, rows, samples.firsts[rows])
     inverse = np.linalg.pinv(features.T @ features, rcond=1e-12, hermitian=True)
     errors -= features @ (inverse @ (features.T @ errors))
     cuts = pairwise(np.searchsorted(rows, fold_edges(samples)))

@@ -1,55 +1,58 @@
-"""What a model keeps of the samples that it was fitted to."""
+"""Gathers what a model keeps of its samples: its errors, the signals' ranges and an operating point."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from rtsid.identify.member import Floats, Member
-from rtsid.identify.response import STUDENT, input_segments
 from rtsid.identify.samples import Samples
-from rtsid.identify.trial import FOLDS, Trial
+from rtsid.identify.validation import CrossValidation
+from rtsid.model.evidence import BANDS, FOLDS, Evidence
+from rtsid.model.member import Floats, Member
+from rtsid.model.response import STUDENT, input_segments
+from rtsid.model.simulation import free_run
+
+_COVERED = 0.95
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    fitted: int
-    """How many stored samples the members were fitted to."""
-    horizon: int
-    """The length of the free runs, in samples."""
-    errors: Floats
-    """(model, linear, trivial) by output by (value, low, high)."""
-    ranges: Floats
-    """Rows of the least, the operating and the greatest value, of the outputs and then the inputs."""
-    noise: Floats
-    """Each output's RMS error one sample ahead."""
-    replicas: Floats
-    """The first member's weights as they would be without each fold of the samples."""
-
-
-def gather(trial: Trial, lead: Member, replicas: Floats, noise: Floats, errors: Sequence[Floats]) -> Evidence:
-    samples = trial.samples
+def gather(
+    validation: CrossValidation, member: Member, replicas: Floats, noise: Floats, errors: Sequence[Floats]
+) -> Evidence:
+    """`errors` are those of the model, of the best linear one and of the trivial guess."""
+    samples = validation.samples
     signals = np.hstack([samples.centre + samples.offsets, samples.u])
-    ranges = np.array([signals.min(axis=0), _operating_point(lead, samples), signals.max(axis=0)])
-    intervals = np.array([_rms_interval(each, trial) for each in errors])
-    return Evidence(len(samples), trial.horizon, intervals, ranges, noise, replicas)
+    ranges = np.array([signals.min(axis=0), _operating_point(member, samples), signals.max(axis=0)])
+    intervals = np.array([_rms_interval(each, validation) for each in errors])
+    margins = np.array([_margins(each, validation) for each in errors[:2]])
+    return Evidence(len(samples), validation.horizon, intervals, margins, ranges, noise, replicas)
 
 
-def trivial_errors(trial: Trial) -> Floats:
+def _margins(errors: Floats, validation: CrossValidation) -> Floats:
+    """By band and output. A band with no reading of its own takes the margin of the one before."""
+    margins = np.zeros((BANDS, errors.shape[1]))
+    for band, i in np.ndindex(margins.shape):
+        rows = (validation.band == band) & validation.measured[:, i]
+        sizes = np.sort(np.abs(errors[rows, i]) / validation.weights[rows, i])
+        margins[band, i] = sizes[int(_COVERED * len(sizes))] if len(sizes) else margins[band - 1, i]
+    return margins
+
+
+def trivial_errors(validation: CrossValidation) -> Floats:
     """Of holding the last reading or of guessing the mean, whichever is better in each band, in deviations."""
-    samples = trial.samples
-    held = (trial.measured - samples.y[trial.rows - trial.ahead]) / samples.deviation
-    mean = samples.offsets[trial.rows] / samples.deviation
-    return np.where((trial.powers(held) < trial.powers(mean))[trial.band], held, mean)
+    samples = validation.samples
+    held = (validation.readings - samples.y[validation.rows - validation.ahead]) * validation.weights
+    mean = samples.offsets[validation.rows] * validation.weights
+    return np.where((validation.powers(held) < validation.powers(mean))[validation.band], held, mean)
 
 
-def _rms_interval(errors: Floats, trial: Trial) -> Floats:
+def _rms_interval(errors: Floats, validation: CrossValidation) -> Floats:
     """Over whole free runs of the longest kind, in which each band lasts in proportion to its reach."""
-    weights = (np.array([1, 3, 12, 48]) / np.maximum(trial.band_sizes, 1))[trial.band]
-    squares = (errors * trial.samples.deviation) ** 2
-    folds = [np.average(squares[rows], axis=0, weights=weights[rows]) for rows in trial.folds if rows.stop > rows.start]
+    weights = (np.array([1, 3, 12, 48]) / np.maximum(validation.band_sizes, 1))[validation.band]
+    squares = (errors * validation.samples.deviation) ** 2
+    folds = [
+        np.average(squares[rows], axis=0, weights=weights[rows]) for rows in validation.folds if rows.stop > rows.start
+    ]
     power = np.average(squares, axis=0, weights=weights)
     factor = np.exp(np.minimum(STUDENT * np.std(folds, axis=0) / np.sqrt(FOLDS - 1) / (power + 1e-300), 10))
     return np.sqrt(np.column_stack([power, power / factor, power * factor]))
@@ -66,8 +69,8 @@ def _operating_point(member: Member, samples: Samples) -> Floats:
             widest = live[np.argmax(np.diff(ends)[live])] if len(live) else 0
             u[i] = ends[widest : widest + 2].mean()
     rows = min(len(samples), 2000)
-    path = member.predict(samples.centre[None], np.tile(u, (rows + 1, 1)), np.array([[0, 1, 1, 1, rows + 1]]), rows)
+    path = free_run(member, np.tile(u, (rows + 1, 1)), samples.centre[None])
     offset = path[-1] - samples.centre
     inside = (offset >= samples.offsets.min(axis=0)) & (offset <= samples.offsets.max(axis=0))
     settled = np.ptp(path[-rows // 4 :], axis=0) < 0.05 * samples.deviation
-    return np.concatenate([path[-1] if (inside & settled & ~member.integrates).all() else samples.centre, u])
+    return np.concatenate([path[-1] if (inside & settled & (member.integrators == 0)).all() else samples.centre, u])

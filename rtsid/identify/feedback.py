@@ -6,12 +6,15 @@ member that fits best is then a wrong one. With the same law in the free run, th
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rtsid._identify import Feedback
-from rtsid.identify.linearize import slopes
-from rtsid.identify.member import Floats, Member
+from rtsid.identify.feedthrough import find_feedthrough
 from rtsid.identify.samples import Samples, clear_of_limits
+from rtsid.model.member import Flags, Floats
+from rtsid.model.narx import NarxModel
 
 _LAGS = 4
 _OWN_LAGS = 24  # with fewer, the outputs would pass for a cause by standing in for older inputs
@@ -20,21 +23,44 @@ _EXPLAINED = 0.95  # the most that a law may leave of what the input's own past 
 _EXACT = 1e-5  # of an input's deviation
 
 
-def find_feedback(samples: Samples, pilot: Member) -> Feedback | None:
-    """`pilot` is any fair linear member. It only weighs the errors, so that they count as they would in open loop."""
-    scaling, ny = samples.scaling, samples.y.shape[1]
-    y, u = (samples.y - scaling.y_centre) / scaling.y_scale, (samples.u - scaling.u_centre) / scaling.u_scale
-    laws = np.zeros((u.shape[1], _LAGS + 1, ny + 1))
-    for law, values, scale in zip(laws, u.T, scaling.u_scale, strict=True):
-        law[:] = _law(values, y, samples) * np.append(scale / scaling.y_scale, 1)
-    if not laws.any():
-        return None
-    by_output, by_input = slopes(pilot, samples.centre, scaling.u_centre, span=1)
-    return Feedback(laws, samples.u.min(axis=0), samples.u.max(axis=0), by_output, by_input)
+class Loop(NamedTuple):
+    """How the inputs and the outputs of the same row are related."""
+
+    laws: Floats
+    """By input and lag from 0, the weights of the outputs and then of that input. Zeros if it follows nothing."""
+    feedthrough: Flags
+    """For each input, whether it moves an output in its own row."""
+
+    def feedback(self, samples: Samples, pilot: NarxModel) -> Feedback | None:
+        """`pilot` is any fair ARX model. It only weighs the errors, so that they count as they would in open loop."""
+        if not self.laws.any():
+            return None
+        system, ny, lags = pilot.state_space, len(pilot.noise), pilot.order
+        A, B, *_ = system.jacobians(np.zeros(system.n_states), pilot.scaling.u_centre)
+        A, B, scale = (
+            A[:ny] * pilot.scaling.y_scale[:, None],
+            B[:ny] * pilot.scaling.y_scale[:, None],
+            pilot.scaling.y_scale,
+        )
+        by_input = np.zeros((1 + max(system.depths), *B.shape))
+        by_input[0] = B
+        for i, past in enumerate(np.hsplit(A[:, system.order :], np.cumsum(system.depths)[:-1])):
+            by_input[1 : 1 + past.shape[1], :, i] = past.T
+        by_output = A[:, : lags * ny].reshape(ny, lags, ny).transpose(1, 0, 2) / scale
+        return Feedback(self.laws, samples.u.min(axis=0), samples.u.max(axis=0), by_output, by_input)
+
+
+def examine_loop(samples: Samples) -> Loop:
+    scaling, feedthrough = samples.scaling, find_feedthrough(samples)
+    y, u = (samples.y - scaling.y_centre) / scaling.y_scale, samples.delayed_inputs((0,) * len(feedthrough))
+    laws = np.zeros((u.shape[1], _LAGS + 1, y.shape[1] + 1))
+    for i in np.flatnonzero(~feedthrough):
+        laws[i] = _law(u[:, i], y, samples) * np.append(scaling.u_scale[i] / scaling.y_scale, 1)
+    return Loop(laws, feedthrough & (not laws.any()))
 
 
 def _law(u: Floats, y: Floats, samples: Samples) -> Floats:
-    """For each lag from 0, the weights of the outputs and then of the input itself. Zeros if it follows nothing."""
+    """One input's row of `Loop.laws`, in scaled units."""
     law = np.zeros((_LAGS + 1, y.shape[1] + 1))
     own_lags = int(np.clip(min(len(u) // 20, samples.lengths.max() // 3), _LAGS, _OWN_LAGS))
     rows = np.flatnonzero((samples.ages >= own_lags) & clear_of_limits(u, _LAGS))
@@ -42,12 +68,14 @@ def _law(u: Floats, y: Floats, samples: Samples) -> Floats:
     if len(rows) < 5 * law.size:
         return law
     own = np.column_stack([np.ones(len(rows)), u[rows[:, None] - np.arange(1, own_lags + 1)]])
-    seen = y[rows[:, None] - np.arange(_LAGS + 1)].reshape(len(rows), -1)
+    if not len(heeded := np.flatnonzero(samples.mostly_measured)):
+        return law
+    seen = y[rows[:, None] - np.arange(_LAGS + 1)][:, :, heeded].reshape(len(rows), -1)
     _, alone = _robust_fit(own, u[rows])
     _, both = _robust_fit(np.hstack([own, seen]), u[rows])
     if both < _EXPLAINED * alone * (1 - 2 * seen.shape[1] / len(rows)):
         weights, _ = _robust_fit(np.hstack([own[:, : 1 + _LAGS], seen]), u[rows])
-        law[1:, -1], law[:, :-1] = weights[1 : 1 + _LAGS], weights[1 + _LAGS :].reshape(_LAGS + 1, -1)
+        law[1:, -1], law[:, heeded] = weights[1 : 1 + _LAGS], weights[1 + _LAGS :].reshape(-1, len(heeded))
     return law
 
 

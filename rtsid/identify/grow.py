@@ -3,46 +3,63 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any, Generic
 
 import numpy as np
 
-from rtsid.identify.member import Columns, Floats, Member, Shape, count_weights, split
-from rtsid.identify.refine import VAGUE, Fit, Prior
+from rtsid.identify.refine import VAGUE, Fit, M, Prior
 from rtsid.identify.samples import Samples
+from rtsid.model.member import Floats, Member
+from rtsid.model.narx import Columns, NarxModel, Shape
 
 
-class Draft:
+class Draft(Generic[M]):
     """A member of a larger shape that so far behaves as the one that it came from."""
 
-    def __init__(self, base: Fit, part: str, shape: Shape) -> None:
+    def __init__(self, base: Fit[M], shape: Any) -> None:
         old = base.member
-        self.base, self.shape, self._clumping = old, shape, base.clumping
-        parts = [name for name in (*old.name.split(" + "), part) if name not in ("", "linear")]
-        self.name = " + ".join(dict.fromkeys(parts)) or "linear"
-        self._flat = np.zeros((3, count_weights(shape, old.scaling)))
-        self.weights, self.mean, self.deviation = (split(row, shape, old.scaling) for row in self._flat)
+        self.base, self.shape = base, shape
+        self._flat = np.zeros((3, old.count_weights(shape, old.scaling)))
+        self.weights, self.mean, self.deviation = (old.split(row, shape, old.scaling) for row in self._flat)
         self.deviation.linear[:] = VAGUE
-        moves = _moves(old, shape)
-        for new, values in zip((self.weights, self.mean, self.deviation), (old.weights, *base.belief), strict=True):
-            for name, table in split(values, old.shape, old.scaling)._asdict().items():
+        moves = _moves(old, shape) if isinstance(old, NarxModel) else np.eye(old.parts.linear.shape[1])
+        olds = old.weights, base.belief.mean, base.belief.deviation
+        for new, values in zip((self.weights, self.mean, self.deviation), olds, strict=True):
+            for name, table in old.split(values, old.shape, old.scaling)._asdict().items():
                 target = getattr(new, name)[: len(table)]
                 if name in ("linear", "hidden"):
                     target[:, moves.any(axis=0)] = (table @ moves)[:, moves.any(axis=0)]
                 else:
                     target[:, : table.shape[1]] = table
 
-    def fit(self, limits: Floats | None = None) -> Fit:
-        limits = self.base.limits if limits is None else limits
-        member = replace(self.base, name=self.name, shape=self.shape, weights=self._flat[0], limits=limits)
-        return replace(Fit.untried(member, Prior(self._flat[1], self._flat[2])), clumping=self._clumping)
+    def fit(self, **changes: Any) -> Fit[M]:
+        member = replace(self.base.member, shape=self.shape, weights=self._flat[0], **changes)
+        if isinstance(member, NarxModel):  # a smooth unit that saw a double integrator's rate would damp it
+            smooth = np.flatnonzero(~member.dry_friction)[:, None], member.free_rates
+            self.weights.hidden[smooth] = self.mean.hidden[smooth] = self.deviation.hidden[smooth] = 0
+        return Fit.untried(member, Prior(self._flat[1], self._flat[2], _ties(member)), self.base.inflation)
 
 
-def _moves(old: Member, shape: Shape) -> Floats:
-    """Which new feature stands for each old one. A tap that is dropped gives its weight to the nearest."""
+def _ties(member: Member) -> Floats | None:
+    """A double integrator stays one while the weights of its own past increments sum to 1."""
+    outputs = np.flatnonzero(member.integrators == 2)
+    if not (len(outputs) and isinstance(member, NarxModel)):
+        return None
+    ties = np.zeros((len(outputs), len(member.weights)))
+    for row, i in zip(ties, outputs, strict=True):
+        member.split(row, member.shape, member.scaling).linear[i, member.columns.steps][i :: len(member.noise)] = 1
+    return ties
+
+
+def _moves(old: NarxModel, shape: Shape) -> Floats:
+    """Which new feature stands for each old one. A lag or tap that is dropped gives its weight to the nearest."""
     before, after = old.columns, Columns.of(shape, old.scaling)
     moves = np.zeros((before.taps.stop, after.taps.stop))
     shared = np.arange(min(before.steps.stop, after.steps.stop))
     moves[shared, shared] = 1
+    if shape.lags > 1:
+        ny, dropped = len(old.noise), np.arange(len(shared), before.steps.stop)
+        moves[dropped, after.steps.stop - ny + (dropped - before.steps.start) % ny] = 1
     for i, shift in enumerate(np.subtract(old.shape.delays, shape.delays)):
         taps = np.arange(old.shape.taps)
         targets = after.taps.start + i * shape.taps + np.clip(taps + shift, 0, shape.taps - 1)
@@ -50,9 +67,9 @@ def _moves(old: Member, shape: Shape) -> Floats:
     return moves
 
 
-def integrator(base: Fit, outputs: list[int]) -> Fit:
+def integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
     """Nothing depends on where these outputs are."""
-    draft = Draft(base, "integrator", base.member.shape)
+    draft = Draft(base, base.member.shape)
     angles, ny = base.member.scaling.angles, len(base.member.noise)
     columns = [1 + i for i in outputs] + [1 + ny + angles.index(i) for i in outputs if i in angles]
     for parts in (draft.weights, draft.mean, draft.deviation):
@@ -60,17 +77,27 @@ def integrator(base: Fit, outputs: list[int]) -> Fit:
     return draft.fit()
 
 
-def input_curve(base: Fit, samples: Samples, knots: int) -> Fit:
+def double_integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
+    """Nor does anything slow these integrating outputs down: their rates carry on."""
+    draft, ny = Draft(base, base.member.shape), len(base.member.noise)
+    for i in outputs:
+        for parts in (draft.weights, draft.mean):
+            own = parts.linear[i, base.member.columns.steps][i::ny]
+            own[0] += 1 - own.sum()
+    return draft.fit()
+
+
+def input_curve(base: Fit[M], samples: Samples, knots: int) -> Fit[M]:
     """Deadband, saturation or a bend between each input and the dynamics."""
-    draft = Draft(base, "input curve", replace(base.member.shape, input_knots=knots))
+    draft = Draft(base, replace(base.member.shape, input_knots=knots))
     scaling = base.member.scaling
     _straighten(draft, "input_curves", (samples.u - scaling.u_centre) / scaling.u_scale)
     return draft.fit()
 
 
-def sensor_curve(base: Fit, samples: Samples, knots: int) -> Fit:
+def sensor_curve(base: Fit[M], samples: Samples, knots: int) -> Fit[M]:
     """The same between the dynamics and each output."""
-    draft = Draft(base, "sensor curve", replace(base.member.shape, sensor_knots=knots))
+    draft = Draft(base, replace(base.member.shape, sensor_knots=knots))
     _straighten(draft, "sensor_curves", _scaled_outputs(base.member, samples))
     return draft.fit()
 
@@ -85,22 +112,22 @@ def _straighten(draft: Draft, part: str, values: Floats) -> None:
     deviation[:, 0], deviation[:, 1::2], deviation[:, 2::2] = 0.5, 0.4, 1
 
 
-def resized(base: Fit, lags: int, taps: int, later: int) -> Fit:
+def resized(base: Fit[NarxModel], lags: int, taps: int, later: int) -> Fit[NarxModel]:
     """With this many more rows of outputs and of inputs, which only the linear part reads, and this much more delay."""
     old = base.member.shape
     delays = tuple(max(delay + later, 0) for delay in old.delays)
-    return Draft(base, "", replace(old, lags=old.lags + lags, taps=old.taps + taps, delays=delays)).fit()
+    return Draft(base, replace(old, lags=old.lags + lags, taps=old.taps + taps, delays=delays)).fit()
 
 
-def stops(base: Fit, samples: Samples) -> Fit | None:
+def stops(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
     """Hard limits where an output dwells at the end of its range, if one does."""
     edges = _edges(base.member, samples)
     if np.isnan(edges).all() or (edges[0] >= edges[1]).any():
         return None
-    return Draft(base, "stops", base.member.shape).fit(np.where(np.isnan(edges), base.member.limits, edges))
+    return Draft(base, base.member.shape).fit(limits=np.where(np.isnan(edges), base.member.limits, edges), stops=True)
 
 
-def saturation(base: Fit, samples: Samples) -> Fit | None:
+def saturation(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
     """A sensor curve that is flat there instead, while the state goes on behind it."""
     edges = _edges(base.member, samples)
     if np.isnan(edges).all():

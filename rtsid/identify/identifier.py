@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtsid._identify import Tracker
+from rtsid._identify import OnlineIdentifier
 from rtsid.errors import InputError
-from rtsid.identify.arguments import as_names, as_rows, check_dt
-from rtsid.identify.member import MOST_LAGS, Member, Scaling, Shape, count_weights, no_limits, readings_of_gain
-from rtsid.identify.model import Model
 from rtsid.identify.samples import Samples
-from rtsid.identify.snapshot import Running, Subject, snapshot
+from rtsid.identify.search import Effort, Running
+from rtsid.identify.snapshot import Subject, snapshot
+from rtsid.model.arguments import as_names, as_rows, check_dt
+from rtsid.model.member import Scaling, readings_of_gain
+from rtsid.model.model import Model
+from rtsid.model.narx import MOST_LAGS, NarxModel, Shape
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
 _MOST_STATES = 64
+_MOST_SECONDS = 86_400
 
 
-class Identifier(Tracker):
+class Identifier(OnlineIdentifier):
     """Feed it with `observe(y, u)`, tell it of each `gap()`, and ask for a `model()` at any time.
 
     `angles` names the outputs that wrap at ±π. `lags` is the number of rows of outputs and inputs that make the
@@ -43,13 +47,15 @@ class Identifier(Tracker):
         ny, nu = len(self.outputs), len(self.inputs)
         self._scaling = Scaling.identity(ny, nu, tuple(i for i in range(ny) if self.outputs[i] in self.angles))
         order, taps = max(min(16 // ny, 4), 2), int(np.clip(32 // max(nu, 1), 2, 24))
-        self._shapes = (
+        shapes = (
             Shape(lags or order, lags or taps, (0,) * nu),
             Shape(min(lags or 2, 2), min(lags or 2, 2 if nu == 1 else 1), (0,) * nu),
         )
-        super().__init__(
-            *self._shapes, self._scaling, trees=8 if ny + nu <= 6 else 2, tree_bytes=min(ny, 4) * (8 << 20)
+        self._blanks = (
+            NarxModel.blank(shapes[0], self._scaling, "RLS"),
+            NarxModel.blank(shapes[1], self._scaling, "IMTI"),
         )
+        super().__init__(*self._blanks, trees=8 if ny + nu <= 6 else 2, tree_bytes=min(ny, 4) * (8 << 20))
 
     def _check(self) -> None:
         names, lags = self.outputs + self.inputs, self.lags
@@ -66,36 +72,53 @@ class Identifier(Tracker):
 
     def observe_many(self, Y: Any, U: Any = None) -> None:
         """`observe` each row, at compiled speed. One data frame may hold outputs and inputs. A bad row stops all."""
-        y = as_rows(Y, self.outputs, "Y")
+        y = as_rows(Y, self.outputs, "Y", missing=True)
         if U is None and self.inputs and not hasattr(Y, "columns"):
             raise InputError("U is missing. Only a data frame can hold both the outputs and the inputs.")
         u = as_rows(Y if U is None else U, self.inputs, "U") if self.inputs else np.empty((len(y), 0))
         self._observe_rows(y, u)
 
-    def model(self, refine: bool = True) -> Model:
-        """A snapshot. It takes up to about a second, or with `refine=False` milliseconds, and changes nothing."""
+    def model(
+        self,
+        refine: bool = True,
+        *,
+        seconds: float | None = None,
+        horizon: int | None = None,
+        progress: Callable[[float], None] = lambda share: None,
+    ) -> Model:
+        """A snapshot, which changes nothing. It takes up to about 3 s, or with `refine=False` milliseconds.
+
+        `seconds` allows that much work of one desktop core instead, and spreads it over all cores. Work is counted and
+        not timed, so the model is the same on a slower machine. `progress` is told the share that is done. `horizon` is
+        the length in samples of the free runs that the model is fitted and chosen for: by default, long ones.
+        """
+        if seconds is not None and not (isinstance(seconds, int | float | np.number) and 0 < seconds <= _MOST_SECONDS):
+            raise InputError(f"the effort must be above 0 and at most {_MOST_SECONDS:,} seconds, not {seconds!r}.")
+        if horizon is not None and not (isinstance(horizon, int | np.integer) and horizon >= 1):
+            raise InputError(f"horizon must be a positive whole number of samples, not {horizon!r}.")
+        effort = Effort(refine, seconds and float(seconds), horizon and int(horizon), progress)
         table = self._store.table()
         stored = Samples.from_table(table, len(self.outputs), self._scaling.angles)
         outdated = int(np.searchsorted(table[:, -2], self._changed_at))
         subject = Subject(self.outputs, self.inputs, self.dt, self.samples, self.changes)
         # BLAS threads would round differently on each machine, and fight the loop for its core.
         with _blas().limit(limits=1), np.errstate(all="ignore"):
-            return snapshot(subject, stored, outdated, self._running(), self.lags, refine)
+            return snapshot(subject, stored, outdated, self._running(), self.lags, effort)
 
-    def tree(self) -> Member:
-        """The IMTI member as it stands, whether or not it would have a share in a model."""
+    def tree(self) -> NarxModel:
+        """The IMTI member as it stands, whether or not it would be chosen."""
         return self._running()[1].member
 
     def _running(self) -> list[Running]:
-        ny, scaling = len(self.outputs), self._scaling
-        members = []
-        for name, shape, kernel in zip(("RLS", "IMTI"), self._shapes, (self._linear, self._trees), strict=True):
-            noise = readings_of_gain(np.array(kernel.gain[:ny]))
-            weights = self._rls._solution().ravel() if name == "RLS" else np.zeros(count_weights(shape, scaling))
-            forest = None if name == "RLS" else self._forest.freeze()
-            member = Member(name, shape, scaling, weights, noise, no_limits(ny, 1e60), forest)
-            members.append(Running(member, np.sqrt(kernel.run_error[:ny])))
-        return members
+        ny = len(self.outputs)
+        learned: list[dict[str, Any]] = [{"weights": self._rls._solution().ravel()}, {"forest": self._forest.freeze()}]
+        return [
+            Running(
+                replace(blank, noise=readings_of_gain(np.array(kernel.gain[:ny])), **parts),
+                np.sqrt(kernel.run_error[:ny]),
+            )
+            for blank, kernel, parts in zip(self._blanks, (self._linear, self._trees), learned, strict=True)
+        ]
 
     def __repr__(self) -> str:
         signals = f"{', '.join(self.outputs)} from {', '.join(self.inputs) or 'no input'}"

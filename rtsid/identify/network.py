@@ -6,23 +6,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtsid.identify.member import Floats, Member, count_weights, readings_of_gain, split
 from rtsid.identify.samples import Samples
+from rtsid.identify.validation import CrossValidation
+from rtsid.model.member import MEASUREMENT, Floats, readings_of_gain
+from rtsid.model.narx import NarxModel
 
-_BATCH, _MOST_EPOCHS = 192, 150
+_BATCH, _MOST_EPOCHS = 192, 200
 _RATE, _DECAY = 0.012, 0.02
 _FEWEST_ROWS = 1000
 _NOISY = 0.7  # a filter's gain, above which the readings are as good as the state
 
 
-def train_network(linear: Member, guide: Member, samples: Samples, seconds: float) -> tuple[Member, Floats] | None:
+def train_network(
+    linear: NarxModel, guide: NarxModel, samples: Samples, seconds: float
+) -> tuple[NarxModel, Floats] | None:
     """The linear member plus units that learn what it misses; and each output's held-out error over its fitted one."""
     rows = np.flatnonzero(samples.ages >= linear.shape.lags)
     if len(rows) < _FEWEST_ROWS:
         return None
     scaling, random = linear.scaling, np.random.default_rng(0)
     state, gain = _filtered(guide, samples)
-    features = linear.dynamics.regressors(linear.weights, state, samples.u, rows, samples.firsts[rows])
+    features = linear.regressors(state, samples.u, rows, samples.firsts[rows])
     missed = (samples.y[rows] - state[rows - 1]) / (scaling.y_scale * scaling.y_step)
     missed -= features @ linear.parts.linear.T
     size = np.sqrt(np.mean(missed**2, axis=0)) + 1e-12
@@ -30,31 +34,45 @@ def train_network(linear: Member, guide: Member, samples: Samples, seconds: floa
     x, target = (features @ whitening).astype(np.float32), (missed / size).astype(np.float32)
     held = np.arange(len(rows)) // min(len(rows) // 60, 50) % 12 == 5
     hidden = int(np.clip(len(rows) // 300, 12, 64))
-    step_s = 70e-6 + 1.3e-9 * _BATCH * hidden * (4 + 0.08 * (x.shape[1] + 1.5 * len(size)))
+    step_s = 35e-6 + 0.65e-9 * _BATCH * hidden * (4 + 0.08 * (x.shape[1] + 1.5 * len(size)))
     steps = min(int(seconds / step_s), _MOST_EPOCHS * len(rows) // _BATCH)
     inner, outer = _descend(x[~held], target[~held], hidden, steps, random)
     errors = (target - _forward(x, inner)[0] @ outer) ** 2 + 1e-12
     optimism = np.sqrt(np.maximum(errors[held].mean(axis=0) / errors[~held].mean(axis=0), 1))
 
     shape = replace(linear.shape, hidden=hidden)
-    weights = np.zeros(count_weights(shape, scaling))
-    parts, outer = split(weights, shape, scaling), outer * size
+    weights = np.zeros(linear.count_weights(shape, scaling))
+    parts, outer = linear.split(weights, shape, scaling), outer * size
     parts.hidden[:], parts.mixing[:] = (whitening @ inner).T, outer[:hidden].T
     parts.linear[:] = linear.parts.linear + (whitening @ outer[hidden:]).T
     innovations = errors.mean(axis=0) * (size * scaling.y_step) ** 2
     noise = innovations[:, None] * readings_of_gain(gain)
-    return replace(linear, name="network", shape=shape, weights=weights, noise=noise), optimism
+    return replace(linear, label="", shape=shape, weights=weights, noise=noise), optimism
 
 
-def _filtered(guide: Member, samples: Samples) -> tuple[Floats, Floats]:
+def averaged(trees: NarxModel, network: NarxModel, samples: Samples) -> NarxModel | None:
+    """One member whose increments are the mean of theirs, if they have the same features. They err in unlike ways."""
+    if trees.forest is None or replace(network.shape, hidden=0) != trees.shape:
+        return None
+    rows = np.flatnonzero(samples.ages >= trees.order)[:: 1 + len(samples) // 2000]
+    raw, scaled = (each.regressors(samples.y, samples.u, rows, samples.firsts[rows]) for each in (trees, network))
+    slopes = np.where(raw.std(axis=0) > 0, scaled.std(axis=0) / (raw.std(axis=0) + 1e-300), 0)
+    to_scaled = np.diag(slopes)
+    to_scaled[:, 0] = scaled.mean(axis=0) - slopes * raw.mean(axis=0)
+    member = NarxModel.blank(network.shape, trees.scaling)
+    half_step = 0.5 * (network.scaling.y_scale * network.scaling.y_step)[:, None]
+    member.parts.linear[:] = half_step * network.parts.linear @ to_scaled
+    member.parts.mixing[:], member.parts.hidden[:] = half_step * network.parts.mixing, network.parts.hidden @ to_scaled
+    return replace(member, label="IMTI + network", noise=trees.noise, forest=trees.forest.scaled(0.5))
+
+
+def _filtered(guide: NarxModel, samples: Samples) -> tuple[Floats, Floats]:
     """The outputs as the guide's filter sees them, and its gains. A fit to noisy ones would be biased."""
-    gain = 1 - guide.noise[:, 0]
+    gain = 1 - guide.noise[:, MEASUREMENT]
     if gain.min() > _NOISY:
         return samples.y, np.ones_like(gain)
-    stops = samples.starts + samples.lengths
-    windows = np.column_stack([samples.starts, samples.starts + 1, samples.starts + 1, stops, stops])
-    state, later = samples.y.copy(), samples.ages > 0
-    state[later] += (1 - gain) * (guide.predict(samples.y, samples.u, windows, samples.usable) - state[later])
+    following, state = CrossValidation.following(samples), samples.y.copy()
+    state[following.rows] -= (1 - gain) * following.errors(guide) * samples.deviation
     return state, gain
 
 

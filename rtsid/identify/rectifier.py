@@ -10,16 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid.identify import grow
-from rtsid.identify.member import Floats, Member, Shape, count_weights, no_limits
 from rtsid.identify.refine import Fit
 from rtsid.identify.samples import Samples
+from rtsid.model.member import Floats, no_limits
+from rtsid.model.narx import NarxModel, Shape
 
 _MOST_ROWS = 1000
 _PERIODS = 1.25 ** np.arange(-3, 11)  # in units of the outputs' memory, times 4
 _DAMPINGS, _LAGS, _DELAYS = (0.15, 0.8), (0.03, 0.4), (0, 1, 2, 4)
 
 
-def rectified(samples: Samples, to_beat: float) -> Fit | None:
+def rectified(samples: Samples, to_beat: float) -> Fit[NarxModel] | None:
     """For one input and output, if some fold of the grid leaves less than `to_beat` of the output's deviation."""
     run, scaling = int(np.argmax(samples.lengths)), samples.scaling
     rows = samples.starts[run] + np.arange(min(samples.lengths[run], _MOST_ROWS))
@@ -57,14 +58,14 @@ def _responses(u: Floats, periods: Floats) -> Floats:
     return np.fft.irfft(spectrum)[:, : len(u)]
 
 
-def _linear_through(state: Floats, samples: Samples, rows: np.ndarray, delay: int) -> Member:
+def _linear_through(state: Floats, samples: Samples, rows: np.ndarray, delay: int) -> NarxModel:
     """The member of order 3 whose scaled output is `state`, `delay` samples later. It trusts readings little."""
     scaling, earlier = samples.scaling, min(delay, 1)
     shape = Shape(3, 3 + earlier, (delay - earlier,))
     noise = np.array([[0.02, 1e-5, 0, 0]])
-    member = Member("linear", shape, scaling, np.zeros(count_weights(shape, scaling)), noise, no_limits(1))
+    member = replace(NarxModel.blank(shape, scaling), noise=noise, limits=no_limits(1))
     state = np.roll(state, delay)
     y, used = (scaling.y_centre + scaling.y_scale * state)[:, None], np.arange(10, len(rows))
-    features = member.dynamics.regressors(member.weights, y, samples.u[rows], used, 0 * used)
+    features = member.regressors(y, samples.u[rows], used, 0 * used)
     weights = np.linalg.lstsq(features, np.diff(state)[9:] / scaling.y_step, rcond=1e-9)[0]
     return replace(member, weights=weights.astype(float))

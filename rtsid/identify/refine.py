@@ -1,14 +1,17 @@
-"""Fitting a member to a trial: Levenberg-Marquardt for its weights, and a sweep for its noise table."""
+"""Fitting a member of either kind: Levenberg-Marquardt for its weights, and a sweep for its noise table."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rtsid.identify.member import Floats, Member, Rows
-from rtsid.identify.trial import FOLDS, Trial
+from rtsid.identify.budget import Budget
+from rtsid.identify.validation import CrossValidation
+from rtsid.lti import within_radius
+from rtsid.model.evidence import FOLDS
+from rtsid.model.member import LOAD, PERSISTENCE, Floats, Member, Rows
 
 NEAR = np.array([0.6, 0.35, 0.05, 1e-6])  # for a start, since far errors are too curved to steer by
 FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
@@ -17,10 +20,13 @@ _FEWEST_CLUMPS = 30
 _PRIOR_DAMPING = 1e7  # steps are shortened mostly in the weights with tight priors, which are the curved ones
 _SETTLED = 0.004  # a relative fall in the squared error that is not worth another step
 _BEYOND_SLOPES = 3  # a fold's error that grows so much by the Jacobian is checked by running its replica
-# Times a fold's fitted error, for a member too plain to learn by heart: a deadband may show in one fold alone.
-_MOST_HELD_OUT = 1.5
+_LOAD_ON_A_READING = 300  # times the variance of one step: the largest drift that is tried
+_AS_PROMISED, _WORTH_BENDING = 0.8, 24  # with fewer weights, gradients cost little more than a plain pass
 
 VAGUE = 300.0
+
+M = TypeVar("M", bound=Member, covariant=True)
+_Kind = TypeVar("_Kind", bound=Member)
 
 
 class Prior(NamedTuple):
@@ -28,6 +34,10 @@ class Prior(NamedTuple):
 
     mean: Floats
     deviation: Floats
+    ties: Floats | None = None
+    """Rows whose products with the weights stay as they are."""
+    radius: float | None = None
+    """For a linear state-space model: the circle that its poles stay in."""
 
     @classmethod
     def vague(cls, member: Member) -> Prior:
@@ -35,175 +45,215 @@ class Prior(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    member: Member
+class Fit(Generic[M]):
+    member: M
     replicas: Floats
     """The weights as they would be without each fold."""
     prior: Prior | None = None
     errors: Floats | None = None
-    """Held out, on the trial that it was refined on."""
-    clumping: float = 1
+    """Held out, on the validation that it was refined on."""
+    inflation: float = 1
     """How many of its errors say as much as one independent error would."""
+    damping: float = 1e-5
+    """Where Levenberg-Marquardt left off."""
 
     @property
     def belief(self) -> Prior:
         return self.prior or Prior.vague(self.member)
 
-    @classmethod
-    def untried(cls, member: Member, prior: Prior | None = None) -> Fit:
-        return cls(member, np.tile(member.weights, (FOLDS, 1)), prior)
-
-
-class Budget:
-    """Counts work in rough nanoseconds from the sizes alone, so that a fit never depends on a clock."""
-
-    def __init__(self, seconds: float) -> None:
-        self.left = seconds
-
-    def spend(self, member: Member, trial: Trial, traced: int = 0) -> None:
-        self.left -= self.cost(member, trial, traced)
-
     @staticmethod
-    def cost(member: Member, trial: Trial, traced: int = 0) -> float:
-        """Of one pass that differentiates by `traced` weights."""
-        ny = len(member.noise)
-        states = (member.shape.lags + 1) * ny
-        cost = trial.steps * (45 + 0.5 * len(member.weights) + 8 * member.shape.hidden) + 3e4
-        if member.noise[:, [0, 2]].any():
-            cost += trial.filtered * ny * states * (20 + 1.2 * states)
-        if traced:
-            cost += trial.steps * ny * (80 + traced * (3 + 0.7 * states + 0.03 * traced)) + 1.5e5
-        return 1e-9 * cost
+    def untried(member: _Kind, prior: Prior | None = None, inflation: float = 1) -> Fit[_Kind]:
+        return Fit(member, np.tile(member.weights, (FOLDS, 1)), prior, inflation=inflation)
 
 
-def refine(start: Fit, trial: Trial, budget: Budget, iterations: int, bands: Floats = FITTED) -> Fit:
-    """Minimise the logs of the squared errors of each output in each band of horizons, plus the prior.
+class _Problem:
+    """The cost of a member's weights: the logs of each output's mean squared error in each band, plus the prior."""
 
-    Each replica is one Gauss-Newton step from the result, and its errors follow from the same Jacobian, so
-    cross-validation needs no second fit.
-    """
-    member = start.member
-    prior = start.belief
-    free = np.flatnonzero(prior.deviation)
-    mean, precision = prior.mean[free], start.clumping * prior.deviation[free] ** -2.0
-    weights = np.where(prior.deviation > 0, member.weights, prior.mean)
-    observations = _observations(trial, bands)
-    jacobian = np.empty((trial.measured.size, len(weights)))
+    def __init__(self, start: Fit, validation: CrossValidation, budget: Budget, bands: Floats) -> None:
+        self.member, self.validation, self.budget, self.prior = start.member, validation, budget, start.belief
+        self.free = np.flatnonzero(self.prior.deviation)
+        self.observations = validation.shares(bands) * validation.distinct_rows / _ROWS_AN_OBSERVATION
+        self.jacobian = np.empty((validation.readings.size, len(self.free)))
+        self.inflate(start.inflation)
 
-    def cost_of(errors: Floats, weights: Floats) -> float:
-        return float((observations @ np.log(trial.powers(errors))).sum() + precision @ (weights[free] - mean) ** 2)
+    def inflate(self, inflation: float) -> None:
+        self.precision = inflation * self.prior.deviation[self.free] ** -2.0
 
-    def try_out(weights: Floats) -> tuple[Floats, float]:
-        errors = trial.errors(member, weights)
-        budget.spend(member, trial)
-        return errors, cost_of(errors, weights)
+    def errors(self, weights: Floats) -> Floats:
+        self.budget.spend(self.member, self.validation)
+        return self.validation.errors(self.member, weights)
 
-    (errors, cost), damping, settled = try_out(weights), 1e-5, False
+    def cost(self, weights: Floats, errors: Floats) -> float:
+        fit = (self.observations @ np.log(self.validation.powers(errors))).sum()
+        return float(fit + self.precision @ self._offsets(weights) ** 2)
+
+    def linearize(self, weights: Floats, errors: Floats) -> bool:
+        """Fill `jacobian`, and J'J and J'e for each fold. False if they are not finite."""
+        validation, ny = self.validation, errors.shape[1]
+        each_row = self.observations / np.maximum(validation.band_sizes, 1)
+        # Under these weights, least squares follows the cost.
+        self.emphasis = np.sqrt(each_row[:, None] / validation.powers(errors))[validation.band]
+        validation.gradients(self.member, weights, self.free, self.emphasis, self.jacobian)
+        self.budget.spend(self.member, validation, len(self.free))
+        self.blocks = [self.jacobian[ny * rows.start : ny * rows.stop] for rows in validation.folds]
+        weighted = zip(self.blocks, validation.folds, strict=True)
+        self.hessians = np.array([block.T @ block for block in self.blocks])
+        self.gradients = np.array([(self.emphasis[rows] * errors[rows]).ravel() @ block for block, rows in weighted])
+        return bool(np.isfinite(self.hessians.trace(axis1=1, axis2=2)).all())
+
+    def normal_equations(self, weights: Floats) -> tuple[Floats, Floats]:
+        hessian = self.hessians.sum(axis=0) + np.diag(self.precision)
+        return hessian, self.gradients.sum(axis=0) - self.precision * self._offsets(weights)
+
+    def solve(self, hessian: Floats, gradient: Floats, damping: float) -> Floats:
+        """Within the weights' ties, if they have any."""
+        damped, ties = hessian * (1 + (damping + 1e-13) * np.eye(hessian.shape[-1])), self.prior.ties
+        try:
+            if ties is None:
+                return np.linalg.solve(damped, gradient[..., None])[..., 0].astype(float)
+            ways = np.linalg.svd(ties[:, self.free])[2][len(ties) :].T
+            return np.linalg.solve(ways.T @ damped @ ways, (gradient @ ways)[..., None])[..., 0] @ ways.T
+        except np.linalg.LinAlgError:
+            return np.zeros_like(gradient)
+
+    def moved(self, weights: Floats, step: Floats) -> Floats:
+        """By a step in the free weights, and back within the prior's radius if it has one."""
+        member, weights = self.member, weights.copy()
+        weights[self.free] += step
+        if self.prior.radius:
+            A = member.split(weights, member.shape, member.scaling).linear[: member.order, 1 : 1 + member.order]
+            A[:] = within_radius(A, self.prior.radius)
+        return weights
+
+    def _offsets(self, weights: Floats) -> Floats:
+        return (weights - self.prior.mean)[self.free]
+
+
+def refine(
+    start: Fit[M],
+    validation: CrossValidation,
+    budget: Budget,
+    iterations: int,
+    bands: Floats = FITTED,
+    tolerance: float = _SETTLED,
+) -> Fit[M]:
+    """The prediction-error method, by Levenberg-Marquardt. It stops when a step gains less than `tolerance`."""
+    problem, prior = _Problem(start, validation, budget, bands), start.belief
+    weights = np.where(prior.deviation > 0, start.member.weights, prior.mean)
+    errors, damping, settled = problem.errors(weights), start.damping, False
     for iteration in range(iterations + 1):
-        emphasis = _emphasis(trial, observations, errors)
-        trial.gradients(member, weights, emphasis, jacobian)
-        budget.spend(member, trial, len(weights))
-        curvatures, pulls = _normal_equations(jacobian, emphasis * errors, trial, free)
-        if not np.isfinite(curvatures).all():
-            return Fit(member, start.replicas, start.prior, np.full_like(errors, 1e3))
+        if not problem.linearize(weights, errors):
+            return replace(start, errors=np.full_like(errors, 1e3))
         if start.prior and iteration % 3 == 2 and not settled:
-            clumping = _clumping(curvatures, pulls, precision, trial)
-            precision = clumping * prior.deviation[free] ** -2.0
-            cost = cost_of(errors, weights)
-        curvature = curvatures.sum(axis=0) + np.diag(precision)
-        pull = pulls.sum(axis=0) - precision * (weights[free] - mean)
+            problem.inflate(_inflation(problem))
         if settled or iteration == iterations:
             break
-        for tries in range(7):
-            attempt = weights.copy()
-            attempt[free] += _solve(curvature + np.diag(damping * _PRIOR_DAMPING * precision), pull, damping / 1000)
-            new_errors, new_cost = try_out(attempt)
-            if new_cost < cost:
-                break
-            damping = max(damping * 4 * 2**tries, 1e-7)
-        else:
+        if not (found := _step(problem, weights, errors, damping)):
+            damping = start.damping
             break
-        settled = cost - new_cost < _SETTLED * observations.sum() or budget.left < 0
-        weights, errors, cost, damping = attempt, new_errors, new_cost, damping / 5
+        weights, errors, gain, damping = found
+        settled = gain < tolerance * problem.observations.sum() or budget.left < 0
+    replicas, errors = _jackknife(problem, weights, errors)
+    return Fit(start.member.with_weights(weights), replicas, start.prior, errors, _inflation(problem), damping)
+
+
+def _step(
+    problem: _Problem, weights: Floats, errors: Floats, damping: float
+) -> tuple[Floats, Floats, float, float] | None:
+    """New weights, their errors, the fall in cost and the next damping; or None if no step helps.
+
+    What a step misses of its promise shows how the valley curves, and a second solve bends the step along it. That is
+    Transtrum and Sethna's geodesic acceleration. It costs a pass without gradients, and saves several with them.
+    """
+    (hessian, gradient), cost = problem.normal_equations(weights), problem.cost(weights, errors)
+    for tries in range(7):
+        damped = hessian + np.diag(damping * _PRIOR_DAMPING * problem.precision)
+        step = problem.solve(damped, gradient, damping / 1000)
+        attempt = problem.moved(weights, step)
+        new_errors, promised = problem.errors(attempt), step @ (2 * gradient - hessian @ step) + 1e-300
+        gain = cost - problem.cost(attempt, new_errors)
+        if -np.inf < gain < _AS_PROMISED * promised and len(step) >= _WORTH_BENDING:
+            missed = (problem.emphasis * (new_errors - errors)).ravel() + problem.jacobian @ step
+            bent = problem.moved(attempt, problem.solve(damped, missed @ problem.jacobian, damping / 1000))
+            bent_errors = problem.errors(bent)
+            if (bent_gain := cost - problem.cost(bent, bent_errors)) > gain:
+                attempt, new_errors, gain = bent, bent_errors, bent_gain
+        if gain > 0:  # Nielsen's rule: damp less the better the step kept its promise
+            return attempt, new_errors, gain, damping * max(0.2, 1 - (2 * min(float(gain / promised), 1.0) - 1) ** 3)
+        damping = max(damping * 4 * 2**tries, 1e-7)
+    return None
+
+
+def _jackknife(problem: _Problem, weights: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """The weights without each fold, and each fold's errors under them.
+
+    Each replica is one Gauss-Newton step from the fit, and its errors follow from the same Jacobian, so
+    cross-validation needs no second fit.
+    """
+    hessian, gradient = problem.normal_equations(weights)
     shifts = np.zeros((FOLDS, len(weights)))
-    shifts[:, free] = _solve(curvature - curvatures, pulls - curvatures @ _solve(curvature, pull, 1e-9), 1e-9)
-    ny = errors.shape[1]
-    for shift, rows in zip(shifts, trial.folds, strict=True):
-        fitted = np.linalg.norm(emphasis[rows] * errors[rows])
-        errors[rows] += (jacobian[ny * rows.start : ny * rows.stop] @ shift).reshape(-1, ny) / emphasis[rows]
-        if np.linalg.norm(emphasis[rows] * errors[rows]) > _BEYOND_SLOPES * fitted:
-            guesses = errors[rows], try_out(weights - shift)[0][rows]
-            errors[rows] = min(guesses, key=lambda each: float(np.linalg.norm(emphasis[rows] * each)))
-        if not (member.shape.hidden or member.shape.sensor_knots):
-            errors[rows] *= min(1, _MOST_HELD_OUT * fitted / (np.linalg.norm(emphasis[rows] * errors[rows]) + 1e-300))
-    clumping = _clumping(curvatures, pulls, precision, trial)
-    return Fit(replace(member, weights=weights), weights - shifts, start.prior, errors, clumping)
+    unfinished = problem.hessians @ problem.solve(hessian, gradient, 1e-9)
+    shifts[:, problem.free] = problem.solve(hessian - problem.hessians, problem.gradients - unfinished, 1e-9)
+    for shift, block, rows in zip(shifts, problem.blocks, problem.validation.folds, strict=True):
+        emphasis = problem.emphasis[rows]
+        fitted = np.linalg.norm(emphasis * errors[rows])
+        errors[rows] += (block @ shift[problem.free]).reshape(emphasis.shape) / emphasis
+        if np.linalg.norm(emphasis * errors[rows]) > _BEYOND_SLOPES * fitted:
+            rerun = problem.errors(weights - shift)[rows]
+            if np.linalg.norm(emphasis * rerun) < np.linalg.norm(emphasis * errors[rows]):
+                errors[rows] = rerun
+    return weights - shifts, errors
 
 
-def local_equations(member: Member, trial: Trial, budget: Budget, bands: Floats) -> tuple[Floats, Floats]:
-    """The curvature and pull of the cost by all the weights but the hidden ones."""
-    errors = trial.errors(member)
-    emphasis = _emphasis(trial, _observations(trial, bands), errors)
-    jacobian = np.empty((errors.size, len(member.weights) - member.parts.hidden.size))
-    trial.gradients(member, member.weights, emphasis, jacobian)
-    budget.left -= Budget.cost(member, trial, jacobian.shape[1]) + Budget.cost(member, trial)
-    return jacobian.T @ jacobian, (emphasis * errors).ravel() @ jacobian
+def score_test(start: Fit, validation: CrossValidation, budget: Budget) -> tuple[Rows, Floats, Floats] | None:
+    """The free weights, and the Hessian and gradient of the cost by them, as if the errors were independent."""
+    problem, weights = _Problem(start, validation, budget, FITTED), start.member.weights
+    if not problem.linearize(weights, problem.errors(weights)):
+        return None
+    hessian, gradient = problem.normal_equations(weights)
+    return problem.free, hessian / start.inflation, gradient / start.inflation
 
 
-def _clumping(curvatures: Floats, pulls: Floats, precision: Floats, trial: Trial) -> float:
+def _inflation(problem: _Problem) -> float:
     """How much more the folds disagree about the weights than independent errors would make them."""
-    curvature = curvatures.sum(axis=0)
-    inverse = np.linalg.inv(curvature * (1 + 1e-9 * np.eye(len(precision))) + np.diag(precision))
-    pulls = pulls - curvatures @ (inverse @ (pulls.sum(axis=0)))
-    pulls -= pulls.mean(axis=0)
-    ratio = np.sum(pulls @ inverse * pulls) / max(np.sum(inverse * curvature), 1) * FOLDS / (FOLDS - 1)
-    return float(np.clip(ratio, 1, 1 + trial.distinct_rows / _FEWEST_CLUMPS))
+    hessians, gradients, precision, validation = (
+        problem.hessians,
+        problem.gradients,
+        problem.precision,
+        problem.validation,
+    )
+    hessian = hessians.sum(axis=0)
+    inverse = np.linalg.inv(hessian * (1 + 1e-9 * np.eye(len(precision))) + np.diag(precision))
+    gradients = gradients - hessians @ (inverse @ (gradients.sum(axis=0)))
+    gradients -= gradients.mean(axis=0)
+    ratio = np.sum(gradients @ inverse * gradients) / max(np.sum(inverse * hessian), 1) * FOLDS / (FOLDS - 1)
+    return float(np.clip(ratio, 1, 1 + validation.distinct_rows / _FEWEST_CLUMPS))
 
 
-def _observations(trial: Trial, bands: Floats) -> Floats:
-    return trial.shares(bands) * trial.distinct_rows / _ROWS_AN_OBSERVATION
-
-
-def _emphasis(trial: Trial, observations: Floats, errors: Floats) -> Floats:
-    """The weight of each error under which least squares follows the cost."""
-    return np.sqrt((observations / np.maximum(trial.band_sizes, 1))[:, None] / trial.powers(errors))[trial.band]
-
-
-def _normal_equations(jacobian: Floats, errors: Floats, trial: Trial, free: Rows) -> tuple[Floats, Floats]:
-    """J'J and J'e for each fold."""
-    ny = errors.shape[1]
-    blocks = [slice(ny * rows.start, ny * rows.stop) for rows in trial.folds]
-    curvatures = np.array([jacobian[block].T @ jacobian[block] for block in blocks])
-    pulls = np.array([errors.ravel()[block] @ jacobian[block] for block in blocks])
-    if len(free) < pulls.shape[1]:
-        return curvatures[:, free[:, None], free], pulls[:, free]
-    return curvatures, pulls
-
-
-def _solve(curvature: Floats, pull: Floats, damping: float) -> Floats:
-    damped = curvature * (1 + (damping + 1e-13) * np.eye(curvature.shape[-1]))
-    try:
-        return np.linalg.solve(damped, pull[..., None])[..., 0].astype(float)
-    except np.linalg.LinAlgError:
-        return np.zeros_like(pull)
-
-
-def tune_noise(fit: Fit, trial: Trial, budget: Budget, power: Floats) -> Fit:
+def tune_noise(fit: Fit[M], validation: CrossValidation, budget: Budget, power: Floats) -> Fit[M]:
     """Sweep the process noise, then the load and its persistence. `power` is each output's error in one step."""
     member, ny = fit.member, len(power)
     variance = power * member.scaling.y_step**2
-    best, least = member.noise.copy(), trial.score(trial.errors(member))
+    # A NARX model's load acts on the increments, and a latent one's on the reading.
+    usual_load = variance * _LOAD_ON_A_READING if member.state_space.latent else power
+    best, least = member.noise.copy(), validation.score(validation.errors(member))
 
     def attempt(noise: Floats) -> None:
-        budget.spend(member, trial)
-        score = trial.score(trial.errors(member, noise=noise))
+        budget.spend(member, validation)
+        score = validation.score(validation.errors(member, noise=noise))
         better = score < 0.998 * least
         best[better], least[better] = noise[better], score[better]
 
-    for process in (1e-5, 1e-3, 0.03, 0.3, 10):
-        attempt(np.column_stack([variance / (1 + process), variance * process / (1 + process), best[:, 2:]]))
+    # A load that once hid a misfit would make every process noise look alike, so they are also tried without it.
+    for loads in [member.noise[:, LOAD:], np.zeros((ny, 2))][: 1 + member.noise[:, LOAD].any()]:
+        for process in (1e-5, 1e-3, 0.03, 0.3, 10):
+            attempt(np.column_stack([variance / (1 + process), variance * process / (1 + process), loads]))
     for load in (0, 1e-5, 1e-3, 0.03, 1):
-        attempt(np.column_stack([best[:, :2], load * power, np.where(best[:, 3] > 0, best[:, 3], 0.99)]))
-    for persistence in (0.9, 0.9995) if best[:, 2].any() else ():
+        attempt(
+            np.column_stack(
+                [best[:, :2], load * usual_load, np.where(best[:, PERSISTENCE] > 0, best[:, PERSISTENCE], 0.99)]
+            )
+        )
+    for persistence in (0.9, 0.9995) if best[:, LOAD].any() else ():
         attempt(np.column_stack([best[:, :3], np.full(ny, persistence)]))
     return replace(fit, member=replace(member, noise=best), errors=None)

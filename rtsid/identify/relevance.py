@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from rtsid.identify.arx import Regression, equations
-from rtsid.identify.member import LONGEST_DELAY, Floats, Shape
 from rtsid.identify.samples import Samples
 from rtsid.identify.trust import surprises
+from rtsid.model.member import LONGEST_DELAY, Floats
+from rtsid.model.narx import Shape
 
 _BLOCK, _PATIENCE = 64, 4
 _STIRRED, _DITHERED = 0.1, 0.015  # of a signal's range

@@ -7,13 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from rtsid.identify.member import Floats, Rows, Scaling
+from rtsid._statespace import fill_missing
+from rtsid.identify.held import fresh_readings
+from rtsid.model.member import Flags, Floats, Rows, Scaling, wrap
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
     y: Floats
-    """Angles are unwrapped."""
+    """Angles are unwrapped, and a value that was not measured is interpolated."""
+    measured: Flags
     u: Floats
     starts: Rows
     """The first row of each run."""
@@ -25,16 +28,20 @@ class Samples:
     def from_table(cls, table: Floats, n_outputs: int, angles: tuple[int, ...]) -> Samples:
         """From rows of outputs, inputs, the sample's number and whether a run starts there."""
         broken = (np.diff(table[:, -2], prepend=-2) != 1) | (table[:, -1] > 0)
-        y, u = table[:, :n_outputs].copy(), table[:, n_outputs:-2].copy()
+        y, u, starts = table[:, :n_outputs].copy(), table[:, n_outputs:-2].copy(), np.flatnonzero(broken)
+        measured = fresh_readings(y, u)
+        if not measured.all():
+            means = np.where(measured, y, 0).sum(axis=0) / np.maximum(measured.sum(axis=0), 1)
+            y = np.vstack([fill_missing(run, means) for run in np.split(np.where(measured, y, np.nan), starts[1:])])
         glitches = _spikes(y, broken) if not _spikes(u, broken).any() else np.zeros(y.shape, bool)
         rows, columns = np.nonzero(glitches)
         y[rows, columns] = (y[rows - 1, columns] + y[rows + 1, columns]) / 2
-        return cls(y, u, np.flatnonzero(broken), angles, len(rows))
+        return cls(y, measured, u, starts, angles, len(rows))
 
     def subset(self, kept: np.ndarray) -> Samples:
         rows = np.flatnonzero(kept)
         broken = (np.diff(rows, prepend=-2) > 1) | (self.ages[rows] == 0)
-        return Samples(self.y[rows], self.u[rows], np.flatnonzero(broken), self.angles)
+        return Samples(self.y[rows], self.measured[rows], self.u[rows], np.flatnonzero(broken), self.angles)
 
     def since(self, row: int) -> Samples:
         return self.subset(np.arange(len(self)) >= row) if row else self
@@ -87,6 +94,11 @@ class Samples:
         u_centre = self.u.mean(axis=0)
         return Scaling(centre, scale, step / scale, u_centre, _spread(self.u - u_centre, u_centre), self.angles)
 
+    @property
+    def mostly_measured(self) -> Flags:
+        """For each output. One that is interpolated has seen the future, and would pass for the cause of anything."""
+        return self.measured.mean(axis=0) > 0.9
+
     @cached_property
     def moved(self) -> list[bool]:
         """For each input, whether it ever differed."""
@@ -101,6 +113,20 @@ class Samples:
                 break
             lag += 1 + lag // 2
         return lag
+
+    def delayed_inputs(self, delays: tuple[int, ...]) -> Floats:
+        """Scaled, and each this many rows late."""
+        rows = np.maximum(np.arange(len(self))[:, None] - np.array(delays, np.intp), self.firsts[:, None])
+        return (np.take_along_axis(self.u, rows, axis=0) - self.scaling.u_centre) / self.scaling.u_scale
+
+    @property
+    def horizon(self) -> int:
+        """Of free runs that show the slowest response."""
+        return max(min(8 * self.memory, 192), self.memory // 2, 64)
+
+    def affordable(self, horizon: int) -> int:
+        """That horizon, or the longest of which these samples hold several."""
+        return max(min(horizon, len(self) // 4, int(self.lengths.max())), 4)
 
 
 def _spikes(signals: Floats, starts: np.ndarray) -> np.ndarray:
@@ -119,13 +145,6 @@ def clear_of_limits(values: Floats, lags: int) -> np.ndarray:
     """For each row, whether it and the `lags` before lie inside the range. A controller at a limit follows nothing."""
     inside = (values > values.min()) & (values < values.max())
     return np.convolve(inside, np.ones(lags + 1))[: len(values)] > lags
-
-
-def wrap(y: Floats, angles: tuple[int, ...]) -> Floats:
-    """In place."""
-    for i in angles:
-        y[:, i] -= 2 * np.pi * np.round(y[:, i] / (2 * np.pi))
-    return y
 
 
 def _spread(offsets: Floats, size: Floats) -> Floats:

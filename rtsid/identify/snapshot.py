@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rtsid.identify import evidence, trust
 from rtsid.identify.arx import linear_replicas
-from rtsid.identify.blend import Candidate, best, blend
-from rtsid.identify.member import UNFENCED, Floats, Member, Scaling, Shape, count_weights, exact_readings, no_limits
-from rtsid.identify.model import Model
 from rtsid.identify.refine import Fit
 from rtsid.identify.relevance import suspected_change, without_rests
-from rtsid.identify.response import Response
 from rtsid.identify.samples import Samples
-from rtsid.identify.search import Search
-from rtsid.identify.trial import FOLDS
+from rtsid.identify.search import Effort, Running, Search
+from rtsid.identify.selection import best
+from rtsid.lti import spectral_radius
+from rtsid.model.evidence import BANDS, Evidence, Trust
+from rtsid.model.linearize import linearize, state_at
+from rtsid.model.member import Member, Scaling
+from rtsid.model.model import Model
+from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.response import Response
 
 _FEWEST_TO_FIT = 12
-_NEW_GROUND = 1.15  # what trees lose off the beaten track, beside a member with a few smooth units
 _STILL_ONE_RIG = 1.5  # how much worse a model of all the samples may be on the newest than a model of those alone
+_WORTH_A_NOTE = 0.99  # the share of samples in which an output was measured
+_ROOM = 2  # times an output's range
+_SHARE_OF_TWO = 0.6  # of the usual effort, for each of two searches
 
 
 class Subject(NamedTuple):
@@ -32,111 +39,93 @@ class Subject(NamedTuple):
     changes: int
 
 
-class Running(NamedTuple):
-    """A member that learned on the tick, and each output's RMS error in its recent free runs."""
-
-    member: Member
-    error: Floats
-
-
 def snapshot(
-    subject: Subject, stored: Samples, outdated: int, running: Sequence[Running], lags: int | None, refine: bool
+    subject: Subject, stored: Samples, outdated: int, running: Sequence[Running], lags: int | None, effort: Effort
 ) -> Model:
     """`outdated` counts the stored samples from before the last change that was seen on the tick."""
     samples = stored.since(outdated)
     doubts = list(trust.doubt_amount(samples.usable, subject.changes > 0))
     if samples.usable < _FEWEST_TO_FIT:
-        return _ignorant(subject, samples, trust.Trust.of(doubts))
-    samples, notes, guide = without_rests(samples), [], running[-1].member
-    if refine and (split := suspected_change(samples)):
-        search = _newest_or_all(samples.since(split), samples, lags, guide)
+        return _ignorant(subject, samples, Trust.of(doubts))
+    samples, start = without_rests(samples), partial(Search, running=running, lags=lags, effort=effort)
+    if effort.refine and (split := suspected_change(samples)):
+        search = _newest_or_all(samples.since(split), samples, start)
         if search.samples is not samples:
             subject = subject._replace(changes=subject.changes + 1)
             doubts += trust.doubt_amount(search.samples.usable, changed=True)
-    elif refine and outdated > len(samples) / 2 and not doubts:
-        search = _newest_or_all(samples, without_rests(stored), lags, guide)
+    elif effort.refine and outdated > len(samples) / 2 and not doubts:
+        search = _newest_or_all(samples, without_rests(stored), start)
     else:
-        search = Search(samples, lags, guide, effort=float(refine))
-    if stored.glitches:
-        notes.append(f"{stored.glitches} lone wild readings were replaced by the mean of their neighbours.")
-    if search.trial.feedback:
-        notes.append("A controller made the inputs from the outputs. The fit allows for that.")
-    return _assemble(subject, search, _judge_running(running, search), doubts, notes)
+        search = start(samples)
+    return _assemble(subject, search, doubts, tuple(_notes(subject, stored, search)))
 
 
-def _newest_or_all(newest: Samples, everything: Samples, lags: int | None, guide: Member) -> Search:
+def _newest_or_all(newest: Samples, everything: Samples, start: Callable[..., Search]) -> Search:
     """A curved rig on new ground looks like a changed one. But then one model can fit both the old and the new."""
-    alone = Search(newest, lags, guide, effort=0.6)
-    pooled = Search(everything, lags, guide, effort=0.6)
+    alone, pooled = (start(samples, share=_SHARE_OF_TWO) for samples in (newest, everything))
     leader = best(pooled.candidates)
-    optimism = leader.score / pooled.trial.score(pooled.trial.errors(leader.fit.member))
-    score = optimism * alone.trial.score(alone.trial.errors(leader.fit.member))
+    optimism = leader.score / pooled.validation.score(pooled.validation.errors(leader.member))
+    score = optimism * alone.validation.score(alone.validation.errors(leader.member))
     return pooled if (score < _STILL_ONE_RIG * best(alone.candidates).score).all() else alone
 
 
-def _judge_running(running: Sequence[Running], search: Search) -> list[Candidate]:
-    """They have seen every stored sample, so a score on those is raised to what their running errors imply.
-
-    The first is linear, and can have learned little by heart, so it sets the rate of exchange.
-    """
-    trial = search.trial
-    errors = [trial.errors(each.member) for each in running]
-    scores, rows = [trial.score(each) for each in errors], len(trial.samples)
-    exchange = scores[0] / (running[0].error + 1e-300)
-    youth = (1 + 10 * running[0].member.columns.taps.stop / rows) * (1 + 1000 / rows)
-    judged = []
-    for each, error, score in zip(running, errors, scores, strict=True):
-        rough = 1 if each.member.forest is None or search.wide else _NEW_GROUND
-        raised = error * youth * rough * np.maximum(exchange * each.error / score, 1)
-        judged.append(Candidate.of(Fit.untried(each.member), raised, trial))
-    return judged
+def _notes(subject: Subject, stored: Samples, search: Search) -> Iterator[str]:
+    if stored.glitches:
+        yield f"{stored.glitches} lone wild readings were replaced by the mean of their neighbours."
+    for name, share in zip(subject.outputs, stored.measured.mean(axis=0).tolist(), strict=True):
+        if share < _WORTH_A_NOTE:
+            yield f'"{name}" has a new reading in {share:.1%} of the samples, and was fitted to those.'
+    if search.feedback:
+        yield "A controller made the inputs from the outputs. The fit allows for that."
 
 
-def _assemble(
-    subject: Subject, search: Search, running: list[Candidate], doubts: list[tuple[str, str]], notes: list[str]
-) -> Model:
-    samples, trial = search.samples, search.trial
-    chosen, shares = blend(search.candidates + running, search.reference, trial)
-    lead, members = chosen[0].fit, tuple(candidate.fit.member for candidate in chosen)
-    replicas = lead.replicas if np.ptp(lead.replicas, axis=0).any() else linear_replicas(lead.member, trial)
-    errors = np.sum([share * candidate.errors for candidate, share in zip(chosen, shares, strict=True)], axis=0)
-    trivial = evidence.trivial_errors(trial)
-    found = evidence.gather(trial, lead.member, replicas, search.noise, (errors, search.reference.errors, trivial))
+def _assemble(subject: Subject, search: Search, doubts: list[tuple[str, str]], notes: tuple[str, ...]) -> Model:
+    chosen, reference, rivals = search.finish()
+    samples, validation, member, replicas = search.samples, search.validation, chosen.member, chosen.fit.replicas
+    if isinstance(member, NarxModel) and not np.ptp(replicas, axis=0).any():
+        replicas = linear_replicas(member, validation)
+    trivial = evidence.trivial_errors(validation)
+    noise = search.noise(chosen)
+    found = evidence.gather(validation, member, replicas, noise, (chosen.errors, reference.errors, trivial))
     doubts = (
         doubts
-        or list(trust.doubt_excitation(samples, subject.inputs))
-        or list(trust.doubt_fit(subject.outputs, np.sqrt(trial.powers(errors) / trial.powers(trivial))))
+        or list(trust.doubt_readings(samples, subject.outputs))
+        or list(trust.doubt_excitation(samples, subject.inputs, search.feedthrough))
+        or list(
+            trust.doubt_fit(subject.outputs, np.sqrt(validation.powers(chosen.errors) / validation.powers(trivial)))
+        )
     )
-    y, u = np.split(found.ranges[1], [len(subject.outputs)])
-    responses = [Response(each, replicas[: FOLDS * (each is lead.member)], y, u, 1) for each in members]
     if subject.inputs and not doubts:
-        doubts = list(trust.doubt_gains(responses, shares, samples, subject.inputs))
-    unstable = np.array([response.growth() > 1 + 1e-6 for response in responses])
-    fences = np.array([_fence(*pair, samples) for pair in zip(members, unstable & ~unstable[0], strict=True)])
-    reference, verdict = search.reference.fit.member, trust.Trust.of(doubts)
-    return Model(*subject, members, shares, fences, reference, found, verdict, tuple(notes))
+        y, u = np.split(found.ranges[1], [len(subject.outputs)])
+        own, *others = (
+            Response(each.member, replicas if each is chosen else replicas[:0], samples.scaling, y, u, subject.dt, 1)
+            for each in (chosen, *rivals)
+        )
+        doubts = list(trust.doubt_gains(own, others, samples, subject.inputs))
+    return Model(*subject, _bounded(member, samples), reference.member, found, Trust.of(doubts), notes)
 
 
-def _fence(member: Member, unstable_alone: bool, samples: Samples) -> Floats:
-    """Well beyond what was seen, a curved member knows nothing and may run away. An integrator may go anywhere."""
-    fence = no_limits(samples.y.shape[1], UNFENCED)
-    if member.shape.hidden or member.forest is not None or unstable_alone:
-        low, high = samples.y.min(axis=0), samples.y.max(axis=0)
-        bound = ~member.integrates
-        bound[list(samples.angles)] = False
-        margin = high - low
-        fence[:, bound] = np.array([low - margin, high + margin])[:, bound]
-    return fence
+def _bounded(member: Member, samples: Samples) -> Member:
+    """Far beyond the samples its units saturate. If they alone kept it stable, it is stopped before it runs away."""
+    if not (isinstance(member, NarxModel) and member.shape.hidden) or member.forest is not None or member.stops:
+        return member
+    saturated, scaling = member.with_weights(member.weights.copy()), member.scaling
+    saturated.parts.mixing[:] = 0
+    y, u = samples.centre, scaling.u_centre
+    near, far = (spectral_radius(linearize(m, scaling, state_at(m, y, u), u, 1, 1).A) for m in (member, saturated))
+    if not near < 1 < far:
+        return member
+    low, high = (np.array([samples.y.min(axis=0), samples.y.max(axis=0)]) - scaling.y_centre) / scaling.y_scale
+    limits = np.array([low, high]) + _ROOM * (high - low) * [[-1], [1]]
+    limits[:, samples.angles] = member.limits[:, samples.angles]
+    return replace(member, limits=limits)
 
 
-def _ignorant(subject: Subject, samples: Samples, verdict: trust.Trust) -> Model:
+def _ignorant(subject: Subject, samples: Samples, verdict: Trust) -> Model:
     """The model that repeats the last value."""
     ny, nu = len(subject.outputs), len(subject.inputs)
-    shape, scaling = Shape(1, 1, (0,) * nu), Scaling.identity(ny, nu, samples.angles)
-    weights = np.zeros(count_weights(shape, scaling))
-    member = Member("constant", shape, scaling, weights, exact_readings(ny), no_limits(ny, 1e60))
+    member = NarxModel.blank(Shape(1, 1, (0,) * nu), Scaling.identity(ny, nu, samples.angles), "constant")
     last = np.hstack([samples.y[-1], samples.u[-1]]) if len(samples) else np.zeros(ny + nu)
-    nothing = evidence.Evidence(
-        0, 1, np.zeros((3, ny, 3)), np.tile(last, (3, 1)), np.zeros(ny), Fit.untried(member).replicas
-    )
-    return Model(*subject, (member,), np.ones((1, ny)), no_limits(ny, UNFENCED)[None], member, nothing, verdict)
+    errors, margins, replicas = np.zeros((3, ny, 3)), np.zeros((2, BANDS, ny)), Fit.untried(member).replicas
+    nothing = Evidence(0, 1, errors, margins, np.tile(last, (3, 1)), np.zeros(ny), replicas)
+    return Model(*subject, member, member, nothing, verdict)

@@ -3,38 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from rtsid.identify.member import Floats
-from rtsid.identify.response import Response, margin
 from rtsid.identify.samples import Samples, clear_of_limits
+from rtsid.model.member import Floats
+from rtsid.model.response import Response, margin
 
 FEWEST_SAMPLES = 60
+_FEWEST_READINGS = 30  # of a slow sensor
 _SETTLING_SAMPLES = 150  # after a change
 _BEATS_TRIVIAL = 0.7
 _GAIN_MARGIN = 0.2
 _OWN_SHARE = 0.15  # of an input's surprises: less than this that the outputs do not explain is pure feedback
-
-
-@dataclass(frozen=True)
-class Trust:
-    codes: tuple[str, ...] = ()
-    """For a program: few_samples, changed, input_still, no_dither, poor_fit or gain_uncertain."""
-    reasons: tuple[str, ...] = ()
-    """For people, one for each code."""
-
-    @property
-    def ok(self) -> bool:
-        return not self.codes
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    @classmethod
-    def of(cls, doubts: Sequence[tuple[str, str]]) -> Trust:
-        return cls(tuple(code for code, _ in doubts), tuple(reason for _, reason in doubts))
 
 
 Doubts = Iterator[tuple[str, str]]
@@ -47,8 +28,14 @@ def doubt_amount(usable: int, changed: bool) -> Doubts:
         yield "few_samples", f"Only {usable} samples follow another without a gap. Record a few hundred or more."
 
 
-def doubt_excitation(samples: Samples, inputs: Sequence[str]) -> Doubts:
-    own, alone = surprises(samples) if any(samples.moved) else np.ones((2, len(inputs)))
+def doubt_readings(samples: Samples, outputs: Sequence[str]) -> Doubts:
+    for name, count in zip(outputs, samples.measured.sum(axis=0).tolist(), strict=True):
+        if count < _FEWEST_READINGS:
+            yield "few_samples", f'"{name}" was measured only {count} times. Record for longer, or leave it out.'
+
+
+def doubt_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool) -> Doubts:
+    own, alone = surprises(samples, feedthrough) if any(samples.moved) else np.ones((2, len(inputs)))
     shares = own / alone
     for name, moved, share in zip(inputs, samples.moved, shares, strict=True):
         if not moved:
@@ -61,19 +48,20 @@ def doubt_excitation(samples: Samples, inputs: Sequence[str]) -> Doubts:
             )
 
 
-def surprises(samples: Samples) -> Floats:
+def surprises(samples: Samples, feedthrough: bool = False) -> Floats:
     """For each scaled input, the RMS of what its past and the outputs leave unpredicted, then its past alone."""
     ny, nu = samples.y.shape[1], samples.u.shape[1]
     lags = int(np.clip(min(len(samples) // (10 * (ny + nu)), 40 // (ny + nu), samples.lengths.max() // 3), 1, 4))
     rows = np.flatnonzero(samples.ages >= lags)
     rows = rows[:: 1 + len(rows) // 8000]
     y, u = samples.offsets / samples.deviation, (samples.u - samples.scaling.u_centre) / samples.scaling.u_scale
+    y = y[:, samples.mostly_measured]
     found = np.ones((2, nu))
     for i, values in enumerate(u.T):
         clear = rows[clear_of_limits(values, lags)[rows]]
         used = clear if len(clear) > max(len(rows) // 2, 10 * lags) else rows
         past = np.hstack([np.ones((len(used), 1)), *(u[used - lag] for lag in range(1, lags + 1))])
-        both = np.hstack([past, *(y[used - lag] for lag in range(lags + 1))])
+        both = np.hstack([past, *(y[used - lag] for lag in range(feedthrough, lags + 1))])
         found[:, i] = [residual_power(features, values[used]) for features in (both, past)]
     return np.sqrt(found)
 
@@ -95,17 +83,18 @@ def doubt_fit(outputs: Sequence[str], over_trivial: Floats) -> Doubts:
             )
 
 
-def doubt_gains(responses: Sequence[Response], shares: Floats, samples: Samples, inputs: Sequence[str]) -> Doubts:
-    """Against both the first member's own interval and how far the others differ from it.
+def doubt_gains(response: Response, rivals: Sequence[Response], samples: Samples, inputs: Sequence[str]) -> Doubts:
+    """Against both the model's own interval and how far rivals that fit about as well differ from it.
 
     The transfer is judged at the slowest rate that the samples, or an unstable pole, let matter.
     """
-    growth = responses[0].growth() - 1
-    slowest = max(2 * growth, 6 / len(samples)) if growth > -1e-9 else 0.2 / len(samples)
+    growth = response.growth() - 1
+    slowest = max(2 * growth, 6 / len(samples)) if growth > -1e-6 else 0.2 / len(samples)
     rates = [slowest, *(rate for rate in (0.003, 0.02, 0.15) if rate > 2 * slowest)]
-    transfers = np.array([responses[0].transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
-    others = np.array([each.transfers(1 + slowest)[0] for each in responses]) / samples.deviation[:, None]
-    dissent = np.sum(shares[:, :, None] * np.minimum(np.abs(others - others[0]), np.abs(others[0])), axis=0)
+    transfers = np.array([response.transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
+    own = transfers[0, 0]
+    others = np.array([own, *(each.transfers(1 + slowest)[0] / samples.deviation[:, None] for each in rivals)])
+    dissent = np.minimum(np.abs(others - own), np.abs(own)).mean(axis=0)
     spread = np.hypot(margin(transfers[0, 1:]), dissent).max(axis=0)
     size = np.abs(transfers[:, 0]).max(axis=(0, 1))
     for name, moved, share in zip(inputs, samples.moved, spread / (size + 1e-300), strict=True):

@@ -10,10 +10,12 @@ from itertools import combinations
 
 import numpy as np
 
+from rtsid.identify.budget import Budget, cost
 from rtsid.identify.grow import Draft
-from rtsid.identify.member import Floats, Member
-from rtsid.identify.refine import FITTED, Budget, Fit, local_equations
-from rtsid.identify.trial import Trial
+from rtsid.identify.refine import Fit, score_test
+from rtsid.identify.validation import CrossValidation
+from rtsid.model.member import Floats
+from rtsid.model.narx import NarxModel
 
 _MOST_NEW, _LONGEST_MENU = 6, 72
 _WORTH = 4.0  # the fall in cost, which is about a chi-squared, that pays for a unit
@@ -21,12 +23,12 @@ _PUSH = 0.25  # the prior for a unit's curved part, as a share of what the level
 _SHARP = 12.0
 
 
-def add_units(base: Fit, trial: Trial, budget: Budget) -> Fit | None:
-    member, samples = base.member, trial.samples
-    rows = np.unique(trial.rows)
+def add_units(base: Fit[NarxModel], validation: CrossValidation, budget: Budget) -> Fit[NarxModel] | None:
+    member, samples = base.member, validation.samples
+    rows = np.unique(validation.rows)
     rows = rows[:: 1 + len(rows) // 1000]
-    features = member.dynamics.regressors(member.weights, samples.y, samples.u, rows, samples.firsts[rows])
-    used = np.count_nonzero(Draft(base, "", member.shape).deviation.linear, axis=0) > 0
+    features = member.regressors(samples.y, samples.u, rows, samples.firsts[rows])
+    used = np.count_nonzero(Draft(base, member.shape).deviation.linear, axis=0) > 0
     menu, sharp = _menu(member, features, used)
     if not len(menu):
         return None
@@ -38,9 +40,9 @@ def add_units(base: Fit, trial: Trial, budget: Budget) -> Fit | None:
     spread = used * 0.3 / np.maximum(features.std(axis=0), 0.2)
     spread[0] = 0.7
 
-    def with_units(chosen: list[int]) -> Fit:
+    def with_units(chosen: list[int]) -> Fit[NarxModel]:
         shape = replace(member.shape, hidden=member.shape.hidden + len(chosen))
-        draft = Draft(base, "friction" if sharp[chosen].all() else "network", shape)
+        draft = Draft(base, shape)
         new = slice(member.shape.hidden, None)
         draft.weights.hidden[new] = draft.mean.hidden[new] = menu[chosen]
         draft.deviation.hidden[new] = np.where(sharp[chosen, None], 0.7 * np.abs(menu[chosen]), spread)
@@ -48,19 +50,19 @@ def add_units(base: Fit, trial: Trial, budget: Budget) -> Fit | None:
         return draft.fit()
 
     everything = with_units(list(range(len(menu))))
-    if 4 * Budget.cost(everything.member, trial, deviations.size) > budget.left:
+    if 4 * cost(everything.member, validation, deviations.size) > budget.left:
         return None
-    chosen = _choose(everything, len(menu), trial, budget)
+    chosen = choose_units(everything, len(menu), _MOST_NEW, validation, budget)
     return with_units(chosen) if chosen else None
 
 
-def _push(member: Member) -> Floats:
+def _push(member: NarxModel) -> Floats:
     linear, columns = member.parts.linear, member.columns
     gains = linear[:, columns.taps].reshape(len(linear), -1, member.shape.taps).sum(axis=2)
     return np.sqrt(np.sum(linear[:, columns.levels] ** 2, axis=1) + np.sum(gains**2, axis=1)) + 1e-9
 
 
-def _menu(member: Member, features: Floats, used: np.ndarray) -> tuple[Floats, np.ndarray]:
+def _menu(member: NarxModel, features: Floats, used: np.ndarray) -> tuple[Floats, np.ndarray]:
     """Rows of hidden weights, and which of them are sharp steps in a rate."""
     columns, identity = member.columns, np.eye(features.shape[1])
     rates, one = identity[columns.steps][: len(member.noise)], identity[0]
@@ -86,34 +88,35 @@ def _spanning(axis: Floats, features: Floats) -> Floats:
     return shifted * 4 / max(high - low, 0.1)
 
 
-def _choose(everything: Fit, count: int, trial: Trial, budget: Budget) -> list[int]:
-    """Forward selection on the normal equations, each step allowing for all the weights already in."""
+def choose_units(everything: Fit, count: int, most: int, validation: CrossValidation, budget: Budget) -> list[int]:
+    """Among the last `count` units, which so far have no effect, the `most` that would lower the cost furthest.
+
+    Forward selection on the normal equations, each step allowing for all the weights already in.
+    """
     member, prior = everything.member, everything.belief
-    curvature, pull = local_equations(member, trial, budget, FITTED)
-    size = len(pull)
-    curvature, pull = curvature / everything.clumping, pull / everything.clumping
-    precision = np.maximum(prior.deviation[:size], 1e-9) ** -2.0
-    curvature += np.diag(precision + 1e-10 * np.diag(curvature))
-    pull -= precision * (member.weights - prior.mean)[:size]
-    ny, width = member.parts.linear.shape
-    offered = (ny * width + np.arange(ny * member.shape.hidden)).reshape(ny, -1)[:, -count:].ravel()
-    known = np.setdiff1d(np.arange(size), offered)
-    if not np.isfinite(curvature).all():
+    deviation, unit_of = prior.deviation.copy(), np.full(len(member.weights), -1)
+    member.split(deviation, member.shape, member.scaling).hidden[:] = 0
+    member.split(unit_of, member.shape, member.scaling).mixing[:, -count:] = np.arange(count)
+    if not (found := score_test(replace(everything, prior=prior._replace(deviation=deviation)), validation, budget)):
         return []
-    through = np.linalg.solve(curvature[np.ix_(known, known)], curvature[np.ix_(known, offered)])
-    pull, curvature = (
-        pull[offered] - pull[known] @ through,
-        curvature[np.ix_(offered, offered)] - curvature[np.ix_(offered, known)] @ through,
+    free, hessian, gradient = found
+    hessian += np.diag(1e-10 * np.diag(hessian))
+    offered, known = np.flatnonzero(unit_of[free] >= 0), np.flatnonzero(unit_of[free] < 0)
+    units, precision = unit_of[free][offered].tolist(), deviation[free][offered] ** -2.0
+    through = np.linalg.solve(hessian[np.ix_(known, known)], hessian[np.ix_(known, offered)])
+    gradient, hessian = (
+        gradient[offered] - gradient[known] @ through,
+        hessian[np.ix_(offered, offered)] - hessian[np.ix_(offered, known)] @ through,
     )
     chosen: list[int] = []
     total = 0.0
-    while len(set(chosen)) < _MOST_NEW and len(chosen) < ny * _MOST_NEW:
-        gains = pull**2 / np.maximum(np.diag(curvature), precision[offered])
+    while len(set(chosen)) < most and len(chosen) < len(member.parts.linear) * most:
+        gains = gradient**2 / np.maximum(np.diag(hessian), precision)
         best = int(np.argmax(gains))
         if not gains[best] > max(_WORTH, 0.005 * total):
             break
-        chosen.append(best % count)
+        chosen.append(units[best])
         total += gains[best]
-        column = curvature[:, best] / curvature[best, best]
-        pull, curvature = pull - column * pull[best], curvature - np.outer(column, curvature[best])
+        column = hessian[:, best] / hessian[best, best]
+        gradient, hessian = gradient - column * gradient[best], hessian - np.outer(column, hessian[best])
     return list(dict.fromkeys(chosen))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.identify.model import Model
 from rtsid.logs.freerun import free_run
 from rtsid.logs.samples import Samples
+from rtsid.model.model import Model
 
 _NEGLIGIBLE = 0.1  # of an output's usual change in one sample: a nearly exact model must not fail on a hair
 

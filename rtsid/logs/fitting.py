@@ -12,8 +12,6 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.identify.identifier import Identifier
-from rtsid.identify.member import Member
-from rtsid.identify.model import Model
 from rtsid.logs import freerun
 from rtsid.logs.alignment import alignment_note
 from rtsid.logs.columns.wraps import wrap_notes
@@ -22,6 +20,8 @@ from rtsid.logs.parts import read_like, read_parts
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names
 from rtsid.logs.sources import Source
 from rtsid.logs.table import Floats
+from rtsid.model.model import Model
+from rtsid.model.narx import NarxModel
 
 if TYPE_CHECKING:
     from rtsid.plants.plant import Plant
@@ -43,7 +43,7 @@ class Fit:
     history: dict[str, Floats]
     """With a plant: rows of (seconds, value) that show how each parameter settled."""
     validation: freerun.Validation | None = None
-    tree: Member | None = None
+    tree: NarxModel | None = None
     """The IMTI member, even if others simulated better."""
 
     def summary(self) -> dict[str, Any]:
@@ -78,6 +78,7 @@ def fit(
     network: StrPath | None = None,
     noise: float | None = None,
     validate: Source | None = None,
+    effort: float | None = None,
     progress: Progress = lambda task, share: None,
     **options: Unpack[ReadOptions],
 ) -> Fit:
@@ -88,7 +89,15 @@ def fit(
     outputs, inputs = outputs or parts[0].outputs, inputs or parts[0].inputs
     held_out = None if validate is None else read_like(parts[0], validate, outputs, inputs, progress, **options)
     return learn(
-        parts, angles=angles, lags=lags, plant=plant, network=network, noise=noise, held_out=held_out, progress=progress
+        parts,
+        angles=angles,
+        lags=lags,
+        plant=plant,
+        network=network,
+        noise=noise,
+        held_out=held_out,
+        effort=effort,
+        progress=progress,
     )
 
 
@@ -101,6 +110,7 @@ def learn(
     network: StrPath | None = None,
     noise: float | None = None,
     held_out: Samples | None = None,
+    effort: float | None = None,
     progress: Progress = lambda task, share: None,
 ) -> Fit:
     """Learn from each part in turn, with a gap between them."""
@@ -109,6 +119,9 @@ def learn(
         _check_alike(part, first)
     if not plant and (network or noise is not None):
         raise InputError("--network and --noise need --plant.")
+    for place, name in enumerate(first.outputs):
+        if not any(np.isfinite(part.y[part.usable, place]).any() for part in parts):
+            raise InputError(f"{first.source}: no row has a value for each of {listed([name, *first.inputs])}.")
     identifier = _identifier(first, as_names(angles), lags)
     rows = sum(len(part.y) for part in parts)
     physics = _Physics(plant, network, noise, first, rows) if plant else None
@@ -120,11 +133,10 @@ def learn(
         if physics:
             physics.observe(fresh and gaps > 0, row, y, u)
         progress("Learning", row / rows)
-    if gaps < 0:
-        raise InputError(f"{first.source}: no row has a value for each of {listed(first.outputs + first.inputs)}.")
 
     progress("Refining the model", 0.0)
-    model = identifier.model().replace(dt=first.dt, units=first.units)
+    model = identifier.model(seconds=effort, progress=lambda share: progress("Refining the model", share))
+    model = model.replace(dt=first.dt, units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
     notes += filter(None, [alignment_note(first), *wrap_notes(first, model.angles)])
     history = physics.history() if physics else _recorded_history(parts[-1])
@@ -177,14 +189,21 @@ class _Physics:
         dt = first.recording.header.rig.dt if first.recording else first.dt
         self.estimator = for_plant(plant if plant.dt == dt else plant.replace(dt=dt), network, noise)
         self._dt, self._every = first.dt, 1 + rows // _MOST_HISTORY
-        self._history: list[Floats] = []
+        self._history: list[Floats] = [np.empty((0, 1 + len(self.estimator.parameters)))]
 
     def observe(self, gap: bool, row: int, y: Floats, u: Floats) -> None:
         if gap:
             self.estimator.gap()
-        values = self.estimator.observe_many(y[:, self._y], u[:, self._u])
-        timed = np.column_stack([(row + np.arange(len(y))) * self._dt, values])
-        self._history.append(timed[-row % self._every :: self._every].copy())
+        # The estimators of a plant take whole samples, so one that lacks a reading is a gap to them.
+        whole = np.isfinite(y[:, self._y].sum(axis=1))
+        for start, stop in np.flatnonzero(np.diff(whole, prepend=False, append=False)).reshape(-1, 2).tolist():
+            if start:
+                self.estimator.gap()
+            values = self.estimator.observe_many(y[start:stop, self._y], u[start:stop, self._u])
+            timed = np.column_stack([(row + np.arange(start, stop)) * self._dt, values])
+            self._history.append(timed[-(row + start) % self._every :: self._every].copy())
+        if not whole[-1]:
+            self.estimator.gap()
 
     def history(self) -> dict[str, Floats]:
         table = np.concatenate(self._history)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rtsid.errors import InputError
-from rtsid.identify.model import Model
-from rtsid.identify.samples import wrap
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
+from rtsid.model.member import wrap
+from rtsid.model.model import Model
 
 _WARM_UP, _STABLE_HORIZON, _MOST_STRETCHES = 50, 500, 3000
 
@@ -65,6 +65,10 @@ def free_run(model: Model, samples: Samples, horizon: int | None = None) -> Free
             y[start:stop] = model.simulate(samples.u[start - warm : stop], samples.y[start - warm : start])[warm:]
         taken += len(rows)
     residuals = samples.y - y
+    if unseen := np.flatnonzero(np.isnan(residuals).all(axis=0)).tolist():
+        raise InputError(
+            f'{samples.source} has no reading of "{samples.outputs[unseen[0]]}" to compare the model with.'
+        )
     wrap(residuals, tuple(model.outputs.index(name) for name in model.angles))
     return FreeRun(horizon, y, residuals)
 

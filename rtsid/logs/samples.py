@@ -12,7 +12,6 @@ import numpy as np
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.identify.storage import is_model
 from rtsid.logs.columns.derived import Derived, feeding, sources
 from rtsid.logs.names import find, listed, require, split_unit
 from rtsid.logs.recording import Recording, is_recording, read_recording
@@ -21,6 +20,7 @@ from rtsid.logs.table import Flags, Floats, Reading, Table
 from rtsid.logs.timing.merging import Request, merge
 from rtsid.logs.timing.sampling import Sampling, checked_dt
 from rtsid.logs.timing.traces import Trace
+from rtsid.model.storage import is_model
 
 Names = str | Sequence[str]
 _BLOCK_ROWS = 16_384
@@ -71,8 +71,10 @@ class Samples:
     recording: Recording | None = None
 
     @property
-    def whole(self) -> Flags:
-        return np.logical_and(np.isfinite(self.y).all(axis=1), np.isfinite(self.u).all(axis=1))
+    def usable(self) -> Flags:
+        """The rows that have every input. An output may be NaN, which says that it was not measured."""
+        broken = ~np.isfinite(self.y) if self.recording else np.isinf(self.y)  # a run drops such a sample
+        return np.logical_and(np.isfinite(self.u).all(axis=1), ~broken.any(axis=1))
 
     @property
     def spread(self) -> list[float]:
@@ -80,12 +82,12 @@ class Samples:
         return np.nanstd(np.clip(self.y, -1e150, 1e150), axis=0).tolist()
 
     def runs(self) -> Iterator[slice]:
-        """The stretches without a gap or a missing value."""
-        whole = self.whole
+        """The stretches of usable rows without a gap, if anything was measured in them."""
+        whole = self.usable
         joined = whole[1:] & whole[:-1] & ~self.gaps[1:]
         starts = np.flatnonzero(whole & ~np.append(False, joined))
         ends = np.flatnonzero(whole & ~np.append(joined, False)) + 1
-        return (slice(int(start), int(end)) for start, end in zip(starts, ends, strict=True))
+        return (rows for rows in map(slice, starts.tolist(), ends.tolist()) if np.isfinite(self.y[rows]).any())
 
     def __repr__(self) -> str:
         return f"<Samples of {self.source}: {len(self.y):,} rows from {listed(self.inputs)} to {listed(self.outputs)}>"

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rtsid._physics import Diverged, Dynamics
+from rtsid._physics import Diverged, Dynamics, SampledPlant
+from rtsid._statespace import StateSpace
 from rtsid.errors import InputError, RigError
 from rtsid.plants import jit
 
@@ -111,6 +112,21 @@ class Plant:
     def linearize(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> tuple[Array, Array]:
         """A and B of `advance` about a point."""
         return self._plain.linearize(z, u, self.values(p))
+
+    def state_space(self, p: Parameters = None, noise: float = 0.002, disturbance: float = 0.0005) -> StateSpace:
+        """The plant with its delay, behind the interface that a learned model's `state_space` has.
+
+        Only its filter uses `noise`, of each reading, and `disturbance`, of each state in a sample. Both are
+        deviations, as shares of the ranges.
+        """
+        values = self.values(p).copy()
+        if values.shape != (len(self.parameters),) or not np.isfinite(values).all():
+            raise InputError(f"p must be {len(self.parameters)} finite numbers, not {p!r:.60}.")
+        if not (0 <= noise < math.inf and 0 <= disturbance < math.inf):
+            raise InputError(f"noise and disturbance must be 0 or more, not {noise} and {disturbance}.")
+        measured = [list(self.states).index(name) for name in self.measured]
+        table = np.tile([noise**2, disturbance**2, 0.0, 0.0], (len(measured), 1))
+        return SampledPlant(self.dynamics, measured, self.delay, values, table)
 
     @cached_property
     def dynamics(self) -> Dynamics:

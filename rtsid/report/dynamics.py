@@ -6,49 +6,37 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rtsid.identify.linearize import Linear
-from rtsid.identify.model import Model
+from rtsid.logs.diagnostics import MeasuredResponse, measured_response
 from rtsid.logs.freerun import settles
+from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
+from rtsid.lti import Linear
+from rtsid.model.model import Model
 from rtsid.report.charts import Series, Size, chart
 from rtsid.report.section import Grid, Section, number, span, with_unit
 
 _MOST_PAIRS, _FREQUENCIES, _LEVELS = 8, 160, 41
+_COHERENT = 0.5  # below this, a measured response is mostly noise, and is not drawn
 _FEWEST_STEPS, _MOST_STEPS = 20, 5000
 
 
-def response_sections(model: Model) -> Iterator[Section]:
+def response_sections(model: Model, samples: Samples | None) -> Iterator[Section]:
     ours, linear = model.linearize(), model.linear.linearize()
     point = zip(model.outputs + model.inputs, np.concatenate(model.operating_point).tolist(), strict=True)
     about = "about " + ", ".join(f"{name} = {number(value)}" for name, value in point)
     if model.inputs:
         count = _steps_to_show(model)
-        steps = step_response(ours, count), step_response(linear, count)
+        steps = ours.step_response(count), linear.step_response(count)
         pairs = _strongest_pairs(model, steps[0])
         some = f" The {_MOST_PAIRS} strongest pairs are drawn." if steps[0][0].size > _MOST_PAIRS else ""
         yield _steps(model, steps, pairs, f"The change after an input rises by 1, linearised {about}.{some}")
-        yield _frequencies(model, ours, linear, pairs, count)
+        yield _frequencies(
+            model, ours, linear, pairs, count, measured_response(samples, model.angles) if samples else None
+        )
         if settles(model):
             yield _settled(model, pairs, count)
     yield _poles(model, ours, about)
-
-
-def step_response(system: Linear, count: int) -> Floats:
-    """By sample, output and input."""
-    state, outputs = np.zeros_like(system.B), []
-    for _ in range(count):
-        outputs.append(system.C @ state + system.D)
-        state = system.A @ state + system.B
-    return np.array(outputs)
-
-
-def frequency_response(system: Linear, hertz: Floats) -> NDArray[np.complex128]:
-    """By frequency, output and input."""
-    identity = np.eye(len(system.A))
-    points = np.exp(2j * np.pi * hertz * system.dt)
-    return np.array([system.C @ np.linalg.solve(z * identity - system.A, system.B) + system.D for z in points])
 
 
 def _steps_to_show(model: Model) -> int:
@@ -90,20 +78,47 @@ def _steps(model: Model, steps: tuple[Floats, Floats], pairs: list[tuple[int, in
     return Section("Step response", text, charts)
 
 
-def _frequencies(model: Model, ours: Linear, linear: Linear, pairs: list[tuple[int, int]], count: int) -> Section:
+def _frequencies(
+    model: Model,
+    ours: Linear,
+    linear: Linear,
+    pairs: list[tuple[int, int]],
+    count: int,
+    measured: MeasuredResponse | None,
+) -> Section:
     nyquist = 0.5 / model.dt
     hertz = nyquist * np.geomspace(min(0.2 / count, 0.003), 0.999, _FREQUENCIES).astype(np.float64)
-    responses = np.array([frequency_response(system, hertz) for system in (ours, linear)])
+    responses = np.array([system.frequency_response(hertz) for system in (ours, linear)])
     gain, phase = 20 * np.log10(np.abs(responses)), np.degrees(np.unwrap(np.angle(responses), axis=1))
     phase -= 360 * (phase[:, :1] > 100)
-    charts = [
-        chart(f"{_pair(model, i, j)}: {what}", "frequency (Hz)", _both(hertz, *values[:, :, i, j]), log_x=True)
-        for i, j in pairs
-        for what, values in (("gain (dB)", gain), ("phase (°)", phase))
-    ]
-    return Section(
-        "Frequency response", "Of the same linearisation, with its delay, up to half the sample rate.", charts
-    )
+    charts = []
+    for i, j in pairs:
+        dots = _measured_dots(measured, i, j, hertz, phase[0, :, i, j]) if measured else ([], [])
+        for what, values, more in zip(("gain (dB)", "phase (°)"), (gain, phase), dots, strict=True):
+            series = [*more, *_both(hertz, *values[:, :, i, j])]
+            charts.append(chart(f"{_pair(model, i, j)}: {what}", "frequency (Hz)", series, log_x=True))
+    text = "Of the same linearisation, with its delay, up to half the sample rate."
+    if measured:
+        for i in sorted({i for i, _ in pairs}):
+            series = [Series(measured.hertz, measured.coherence[:, i], "measured", "measured")]
+            charts.append(chart(f"coherence of {model.outputs[i]}", "frequency (Hz)", series, _size(pairs), log_x=True))
+        text += (
+            " The dots are measured from the samples, without any model. The coherence is the share of an output that"
+            f" the inputs explain linearly, and there are dots only where it is over {_COHERENT}."
+            " Under a controller they are biased."
+        )
+    rows = [[_pair(model, i, j), str(model.transfer_function(model.outputs[i], model.inputs[j]))] for i, j in pairs]
+    return Section("Frequency response", text, charts, [Grid(["pair", "a low-order transfer function"], rows, 2)])
+
+
+def _measured_dots(
+    measured: MeasuredResponse, i: int, j: int, hertz: Floats, phase: Floats
+) -> tuple[list[Series], ...]:
+    """Gain and phase, the latter within half a turn of the model's."""
+    response = np.where(measured.coherence[:, i] > _COHERENT, measured.response[:, i, j], math.nan)
+    near = np.interp(measured.hertz, hertz, phase)
+    both = 20 * np.log10(np.abs(response)), near + np.angle(response * np.exp(-1j * np.radians(near)), deg=True)
+    return tuple([Series(measured.hertz, values, "measured", "measured", "dots")] for values in both)
 
 
 def _settled(model: Model, pairs: list[tuple[int, int]], count: int) -> Section:
@@ -113,7 +128,7 @@ def _settled(model: Model, pairs: list[tuple[int, int]], count: int) -> Section:
         levels = np.linspace(*model.ranges[model.inputs[j]], _LEVELS)
         held = np.tile(u, (_LEVELS, 2 * count, 1))
         held[:, :, j] = levels[:, None]
-        ours, linear = (np.array([each.simulate(rows, [y])[-1] for rows in held]) for each in (model, model.linear))
+        ours, linear = (each.simulate(held, [y])[:, -1] for each in (model, model.linear))
         x_label = with_unit(model.inputs[j], model.units)
         for i in (i for i, cause in pairs if cause == j):
             series = _both(levels, ours[:, i], linear[:, i])

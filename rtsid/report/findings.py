@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from rtsid.identify.model import Model
-from rtsid.identify.response import Estimate, Gain
 from rtsid.logs.table import Floats
+from rtsid.model.model import Model
+from rtsid.model.response import Estimate, Gain
 from rtsid.report.charts import Series, chart
 from rtsid.report.section import Grid, Section, Tile, number, span, with_unit
 
@@ -55,12 +55,9 @@ def model_section(model: Model) -> Section:
         grids.append(Grid(["gain", "unit", "value", "95% interval", "delay (s)"], gains, 2))
     if bands := [[name, span(*band)] for name, band in model.deadband.items()]:
         grids.append(Grid(["deadband", "no effect from"], bands))
-    shares = zip(model.members, model.shares.mean(axis=1).tolist(), strict=True)
-    grids.append(
-        Grid(["member", "order", "share"], [[m.name, str(m.shape.lags), f"{share:.0%}"] for m, share in shares])
-    )
+    grids.append(Grid(["structure", "order"], [[member.name, str(member.order)] for member in model.members]))
     text = (
-        f"The model is a blend of the members that simulated best. Errors are from free runs of "
+        f"The model is the candidate that simulated best. Errors are from free runs of "
         f"{number(model.horizon * model.dt, 3)} s on samples left out of the fit. "
         "With no model, the guess is the mean or the last measurement."
     )

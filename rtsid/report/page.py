@@ -8,9 +8,10 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from rtsid.identify.model import Model
 from rtsid.logs.fitting import Fit
 from rtsid.logs.samples import Log, Samples
+from rtsid.model.model import Model
+from rtsid.model.narx import NarxModel
 from rtsid.report import dynamics, findings, running, signals
 from rtsid.report.charts import SIDE
 from rtsid.report.partition import partition_section
@@ -76,8 +77,8 @@ def _sections(log: Log | None, fit: Fit | None, compared: Samples | None, held_o
     if fit and fit.model.parameters:
         yield findings.parameter_section(fit.model, fit.history)
     if fit and fit.model.evidence.fitted:
-        yield from dynamics.response_sections(fit.model)
-        tree = next((member for member in fit.model.members if member.forest), fit.tree)
+        yield from dynamics.response_sections(fit.model, compared)
+        tree = next((each for each in fit.model.members if isinstance(each, NarxModel) and each.forest), fit.tree)
         if tree and (section := partition_section(fit.model, tree, compared)).charts:
             yield section
     if log:

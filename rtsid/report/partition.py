@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.identify.member import Member
-from rtsid.identify.model import Model
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
+from rtsid.model.model import Model
+from rtsid.model.narx import NarxModel
 from rtsid.report.charts import Chart, Series, Size, chart
 from rtsid.report.section import Section, with_unit
 
@@ -23,7 +23,7 @@ class _Feature(NamedTuple):
     usual: float
 
 
-def partition_section(model: Model, tree: Member, samples: Samples | None) -> Section:
+def partition_section(model: Model, tree: NarxModel, samples: Samples | None) -> Section:
     """Each output's first tree, cut along the two features that it divides most."""
     assert tree.forest is not None
     features, charts = _features(model, tree, samples), []
@@ -33,8 +33,8 @@ def partition_section(model: Model, tree: Member, samples: Samples | None) -> Se
     text = "IMTI fits one local model to each cell, and divides a cell where the rig is not linear."
     if len(features) > 2:
         text += " This is a cut through the operating point."
-    if not any(member.forest for member in model.members):
-        text += " Here other members simulated better, and make up the model."
+    if not any("trees" in member.curves for member in model.members):
+        text += " Here another kind of model simulated better, and was chosen."
     return Section("Partition", text, charts)
 
 
@@ -56,7 +56,7 @@ def _cut(output: str, low: Floats, high: Floats, features: list[_Feature], dotte
     return [chart(features[up].name, features[across].name, [*dots, Series(x, y, "model", label, "cells")], size)]
 
 
-def _features(model: Model, tree: Member, samples: Samples | None) -> list[_Feature]:
+def _features(model: Model, tree: NarxModel, samples: Samples | None) -> list[_Feature]:
     """In the order of `Columns`. Without samples, each has the ends of its range, and an increment none."""
     usual_y, usual_u = model.operating_point
     ends = np.array([model.ranges[name] for name in model.outputs + model.inputs]).T

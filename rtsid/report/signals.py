@@ -8,15 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from rtsid.identify.model import Model
 from rtsid.logs.columns.contents import statistics
+from rtsid.logs.diagnostics import ResidualTest, residual_tests
 from rtsid.logs.freerun import FreeRun, free_run
 from rtsid.logs.samples import Log, Samples
 from rtsid.logs.table import Floats
+from rtsid.model.model import Model
 from rtsid.report.charts import Chart, Series, chart
 from rtsid.report.section import Grid, Section, number, with_unit
 
 _MOST_COLUMNS, _CLOSE_UP_ROWS, _MOST_GAP_MARKS = 32, 600, 100
+_MOST_TESTS_DRAWN = 8
 
 
 def data_section(log: Log) -> Section:
@@ -61,6 +63,34 @@ def comparison_sections(model: Model, samples: Samples, held_out: bool) -> Itera
     yield Section("Free run", text, charts, [Grid(["RMS error here", "model", "linear model", "the mean"], rows)])
     text = "Measured minus simulated. An even band is noise; a shape is something that the model has missed."
     yield Section("Residuals", text, list(_residuals(model, samples, ours, linear)))
+    if tests := residual_tests(model, samples):
+        yield _residual_tests(tests, len(model.outputs) * (1 + len(model.inputs)) <= _MOST_TESTS_DRAWN)
+
+
+def _residual_tests(tests: list[ResidualTest], drawn: bool) -> Section:
+    charts, rows = [], []
+    for test in tests:
+        title = f"error of {test.output} with {'earlier ' + test.input if test.input else 'itself'}"
+        lags = np.arange(1, len(test.correlations) + 1)
+        rows.append(
+            [
+                title,
+                "passes" if test.passes else "FAILS",
+                number(abs(test.correlations).max(), 2),
+                number(test.bound, 2),
+            ]
+        )
+        bounds = Series(
+            np.tile([1, lags[-1], math.nan], 2), np.repeat([test.bound, -test.bound], 3), "guide", form="curve"
+        )
+        charts.append(chart(title, "lag (samples)", [bounds, Series(lags, test.correlations, "model")]))
+    text = (
+        "Correlations of the errors one sample ahead, and the bound that chance keeps them all within 99 times in 100. "
+        "One with an input shows dynamics that the model has missed. One with itself shows only that the noise is not "
+        "as the filter takes it, which harms a free run little."
+    )
+    grid = Grid(["correlation", "test", "largest", "bound"], rows, 2)
+    return Section("Residual tests", text, charts if drawn else [], [grid])
 
 
 def _traces(model: Model, samples: Samples, ours: FreeRun, linear: FreeRun, rows: slice, which: str) -> Iterator[Chart]:

@@ -59,7 +59,7 @@ def make_controller(settings: Settings, armed: bool) -> Any:
 def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
     if settings.track:
         from rtsid.control.track import Track
-        from rtsid.identify.model import load
+        from rtsid.model.model import load
 
         model = load(settings.model) if settings.model else None
         return Track.parse(settings.track, model=model, freeze=settings.freeze)

@@ -13,7 +13,7 @@ from rtsid.runtime.timing import DISCERN, IDENTIFY, Timing
 
 if TYPE_CHECKING:
     from rtsid.discern import Discernment
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
 
 
 class Estimators:

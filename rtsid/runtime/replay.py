@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rtsid.files import StrPath
-from rtsid.identify.model import Model
 from rtsid.logs.recording import read_recording
+from rtsid.model.model import Model
 
 
 class Replay(NamedTuple):

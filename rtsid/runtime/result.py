@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
     from rtsid.runtime.journal import Event
     from rtsid.runtime.timing import Timing
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from rtsid.control.hook import Design
 from rtsid.errors import RigError
-from rtsid.identify.model import Model
 from rtsid.logs.recording import Block, Header
+from rtsid.model.model import Model
 from rtsid.rig import SLOWEST_HZ
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks

@@ -10,7 +10,7 @@ from rtsid.logs.table import Flags, Floats
 from rtsid.rig import Rig
 
 if TYPE_CHECKING:
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
 
 _STILL_SAMPLES, _STILL_S = 10, 0.5  # an output must stand still this long before it is examined
 _WINDOW = 512

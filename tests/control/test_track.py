@@ -13,7 +13,7 @@ import rtsid
 from rtsid import Excite, InputError, Rig, Track
 from rtsid.control.law import Regulator
 from rtsid.emulator import Emulator
-from rtsid.identify.trust import Trust
+from rtsid.model.evidence import Trust
 from rtsid.plants import Motor
 from rtsid.runtime.clock import SimulatedClock
 

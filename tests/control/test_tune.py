@@ -3,9 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 from random_rigs import Bench, drive, motor, sampled, servo
+from short_rigs import identify, respond, steps, white
 
 from rtsid import Excite, Identifier
-from rtsid.identify.trust import Trust
+from rtsid.control.tuning import Tuner
+from rtsid.model.evidence import Trust
 
 
 def learn(truth, seconds):
@@ -111,3 +113,18 @@ def test_a_wrong_call_gets_one_message(cli, models, name, flags, message):
     outcome = cli("tune", models / name, *flags)
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("spoiler", ["hum", "feedthrough"])
+def test_neither_hum_nor_feedthrough_stands_in_the_way_of_gains_that_hold_the_rig(spoiler):
+    random = np.random.default_rng(0)
+    u, direct = steps(random, 800, 20), 0.3 * (spoiler == "feedthrough")
+    y = direct * u + respond(u, [6, 1]) + white(random, 800, 0.001) + 0.01 * (not direct) * np.sin(2 * np.arange(800))
+    gains = Tuner(identify([(u[:, None], y[:, None])]).model()).suggest().gains
+    lag = command = total = last = 0.0
+    for _ in range(200):
+        reading = lag + direct * command
+        total += gains.ki * (1 - reading)
+        command, last = total + gains.kp * ((not gains.on_measurement) - reading) - gains.kd * (reading - last), reading
+        lag += (1 - np.exp(-1 / 6)) * (command - lag)
+    assert reading == pytest.approx(1, abs=0.001)

@@ -3,22 +3,21 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import pytest
 import short_rigs
-from headers import PARTS, SANITIZED, STRICT, Workshop, compiled, header_error, run, simulated, windows
+from headers import LATENT_PARTS, PARTS, SANITIZED, STRICT, Workshop, compiled, header_error, run, simulated, windows
 
 import rtsid
+from rtsid.export import ctext
 from rtsid.export.header import TOLERANCE, Header
-from rtsid.identify.member import UNFENCED, Shape, no_limits
 from rtsid.logs.samples import read_samples
+from rtsid.model.latent import LatentShape
+from rtsid.model.narx import Shape
 
 RIGS = "deadband bent_sensor rectified_both_ways stiff_spring flexible_arm long_delay servo overflow two_inputs coupled"
 
 
 def alone(model, member):
-    ny = len(model.outputs)
     evidence = replace(model.evidence, replicas=np.tile(member.weights, (len(model.evidence.replicas), 1)))
-    return replace(
-        model, members=(member,), shares=np.ones((1, ny)), fences=no_limits(ny, UNFENCED)[None], evidence=evidence
-    )
+    return replace(model, member=member, evidence=evidence)
 
 
 @pytest.mark.parametrize("name", RIGS.split())
@@ -59,9 +58,39 @@ def test_each_part_of_a_member(part, ny, nu, angles, tmp_path):
     assert header_error(model, *shop.signals, tmp_path, flags) < TOLERANCE / 10
 
 
-def test_no_part_of_a_shape_goes_untested():
-    tested = {key for parts in PARTS.values() for key in parts}
-    assert {field.name for field in fields(Shape)} - tested == {"delays"}
+@pytest.mark.parametrize("part", LATENT_PARTS)
+@pytest.mark.parametrize(("ny", "nu"), [(1, 1), (3, 2), (2, 0)])
+def test_each_part_of_a_model_with_latent_states(part, ny, nu, tmp_path):
+    shop = Workshop(ny, nu)
+    model = shop.model(shop.latent(**LATENT_PARTS[part]))
+    flags = ["-O2", *SANITIZED] if part == "everything" else []
+    assert header_error(model, *shop.signals, tmp_path, flags) < TOLERANCE / 10
+
+
+def test_feedthrough_can_be_told_the_next_input(tmp_path):
+    shop = Workshop(1, 1)
+    model = shop.model(shop.latent(feedthrough=True))
+    y, u = (signal[: model.lags + 1].astype(np.float32) for signal in shop.signals)
+    (tmp_path / "model.h").write_text(Header(model).text())
+    (tmp_path / "main.c").write_text(f"""
+        #include "model.h"
+        #include <stdio.h>
+        int main(void) {{
+            float y[] = {ctext.row(y.ravel())}, u[] = {ctext.row(u.ravel())}, next;
+            rtsid_predict_under(y, u, u + RTSID_LAGS, &next);
+            printf("%f", (double)next);
+        }}
+    """)
+    run(tmp_path, "cc", "-std=c99", *STRICT, "main.c", "-o", "main")
+    assert float(run(tmp_path, "./main")) == pytest.approx(
+        model.simulate(u, y[:-1])[-1, 0], abs=TOLERANCE * shop.scale[0]
+    )
+
+
+@pytest.mark.parametrize(("shape", "cases"), [(Shape, PARTS), (LatentShape, LATENT_PARTS)])
+def test_no_part_of_a_shape_goes_untested(shape, cases):
+    tested = {key for parts in cases.values() for key in parts}
+    assert {field.name for field in fields(shape)} - tested == {"delays"}
 
 
 def test_a_blend_drops_members_beyond_their_fences_and_falls_back_on_a_reference_with_a_longer_memory(tmp_path):
@@ -69,7 +98,9 @@ def test_a_blend_drops_members_beyond_their_fences_and_falls_back_on_a_reference
     members = shop.member(hidden=4), shop.member(lags=3, trees=True), shop.member(lags=1, input_knots=1)
     model = shop.model(*members, fence=0.9, reference=shop.member(lags=9, delay=6))
     rows = windows(model, *shop.signals)
-    unfenced = simulated(replace(model, fences=model.fences * 0 + no_limits(2, UNFENCED)), rows)
+    unfenced = simulated(
+        replace(model, blend=replace(model.blend, fences=model.blend.fences * 0 + [[-1e300], [1e300]])), rows
+    )
     other_reference = simulated(replace(model, reference=members[2]), rows)
     fenced, fallen_back = (
         (simulated(model, rows) != other).any(axis=1).mean() for other in (unfenced, other_reference)
@@ -119,7 +150,7 @@ def test_a_linear_model_brings_no_other_code():
 def test_names_stay_text(language, tmp_path):
     names = ('a "b" */ c /* d', "what??/", "ends in \\", "two\nlines\r#error", "θ °C 温度\u202e1", "%s {{ x }} rtsid_y")
     shop = Workshop(3, 3)
-    model = shop.model(replace(shop.member(), name=names[0]))
+    model = shop.model(replace(shop.member(), label=names[0]))
     model = replace(model, outputs=names[:3], inputs=names[3:], units=dict(zip(names, names, strict=True)), notes=names)
     (tmp_path / "model.h").write_text(Header(model).text(), "utf-8")
     (tmp_path / "main.c").write_text("""
@@ -159,7 +190,7 @@ def test_two_models_share_a_program_and_a_second_file_may_call_them(tmp_path):
 
 def test_an_unknown_part_is_refused():
     @dataclass(frozen=True)
-    class Shape(rtsid.identify.member.Shape):
+    class Shape(rtsid.model.narx.Shape):
         backlash: int = 1
 
     shop = Workshop(1, 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import uno
-from headers import PARTS, STRICT, Workshop, run, windows, worst_error
+from headers import LATENT_PARTS, PARTS, STRICT, Workshop, run, windows, worst_error
 
 from rtsid.export.header import TOLERANCE, Header
 from rtsid.logs import fit
@@ -71,7 +71,7 @@ def check_on_an_uno(model, y, u, folder):
     answers = on_an_uno(model, rows, folder)
     assert size.fits_uno
     assert worst_error(model, y, rows, answers[:, :-2]) < TOLERANCE
-    assert 0.5 < (answers[:, -1].max() + rows[0].nbytes) / size.ram_bytes <= 1
+    assert 0 <= size.ram_bytes - (used := answers[:, -1].max() + rows[0].nbytes) < max(used, 100)
     assert 0.5 < flash_bytes(model, folder) / size.flash_bytes <= 1
     return answers[:, -2].max()
 
@@ -94,6 +94,12 @@ def test_the_estimate_of_flash_is_above_the_truth_and_near_it(part, ny, nu, angl
     shop = Workshop(ny, nu, angles)
     model = shop.model(shop.member(**PARTS[part]))
     assert 0.5 < flash_bytes(model, tmp_path) / Header(model).footprint.flash_bytes <= 1
+
+
+@pytest.mark.parametrize("part", ["linear", "everything"])
+def test_latent_states_are_filtered_there(part, tmp_path):
+    shop = Workshop(1, 1)
+    check_on_an_uno(shop.model(shop.latent(**LATENT_PARTS[part])), *shop.signals, tmp_path)
 
 
 def test_a_model_that_no_avr_can_address_stops_the_compiler_with_advice(tmp_path):

@@ -56,7 +56,7 @@ def test_a_snapshot_and_a_refused_sample_change_nothing():
     y, u = lag(np.random.default_rng(1), 600)
     disturbed = watching((y[:300], u[:300]))
     disturbed.model()
-    for bad in (([np.nan], [0]), ([0], [np.inf]), ([0, 0], [0]), ([0], [])):
+    for bad in (([np.inf], [0]), ([0], [np.nan]), ([0], [np.inf]), ([0, 0], [0]), ([0], [])):
         with pytest.raises(InputError):
             disturbed.observe(*bad)
     disturbed.observe_many(y[300:], u[300:])

@@ -5,7 +5,7 @@ import pytest
 import short_rigs
 from hypothesis import given
 from hypothesis import strategies as st
-from short_rigs import identify, record, respond, ringing, steps, white
+from short_rigs import binary, identify, record, respond, ringing, steps, white
 
 import rtsid
 from rtsid import InputError
@@ -142,3 +142,44 @@ def test_a_mode_that_no_step_shows_is_not_reported():
     for seed in range(5):
         model = fitted(u, respond(u, [12, 1]) + white(np.random.default_rng(seed), 250, 0.005))
         assert [mode for mode in model.modes if mode.frequency_hz.value] == []
+
+
+def test_hum_is_not_a_resonance():
+    random = np.random.default_rng(5)
+    u = steps(random, 800, 20)
+    model = fitted(u, respond(u, [6, 1]) + 0.01 * np.sin(2.0 * np.arange(800)) + white(random, 800, 0.001))
+    assert [mode.frequency_hz.value for mode in model.modes] == [0]
+    assert model.time_constants[0].value == pytest.approx(6, rel=0.02)
+
+
+@pytest.mark.parametrize("friction", [0, 0.1])
+def test_a_mass_under_a_controller_is_a_double_integrator(friction):
+    random = np.random.default_rng(6)
+    dither = binary(random, 2000, 10)
+
+    def step(state, u):
+        for _ in range(10):
+            state[1] += 0.001 * (u - friction * np.sign(state[1]))
+            state[0] += 0.1 * state[1]
+
+    law = lambda k, y: dither[k] - 2 * y[k] - 15 * (y[k] - y[max(k - 1, 0)])  # noqa: E731
+    gain = fitted(*short_rigs.integrate(random, 2000, 2, step, law, 0.005)).gains["y0", "u0"]
+    assert (gain.integrators, gain.value) == (2, pytest.approx(0.01, rel=0.05))
+
+
+@pytest.mark.parametrize(
+    ("numerator", "denominator", "delay"), [([3], [10, 1], 4), ([2], [64, 4, 1], 0), ([0.4], [6, 1, 0], 0)]
+)
+def test_the_transfer_function_is_the_rig_s(numerator, denominator, delay):
+    random = np.random.default_rng(7)
+    u = steps(random, 1500, 15)
+    found = fitted(u, respond(u, denominator, delay, numerator) + white(random, 1500, 0.02)).transfer_function()
+    assert found.numerator == pytest.approx(numerator, rel=0.03)
+    assert found.denominator == pytest.approx(denominator, rel=0.05)
+    assert found.delay == delay
+
+
+@pytest.mark.parametrize("rig", [short_rigs.deadband, short_rigs.equation_noise, short_rigs.stiff_spring])
+def test_the_band_holds_about_95_percent_of_new_readings(rig):
+    recording = record(rig, 1500)
+    assert 0.91 < short_rigs.band_coverage(identify(recording.train).model(), recording) < 0.99

@@ -42,16 +42,34 @@ def test_fit_finds_the_motor_and_saves_what_inspect_shows(cli, tmp_path):
     assert cli("inspect", tmp_path / "m").out.splitlines() == model.describe()
 
 
-def test_missing_values_lost_samples_restarts_and_files_are_gaps(tmp_path):
-    speed, rows = SPEED.copy(), np.delete(np.arange(600), 200)
-    speed[100] = np.nan
-    first = write(tmp_path / "a.csv", "time,pwm,speed", TIME[rows] % 8, PWM[rows], speed[rows])
+def test_missing_inputs_lost_samples_restarts_and_files_are_gaps(tmp_path):
+    pwm, rows = PWM.astype(float), np.delete(np.arange(600), 200)
+    pwm[100] = np.nan
+    first = write(tmp_path / "a.csv", "time,pwm,speed", TIME[rows] % 8, pwm[rows], SPEED[rows])
     second = write(tmp_path / "b.csv", "SPEED,t,Pwm", SPEED[600:700], TIME[600:700], PWM[600:700])
     result = fit([first, second], "speed", "pwm")
     expected = by_hand(slice(100), slice(101, 200), slice(201, 400), slice(400, 600), slice(600, 700))
     assert (result.rows, result.gaps) == (699, 4)
-    assert f'{first}: "speed" has no value in 1 row.' in result.notes
+    assert f'{first}: "pwm" has no value in 1 row.' in result.notes
     assert result.model.to_bytes() == expected.to_bytes()
+
+
+def test_an_output_that_comes_in_some_rows_only_makes_no_gap(cli, tmp_path):
+    log = write(tmp_path / "a.csv", "time,pwm,speed", TIME, PWM, np.where(np.arange(len(TIME)) % 3, np.nan, SPEED))
+    result = fit(log, "speed", "pwm", validate=log)
+    assert result.gaps == 0
+    assert result.model.gains["speed", "pwm"].value == pytest.approx(4, rel=0.05)
+    assert result.validation.errors["speed"]["model"] < 0.1 * SPEED.std()
+    assert cli("report", log, *SIGNALS).status == 0
+
+
+def test_effort_is_passed_on_and_checked(cli, tmp_path):
+    log = write(tmp_path / "a.csv", "time,pwm,speed", TIME, PWM, SPEED)
+    assert cli("fit", log, *SIGNALS, "--effort", 0.3, "--save", tmp_path / "m").status == 0
+    identifier = rtsid.Identifier(["speed"], ["pwm"], 0.02)
+    identifier.observe_many(SPEED, PWM)
+    assert rtsid.load(tmp_path / "m").to_bytes() == identifier.model(seconds=0.3).to_bytes()
+    assert "effort must be above 0" in cli("fit", log, *SIGNALS, "--effort", -1).err
 
 
 @pytest.mark.parametrize("seed", range(3))

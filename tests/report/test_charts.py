@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtsid.identify.linearize import Linear
+from rtsid.lti import Linear
 from rtsid.report.charts import SIDE, Series, chart
-from rtsid.report.dynamics import frequency_response, step_response
 
 
 def read_off(drawn):
@@ -54,6 +53,6 @@ def test_responses_equal_those_of_python_control():
     system = Linear(0.3 * random.normal(size=(4, 4)), random.normal(size=(4, 3)), np.eye(2, 4), np.zeros((2, 3)), 0.1)
     peer, hertz = control.ss(*system), np.array([0.01, 0.7, 4.9])
     steps = control.step_response(peer, np.arange(20) * 0.1).outputs
-    np.testing.assert_allclose(step_response(system, 20), steps.transpose(2, 0, 1), atol=1e-12)
+    np.testing.assert_allclose(system.step_response(20), steps.transpose(2, 0, 1), atol=1e-12)
     sines = control.frequency_response(peer, 2 * np.pi * hertz).complex
-    np.testing.assert_allclose(frequency_response(system, hertz), sines.transpose(2, 0, 1))
+    np.testing.assert_allclose(system.frequency_response(hertz), sines.transpose(2, 0, 1))

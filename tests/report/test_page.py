@@ -18,7 +18,7 @@ from rtsid.runtime.clock import SimulatedClock
 MOTOR = Path(__file__).parents[2] / "examples" / "motor.csv"
 SIGNALS = ("--inputs", "pwm", "--outputs", "speed")
 OF_A_MODEL = {"Model", "Step response", "Frequency response", "Steady state", "Poles"}
-OF_SAMPLES = {"Free run", "Residuals", "Partition", "Data"}
+OF_SAMPLES = {"Free run", "Residuals", "Residual tests", "Partition", "Data"}
 
 
 class Page(HTMLParser):

@@ -8,10 +8,10 @@ import typer
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, print_json
 from rtsid.errors import InputError, RigError
-from rtsid.identify.model import load
 from rtsid.logs.checking import check
 from rtsid.logs.columns.wraps import wrap_notes
 from rtsid.logs.samples import read_samples
+from rtsid.model.model import load
 
 
 def command(

@@ -13,10 +13,10 @@ from rtsid.export import matrices, spreadsheet
 from rtsid.export.footprint import UNO_FLASH_BYTES, UNO_RAM_BYTES
 from rtsid.export.header import PREFIX, Header
 from rtsid.files import write_atomically
-from rtsid.identify.model import Model, load
 from rtsid.logs.names import listed
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.samples import is_model_file
+from rtsid.model.model import Model, load
 
 _SUFFIXES = {"--at": (".mat", ".json"), "--linear": (".h", ".mat", ".json"), "--prefix": (".h",), "--ticks": (".csv",)}
 

@@ -27,6 +27,10 @@ def command(
     inputs_before: reading.InputsBefore = False,
     angles: reading.Angles = None,
     lags: reading.Lags = None,
+    effort: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Search with this much work, on all cores.  [default: up to about 3]"),
+    ] = None,
     plant: reading.PlantName = None,
     network: reading.Network = None,
     noise: reading.Noise = None,
@@ -52,6 +56,7 @@ def command(
             network=network,
             noise=noise,
             validate=validate,
+            effort=effort,
             progress=progress,
             **reading.read_options(context.params),
         )

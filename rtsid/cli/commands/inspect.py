@@ -26,7 +26,7 @@ def command(
 ) -> None:
     """Show what a log, a recording or a model holds."""
     if is_model_file(file):
-        from rtsid.identify.model import load
+        from rtsid.model.model import load
 
         model = load(file)
         summary, lines = {"kind": "model", **model.summary()}, model.describe()

@@ -11,9 +11,9 @@ from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, split_commas
 from rtsid.errors import InputError
 from rtsid.files import write_atomically
-from rtsid.identify.model import load
 from rtsid.logs.fitting import Fit, learn
 from rtsid.logs.samples import is_model_file, read_log, read_samples, samples_of
+from rtsid.model.model import load
 from rtsid.plants import find
 from rtsid.report.page import is_report, render
 

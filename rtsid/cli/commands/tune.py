@@ -35,7 +35,7 @@ def command(
 ) -> None:
     """Find PID gains to type into a board, and compare them with yours."""
     from rtsid.control.tuning import Gains, Tuner
-    from rtsid.identify.model import load
+    from rtsid.model.model import load
 
     if response_time is not None and not 0 < response_time < math.inf:
         raise InputError(f"--response-time is a positive number of seconds, not {response_time:g}.")

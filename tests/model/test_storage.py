@@ -11,23 +11,39 @@ import rtsid
 from rtsid import InputError, Model
 
 STORED = Path(__file__).parent / "stored"
+# Between them they have every part: curves, units, an angle, delays, stops, trees, latent states and feedthrough.
+NAMES = "every-part-1", "motor-1", "narx-2", "latent-2"
 CONTENT = (STORED / "every-part-1.model").read_bytes()
 
 
-def test_a_model_of_version_1_predicts_what_it_did_when_it_was_saved_on_x86_64():
-    """Its members have every part: curves, units, an angle, delays, stops and trees."""
-    model, saved = rtsid.load(STORED / "every-part-1.model"), json.loads((STORED / "every-part-1.json").read_text())
+@pytest.mark.parametrize("name", NAMES)
+def test_a_stored_model_predicts_what_it_did_when_it_was_saved_on_x86_64(name):
+    model, saved = rtsid.load(STORED / f"{name}.model"), json.loads((STORED / f"{name}.json").read_text())
     for rows, expected in saved["simulated"].items():
         assert model.simulate(saved["u"], saved["y"][: int(rows)]) == pytest.approx(np.array(expected), abs=1e-9)
-    assert [gain.value for gain in model.gains.values()] == pytest.approx(saved["gains"], rel=1e-5)
     assert (model.units, model.parameters) == (saved["units"], saved["parameters"])
 
 
-def test_a_model_is_whole_after_saving_and_after_pickling(tmp_path):
-    model = Model.from_bytes(CONTENT)
+def test_a_fitted_model_of_version_1_says_what_it_did():
+    model, saved = rtsid.load(STORED / "motor-1.model"), json.loads((STORED / "motor-1.json").read_text())
+    gain = model.gains["speed", "pwm"]
+    assert [gain.value, gain.low, gain.high, model.time_constants[0].value] == pytest.approx(saved["said"], rel=1e-5)
+    assert [member.name for member in model.members] == saved["members"]
+
+
+@pytest.mark.parametrize("name", ["narx-2", "latent-2"])
+def test_the_present_version_is_written_as_it_was(name):
+    content = (STORED / f"{name}.model").read_bytes()
+    assert Model.from_bytes(content).to_bytes() == content
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_model_is_whole_after_saving_and_after_pickling(name, tmp_path):
+    model, saved = rtsid.load(STORED / f"{name}.model"), json.loads((STORED / f"{name}.json").read_text())
     model.save(tmp_path / "again.model")
     for copy in (rtsid.load(tmp_path / "again.model"), pickle.loads(pickle.dumps(model))):
-        assert msgpack.unpackb(copy.to_bytes()) == msgpack.unpackb(CONTENT)
+        assert copy.summary() == model.summary()
+        assert np.array_equal(copy.simulate(saved["u"], saved["y"][:30]), model.simulate(saved["u"], saved["y"][:30]))
 
 
 def test_a_cut_or_flipped_file_is_refused():
@@ -39,15 +55,16 @@ def test_a_cut_or_flipped_file_is_refused():
 
 
 def test_a_later_version_is_refused_by_name():
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
-        Model.from_bytes(msgpack.packb(msgpack.unpackb(CONTENT) | {"version": 2}))
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
+        Model.from_bytes(msgpack.packb(msgpack.unpackb(CONTENT) | {"version": 3}))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_an_edited_file_with_a_right_checksum_is_refused_or_simulates():
+@pytest.mark.parametrize("name", ["every-part-1", "narx-2", "latent-2"])
+def test_an_edited_file_with_a_right_checksum_is_refused_or_simulates(name):
     random, refused = np.random.default_rng(1), 0
     for _ in range(500):
-        file = msgpack.unpackb(CONTENT)
+        file = msgpack.unpackb((STORED / f"{name}.model").read_bytes())
         parent, key = file, "model"
         while isinstance(child := parent[key], dict | list) and child and (key == "model" or random.random() < 0.85):
             keys = list(child) if isinstance(child, dict) else range(len(child))

@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.identify.linearize import poles, prominence, slopes, transfer
-from rtsid.identify.member import Floats, Member
-from rtsid.identify.trial import FOLDS
+from rtsid.lti import Linear
+from rtsid.model.evidence import FOLDS
+from rtsid.model.linearize import linearize, state_at
+from rtsid.model.member import Floats, Member, Scaling
 
 STUDENT = 2.571  # 95% for the six folds
-_NEAR_ONE = 1e-7
-_FAINT = 0.003  # of a step response
+_NEAR_ONE = (1e-7, 1e-7, 1e-5)  # where a gain is taken, by its integrators: rounding splits a double pole by 1e-8
+_AT_ONE = 1e-6  # a pole this near to 1 is an integrator
+_FAINT = 0.01  # of a step response
 _SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
 
 
@@ -65,26 +67,37 @@ def margin(replicas: Floats) -> Floats:
     return STUDENT * np.sqrt(FOLDS - 1) * np.std(replicas, axis=0) / _SHRINK
 
 
+def near_replicas(member: Member, replicas: Floats) -> list[Member]:
+    """The member moved a little towards each replica. `margin` scales their spread back up."""
+    return [member.with_weights(member.weights + _SHRINK * (replica - member.weights)) for replica in replicas]
+
+
 class Response:
-    def __init__(self, member: Member, replicas: Floats, y: Floats, u: Floats, span: float) -> None:
-        near = [member.weights + _SHRINK * (replica - member.weights) for replica in replicas]
-        self._u_scale = member.scaling.u_scale
-        self._slopes = [slopes(member, y, u, span, weights) for weights in (member.weights, *near)]
+    """A member's linearisation, and those of its replicas."""
+
+    def __init__(
+        self, member: Member, replicas: Floats, usual: Scaling, y: Floats, u: Floats, dt: float, span: float
+    ) -> None:
+        self._u_scale, self._dt, members = usual.u_scale, dt, [member, *near_replicas(member, replicas)]
+        self._systems = [linearize(each, usual, state_at(each, y, u), u, dt, span) for each in members]
 
     def transfers(self, z: float) -> Floats:
         """The member's and then each replica's."""
-        return np.array([transfer(*pair, z) for pair in self._slopes])
+        return np.array([system.transfer(z) for system in self._systems])
 
     def growth(self) -> float:
         """The largest factor by which any motion grows in one sample."""
-        return float(np.abs(poles(self._slopes[0][0])).max())
+        return float(np.abs(self._systems[0].poles()).max())
 
-    def gains(self, outputs: Sequence[str], inputs: Sequence[str], dt: float) -> dict[tuple[str, str], Gain]:
-        near, nearer = self.transfers(1 + 2 * _NEAR_ONE), self.transfers(1 + _NEAR_ONE)
+    def gains(self, outputs: Sequence[str], inputs: Sequence[str]) -> dict[tuple[str, str], Gain]:
+        near, nearer = (self._systems[0].transfer(1 + step * _AT_ONE) for step in (2, 1))
         with np.errstate(all="ignore"):
-            orders = np.clip(np.nan_to_num(np.log2(np.abs(nearer[0] / near[0]))), 0, 2).round()
-        near, nearer = near * (2 * _NEAR_ONE / dt) ** orders, nearer * (_NEAR_ONE / dt) ** orders
-        values = 2 * nearer - near
+            orders = np.clip(np.nan_to_num(np.log2(np.abs(nearer / near))), 0, 2).round().astype(int)
+        values = np.zeros((len(self._systems), *orders.shape))
+        for order in np.unique(orders):
+            offset = _NEAR_ONE[order]
+            near, nearer = (self.transfers(1 + step) * (step / self._dt) ** order for step in (2 * offset, offset))
+            values[:, orders == order] = (2 * nearer - near)[:, orders == order]
         value, half = values[0].tolist(), margin(values[1:]).tolist()
         return {
             (output, name): Gain(value[i][j], value[i][j] - half[i][j], value[i][j] + half[i][j], int(orders[i, j]))
@@ -92,15 +105,16 @@ class Response:
             for j, name in enumerate(inputs)
         }
 
-    def modes(self, dt: float, horizon: int) -> tuple[Mode, ...]:
-        """Slowest first. Left out are the faint, those gone within a sample, and those that alternate."""
-        own, *others = (poles(by_output) for by_output, _ in self._slopes)
+    def modes(self, horizon: int) -> tuple[Mode, ...]:
+        """Slowest first. Left out are the faint, such as hum, those gone within a sample, and those that alternate."""
+        own, *others = (np.where(abs(poles - 1) < _AT_ONE, 1, poles) for poles in map(Linear.poles, self._systems))
         modes = []
         for pole in own[(own.imag >= 0) & (np.abs(own) > 0.2) & (np.angle(own) < 2.5)]:
-            if abs(pole) < 1 - 2 / horizon and prominence(*self._slopes[0], self._u_scale, pole, horizon) < _FAINT:
+            # A fit cannot tell how much a slow drift adds up to, so only its own pole is always shown.
+            if abs(pole - 1) > 2 / horizon and self._systems[0].prominence(pole, self._u_scale, horizon) < _FAINT:
                 continue
             kin = np.array([pole, *(each[np.argmin(np.abs(each - pole))] for each in others)])
-            s = np.where(np.abs(kin - 1) < 1e-9, 0, np.log(kin + 1e-300) / dt)
+            s = np.log(kin + 1e-300) / self._dt
             frequency = np.abs(s) / (2 * np.pi) * (pole.imag > 0)
             damping = -s.real / np.maximum(np.abs(s), 1e-300)
             modes.append(Mode(complex(s[0]), _estimate(s.real), _estimate(frequency), _estimate(damping)))

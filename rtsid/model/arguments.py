@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtsid.errors import InputError
-from rtsid.identify.member import MOST_SIGNALS, Floats
+from rtsid.model.member import MOST_SIGNALS, Floats
 
 _LARGEST = 1e60
 
@@ -29,13 +29,16 @@ def check_dt(dt: Any) -> float:
     return float(dt)
 
 
-def as_rows(table: Any, names: Sequence[str], what: str) -> Floats:
-    """A row for each sample. A data frame gives the columns of these names, and one signal may be a flat array."""
+def as_rows(table: Any, names: Sequence[str], what: str, missing: bool = False) -> Floats:
+    """A row for each sample. A data frame gives the columns of these names, and one signal may be a flat array.
+
+    With `missing`, NaN passes.
+    """
     if hasattr(table, "columns") and not all(isinstance(column, int) for column in table.columns):
-        if missing := [name for name in names if name not in table.columns]:
-            raise InputError(f'{what} has no column "{missing[0]}".')
+        if absent := [name for name in names if name not in table.columns]:
+            raise InputError(f'{what} has no column "{absent[0]}".')
         table = table[list(names)] if names else np.empty((len(table), 0))
-    rows = _numbers(table, what)
+    rows = _numbers(table, what, missing)
     if rows.ndim < 2 and (len(names) == 1 or rows.size == len(names) > 0):
         rows = rows.reshape(-1, len(names))
     if rows.ndim != 2 or rows.shape[1] != len(names):
@@ -50,13 +53,13 @@ def as_point(values: Any, names: Sequence[str], what: str) -> Floats:
     return point
 
 
-def _numbers(values: Any, what: str) -> Floats:
+def _numbers(values: Any, what: str, missing: bool = False) -> Floats:
     try:
         array = np.ascontiguousarray(values, dtype=float)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{what} must be an array of numbers: {error}") from error
-    if array.size and not np.abs(array).max() <= _LARGEST:
-        place = np.argwhere(~(np.abs(array) <= _LARGEST))[0]
+    if (unusable := np.abs(array) > _LARGEST if missing else ~(np.abs(array) <= _LARGEST)).any():
+        place = np.argwhere(unusable)[0]
         raise InputError(
             f"{what}{place.tolist()} is {array[tuple(place)]}, but every value must be finite and within ±{_LARGEST:g}."
         )

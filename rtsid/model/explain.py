@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from rtsid.identify.response import Estimate, Mode
+from rtsid.model.response import Estimate, Mode
 
 if TYPE_CHECKING:
-    from rtsid.identify.model import Model
+    from rtsid.model.model import Model
 
 _MOST_MODES, _MOST_GAINS = 6, 16
+_READABLE = 0.1  # the misfit up to which a transfer function is worth printing
 
 
 def summary(model: Model) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def summary(model: Model) -> dict[str, Any]:
         "trust": {"ok": model.trust.ok, "codes": list(model.trust.codes), "reasons": list(model.trust.reasons)},
         "notes": list(model.notes),
         "members": [
-            {"name": member.name, "lags": member.shape.lags, "share": float(shares.mean())}
+            {"name": member.name, "lags": member.order, "share": float(shares.mean())}
             for member, shares in zip(model.members, model.shares, strict=True)
         ],
         "lags": model.lags,
@@ -74,8 +75,7 @@ def describe(model: Model) -> list[str]:
 
 
 def _findings(model: Model) -> list[tuple[str, str]]:
-    members = zip(model.members, model.shares.mean(axis=1), strict=True)
-    rows = [("members", ", ".join(f"{each.name} (order {each.shape.lags}) {share:.0%}" for each, share in members))]
+    rows = [("structure", ", blended with ".join(f"{each.name} (order {each.order})" for each in model.members))]
     seconds = model.evidence.horizon * model.dt
     for name, errors in model.errors.items():
         beside = f"linear model {errors.linear.value:.3g}, constant {errors.trivial.value:.3g}"
@@ -90,6 +90,8 @@ def _findings(model: Model) -> list[tuple[str, str]]:
         unit = model.units.get(output, output) + ("", "/s", "/s²")[gain.integrators]
         rows.append(("gain", f"{name} to {output}: {gain} {unit} per {model.units.get(name, name)}"))
     rows += [_mode(mode) for mode in model.modes[:_MOST_MODES]]
+    if len(model.gains) == 1 and model.trust.ok and (readable := model.transfer_function()).misfit < _READABLE:
+        rows.append(("transfer", f"about {readable}"))
     if len(model.gains) > _MOST_GAINS or len(model.modes) > _MOST_MODES:
         rows.append(("", "the other gains and modes are in the JSON summary"))
     return rows

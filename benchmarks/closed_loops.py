@@ -1,7 +1,6 @@
 """Rigs recorded under a controller while a load disturbs them, and scored in open loop without the load.
 
 The controller writes the load into the input, so a model can fit such a recording well and be wrong about the rig.
-`python tests/closed_loops.py` prints the figures in docs/models.md.
 """
 
 import itertools
@@ -52,20 +51,8 @@ def record(rig, excitation, load, n=2000, seed=0):
     return Recording([train], [test], 100)
 
 
-def judge(recording):
+def judge(recording, seconds=None):
     """The model, and its error and ARX's as shares of the output's deviation."""
-    model, deviation = identify(recording.train).model(), recording.test[0][1].std()
+    model, deviation = identify(recording.train).model(seconds=seconds), recording.test[0][1].std()
     ours = free_run_error(model.simulate, recording.test, recording.horizon)
     return model, ours / deviation, best_arx_error(recording) / deviation
-
-
-if __name__ == "__main__":
-    rows = []
-    for case, n in itertools.product(CASES, (500, 2000)):
-        model, ours, arx = judge(record(*case, n, seed=1))
-        rows.append((ours, arx, model.trust.ok))
-        print(*case, n, f"{ours:.3f}, ARX {arx:.3f}", model.members[0].name, *model.trust.codes, sep="; ")
-    ours, arx, trusted = np.transpose(rows)
-    print(f"{len(rows)} recordings, {trusted.sum():.0f} trusted; over ARX {np.exp(np.log(ours / arx).mean()):.2f}")
-    print(f"error: median {np.median(ours):.3f}, worst trusted {ours[trusted > 0].max():.3f}")
-    print(f"over 0.25: {(ours > 0.25).sum()}, trusted {(ours * trusted > 0.25).sum()}; ARX {(arx > 0.25).sum()}")

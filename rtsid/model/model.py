@@ -12,19 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtsid._statespace import StateSpace
 from rtsid.errors import InputError
 from rtsid.files import StrPath, write_atomically
-from rtsid.identify import explain, storage
-from rtsid.identify.arguments import as_point, as_rows, check_dt
-from rtsid.identify.evidence import Evidence
-from rtsid.identify.linearize import Linear, linearize
-from rtsid.identify.member import UNFENCED, Floats, Member, no_limits, require
-from rtsid.identify.response import Estimate, Gain, Mode, Response, dead_span
-from rtsid.identify.samples import wrap
-from rtsid.identify.trial import FOLDS
-from rtsid.identify.trust import Trust
+from rtsid.lti import Linear, TransferFunction, fit_transfer_function, fitted_frequencies
+from rtsid.model import explain, simulation, storage
+from rtsid.model.arguments import as_point, as_rows, check_dt
+from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
+from rtsid.model.linearize import drift, linearize, state_at
+from rtsid.model.member import Floats, Member, require, wrap
+from rtsid.model.response import Estimate, Gain, Mode, Response, dead_span
+from rtsid.model.simulation import Band, Blend
 
 SPAN = 0.2
+_MOST_READABLE_ORDER = 4
 
 
 class Errors(NamedTuple):
@@ -38,21 +39,16 @@ class Errors(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Made by `Identifier.model()` or `rtsid.load`. It predicts the weighted mean of its members' free runs."""
+    """Made by `Identifier.model()` or `rtsid.load`. Whatever it says or does comes from its one `member`."""
 
     outputs: tuple[str, ...]
     inputs: tuple[str, ...]
     dt: float
     samples: int
     changes: int
-    members: tuple[Member, ...]
-    """The first is the one that is linearised."""
-    shares: Floats
-    """Of each member in each output."""
-    fences: Floats
-    """For each member, a row of least and a row of greatest outputs. A run that passes them goes on without it."""
+    member: Member
     reference: Member
-    """The best linear member, which takes over if no other is left."""
+    """The best linear member, to compare with."""
     evidence: Evidence
     trust: Trust
     notes: tuple[str, ...] = ()
@@ -60,19 +56,35 @@ class Model:
     parameters: Mapping[str, float] = field(default_factory=dict)
     discerned: dict[str, Any] | None = None
     units: Mapping[str, str] = field(default_factory=dict)
+    blend: Blend | None = None
+    """Only from a file of version 1, whose free runs are those of several members. `member` is the first of them."""
 
     def __post_init__(self) -> None:
         ny, nu, evidence = len(self.outputs), len(self.inputs), self.evidence
-        require(self.members and self.shares.shape == (len(self.members), ny), "the shares do not match the members")
-        require(self.fences.shape == (len(self.members), 2, ny), "the fences do not match the members")
         require(0 < self.dt < math.inf, "the sample time is not positive")
+        require(self.shares.shape == (len(self.members), ny), "the shares do not match the members")
+        require(not self.blend or self.blend.fences.shape == (len(self.members), 2, ny), "the fences are cut short")
         for scaling in (member.scaling for member in (*self.members, self.reference)):
             sizes = len(scaling.y_scale), len(scaling.u_scale), scaling.angles
             require(sizes == (ny, nu, self.reference.scaling.angles), "a member has other signals than its model")
         require(evidence.errors.shape == (3, ny, 3) and evidence.ranges.shape == (3, ny + nu), "a table is cut short")
-        require(evidence.replicas.shape == (FOLDS, len(self.members[0].weights)), "the replicas are cut short")
-        require(evidence.noise.shape == (ny,), "the noise is cut short")
+        require(evidence.replicas.shape == (FOLDS, len(self.member.weights)), "the replicas are cut short")
+        require(evidence.noise.shape == (ny,) and evidence.margins.shape == (2, BANDS, ny), "the noise is cut short")
         require(len(self.trust.codes) == len(self.trust.reasons), "a reason is missing")
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return self.blend.members if self.blend else (self.member,)
+
+    @property
+    def shares(self) -> Floats:
+        """Of each of `members` in each output."""
+        return self.blend.shares if self.blend else np.ones((1, len(self.outputs)))
+
+    @property
+    def state_space(self) -> StateSpace:
+        """The compiled equations: a state, its step, its outputs, their Jacobians and a filter."""
+        return self.member.state_space
 
     @property
     def angles(self) -> tuple[str, ...]:
@@ -81,12 +93,12 @@ class Model:
     @cached_property
     def lags(self) -> int:
         """The rows of outputs and inputs that one prediction reads."""
-        return max(member.shape.history for member in self.members)
+        return max(member.window for member in self.members)
 
     @property
     def delays(self) -> dict[str, int]:
         """For each input, the samples that it takes to act beyond the usual one."""
-        return dict(zip(self.inputs, self.members[0].shape.delays, strict=True))
+        return dict(zip(self.inputs, self.member.shape.delays, strict=True))
 
     @property
     def delay(self) -> int:
@@ -113,7 +125,7 @@ class Model:
     def deadband(self) -> dict[str, tuple[float, float]]:
         """For each input that has one, the span nearest zero, within the range seen, in which it does nothing."""
         ranges = self.ranges
-        found = {name: dead_span(self.members[0], i, *ranges[name]) for i, name in enumerate(self.inputs)}
+        found = {name: dead_span(self.member, i, *ranges[name]) for i, name in enumerate(self.inputs)}
         return {name: span for name, span in found.items() if span}
 
     @property
@@ -145,48 +157,78 @@ class Model:
         return tuple(mode.time_constant for mode in self.modes if mode.pole.real < 0 and not mode.pole.imag)
 
     def gains_at(self, y: ArrayLike | None = None, u: ArrayLike | None = None) -> dict[tuple[str, str], Gain]:
-        return self._response(y, u).gains(self.outputs, self.inputs, self.dt)
+        return self._response(y, u).gains(self.outputs, self.inputs)
 
     def modes_at(self, y: ArrayLike | None = None, u: ArrayLike | None = None) -> tuple[Mode, ...]:
-        return self._response(y, u).modes(self.dt, self.horizon)
+        return self._response(y, u).modes(self.horizon)
 
     @cached_property
     def linear(self) -> Model:
         """The best linear model of the same samples, to compare with."""
-        evidence = self.evidence
-        replicas = np.tile(self.reference.weights, (FOLDS, 1))
-        alone = replace(evidence, errors=evidence.errors[[1, 1, 2]], replicas=replicas)
-        shares, fences = np.ones((1, len(self.outputs))), no_limits(len(self.outputs), UNFENCED)[None]
-        return self._copy(members=(self.reference,), shares=shares, fences=fences, evidence=alone)
+        if self.reference is self.member:
+            return self
+        old, replicas = self.evidence, np.tile(self.reference.weights, (FOLDS, 1))
+        evidence = replace(old, errors=old.errors[[1, 1, 2]], margins=old.margins[[1, 1]], replicas=replicas)
+        return self._copy(member=self.reference, blend=None, evidence=evidence)
 
     def simulate(self, u: ArrayLike, y_past: ArrayLike) -> Floats:
-        """The outputs for each row of `u`. They begin with `y_past`, from which the state is estimated."""
-        inputs, past = as_rows(u, self.inputs, "u"), as_rows(y_past, self.outputs, "y_past")
-        known, n, angles = len(past), len(inputs), self.reference.scaling.angles
-        if not 1 <= known <= n:
-            raise InputError(f"y_past has {known} rows, but needs at least one and at most the {n} of u.")
-        result = np.zeros((n, past.shape[1]))
-        result[:known] = past
-        if angles and known > 1:
-            past = past.copy()
-            past[:, angles] = np.unwrap(past[:, angles], axis=0)
-        window = np.array([[0, known if known <= self.lags else max(known - 2000, 1), known, known, n]])
-        paths = np.array([member.predict(past, inputs, window, n - known) for member in self.members])
-        shares = self.shares[:, None]
-        if (astray := (paths < self.fences[:, None, 0]) | (paths > self.fences[:, None, 1])).any():
-            shares = shares * ~np.logical_or.accumulate(astray.any(axis=2, keepdims=True), axis=1)
-            shares = np.concatenate([shares, np.full_like(shares[:1], 1e-30)])
-            paths = np.concatenate([paths, self.reference.predict(past, inputs, window, n - known)[None]])
-            shares /= shares.sum(axis=0)
-        result[known:] = (shares * paths).sum(axis=0)
-        wrap(result[known:], angles)
-        return result
+        """The outputs for each row of `u`. They begin with `y_past`, from which the state is estimated.
+
+        NaN in `y_past` is an output that was not measured. A `u` of three axes is a batch of runs, which share one
+        `y_past` or have one each.
+        """
+        if isinstance(u, np.ndarray) and u.ndim == 3:
+            pasts: Any = y_past if np.ndim(y_past) == 3 else [y_past] * len(u)
+            if len(pasts) != len(u):
+                raise InputError(f"u has {len(u)} runs, but y_past has {len(pasts)}.")
+            return np.array(list(map(self.simulate, u, pasts))).reshape(*u.shape[:2], len(self.outputs))
+        inputs, past = self._run(u, y_past)
+        if self.blend:
+            path = self.blend.free_run(self.reference, inputs, past)
+        else:
+            path = simulation.free_run(self.member, inputs, past)
+        return np.vstack([past, wrap(path, self.reference.scaling.angles)])
+
+    def predict(self, u: ArrayLike, y_past: ArrayLike) -> Band:
+        """`simulate` as `mean`, with the `low` and `high` between which 95% of the readings will lie."""
+        inputs, past = self._run(u, y_past)
+        mean = self.simulate(inputs, past)
+        with np.errstate(all="ignore"):
+            half = np.vstack([np.zeros_like(past), simulation.half_widths(self.member, self.evidence, inputs, past)])
+        return Band(mean, mean - half, mean + half)
 
     def linearize(self, y: ArrayLike | None = None, u: ArrayLike | None = None, span: float = SPAN) -> Linear:
-        """The first member about (y, u), from secants over `span` deviations of each signal to either side."""
+        """About (y, u), from secants over `span` deviations of each signal to either side."""
         if not 0 < span < math.inf:
             raise InputError(f"span must be positive, not {span}.")
-        return linearize(self.members[0], *self._point(y, u), self.dt, span)
+        y, u = self._point(y, u)
+        return linearize(self.member, self.reference.scaling, state_at(self.member, y, u), u, self.dt, span)
+
+    def drift(self, y: ArrayLike | None = None, u: ArrayLike | None = None) -> Floats:
+        """How far the first states of `linearize` move in a sample after standing at (y, u): 0 at rest."""
+        return drift(self.member, *self._point(y, u))
+
+    @cached_property
+    def usual_drift(self) -> Floats:
+        """About how far each of those states moves in a usual sample."""
+        return self.member.usual_steps(self.reference.scaling)
+
+    def transfer_function(
+        self, output: str | None = None, input: str | None = None, order: int | None = None
+    ) -> TransferFunction:
+        """From one input to one output at `operating_point`, in continuous time and of the least order that fits."""
+        i, j = _place(output, self.outputs, "output"), _place(input, self.inputs, "input")
+        integrators = self.gains[self.outputs[i], self.inputs[j]].integrators
+        if order is not None and not (isinstance(order, int) and integrators <= order <= 12):
+            raise InputError(f"order must be a whole number from {integrators} to 12, not {order!r}.")
+        least, most = (0, _MOST_READABLE_ORDER) if order is None else (order - integrators,) * 2
+        slowest = min(max((1 / abs(mode.pole) for mode in self.modes if mode.pole), default=0), self.samples * self.dt)
+        hertz, system = fitted_frequencies(self.dt, max(slowest, self.dt)), self.linearize()
+        # Holding the input between samples delays the part that passes through the states by half a sample.
+        held = np.exp(1j * np.pi * hertz * self.dt)
+        response = (system.frequency_response(hertz)[:, i, j] - system.D[i, j]) * held + system.D[i, j]
+        delay = self.delays[self.inputs[j]] * self.dt
+        return fit_transfer_function(hertz, response, delay, integrators, range(least, most + 1))
 
     def to_control(self, y: ArrayLike | None = None, u: ArrayLike | None = None) -> Any:
         """`linearize` as a python-control StateSpace."""
@@ -238,13 +280,19 @@ class Model:
     def __repr__(self) -> str:
         trust = "trusted" if self.trust.ok else f"untrusted ({', '.join(dict.fromkeys(self.trust.codes))})"
         signals = f"{', '.join(self.outputs)} from {', '.join(self.inputs) or 'no input'}"
-        return f"<Model of {signals}: {self.members[0].name}, dt {self.dt:g} s, {self.samples} samples, {trust}>"
+        return f"<Model of {signals}: {self.member.name}, dt {self.dt:g} s, {self.samples} samples, {trust}>"
 
     def _copy(self, **changed: Any) -> Model:
         """Without the checks or the cached properties: the loop does this on a tick."""
         model = object.__new__(Model)
         vars(model).update({name: getattr(self, name) for name in self.__dataclass_fields__}, **changed)
         return model
+
+    def _run(self, u: ArrayLike, y_past: ArrayLike) -> tuple[Floats, Floats]:
+        inputs, past = as_rows(u, self.inputs, "u"), as_rows(y_past, self.outputs, "y_past", missing=True)
+        if not 1 <= len(past) <= len(inputs):
+            raise InputError(f"y_past has {len(past)} rows, but needs at least one and at most the {len(inputs)} of u.")
+        return inputs, past
 
     def _point(self, y: ArrayLike | None, u: ArrayLike | None) -> tuple[Floats, Floats]:
         usual_y, usual_u = self.operating_point
@@ -254,7 +302,15 @@ class Model:
         )
 
     def _response(self, y: ArrayLike | None, u: ArrayLike | None) -> Response:
-        return Response(self.members[0], self.evidence.replicas, *self._point(y, u), SPAN)
+        return Response(self.member, self.evidence.replicas, self.reference.scaling, *self._point(y, u), self.dt, SPAN)
+
+
+def _place(name: str | None, names: tuple[str, ...], kind: str) -> int:
+    if name is None and len(names) == 1:
+        return 0
+    if name not in names:
+        raise InputError(f"name one {kind} of the model, which has {', '.join(names) or 'none'}.")
+    return names.index(name)
 
 
 def load(path: StrPath) -> Model:

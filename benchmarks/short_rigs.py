@@ -1,7 +1,4 @@
-"""Short recordings of many kinds of simulated rig, the batch ARX model that an engineer would fit, and a score.
-
-`python tests/short_rigs.py` prints the table in docs/models.md.
-"""
+"""Short recordings of many kinds of simulated rig, the batch ARX model that an engineer would fit, and a score."""
 
 from typing import NamedTuple
 
@@ -11,7 +8,6 @@ from scipy import signal
 import rtsid
 
 WARM_UP = 50
-SIZES = (250, 400, 700, 1500)
 
 
 class Recording(NamedTuple):
@@ -356,9 +352,11 @@ def over_arx(recording):
     return ours / best_arx_error(recording)
 
 
-if __name__ == "__main__":
-    table = {rig.__name__: [over_arx(record(rig, n, seed=1)) for n in SIZES] for rig in RIGS}
-    for name, ratios in table.items():
-        print(f"{name:20}", *(f"{ratio:.2f}" for ratio in ratios))
-    ratios = np.array(list(table.values()))
-    print(f"geometric mean {np.exp(np.log(ratios).mean()):.2f}, worst {ratios.max():.2f}")
+def band_coverage(model, recording):
+    """The share of the test's readings that lie inside the prediction band."""
+    [(u, y)], inside = recording.test, []
+    for start in range(0, len(y) - WARM_UP - recording.horizon + 1, recording.horizon):
+        rows = slice(start, start + WARM_UP + recording.horizon)
+        band = model.predict(u[rows], y[rows][:WARM_UP])
+        inside.append(((band.low <= y[rows]) & (y[rows] <= band.high))[WARM_UP:])
+    return np.mean(inside)

@@ -1,0 +1,116 @@
+"""Prints the accuracy figures of docs/models.md, and with --off what they are without one rule of the search."""
+
+import argparse
+import itertools
+import time
+from unittest import mock
+
+import closed_loops
+import numpy as np
+import recorded_rigs
+import short_rigs
+from linear_rigs import LinearRig
+from short_rigs import best_arx_error, free_run_error, identify
+
+RULES = {  # the names in rtsid.identify that switch each off, and their values
+    "complexity": {f"selection.PER_{part}": 0 for part in ("CURVE", "UNIT", "LAG", "DELAY")},
+    "integrators": {"selection.PER_INTEGRATOR": 0},
+    "creep": {"selection.FOR_CREEP": 0, "selection.FOR_ENDLESS_CREEP": 0},
+    "unbroken": {"selection.UNBROKEN": 0},
+    "geodesic": {"refine._WORTH_BENDING": np.inf},
+    "rectifier": {"narx_search.rectified": lambda *_: None},
+    "feedback": {"feedback._EXPLAINED": 0},
+    "latent": {"search.USUAL_SECONDS": 0},
+    "extrapolation": {"latent_search.FOR_EXTRAPOLATION": 1},
+}
+
+
+def geometric_mean(values):
+    return np.exp(np.mean(np.log(values)))
+
+
+def fitted(runs, seconds):
+    """The model, and a few words on it and on the CPU time that it took."""
+    identifier, began = identify(runs), time.process_time()
+    model = identifier.model(seconds=seconds)
+    return model, f"{time.process_time() - began:.1f} s, {model.member.name} of order {model.member.order}"
+
+
+def real(options):
+    ratios = []
+    for name in recorded_rigs.REAL:
+        recording = recorded_rigs.real(name)
+        model, words = fitted(recording.train, options.seconds)
+        ratios.append(free_run_error(model.simulate, recording.test, recording.horizon) / best_arx_error(recording))
+        yield f"{name}: {ratios[-1]:.2f} of ARX; {words}"
+    yield f"geometric mean {geometric_mean(ratios):.3f}"
+
+
+def public(options):
+    ratios = []
+    for name, (peer, unit) in recorded_rigs.PUBLIC.items():
+        benchmark = recorded_rigs.Public.load(name)
+        model, words = fitted(benchmark.train, options.seconds)
+        ratios.append(benchmark.error(model) / peer)
+        yield f"{name}: {ratios[-1] * peer:.3g} {unit}, {ratios[-1]:.2f} of the best peer; {words}"
+    yield f"geometric mean {geometric_mean(ratios):.3f}"
+
+
+def linear(options):
+    verdicts, surplus = [], []
+    for width, order in ((1, 4), (2, 6), (3, 8), (3, 12), (6, 12)):
+        rig = LinearRig(width, order, options.seed)
+        model, words = fitted([rig.record(5000)], options.seconds)
+        verdicts.append(rig.judge(model))
+        surplus.append(len(model.linearize().A) / order)
+        yield f"{width} by {width}, order {order}: {verdicts[-1].error:.1%} off; {words}"
+    errors, missed, covered = np.transpose(verdicts)
+    yield f"worst {errors.max():.1%}; {missed.mean():.0%} of the gain intervals miss; states up to {max(surplus):.2f}"
+    yield f"the 95% band holds {covered.mean():.1%}"
+
+
+def short(options):
+    ratios, covered = [], []
+    for rig in short_rigs.RIGS:
+        for rows in (250, 400, 700, 1500):
+            recording = short_rigs.record(rig, rows, options.seed)
+            model, _ = fitted(recording.train, options.seconds)
+            ratios.append(free_run_error(model.simulate, recording.test, recording.horizon) / best_arx_error(recording))
+            covered.append(short_rigs.band_coverage(model, recording))
+        yield f"{rig.__name__}: " + " ".join(f"{ratio:.2f}" for ratio in ratios[-4:])
+    yield f"geometric mean {geometric_mean(ratios):.3f} of ARX; worst {max(ratios):.2f}"
+    median, lowest_tenth = np.quantile(covered, [0.5, 0.1])
+    yield f"the 95% band holds {median:.1%} in the median, and under {lowest_tenth:.0%} in a tenth"
+
+
+def closed(options):
+    rows = []
+    for case, length in itertools.product(closed_loops.CASES, (500, 2000)):
+        model, ours, arx = closed_loops.judge(closed_loops.record(*case, length, options.seed), options.seconds)
+        gain = model.gains["y0", "u0"]  # it is 1 on every rig, beyond any deadband
+        rows.append((ours, arx, model.trust.ok, abs(gain.value - 1), 1 in gain))
+    ours, arx, trusted, gain_errors, held = np.transpose(rows)
+    trusted = trusted > 0
+    yield f"{len(rows)} recordings: geometric mean {geometric_mean(ours / arx):.3f} of ARX"
+    yield f"{trusted.sum()} trusted, of which {(ours[trusted] > 0.25).sum()} miss by over a quarter of the deviation"
+    misses = gain_errors[trusted]
+    yield f"their gains: {np.median(misses):.1%} off in the median, {(misses > 0.2).sum()} by over 20%"
+    yield f"{held[trusted].mean():.0%} of their intervals hold"
+
+
+SETS = {each.__name__: each for each in (real, public, linear, short, closed)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", metavar="SET", help=f"{', '.join(SETS)}; by default all")
+    parser.add_argument("--off", choices=RULES, help="the rule to do without")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seconds", type=float, help="the work for each model")
+    options = parser.parse_args()
+    if unknown := [name for name in options.sets if name not in SETS]:
+        parser.error(f'there is no set "{unknown[0]}"')
+    for target, value in RULES.get(options.off, {}).items():
+        mock.patch(f"rtsid.identify.{target}", value).start()
+    for name in options.sets or SETS:
+        for line in SETS[name](options):
+            print(f"{name:8}{line}", flush=True)

@@ -1,0 +1,41 @@
+"""Work, counted from the sizes alone, so that a fit depends on neither the clock nor the number of cores.
+
+The unit is about a second of one desktop core. The constants are nanoseconds, fitted to timings of `Forecasts`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid.identify.validation import CrossValidation
+from rtsid.model.latent import LatentModel
+from rtsid.model.member import LOAD, MEASUREMENT, Member
+
+
+class Budget:
+    def __init__(self, seconds: float) -> None:
+        self.left = seconds
+
+    def spend(self, member: Member, validation: CrossValidation, traced: int = 0) -> None:
+        self.left -= cost(member, validation, traced)
+
+
+def cost(member: Member, validation: CrossValidation, traced: int = 0) -> float:
+    """Of one pass over the windows that differentiates by `traced` weights, and of the equations that it leads to."""
+    ny, steps, weights = len(member.noise), validation.steps, len(member.weights)
+    total = steps * (22 + 0.25 * weights + 4 * member.shape.hidden) + 1.5e4
+    if isinstance(member, LatentModel):  # its products are dense
+        n = member.order + ny
+        total += validation.filtered * (100 + n * n * (2 + 0.5 * ny + 0.11 * n)) + 40 * steps + 4e4
+        if traced:
+            total += steps * (50 + traced * (2.5 + 0.1 * n * n + ny * (0.6 + 0.02 * traced)))
+            total += traced * traced * (15 + 0.03 * traced) + 1e5
+        return 1e-9 * total
+    n = (member.order + 1) * ny
+    if validation.feedback:  # its law and its pilot run beside each free run
+        total += (steps - validation.filtered) * ny * (20 + 4 * traced)
+    if np.count_nonzero(member.noise[:, MEASUREMENT] + member.noise[:, LOAD]):
+        total += validation.filtered * ny * n * (10 + 0.6 * n)
+    if traced:
+        total += steps * ny * (40 + traced * (1.5 + 0.35 * n + 0.015 * traced)) + 7.5e4
+    return 1e-9 * total

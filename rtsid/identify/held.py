@@ -1,0 +1,41 @@
+"""Slow sensors whose last reading is repeated in the rows between. A fit would take the staircase for a resonance."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid.model.member import Flags, Floats
+
+_FEWEST_READINGS = 20
+_REGULAR = 0.9  # the share of changes that must keep to the sensor's period; a coarse sensor changes at any time
+
+
+def fresh_readings(y: Floats, u: Floats) -> Flags:
+    """False where an output is NaN, or only repeats a slow sensor's last reading."""
+    fresh = ~np.isnan(y)
+    input_moves = np.count_nonzero(np.diff(u, axis=0).any(axis=1))
+    for values, flags in zip(y.T, fresh.T, strict=True):
+        changes = np.flatnonzero(np.diff(values) != 0) + 1
+        if flags.all() and len(changes) >= _FEWEST_READINGS and (period := _period(np.diff(changes))):
+            # A rig that settles within a sample changes as seldom as its inputs do, however quick its sensor is.
+            flags[:] = _REGULAR * len(changes) <= input_moves < 1.5 * len(changes) or _due(len(values), changes, period)
+    return fresh
+
+
+def _period(intervals: np.ndarray) -> float:
+    """In rows, or 0. It need not be whole, and a reading may equal the one before."""
+    shortest = np.sort(intervals)[len(intervals) // 20]
+    if shortest < 2:
+        return 0
+    period = intervals[(intervals >= shortest) & (intervals <= shortest + 1)].mean()
+    if np.mean(intervals % shortest == 0) > _REGULAR:
+        return float(shortest)
+    return float(period) if np.mean(np.abs(intervals - period) < 1) > _REGULAR else 0
+
+
+def _due(count: int, changes: np.ndarray, period: float) -> Flags:
+    """The changes, and the rows a whole number of periods after one."""
+    rows = np.arange(count)
+    before = np.searchsorted(changes, rows, side="right") - 1
+    since, until = rows - changes[np.maximum(before, 0)], np.append(changes, np.inf)[before + 1] - rows
+    return (since == 0) | ((np.round(np.round(since / period) * period) == since) & (until > period / 2))

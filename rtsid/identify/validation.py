@@ -1,0 +1,204 @@
+"""Blocked cross-validation of free runs: the windows of samples on which members are fitted and judged.
+
+A member's filter follows the samples, and free runs start from its state. The rows are cut into a few contiguous
+folds, and each is judged with the weights that the others would give.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from rtsid._identify import AFRESH, FROM_FILTER, ONWARD, Feedback, Forecasts
+from rtsid.identify.samples import Samples
+from rtsid.model.evidence import BANDS, FOLDS, reaches
+from rtsid.model.member import Floats, Member, Rows
+
+GOLDEN = 0.6180339887  # its multiples spread a choice evenly, without falling into step with anything in the data
+_WARM_UP = 30
+_FIRST_WARM_UP = 10  # at the start of a run, where every row spent on it is lost to the fit
+_JUDGED = np.array([0.2, 0.3, 0.3, 0.2])  # how much each band of horizons counts in a score
+_DENSE_BELOW = 1000  # rows: a short record affords twice the long free runs
+_RECOVERY = 8  # rows in which a filter catches up after a free run, and is not scored
+_WHITE = 1.08  # times the variance that the changes from row to row imply, or the deviation one step ahead
+
+
+class CrossValidation:
+    """Its predictions are in the order of their folds, and fall in bands by how far ahead they are.
+
+    Errors are in deviations of each output. One that was not measured is 0, and the others make up for it.
+    """
+
+    def __init__(self, samples: Samples, horizon: int, windows: Rows, ends: Rows, feedback: Feedback | None) -> None:
+        """`windows` are those of `Forecasts`, and `ends` says how far ahead each band reaches."""
+        self.samples, self.horizon, self.windows, self.feedback = samples, horizon, windows, feedback
+        _, begin, scored, free, stop, _ = windows.T
+        self.filtered, self.steps = int((free - begin).sum()), int((stop - begin).sum())
+        rows = np.repeat(scored, stop - scored) + _ramps(stop - scored)
+        ahead = np.maximum(rows + 1 - np.repeat(free, stop - scored), 1)
+        order = np.argsort(rows, kind="stable")
+        self.slots = np.empty_like(order)
+        self.slots[order] = np.arange(len(order))
+        self.rows, self.ahead = rows[order], ahead[order]
+        self.distinct_rows = 1 + int(np.count_nonzero(np.diff(self.rows)))
+        self.readings, self.measured = samples.y[self.rows], samples.measured[self.rows]
+        self.weights = self.measured / np.sqrt(self.measured.mean(axis=0) + 1e-300) / samples.deviation
+        self.folds = [slice(a, b) for a, b in pairwise(np.searchsorted(self.rows, fold_edges(samples)).tolist())]
+        self.band = np.minimum(np.searchsorted(ends, self.ahead), BANDS - 1)
+        self.band_sizes = np.bincount(self.band, minlength=BANDS)
+        self._cells = BANDS * (np.searchsorted(fold_edges(samples), self.rows, side="right") - 1) + self.band
+        self._cell_sizes = np.bincount(self._cells, minlength=BANDS * FOLDS).reshape(FOLDS, BANDS, 1)
+        self._means = (self.band == np.arange(BANDS)[:, None]) / np.maximum(self.band_sizes, 1)[:, None]
+
+    @classmethod
+    def branching(cls, samples: Samples, horizon: int, most_rows: int, feedback: Feedback | None) -> CrossValidation:
+        """Every few rows a free run branches off the filter: often a short one, seldom a long one."""
+        stretches, ends = _stretches(samples, max(2 * horizon, most_rows // 20), most_rows), reaches(horizon)
+        stride = int(ends[1])
+        counts = -((stretches[:, 2] - stretches[:, 3]) // stride)
+        run, cold, opening, _ = np.repeat(stretches, counts, axis=0).T
+        place = _ramps(counts)
+        free = opening + stride * place
+        begin = np.where(place == 0, cold, free - stride)
+        longest = max(horizon // stride // (1 + (len(samples) < _DENSE_BELOW)), 1)
+        reach = np.where(place % longest == 0, horizon, np.where(place % 4 == 0, ends[2], stride))
+        stop = np.minimum(free + reach, (samples.starts + samples.lengths)[run])
+        scored, start = np.where(place == 0, free, begin), np.where(place == 0, AFRESH, FROM_FILTER)
+        return cls(
+            samples, horizon, np.column_stack([samples.starts[run], begin, scored, free, stop, start]), ends, feedback
+        )
+
+    @classmethod
+    def alternating(cls, samples: Samples, horizon: int, most_rows: int, feedback: Feedback | None) -> CrossValidation:
+        """The filter and a free run take turns. No row is passed twice, which suits a model with many weights."""
+        following = max(horizon // 3, 2 * _RECOVERY)
+        turn = following + horizon
+        stretches = _stretches(samples, turn * max(most_rows // (2 * FOLDS * turn), 2), most_rows)
+        counts = -((stretches[:, 2] - stretches[:, 3]) // turn)
+        run, cold, opening, end = np.repeat(stretches, counts, axis=0).T
+        place = _ramps(counts)
+        opening = opening + turn * place
+        begin, scored = np.where(place == 0, cold, opening), np.minimum(opening + _RECOVERY * (place > 0), end)
+        free, stop = np.minimum(opening + following, end), np.minimum(opening + turn, end)
+        windows = np.column_stack(
+            [samples.starts[run], begin, scored, free, stop, np.where(place == 0, AFRESH, ONWARD)]
+        )
+        return cls(samples, horizon, windows, np.array([1, 1, 1, horizon]), feedback)
+
+    @classmethod
+    def unbroken(cls, samples: Samples, most_rows: int, feedback: Feedback | None) -> CrossValidation:
+        """One free run through each of a few long stretches."""
+        run, begin, opening, stop = _stretches(samples, most_rows // 2, most_rows).T
+        free = np.maximum(opening, np.minimum(begin + _WARM_UP, (begin + stop) // 2))
+        windows = np.column_stack([samples.starts[run], begin, free, free, stop, np.full_like(run, AFRESH)])
+        return cls(samples, int((stop - free).max()), windows, np.zeros(BANDS, np.intp), feedback)
+
+    @classmethod
+    def following(cls, samples: Samples) -> CrossValidation:
+        """The filter alone, through every run."""
+        first, stop = samples.starts, samples.starts + samples.lengths
+        windows = np.column_stack([first, first + 1, first + 1, stop, stop, np.full_like(first, AFRESH)])
+        return cls(samples, 1, windows, reaches(1), None)
+
+    def errors(self, member: Member, weights: Floats | None = None, noise: Floats | None = None) -> Floats:
+        return (self.readings - self._run(self._forecasts(member), member, weights, noise)) * self.weights
+
+    def gradients(self, member: Member, weights: Floats, traced: Rows, emphasis: Floats, jacobian: Floats) -> None:
+        """Fill `jacobian` with the slopes of the predictions by the `traced` weights, in the errors' units."""
+        forecasts = self._forecasts(member)
+        forecasts.differentiate(traced, emphasis * member.scaling.y_scale * self.weights, jacobian)
+        self._run(forecasts, member, weights)
+
+    def states(self, member: Member) -> Floats:
+        """The state from which each prediction is read."""
+        forecasts, states = self._forecasts(member), np.empty((len(self.rows), member.state_space.order))
+        forecasts.record(states)
+        self._run(forecasts, member)
+        return states
+
+    def held_out_errors(self, member: Member, replicas: Floats) -> Floats:
+        """For a member that takes its readings as exact, and so can start at any window."""
+        predicted = np.empty_like(self.readings)
+        cuts = [0, *np.searchsorted(self.windows[:, 3], fold_edges(self.samples)[1:-1]), len(self.windows)]
+        done = np.concatenate([[0], np.cumsum(self.windows[:, 4] - self.windows[:, 2])])
+        for weights, (a, b) in zip(replicas, pairwise(cuts), strict=True):
+            self._forecasts(member, slice(a, b), done[a]).run(weights, member.noise, predicted)
+        return (self.readings - predicted) * self.weights
+
+    def _forecasts(self, member: Member, windows: slice = slice(None), first_slot: int = 0) -> Forecasts:
+        samples = self.samples
+        signals = samples.y, samples.measured.view(np.uint8), samples.u
+        return Forecasts(member.state_space, *signals, self.windows[windows], self.slots[first_slot:], self.feedback)
+
+    def _run(
+        self, forecasts: Forecasts, member: Member, weights: Floats | None = None, noise: Floats | None = None
+    ) -> Floats:
+        predicted = np.empty_like(self.readings)
+        forecasts.run(
+            member.weights if weights is None else weights, member.noise if noise is None else noise, predicted
+        )
+        return predicted
+
+    def is_white(self, errors: Floats) -> bool:
+        """Whether the errors of the longest runs are only a sensor's noise, so that no model could do better."""
+        in_order = errors[self.slots]
+        follows = (self.band[self.slots] == BANDS - 1)[1:, None] & self.measured[self.slots][1:]
+        changes = np.sum(follows * np.diff(in_order, axis=0) ** 2, axis=0)
+        powers = self.powers(errors)
+        uncorrelated = 2 * np.sum(follows * in_order[1:] ** 2, axis=0) < _WHITE * changes
+        return bool((uncorrelated & (powers[-1] < _WHITE**2 * powers[0])).all())
+
+    def powers(self, errors: Floats) -> Floats:
+        """The mean squares, by band and output."""
+        return self._means @ errors**2 + 1e-14
+
+    def shares(self, emphasis: Floats = _JUDGED) -> Floats:
+        """Of the bands that have predictions."""
+        return emphasis * (self.band_sizes > 0) / (emphasis @ (self.band_sizes > 0))
+
+    def fold_powers(self, errors: Floats) -> Floats:
+        """The mean squares, by fold, band and output."""
+        sums = np.column_stack([np.bincount(self._cells, each, BANDS * FOLDS) for each in errors.T**2])
+        return sums.reshape(FOLDS, BANDS, -1) / np.maximum(self._cell_sizes, 1) + 1e-14
+
+    def band_errors(self, errors: Floats) -> Floats:
+        """By band and output, the mean of the folds' RMS errors.
+
+        Roots are taken fold by fold, since one fold may need an extrapolation that the whole fit does not.
+        """
+        roots = np.sum(np.sqrt(self.fold_powers(errors)) * self._cell_sizes, axis=0)
+        return roots / np.maximum(self.band_sizes, 1)[:, None] + 1e-7
+
+    def score(self, errors: Floats) -> Floats:
+        """For each output, a geometric mean of `band_errors`."""
+        return np.exp(self.shares() @ np.log(self.band_errors(errors)))
+
+
+def fold_edges(samples: Samples) -> Rows:
+    return np.arange(FOLDS + 1) * len(samples) // FOLDS
+
+
+def _ramps(counts: Rows) -> Rows:
+    """0 to count - 1, for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def _stretches(samples: Samples, length: int, most_rows: int) -> Rows:
+    """Rows of (run, begin, scored, stop), each filtered from a cold start, and thinned evenly to about `most_rows`."""
+    skipped = np.clip(samples.lengths // 3, 1, _FIRST_WARM_UP)
+    counts = np.maximum(-((skipped - samples.lengths) // length), 0)
+    run = np.repeat(np.arange(len(counts)), counts)
+    first, place = samples.starts[run], _ramps(counts)
+    scored = first + skipped[run] + length * place
+    stop = np.minimum(scored + length, first + samples.lengths[run])
+    begin = np.maximum(scored - max(_WARM_UP, length // 8), first + 1)
+    stretches = np.column_stack([run, begin, scored, stop])
+    wanted = max(round(len(run) * most_rows / (stop - scored).sum()), 2)
+    if wanted < len(run):
+        turn = np.arange(len(run)) * GOLDEN % 1
+        # A curved member is worst at the ends of the range, so those go first.
+        extremes = np.concatenate([samples.offsets.argmax(axis=0), samples.offsets.argmin(axis=0)])[: wanted // 4]
+        turn[np.searchsorted(scored, extremes, side="right") - 1] = -1
+        stretches = stretches[np.sort(np.argsort(turn, kind="stable")[:wanted])]
+    return stretches

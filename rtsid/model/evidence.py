@@ -1,0 +1,55 @@
+"""What a model keeps of the samples that it was fitted to, and its verdict on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtsid.model.member import Floats, Rows
+
+FOLDS = 6
+BANDS = 4
+
+
+def reaches(horizon: int) -> Rows:
+    """How many samples ahead each band of a free run ends."""
+    return np.array([1, max(horizon // 16, 2), max(horizon // 4, 3), max(horizon, 4)])
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    fitted: int
+    """How many stored samples the model was fitted to."""
+    horizon: int
+    """The length of the free runs, in samples."""
+    errors: Floats
+    """(model, linear, trivial) by output by (value, low, high)."""
+    margins: Floats
+    """(model, linear) by band by output: the size that 95% of the held-out errors stayed within."""
+    ranges: Floats
+    """Rows of the least, the operating and the greatest value, of the outputs and then the inputs."""
+    noise: Floats
+    """Each output's RMS error one sample ahead."""
+    replicas: Floats
+    """The weights as they would be without each fold of the samples."""
+
+
+@dataclass(frozen=True)
+class Trust:
+    codes: tuple[str, ...] = ()
+    """For a program: few_samples, changed, input_still, no_dither, poor_fit or gain_uncertain."""
+    reasons: tuple[str, ...] = ()
+    """For people, one for each code."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.codes
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @classmethod
+    def of(cls, doubts: Sequence[tuple[str, str]]) -> Trust:
+        return cls(tuple(code for code, _ in doubts), tuple(reason for _, reason in doubts))

@@ -1,0 +1,92 @@
+"""A state-space model with latent states: an equation for each state's next value, and one for each output."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtsid._statespace import Latent
+from rtsid.model.member import Floats, Member, Scaling, check_shape, require
+
+MOST_STATES = 64
+_ROWS_A_STATE, _FEWEST_ROWS, _MOST_ROWS = 4, 8, 48  # that a filter needs to find the state through noise
+_PROBE = 0.01
+_FAINT_REST = 1e-3  # a way of resting that moves the outputs less than this is not used to explain a reading
+
+
+@dataclass(frozen=True)
+class LatentShape:
+    states: int
+    delays: tuple[int, ...]
+    hinges: tuple[bool, ...] = ()
+    """For each hidden unit, whether it is a soft hinge and not a sigmoid."""
+    input_knots: int = 0
+    sensor_knots: int = 0
+
+    def __post_init__(self) -> None:
+        require(1 <= self.states <= MOST_STATES, "a member has an impossible number of states")
+        check_shape(self.delays, self.hidden, self.input_knots, self.sensor_knots)
+
+    @property
+    def hidden(self) -> int:
+        return len(self.hinges)
+
+
+@dataclass(frozen=True, eq=False)
+class LatentModel(Member):
+    """Its features are 1, the states and the inputs. The states are scaled to a deviation of about 1."""
+
+    shape: LatentShape
+    disturbances: Floats
+    """(outputs, states): how each output's process noise pushes the states."""
+    rest: Floats
+    """(states, 1 + outputs): from 1 and the scaled outputs, the state in which the rig rests there."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        n, ny = self.order, len(self.noise)
+        sizes = self.limits.shape, self.disturbances.shape, self.rest.shape
+        require(sizes == ((2, n), (ny, n), (n, 1 + ny)), "a member's tables do not fit it")
+        require(not self.scaling.angles, "a member with latent states has an angle")
+
+    @staticmethod
+    def equations(shape: LatentShape, scaling: Scaling) -> tuple[int, int]:
+        return shape.states + len(scaling.y_scale), 1 + shape.states + len(shape.delays)
+
+    @property
+    def name(self) -> str:
+        return " + ".join(["state space", *["feedthrough"] * self.feedthrough, *self.curves])
+
+    @property
+    def order(self) -> int:
+        return self.shape.states
+
+    @property
+    def window(self) -> int:
+        rows = _ROWS_A_STATE * math.ceil(self.order / len(self.noise))
+        return min(max(rows, _FEWEST_ROWS), _MOST_ROWS) + max(self.shape.delays, default=0)
+
+    @property
+    def feedthrough(self) -> bool:
+        return bool(self.parts.linear[self.order :, 1 + self.order :].any())
+
+    def probes(self, usual: Scaling) -> tuple[Floats, Floats]:
+        """Small ones. The states move together, so a large move of one alone leaves all that the samples showed."""
+        return _PROBE * np.eye(self.order), np.ones(self.order)
+
+    def usual_steps(self, usual: Scaling) -> Floats:
+        return np.full(self.order, usual.y_step.mean())
+
+    def compile(self) -> Latent:
+        return Latent(self.shape, self.scaling, self.weights, self.noise, self.limits, self.disturbances, self.rest)
+
+
+def rest_map(linear: Floats, n: int) -> Floats:
+    """`LatentModel.rest` for these linear equations: the least state that some held input keeps still."""
+    still = linear[:n, 1:] - np.eye(n, linear.shape[1] - 1)
+    ways = np.linalg.svd(still)[2][n:].T
+    shown, offset = linear[n:, 1:] @ ways, -np.linalg.lstsq(still, linear[:n, 0])[0]
+    by_output = ways @ np.linalg.solve(shown.T @ shown + _FAINT_REST**2 * np.eye(ways.shape[1]), shown.T)
+    return np.column_stack([offset - by_output @ (linear[n:, 0] + linear[n:, 1:] @ offset), by_output])[:n].copy()
