@@ -11,7 +11,7 @@ LAYERS = [
     {"report"},
     {"emulator"},
     {"runtime"},
-    {"control", "export"},
+    {"control", "export", "guard"},
     {"adapters"},
     {"logs"},
     {"identify", "discern"},

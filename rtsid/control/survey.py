@@ -17,7 +17,7 @@ from rtsid.rig import Rig
 
 # Shares of the way from the safe value to the limit. Each is held longer, since silence may also mean a slow rig.
 _LADDER = (0.02, 0.04, 0.07, 0.11, 0.16, 0.23, 0.32, 0.44, 0.6, 0.8, 1.0)
-_LONGEST_SILENCE_S = 30.0
+_LONGEST_SILENCE_S = 30.0  # for one input of several, whose silence the others can hide from the guard
 _MOST_LISTENS = 6
 _MOVED, _CLEAR = 4.0, 12.0  # in deviations of the noise
 # Of the way to a set-point. A filler cannot come back, so the rest of the way is all the room that it has to learn in.
@@ -86,8 +86,9 @@ class Survey:
                 quiet = max(quiet, round(last.time_scale / 2))
             yield from self._listen(quiet // 2, first=not reactions)
             self.listened, safe = True, drive.safe
-            for limit in sorted({drive.high, drive.low} - {safe}, key=lambda end: (-abs(end - safe), -end)):
-                if reaction := (yield from self._climb(index, limit)):
+            limits = sorted({drive.high, drive.low} - {safe}, key=lambda end: (-abs(end - safe), -end))
+            for limit in limits:
+                if reaction := (yield from self._climb(index, limit, last=limit == limits[-1])):
                     reactions.append(reaction)
                     break
             else:
@@ -117,7 +118,7 @@ class Survey:
             self.status = "waiting for the rig to come to rest"
             half = round(1.4 * half)
 
-    def _climb(self, index: int, limit: float) -> Generator[None, None, Reaction | None]:
+    def _climb(self, index: int, limit: float, last: bool) -> Generator[None, None, Reaction | None]:
         drive = self._drives[index]
         silent = drive.safe
         hold = max(0.2 * self._rig.rate_hz, 4.0)
@@ -126,8 +127,10 @@ class Survey:
         for share in _LADDER:
             level = self._command[index] = drive.least + share * (limit - drive.least)
             self.status = f"raising {drive.name} to {level:.3g}"
-            if share == 1:
+            if share == 1 and len(self._drives) > 1:
                 hold = max(hold, _LONGEST_SILENCE_S * self._rig.rate_hz)
+            elif share == 1 and last:
+                hold = math.inf  # the guard ends the run, and knows how patient the user wants it to be
             moves, noticed, took, settled = yield from self._follow(hold, moves, one_way=bool(drive.way))
             self._climbed += took
             if noticed:  # the last level may be cut short before any of it shows, so a faint one before it counts too
@@ -177,7 +180,8 @@ class Survey:
         history: list[tuple[float, list[float]]] = []
         elapsed = noticed = halfway = 0
         while True:
-            block = max(1, elapsed // 6)
+            # However long the wait at the limit has been, an answer must be seen promptly.
+            block = max(1, (min(elapsed, self._climbed // 4) if hold == math.inf and not noticed else elapsed) // 6)
             for gauge in self._gauges:
                 gauge.smooth_over(block / 2)
             means, _ = yield from self._average(block, lookahead=min(noticed, elapsed / 2) + 2)

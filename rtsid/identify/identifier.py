@@ -105,6 +105,17 @@ class Identifier(OnlineIdentifier):
         with _blas().limit(limits=1), np.errstate(all="ignore"):
             return snapshot(subject, stored, outdated, self._running(), self.lags, effort)
 
+    def before(self, samples: int) -> Identifier:
+        """A new identifier that has learned from those of the first so many samples that are still stored."""
+        earlier, ny = Identifier(self.outputs, self.inputs, self.dt, self.angles, self.lags), len(self.outputs)
+        table = self._store.table()
+        table = table[table[:, -2] < samples]
+        starts = np.flatnonzero((table[1:, -1] != 0) | (np.diff(table[:, -2]) != 1)) + 1
+        for run in np.split(table, starts):
+            earlier.gap()
+            earlier.observe_many(run[:, :ny], run[:, ny:-2])
+        return earlier
+
     def tree(self) -> NarxModel:
         """The IMTI member as it stands, whether or not it would be chosen."""
         return self._running()[1].member

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -126,13 +127,17 @@ def learn(
     rows = sum(len(part.y) for part in parts)
     physics = _Physics(plant, network, noise, first, rows) if plant else None
     gaps = -1
-    for fresh, row, y, u in _blocks(parts):
-        if fresh and (gaps := gaps + 1):
-            identifier.gap()
-        identifier.observe_many(y, u)
-        if physics:
-            physics.observe(fresh and gaps > 0, row, y, u)
-        progress("Learning", row / rows)
+    for part, before in zip(parts, itertools.accumulate((len(part.y) for part in parts), initial=0), strict=False):
+        sound = identifier.samples + part.sound_samples
+        for fresh, row, y, u in _blocks(part):
+            if fresh and (gaps := gaps + 1):
+                identifier.gap()
+            if physics and (kept := sound - identifier.samples) > 0:
+                physics.observe(fresh and gaps > 0, before + row, y[:kept], u[:kept])
+            identifier.observe_many(y, u)
+            progress("Learning", (before + row) / rows)
+        if sound < identifier.samples:  # as the run did, to give its model bit for bit
+            identifier = identifier.before(sound)
 
     progress("Refining the model", 0.0)
     model = identifier.model(seconds=effort, progress=lambda share: progress("Refining the model", share))
@@ -169,15 +174,12 @@ def _identifier(samples: Samples, angles: Sequence[str], lags: int | None) -> Id
     return Identifier(samples.outputs, samples.inputs, dt, [samples.outputs[place] for place in places], lags)
 
 
-def _blocks(parts: Iterable[Samples]) -> Iterator[tuple[bool, int, Floats, Floats]]:
+def _blocks(part: Samples) -> Iterator[tuple[bool, int, Floats, Floats]]:
     """Whole rows, with whether they start a run and how many rows came before them."""
-    before = 0
-    for part in parts:
-        for run in part.runs():
-            for start in range(run.start, run.stop, _BLOCK_ROWS):
-                rows = slice(start, min(start + _BLOCK_ROWS, run.stop))
-                yield start == run.start, before + start, part.y[rows], part.u[rows]
-        before += len(part.y)
+    for run in part.runs():
+        for start in range(run.start, run.stop, _BLOCK_ROWS):
+            rows = slice(start, min(start + _BLOCK_ROWS, run.stop))
+            yield start == run.start, start, part.y[rows], part.u[rows]
 
 
 class _Physics:

@@ -66,6 +66,12 @@ class Recording:
     notes: list[str]
     """What is missing from the file."""
 
+    @property
+    def sound_samples(self) -> int | None:
+        """If a sensor failed: how many whole samples came before that."""
+        sound = (self.ending or {}).get("sound_samples")
+        return sound if isinstance(sound, int) and sound > 0 else None
+
 
 def encode_header(header: Header) -> bytes:
     return bytes(MAGIC + msgpack.packb(VERSION) + encode_record(header))

@@ -77,6 +77,12 @@ class Samples:
         return np.logical_and(np.isfinite(self.u).all(axis=1), ~broken.any(axis=1))
 
     @property
+    def sound_samples(self) -> int:
+        """How many of the whole rows may be learned from."""
+        sound = self.recording.sound_samples if self.recording else None
+        return len(self.y) if sound is None else sound
+
+    @property
     def spread(self) -> list[float]:
         """Each output's standard deviation: the error of guessing its mean."""
         return np.nanstd(np.clip(self.y, -1e150, 1e150), axis=0).tolist()
@@ -158,6 +164,8 @@ def log_of(recording: Recording, source: str, dt: float | None = None) -> Log:
     columns = dict(zip((signal.name for signal in signals), (*recording.y.T, *recording.u.T), strict=True))
     units = {signal.name: signal.unit for signal in signals}
     notes = [note[0].upper() + note[1:] for note in recording.notes]
+    if recording.sound_samples is not None:
+        notes.append(f"A sensor failed in this run, so only its first {recording.sound_samples:,} samples are learned.")
     table = Table(source, columns, units, recording.gap, recording.time_s, "time", {}, notes)
     return Log(table, Sampling(recording.gap, recording.dt if dt is None else checked_dt(dt), "time"), recording)
 

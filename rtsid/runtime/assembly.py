@@ -20,7 +20,8 @@ _SIMULATED_NOISE = 0.002  # of each measured state's range
 
 
 def run_options(settings: Settings) -> dict[str, Any]:
-    same = ("arm", "seconds", "network", "noise", "angles", "lags", "record", "overwrite", "realtime", "cpu")
+    same = ["arm", "seconds", "patience", "network", "noise", "angles", "lags"]
+    same += ["record", "overwrite", "realtime", "cpu"]
     options = {name: getattr(settings, name) for name in same}
     if settings.plant:
         from rtsid.plants import find

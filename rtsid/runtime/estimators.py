@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rtsid._tick import all_finite
 from rtsid.identify.identifier import Identifier
@@ -14,6 +14,8 @@ from rtsid.runtime.timing import DISCERN, IDENTIFY, Timing
 if TYPE_CHECKING:
     from rtsid.discern import Discernment
     from rtsid.model.model import Model
+
+_FIRST_EVERY, _MOST_EARLIER = 64, 256
 
 
 class Estimators:
@@ -27,6 +29,8 @@ class Estimators:
         self._units = {signal.name: signal.unit for signal in rig.outputs + rig.inputs if signal.unit}
         self._lap = timing.lap
         self._gap = False
+        self._earlier: list[dict[str, Any]] = []  # what was discerned at each multiple of `_earlier_every` samples
+        self._earlier_every = _FIRST_EVERY
         if physics:
             self._y_places = plant_places(physics.outputs, outputs, "--outputs")
             self._u_places = plant_places(physics.inputs, inputs, "--inputs")
@@ -47,6 +51,8 @@ class Estimators:
         self.identifier.observe(y, u)
         self._lap(IDENTIFY)
         if self.physics:
+            if (self.samples - 1) % self._earlier_every == 0:
+                self._remember_parameters()
             if not self._in_order:
                 y, u = [y[i] for i in self._y_places], [u[i] for i in self._u_places]
             self.physics.observe(y, u)
@@ -56,7 +62,19 @@ class Estimators:
     def model(self, dt: float, refine: bool = True) -> Model:
         return self.with_parameters(self.identifier.model(refine=refine).replace(dt=dt, units=self._units))
 
+    def model_before(self, samples: int, dt: float) -> Model:
+        """Of the first so many samples alone."""
+        discerned = self._earlier[: 1 + samples // self._earlier_every][-1] if self._earlier else {}
+        return self.identifier.before(samples).model().replace(dt=dt, units=self._units, **discerned)
+
     def with_parameters(self, model: Model) -> Model:
-        if not self.physics:
-            return model
-        return model.replace(parameters=self.parameters, discerned=self.physics.estimates())
+        return model.replace(**self._discerned()) if self.physics else model
+
+    def _discerned(self) -> dict[str, Any]:
+        assert self.physics
+        return {"parameters": dict(self.parameters), "discerned": self.physics.estimates()}
+
+    def _remember_parameters(self) -> None:
+        if len(self._earlier) == _MOST_EARLIER:
+            self._earlier, self._earlier_every = self._earlier[::2], 2 * self._earlier_every
+        self._earlier.append(self._discerned())

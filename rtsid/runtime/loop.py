@@ -12,6 +12,7 @@ import numpy as np
 from rtsid.adapters.base import Adapter, Reading
 from rtsid.control.hook import Sample
 from rtsid.errors import RigError
+from rtsid.guard.guard import Guard
 from rtsid.logs.recording import Block
 from rtsid.runtime.actuator import Actuator
 from rtsid.runtime.clock import Clock
@@ -19,7 +20,7 @@ from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
 from rtsid.runtime.journal import Journal
 from rtsid.runtime.pairing import Pairing
-from rtsid.runtime.sensors import Sensors
+from rtsid.runtime.sensors import OutOfRange, Sensors
 from rtsid.runtime.snapshots import Snapshots
 from rtsid.runtime.stopping import Signals
 from rtsid.runtime.timing import ADOPT, COMPUTE, CONTROL, LATENCY, LATENESS, READ, RECORD, WRITE, Timing
@@ -35,11 +36,11 @@ _LEARNED_PER_S = 5000  # at some tens of microseconds each, a backlog takes abou
 class Loop:
     def __init__(
         self, adapter: Adapter, hooks: Hooks, estimators: Estimators, snapshots: Snapshots, journal: Journal,
-        timing: Timing, clock: Clock, signals: Signals,
+        timing: Timing, clock: Clock, signals: Signals, guard: Guard,
     ) -> None:  # fmt: skip
         self._adapter, self._hooks, self._estimators, self._snapshots = adapter, hooks, estimators, snapshots
         self._journal, self._timing, self._clock, self._signals = journal, timing, clock, signals
-        self._period_s = adapter.rig.dt
+        self._guard, self._period_s = guard, adapter.rig.dt
         self._sensors = Sensors(adapter.rig)
         self._learned_per_tick = round(_LEARNED_PER_S * min(self._period_s, 0.2))
         self._publish_at_s = 0.0
@@ -125,7 +126,12 @@ class Loop:
         try:
             fresh = self._check(readings, time_s)
             timing.lap(READ)
-            command = self._control(time_s, fresh)
+            if actuator.armed:
+                if missed or not fresh:
+                    self._guard.skip(before, missed + (not fresh))
+                if fresh:
+                    self._guard.observe(self._y, before, readings[-1].u)
+            command = self._guard.ease(self._control(time_s, fresh))
             timing.lap(CONTROL)
             self._require_punctuality()
             actuator.send(command)
@@ -169,7 +175,10 @@ class Loop:
         if self._adapter.disarmed and self.actuator.armed:
             self._take_events()
             self.stop_safe("the rig stopped taking commands, and stays disarmed.")
-        newest = self._sensors.newest(readings, time_s)
+        try:
+            newest = self._sensors.newest(readings, time_s)
+        except OutOfRange as error:
+            raise RigError(f"{error}{self._guard.blame(error.place, error.value)}") from None
         if newest is None:
             self._bear_silence(time_s - self._sensors.heard_s)
             return False

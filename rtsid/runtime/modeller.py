@@ -1,4 +1,4 @@
-"""Snapshots, designs and the check for a stuck sensor, all off the tick.
+"""Snapshots and designs, off the tick.
 
 Copying the identifier out of the loop would take milliseconds. So the worker feeds a twin of it from the same
 blocks, and since an identifier depends only on its samples, the twin's snapshots are the loop's.
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from rtsid.control.hook import Design
 from rtsid.logs.recording import Header, sample_rows
 from rtsid.runtime.estimators import Estimators
-from rtsid.runtime.stuck import StuckCheck
 from rtsid.runtime.timing import Timing
 from rtsid.usercode import describe
 
@@ -27,18 +26,14 @@ class Reply(NamedTuple):
 
 
 class Modeller:
-    def __init__(self, header: Header, estimators: Estimators, wants_models: bool) -> None:
-        self._rig, self._estimators, self._wants_models = header.rig, estimators, wants_models
-        self._stuck = StuckCheck(header.rig)
+    def __init__(self, estimators: Estimators, wants_models: bool) -> None:
+        self._estimators, self._wants_models = estimators, wants_models
 
     def answer(self, request: Request) -> Iterator[Reply]:
-        samples, dt, snapshot, design = request
-        if samples and (fault := self._stuck.observe(*sample_rows(samples, self._rig)[1:])):
-            yield Reply("fault", fault)
+        _, dt, snapshot, design = request
         if not snapshot:
             return
         model = self._estimators.model(dt, refine=self._wants_models or bool(design))
-        self._stuck.believe(model)
         yield Reply("trust", (model.trust.ok, [str(reason) for reason in model.trust.reasons]))
         if self._wants_models:
             yield Reply("model", model.to_bytes())
@@ -51,7 +46,7 @@ class Modeller:
 
 def model_beside_the_loop(requests: Iterator[Request], header: Header, wants_models: bool) -> Iterator[Reply]:
     twin = Estimators(header, Timing())
-    modeller = Modeller(header, twin, wants_models)
+    modeller = Modeller(twin, wants_models)
     for request in requests:
         _, gaps, outputs, inputs = sample_rows(request[0], header.rig)
         for gap, y, u in zip(gaps, outputs.tolist(), inputs.tolist(), strict=True):

@@ -56,6 +56,7 @@ class Settings(msgspec.Struct, frozen=True):
     network: str | None = None
     noise: float | None = None
     arm: bool = False
+    patience: float | None = None
     excite: bool = False
     waveform: str | None = None
     amplitude: tuple[float, ...] = ()

@@ -43,6 +43,7 @@ def run(
     noise: float | None = None,
     angles: Sequence[str] = (),
     lags: int | None = None,
+    patience: float | None = None,
     record: StrPath | None = None,
     overwrite: bool = False,
     realtime: bool = False,
@@ -52,12 +53,15 @@ def run(
 ) -> Result:
     """Run the loop for `seconds` from the first sample, or until a signal. Without `arm`, no command is sent.
 
+    `patience` is the seconds at full range that a rig gets before it has responded: by default 30, or 30 samples.
     A run that cannot start raises InputError. One that fails later returns what it learned, with `fault` set.
     One that a signal ends raises KeyboardInterrupt once the rig is safe. Its `result` is what would have been
     returned, or None if the rig was still being opened.
     """
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"a run lasts a positive number of seconds, not {seconds:g}.")
+    if patience is not None and not 0 < patience < math.inf:
+        raise InputError(f"the patience is a positive number of seconds, not {patience:g}.")
     if record is not None:
         check_writable(record, overwrite)
     signals, clock = Signals(), clock or MonotonicClock()
@@ -73,7 +77,7 @@ def run(
             adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
             physics.plant.name if physics else None, datetime.now().astimezone().isoformat(timespec="seconds"),
         )  # fmt: skip
-        session = Session(adapter, hooks, header, physics, clock, signals)
+        session = Session(adapter, hooks, header, physics, clock, signals, patience)
         stack.callback(session.snapshots.close)
         if record is not None:
             check_writable(record, overwrite)  # again, since opening the rig takes seconds

@@ -11,6 +11,12 @@ from rtsid.errors import RigError
 from rtsid.rig import Rig, Signal
 
 
+class OutOfRange(RigError):
+    def __init__(self, signal: Signal, place: int, value: float) -> None:
+        super().__init__(f'"{signal.name}" is {value:g}, out of its range {signal.low:g}:{signal.high:g}.')
+        self.place, self.value = place, value
+
+
 class Sensors:
     def __init__(self, rig: Rig) -> None:
         self._outputs = rig.outputs
@@ -28,8 +34,7 @@ class Sensors:
             if len(y) != len(self._outputs):
                 raise RigError(f"the adapter read {len(y)} values for the outputs {self._names(self._outputs)}.")
             if (place := self._limits.first_outside(y)) >= 0:
-                signal = self._outputs[place]
-                raise RigError(f'"{signal.name}" is {y[place]:g}, out of its range {signal.low:g}:{signal.high:g}.')
+                raise OutOfRange(self._outputs[place], place, y[place])
             if all_finite(y):
                 newest, self.heard_s, self._last_broken = y, time_s, ()
             else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
+from rtsid.guard.guard import Guard
 from rtsid.logs.recording import Block, Header, sample_rows
 from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.estimators import Estimators
@@ -35,7 +37,7 @@ _log = logging.getLogger("rtsid")
 class Session:
     def __init__(
         self, adapter: Adapter, hooks: Hooks, header: Header, physics: Discernment | None, clock: Clock,
-        signals: Signals,
+        signals: Signals, patience_s: float | None,
     ) -> None:  # fmt: skip
         self._adapter, self._hooks, self._header, self._signals = adapter, hooks, header, signals
         self._real = isinstance(clock, MonotonicClock)
@@ -49,7 +51,10 @@ class Session:
         if hooks.start:
             hooks.start(header.rig, self.journal.say)
         self.snapshots = Snapshots(header, self._estimators, hooks, inline=not self._real)
-        self._loop = Loop(adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals)
+        self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s)
+        self._loop = Loop(
+            adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals, self._guard
+        )
 
     def attach(self, record: Path | None, watch: Callable[[Status], None] | None) -> None:
         if record:
@@ -99,10 +104,14 @@ class Session:
             self._recorder = None
         if self._recorder:
             self._recorder.add(block)  # before the model, which may take a second
-        model = estimators.model(block.dt)
+        sound_samples = self._sound_samples()
+        model = (
+            estimators.model(block.dt) if sound_samples is None else estimators.model_before(sound_samples, block.dt)
+        )
         if self._recorder:
             ending: dict[str, Any] = {"ticks": loop.ticks, "missed": loop.missed, "samples": estimators.samples}
             ending |= {"fault": loop.fault, "signal": self._signals.received, **model_marks(model)}
+            ending["sound_samples"] = sound_samples
             self._recorder.add(self.journal.seal(block.dt, ending))
             self._recorder.close()
             counts["blocks lost from the recording"] = self._recorder.lost_blocks
@@ -114,6 +123,15 @@ class Session:
             model, loop.ticks, loop.missed, estimators.samples, loop.fault, self._signals.received,
             self._timing, {kind: count for kind, count in counts.items() if count}, list(self.journal.events),
         )  # fmt: skip
+
+    def _sound_samples(self) -> int | None:
+        """After a sensor's fault: how many samples came before it."""
+        if not (ticks := self._guard.spoiled_ticks):
+            return None
+        samples = self._estimators.samples
+        spoiled = min(math.ceil(ticks * max(samples / self._loop.ticks, 1)), samples - 1)
+        self.journal.say(f"the model leaves out the last {spoiled} samples, which the fault may have spoiled.")
+        return samples - spoiled
 
     def _check_rate(self, block: Block) -> None:
         if abs(block.dt / self._header.rig.dt - 1) < _WRONG_RATE or self._told_rate:

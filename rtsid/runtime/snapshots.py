@@ -25,7 +25,7 @@ class Snapshots:
         self._estimators, self._hooks = estimators, hooks
         wants_models = hooks.adopt is not None
         self._modeller = (
-            InlineModeller(Modeller(header, estimators, wants_models))
+            InlineModeller(Modeller(estimators, wants_models))
             if inline
             else Worker(model_beside_the_loop, header, wants_models)
         )

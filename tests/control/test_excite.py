@@ -53,9 +53,16 @@ def test_a_rig_that_is_still_coasting_is_not_driven_blind():
     assert 150 < np.max(bench.outputs[1000:]) < 400
 
 
-def test_a_rig_that_does_not_respond_ends_the_run_with_a_reason():
-    with pytest.raises(RigError, match='"speed" did not respond to "pwm"'):
-        excited(motor(), 60, script=events((0, "gain", 0)))
+def test_an_input_of_several_that_moves_nothing_ends_the_run_with_a_reason():
+    truth = random_rig(5)
+    with pytest.raises(RigError, match='did not respond to "u0"'):
+        excited(truth, 3000 * truth.rig.dt + 100, script=events((0, "gain", 0)))
+
+
+def test_a_lone_input_waits_at_its_limit_for_the_guard_or_a_late_answer():
+    _, u = excited(motor("speed=-20:400"), 105, script=events((0, "gain", 0), (100, "gain", 1)))
+    assert (u[50 * 30 : 50 * 100] == 255).all()
+    assert u[50 * 100 : 50 * 101].min() < 255
 
 
 def test_the_same_seed_gives_the_same_steps():

@@ -122,7 +122,7 @@ def test_a_sketch_that_waits_for_its_start_line_gets_it_once_after_the_bootloade
     script = Script([])
     link = Link(script, **MOTOR, start=["GO"])
     script.receive = lambda data: data == b"GO\n" and script.script.extend(Script.printing(labelled(600), 50, 3).script)
-    assert link.run(lambda sample: 1, seconds=5).fault is None
+    assert link.run(lambda sample: 80, seconds=5).fault is None
     assert [time_s for time_s, data in link.port.writes if b"GO" in data] == [pytest.approx(2.5, abs=0.05)]
 
 
@@ -198,7 +198,7 @@ def test_a_clock_that_loses_a_digit_is_no_reset():
 
 def test_a_rig_that_prints_faster_than_the_loop_ticks_is_never_read_late():
     link, ages = Link(Script.printing(labelled(3000), rate_hz=200), **MOTOR, rate_hz=50), []
-    result = link.run(lambda sample: ages.append(link.clock.now() - 0.1 - sample.y[0] / 200) or 0, seconds=10)
+    result = link.run(lambda sample: ages.append(link.clock.now() - 0.1 - sample.y[0] / 200) or 80, seconds=10)
     assert max(ages) < 0.00501
     assert result.samples > 1950
     assert link.clock.now() == pytest.approx(10.1 + LINGER_S, abs=0.06)

@@ -140,22 +140,6 @@ def test_an_output_out_of_range_stops_the_run_in_the_same_tick():
     assert motor.commands == [200] * 14 + [0]  # 400 (1 - exp(-1.4)) is the first above 300
 
 
-def test_a_stuck_sensor_stops_the_run():
-    motor = Motor(report=lambda m, reading: [reading if m.reads < 1000 else reading._replace(y=[0.0])])
-    explore = steps()
-    result = motor.run(lambda s: explore(s) if s.time_s < 18 else [100 + 0.5 * (200 - s.y[0])], seconds=60)
-    assert '"speed" is stuck' in result.fault
-    assert motor.commands[-1] == 0
-    assert 20 < motor.times[-1] < 21.5
-
-
-@pytest.mark.parametrize("pwm", [0, 100, 255])
-def test_a_steady_or_saturated_reading_is_not_stuck(pwm):
-    motor = Motor(noise=0, report=lambda _, reading: [reading._replace(y=[min(round(reading.y[0]), 380)])])
-    explore = steps()
-    assert motor.run(lambda s: explore(s) if s.time_s < 20 else [pwm], seconds=40).fault is None
-
-
 def test_an_observed_input_that_the_rig_does_not_report_is_named():
     assert '"load"' in Motor(inputs=["pwm=0:255", "load"]).run(steps()).fault
 

@@ -47,6 +47,9 @@ def command(
     network: reading.Network = None,
     noise: reading.Noise = None,
     arm: Annotated[Switch, Option(help="Without --arm, no command is ever sent.", show_default=False)] = None,
+    patience: Annotated[
+        Number, Option(metavar="SECONDS", help="Drive at full range that a rig gets to respond.  [default: 30]")
+    ] = None,
     excite: Annotated[Switch, Option("--excite", help="Drive the inputs to learn, or dither --controller.")] = None,
     waveform: Annotated[Text, Option(help="Excite with step, steps, prbs, chirp, or a log's inputs.")] = None,
     amplitude: Annotated[Texts, Option(help="Of --waveform, for each input.  [default: a quarter range]")] = None,

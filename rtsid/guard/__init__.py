@@ -1,0 +1,1 @@
+"""Stops a run whose readings no longer answer its commands."""
