@@ -33,6 +33,13 @@ def cli(capsys):
     return run
 
 
+@pytest.fixture
+def desk(cli, tmp_path):
+    from step_rigs import Desk
+
+    return Desk(cli, tmp_path)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of recordings of real rigs, which are not ours to ship."""

@@ -10,7 +10,7 @@ LAYERS = [
     {"__main__", "cli", "testing"},
     {"report"},
     {"emulator"},
-    {"runtime"},
+    {"runtime", "tuning"},
     {"control", "export", "guard"},
     {"adapters"},
     {"logs"},

@@ -31,6 +31,7 @@ Inputs = Annotated[Texts, Option(metavar="A,B", help="The columns that drive it.
 Dt = Annotated[float | None, Option(metavar="SECONDS", help="The sample time.  [default: from the time column]")]
 Time = Annotated[Text, Option(metavar="COLUMN[:UNIT]", help="The time column, as in t:ms.  [default: found]")]
 Signals = Annotated[Texts, Option(metavar="NAME=FORMULA", help='Such as "speed=rate(unwrap(counts, 65536))".')]
+Steps = Annotated[Texts, Option(metavar="VALUE[@SECONDS]", help="A step from 0 of an input that was not logged.")]
 InputsBefore = Annotated[bool, Option("--inputs-before", help="A row shows the input that acted before it.")]
 Columns = Annotated[Texts, Option(metavar="A,B,C", help="Names for the columns, in order, if a header is lacking.")]
 Decimal = Annotated[Mark | None, Option(help="The decimal mark, if 1,250 could be either.  [default: found]")]
@@ -50,6 +51,7 @@ def read_options(flags: Mapping[str, Any]) -> ReadOptions:
         dt=flags.get("dt"),
         time=flags.get("time"),
         signals=flags.get("signal") or (),
+        steps=flags.get("step") or (),
         inputs_before=flags.get("inputs_before", False),
         columns=split_commas(flags.get("columns")),
         decimal={"point": ".", "comma": ","}.get(flags.get("decimal") or ""),

@@ -130,15 +130,18 @@ class Problem:
 
     @cached_property
     def step_kernel(self) -> tuple[Matrix, Matrix]:
-        """Times, and the matrix that turns the real part of a stable response into its step response at them.
+        return step_kernel(self.frequencies)
 
-        It is good to about 1%, and lets thousands of candidates be stepped by one product.
-        """
-        frequencies = self.frequencies
-        times = np.unique(np.geomspace(1, 2e5, 260).round()) - 1
-        edges = np.concatenate([[0], np.sqrt(frequencies[:-1] * frequencies[1:]), [math.pi]])
-        areas = np.diff(special.sici(edges[:, None] * (times + 0.5))[0], axis=0)
-        return times, areas * (frequencies / np.sin(frequencies / 2) / math.pi)[:, None]
+
+def step_kernel(frequencies: Matrix) -> tuple[Matrix, Matrix]:
+    """Times, and the matrix that turns the real part of a stable response into its step response at them.
+
+    It is good to about 1%, and lets thousands of candidates be stepped by one product.
+    """
+    times = np.unique(np.geomspace(1, 2e5, 260).round()) - 1
+    edges = np.concatenate([[0], np.sqrt(frequencies[:-1] * frequencies[1:]), [math.pi]])
+    areas = np.diff(special.sici(edges[:, None] * (times + 0.5))[0], axis=0)
+    return times, areas * (frequencies / np.sin(frequencies / 2) / math.pi)[:, None]
 
 
 class Loop:
@@ -202,17 +205,11 @@ class Loop:
         return float((_largest(effect[:, problem.tracked]) / problem.frequencies).max())
 
     def margins(self) -> Margins:
+        if self.open.shape[1] == 1:
+            return margins_of(self.open[:, 0, 0], self.problem.frequencies, self.problem.dt, self.stable)
         peak, hz = self.peak_sensitivity(), self.crossover / (2 * math.pi * self.problem.dt)
-        if self.open.shape[1] > 1:
-            gain = peak / (peak - 1) if peak > 1 else math.inf
-            return Margins(gain, math.degrees(2 * math.asin(min(0.5 / peak, 1))), peak, hz)
-        loop = self.open[:, 0, 0]
-        logarithm = np.log(abs(loop) + 1e-300) + 1j * np.unwrap(np.angle(loop))
-        on_axis = np.append(np.exp(_crossings(logarithm, np.sin(logarithm.imag))), loop[-1]).real
-        inside = -on_axis[(on_axis < 0) & ((on_axis > -1) | (not self.stable))]
-        on_circle = abs(np.angle(-np.exp(_crossings(logarithm, logarithm.real)), deg=True))
-        gain = float(1 / inside.max()) if len(inside) else math.inf
-        return Margins(gain, float(on_circle.min(initial=180)), peak, hz)
+        gain = peak / (peak - 1) if peak > 1 else math.inf
+        return Margins(gain, math.degrees(2 * math.asin(min(0.5 / peak, 1))), peak, hz)
 
     def settling(self) -> int:
         """Samples until steps of set-point and load are within 5% of their largest error."""
@@ -225,6 +222,17 @@ class Loop:
 
     def _scaled(self, response: Response) -> Response:
         return response * self.problem.spans / self.problem.spans[:, None]
+
+
+def margins_of(loop: Response, frequencies: Matrix, dt: float, stable: bool = True) -> Margins:
+    """Of a single loop, from its response."""
+    logarithm = np.log(abs(loop) + 1e-300) + 1j * np.unwrap(np.angle(loop))
+    on_axis = np.append(np.exp(_crossings(logarithm, np.sin(logarithm.imag))), loop[-1]).real
+    inside = -on_axis[(on_axis < 0) & ((on_axis > -1) | (not stable))]
+    on_circle = abs(np.angle(-np.exp(_crossings(logarithm, logarithm.real)), deg=True))
+    gain = float(1 / inside.max()) if len(inside) else math.inf
+    hz = float(frequencies[abs(loop) >= 1].max(initial=frequencies[0])) / (2 * math.pi * dt)
+    return Margins(gain, float(on_circle.min(initial=180)), float(1 / abs(1 + loop).min()), hz)
 
 
 def _largest(response: Response | Matrix) -> Matrix:

@@ -16,7 +16,9 @@ from rtsid.identify.identifier import Identifier
 from rtsid.logs import freerun
 from rtsid.logs.alignment import alignment_note
 from rtsid.logs.columns.wraps import wrap_notes
+from rtsid.logs.free_swing import with_free_swing_checked
 from rtsid.logs.names import listed, plant_places, require
+from rtsid.logs.one_loop import with_process_model
 from rtsid.logs.parts import read_like, read_parts
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names
 from rtsid.logs.sources import Source
@@ -141,7 +143,7 @@ def learn(
 
     progress("Refining the model", 0.0)
     model = identifier.model(seconds=effort, progress=lambda share: progress("Refining the model", share))
-    model = model.replace(dt=first.dt, units=first.units)
+    model = _reviewed(model.replace(dt=first.dt), parts, lags).replace(units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
     notes += filter(None, [alignment_note(first), *wrap_notes(first, model.angles)])
     history = physics.history() if physics else _recorded_history(parts[-1])
@@ -152,6 +154,13 @@ def learn(
         notes.append("The parameters are those that the run ended with. Give --plant to discern them again.")
     validation = freerun.validate(model, held_out) if held_out else None
     return Fit(model, rows, gaps, notes, history, validation, identifier.tree())
+
+
+def _reviewed(model: Model, parts: Sequence[Samples], lags: int | None) -> Model:
+    """With what only a whole log shows. A recording keeps the model of its run."""
+    if parts[0].recording or model.angles or lags:
+        return model
+    return with_free_swing_checked(with_process_model(model, parts), parts)
 
 
 def _check_alike(part: Samples, first: Samples) -> None:

@@ -29,7 +29,7 @@ def read_parts(
         return read_log(files, outputs, inputs, lambda share: progress(task, share), **options)
 
     first = read(logs[0])
-    needed = sources([*outputs, *inputs], as_names(options.get("signals", ())))
+    needed = sources([*outputs, *(() if options.get("steps") else inputs)], as_names(options.get("signals", ())))
     if len(logs) > 1 and not first.recording and not has_columns([first.table], needed):
         return [samples_of(read(*logs), outputs, inputs, **options)]
     parts = [samples_of(first, outputs, inputs, **options)]

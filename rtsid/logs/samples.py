@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -13,12 +13,13 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.columns.derived import Derived, feeding, sources
+from rtsid.logs.columns.stated_steps import Step, parse_steps, stated_input
 from rtsid.logs.names import find, listed, require, split_unit
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.sources import Source, as_sources, read_tables
 from rtsid.logs.table import Flags, Floats, Reading, Table
 from rtsid.logs.timing.merging import Request, merge
-from rtsid.logs.timing.sampling import Sampling, checked_dt
+from rtsid.logs.timing.sampling import Sampling, checked_dt, row_seconds
 from rtsid.logs.timing.traces import Trace
 from rtsid.model.storage import is_model
 
@@ -32,6 +33,7 @@ class ReadOptions(TypedDict, total=False):
     dt: float | None
     time: str | None
     signals: Sequence[str]
+    steps: Sequence[str]
     inputs_before: bool
     columns: Sequence[str]
     decimal: str | None
@@ -69,6 +71,10 @@ class Samples:
     units: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     recording: Recording | None = None
+    lost: dict[int, int] = field(default_factory=dict)
+    """For a row after a gap, how many samples the clock shows to be missing."""
+    timed: bool = True
+    """False if the input is a step that was placed where the response begins."""
 
     @property
     def usable(self) -> Flags:
@@ -147,7 +153,7 @@ def read_log(
             raise InputError(f"{file} is a model, and holds no samples. Name a log or a recording.")
         if len(files) == 1 and is_recording(file):
             return log_of(read_recording(file), str(file), dt)
-    named = [*outputs, *inputs]
+    named = [*outputs, *(() if _steps(options) else inputs)]
     wanted = sources(named, signals)
     how = options.get("columns", ()), options.get("decimal"), options.get("encoding"), options.get("dbc")
     tables = read_tables(files, Reading(wanted, *how, progress))
@@ -175,6 +181,8 @@ def samples_of(
 ) -> Samples:
     """`advice` is for a name that the log lacks, if no flag gave the names."""
     table, gaps, dt = log.table, log.sampling.gaps, log.sampling.dt
+    if steps := _steps(options):
+        return _with_stated_input(log, steps, outputs, inputs, advice, options)
     outputs, inputs = _with_defaults(log, outputs, inputs)
     signals = as_names(options.get("signals", ()))
     derived = Derived(signals, list(table.columns), dt or 1.0, table.source)
@@ -201,9 +209,39 @@ def samples_of(
     known_units = table.units | derived.units
     units = {name: known_units[full] for name, full in zip(names, spelled, strict=True) if known_units[full]}
     notes = [*log.notes, *_missing(table, sources(spelled, signals))]
-    return Samples(
-        table.source, names[: len(outputs)], names[len(outputs) :], y, u, gaps, dt, units, notes, log.recording
-    )
+    outputs, inputs = names[: len(outputs)], names[len(outputs) :]
+    return Samples(table.source, outputs, inputs, y, u, gaps, dt, units, notes, log.recording, _lost(log, dt))
+
+
+def _lost(log: Log, dt: float) -> dict[int, int]:
+    rows = np.flatnonzero(log.sampling.gaps[1:]) + 1
+    if log.recording or not len(rows):
+        return {}
+    seconds = row_seconds(log.table, log.sampling, dt)
+    counts = np.rint((seconds[rows] - seconds[rows - 1]) / dt).clip(0, 1e9).astype(int) - 1
+    return dict(zip(rows[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True))
+
+
+def _steps(options: ReadOptions) -> list[Step]:
+    steps = options.get("steps", ())
+    return parse_steps([steps] if isinstance(steps, str | int | float) else steps)
+
+
+def _with_stated_input(
+    log: Log, steps: list[Step], outputs: Sequence[str], inputs: Sequence[str], advice: str, options: ReadOptions
+) -> Samples:
+    """`inputs` only names it. A column of that name is not read."""
+    if len(inputs) > 1 or log.recording:
+        raise InputError(
+            "--step states the only input of a log, so it goes with neither a recording nor more --inputs."
+        )
+    options["steps"] = ()
+    samples, name = samples_of(log, outputs, (), advice, **options), inputs[0] if inputs else "step"
+    if find(name, samples.outputs) is not None:
+        raise InputError(f'"{name}" is named twice among the outputs and inputs.')
+    seconds = row_seconds(log.table, log.sampling, samples.dt)
+    values, note, timed = stated_input(steps, name, seconds, samples.dt, samples.y[:, 0])
+    return replace(samples, inputs=[name], u=values[:, None], notes=[*samples.notes, note], timed=timed)
 
 
 def _with_defaults(log: Log, outputs: Sequence[str], inputs: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:

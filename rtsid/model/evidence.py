@@ -34,12 +34,18 @@ class Evidence:
     """Each output's RMS error one sample ahead."""
     replicas: Floats
     """The weights as they would be without each fold of the samples."""
+    held_out: bool = True
+    """False for a process model. Its errors are on the samples fitted, and its replicas come from its likelihood."""
+
+    @property
+    def judged_on(self) -> str:
+        return "samples left out of the fit" if self.held_out else "the samples fitted"
 
 
 @dataclass(frozen=True)
 class Trust:
     codes: tuple[str, ...] = ()
-    """For a program: few_samples, changed, input_still, no_dither, poor_fit or gain_uncertain."""
+    """For a program. docs/models.md lists them."""
     reasons: tuple[str, ...] = ()
     """For people, one for each code."""
 

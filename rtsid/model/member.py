@@ -17,6 +17,7 @@ Rows = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
 MOST_SIGNALS, LONGEST_DELAY = 16, 40
+MOST_DELAY = 512  # that a member may have. Only a process model looks further than LONGEST_DELAY.
 FAR = 1e9  # in scaled units: where a state that has no other limits is stopped, so that it stays finite
 MEASUREMENT, PROCESS, LOAD, PERSISTENCE = range(4)  # the columns of a noise table
 
@@ -28,7 +29,7 @@ def require(holds: object, fault: str) -> None:
 
 
 def check_shape(delays: tuple[int, ...], hidden: int, *knots: int) -> None:
-    require(all(0 <= delay <= 64 for delay in delays), "a member has an impossible delay")
+    require(all(0 <= delay <= MOST_DELAY for delay in delays), "a member has an impossible delay")
     require(0 <= hidden <= 256, "a member has an impossible number of hidden units")
     require(all(0 <= count <= 16 for count in knots), "a member has too many knots")
 

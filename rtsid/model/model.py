@@ -58,13 +58,15 @@ class Model:
     units: Mapping[str, str] = field(default_factory=dict)
     blend: Blend | None = None
     """Only from a file of version 1, whose free runs are those of several members. `member` is the first of them."""
+    rivals: tuple[Member, ...] = ()
+    """Other equations that the samples allow, if the replicas do not stand for them."""
 
     def __post_init__(self) -> None:
         ny, nu, evidence = len(self.outputs), len(self.inputs), self.evidence
         require(0 < self.dt < math.inf, "the sample time is not positive")
         require(self.shares.shape == (len(self.members), ny), "the shares do not match the members")
         require(not self.blend or self.blend.fences.shape == (len(self.members), 2, ny), "the fences are cut short")
-        for scaling in (member.scaling for member in (*self.members, self.reference)):
+        for scaling in (member.scaling for member in (*self.members, self.reference, *self.rivals)):
             sizes = len(scaling.y_scale), len(scaling.u_scale), scaling.angles
             require(sizes == (ny, nu, self.reference.scaling.angles), "a member has other signals than its model")
         require(evidence.errors.shape == (3, ny, 3) and evidence.ranges.shape == (3, ny + nu), "a table is cut short")
@@ -169,7 +171,11 @@ class Model:
             return self
         old, replicas = self.evidence, np.tile(self.reference.weights, (FOLDS, 1))
         evidence = replace(old, errors=old.errors[[1, 1, 2]], margins=old.margins[[1, 1]], replicas=replicas)
-        return self._copy(member=self.reference, blend=None, evidence=evidence)
+        return self._copy(member=self.reference, blend=None, evidence=evidence, rivals=())
+
+    def with_member(self, member: Member) -> Model:
+        """The same with other equations, such as a rival's, to linearise or simulate. Its evidence is not theirs."""
+        return self._copy(member=member, blend=None, rivals=())
 
     def simulate(self, u: ArrayLike, y_past: ArrayLike) -> Floats:
         """The outputs for each row of `u`. They begin with `y_past`, from which the state is estimated.

@@ -18,7 +18,7 @@ STUDENT = 2.571  # 95% for the six folds
 _NEAR_ONE = (1e-7, 1e-7, 1e-5)  # where a gain is taken, by its integrators: rounding splits a double pole by 1e-8
 _AT_ONE = 1e-6  # a pole this near to 1 is an integrator
 _FAINT = 0.01  # of a step response
-_SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
+SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,12 @@ class Mode(NamedTuple):
 
 def margin(replicas: Floats) -> Floats:
     """The jackknife's half-width, from values computed without each fold."""
-    return STUDENT * np.sqrt(FOLDS - 1) * np.std(replicas, axis=0) / _SHRINK
+    return STUDENT * np.sqrt(FOLDS - 1) * np.std(replicas, axis=0) / SHRINK
 
 
 def near_replicas(member: Member, replicas: Floats) -> list[Member]:
     """The member moved a little towards each replica. `margin` scales their spread back up."""
-    return [member.with_weights(member.weights + _SHRINK * (replica - member.weights)) for replica in replicas]
+    return [member.with_weights(member.weights + SHRINK * (replica - member.weights)) for replica in replicas]
 
 
 class Response:

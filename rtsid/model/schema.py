@@ -94,8 +94,9 @@ class _Evidence1(Struct):
     replicas: np.ndarray
 
 
-class _Evidence(_Evidence1):
+class _Evidence(_Evidence1, omit_defaults=True):
     margins: np.ndarray
+    held_out: bool = True
 
 
 class _Description(Struct):
@@ -111,11 +112,12 @@ class _Description(Struct):
     trust: _Trust
 
 
-class _Version2(_Description):
+class _Version2(_Description, omit_defaults=True):
     member: _Narx | _Latent
     reference: _Narx | _Latent
     evidence: _Evidence
     blend: _Blend | None
+    rivals: tuple[_Narx | _Latent, ...] = ()
 
 
 class _Member1(_Member):
@@ -140,6 +142,7 @@ def encode(model: Model) -> bytes:
         reference=_stored(model.reference),
         evidence=_Evidence(**_fields(_Evidence, model.evidence)),
         blend=_Blend(tuple(map(_stored, blend.members[1:])), blend.shares, blend.fences) if blend else None,
+        rivals=tuple(map(_stored, model.rivals)),
     )
     return msgspec.msgpack.encode(stored, enc_hook=plain)
 
@@ -157,6 +160,7 @@ def decode(body: bytes | msgspec.Raw, version: int) -> dict[str, Any]:
         "reference": _loaded(stored.reference),
         "evidence": Evidence(**asdict(stored.evidence)),
         "blend": blend and Blend((member, *map(_loaded, blend.others)), blend.shares, blend.fences),
+        "rivals": tuple(map(_loaded, stored.rivals)),
     }
 
 

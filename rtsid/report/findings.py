@@ -13,7 +13,7 @@ from rtsid.report.section import Grid, Section, Tile, number, span, with_unit
 
 def headline(model: Model) -> Iterator[Tile]:
     name, errors = next(iter(model.errors.items()))
-    beside = f"linear model {number(errors.linear.value, 3)}, on samples left out of the fit"
+    beside = f"linear model {number(errors.linear.value, 3)}, on {model.evidence.judged_on}"
     yield Tile(f"free-run error of {name}", number(errors.model.value, 3), model.units.get(name, ""), beside)
     if len(model.gains) == 1:
         (output, cause), gain = next(iter(model.gains.items()))
@@ -58,7 +58,7 @@ def model_section(model: Model) -> Section:
     grids.append(Grid(["structure", "order"], [[member.name, str(member.order)] for member in model.members]))
     text = (
         f"The model is the candidate that simulated best. Errors are from free runs of "
-        f"{number(model.horizon * model.dt, 3)} s on samples left out of the fit. "
+        f"{number(model.horizon * model.dt, 3)} s on {model.evidence.judged_on}. "
         "With no model, the guess is the mean or the last measurement."
     )
     changes = ["The rig changed while it was sampled, and the model is of its latest state."] if model.changes else []

@@ -24,7 +24,7 @@ def write(path, header, *columns):
 
 
 def by_hand(*runs):
-    identifier = rtsid.Identifier(["speed"], ["pwm"], 0.02)
+    identifier = rtsid.Identifier(["speed"], ["pwm"], 0.02, lags=2)
     for number, rows in enumerate(runs):
         if number:
             identifier.gap()
@@ -47,7 +47,7 @@ def test_missing_inputs_lost_samples_restarts_and_files_are_gaps(tmp_path):
     pwm[100] = np.nan
     first = write(tmp_path / "a.csv", "time,pwm,speed", TIME[rows] % 8, pwm[rows], SPEED[rows])
     second = write(tmp_path / "b.csv", "SPEED,t,Pwm", SPEED[600:700], TIME[600:700], PWM[600:700])
-    result = fit([first, second], "speed", "pwm")
+    result = fit([first, second], "speed", "pwm", lags=2)
     expected = by_hand(slice(100), slice(101, 200), slice(201, 400), slice(400, 600), slice(600, 700))
     assert (result.rows, result.gaps) == (699, 4)
     assert f'{first}: "pwm" has no value in 1 row.' in result.notes

@@ -22,6 +22,7 @@ def command(
     dt: reading.Dt = None,
     time: reading.Time = None,
     signal: reading.Signals = None,
+    step: reading.Steps = None,
     inputs_before: reading.InputsBefore = False,
     columns: reading.Columns = None,
     decimal: reading.Decimal = None,

@@ -24,6 +24,7 @@ def command(
     dt: reading.Dt = None,
     time: reading.Time = None,
     signal: reading.Signals = None,
+    step: reading.Steps = None,
     inputs_before: reading.InputsBefore = False,
     angles: reading.Angles = None,
     lags: reading.Lags = None,

@@ -2,60 +2,91 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from typer import Argument, Option
 
-from rtsid.cli.output import JsonFlag, print_json, stdout
-from rtsid.errors import InputError
+from rtsid.cli.output import JsonFlag, print_json
+from rtsid.cli.reading import print_lines
+from rtsid.errors import InputError, RigError
 
 if TYPE_CHECKING:
-    from rtsid.control.tuning import Tuner, Verdict
+    from rtsid.tuning.feedforward import Feedforward
+    from rtsid.tuning.tuner import Tuner, Verdict
 
 _WIDTH, _HEIGHT = 64, 11
+BoardName = Literal["arduino", "simple-pid", "klipper", "marlin", "esphome", "wpilib"]
 
 
 def command(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model saved by fit or run.")],
+    board: Annotated[BoardName, Option(help="Whose PID it is.")] = "arduino",
     response_time: Annotated[
-        float | None, Option(metavar="S", help="Seconds to get within 10% of a step. Default: as quick as is safe.")
+        float | None, Option(metavar="S", help="Seconds to get within 10% of the step. Default: as quick as is safe.")
     ] = None,
     sample_time: Annotated[
-        float | None, Option(metavar="S", help="Seconds between the board's PID updates. Default: the model's.")
+        float | None, Option(metavar="S", help="Seconds between PID updates. Default: the board's, or the model's.")
     ] = None,
-    gains: Annotated[str | None, Option(metavar="KP,KI,KD", help="Your present gains, to compare with.")] = None,
-    on_measurement: Annotated[bool, Option("--on-measurement", help="Your present gains use P_ON_M.")] = False,
+    gains: Annotated[str | None, Option(metavar="KP,KI,KD", help="Your present gains, as the board has them.")] = None,
+    on_measurement: Annotated[
+        bool | None, Option("--on-measurement/--on-error", help="What Kp acts on. Default: whichever does better.")
+    ] = None,
     setpoint: Annotated[float | None, Option(metavar="VALUE", help="Where the loop will work.")] = None,
+    start: Annotated[
+        float | None,
+        Option("--from", metavar="VALUE", help="Where the step to it starts. Default: with the input off."),
+    ] = None,
+    limits: Annotated[str | None, Option(metavar="LOW:HIGH", help="The input's range. Default: as in the log.")] = None,
+    feedforward: Annotated[
+        Literal["motor", "lift", "arm"] | None, Option(help="Also give kS, kV, kA and, against gravity, kG.")
+    ] = None,
     output: Annotated[str | None, Option(metavar="NAME", help="The output to hold, if there are several.")] = None,
     input: Annotated[str | None, Option(metavar="NAME", help="The input to drive, if there are several.")] = None,
     json: JsonFlag = False,
 ) -> None:
     """Find PID gains to type into a board, and compare them with yours."""
-    from rtsid.control.tuning import Gains, Tuner
     from rtsid.model.model import load
+    from rtsid.tuning.boards import BOARDS
+    from rtsid.tuning.feedforward import Mechanism, feedforward_of
+    from rtsid.tuning.pid import Gains
+    from rtsid.tuning.tuner import Tuner
 
     if response_time is not None and not 0 < response_time < math.inf:
         raise InputError(f"--response-time is a positive number of seconds, not {response_time:g}.")
     if sample_time is not None and not 0.001 <= sample_time < math.inf:
         raise InputError(f"--sample-time is in seconds, from 0.001 up, not {sample_time:g}.")
-    present = None if gains is None else Gains(*_three_gains(gains), on_measurement)
-    tuner = Tuner(load(model), sample_time, output, input, setpoint)
-    verdicts = {"suggested": tuner.suggest(response_time)} | ({"present": tuner.judge(present)} if present else {})
-    reached = verdicts["suggested"].response_time_s or math.inf
-    met = response_time is None or reached <= 1.15 * response_time
+    if on_measurement and not BOARDS[board].offers_on_measurement:
+        raise InputError(f"the Kp of {board} always acts on the error, so --on-measurement does not apply.")
+    present = (
+        None if gains is None else Gains(*_three_gains(gains), bool(on_measurement), BOARDS[board].default_filter_s)
+    )
+    tuner = Tuner(
+        load(model),
+        BOARDS[board],
+        sample_time_s=sample_time,
+        output=output,
+        input=input,
+        setpoint=setpoint,
+        start=start,
+        limits=None if limits is None else _two_limits(limits),
+    )
+    ahead = feedforward_of(tuner.plant, Mechanism(feedforward)) if feedforward else None
+    suggested, notes = tuner.suggest(response_time, on_measurement)
+    if not suggested and not present:
+        raise InputError(notes[0])
+    verdicts = {"suggested": suggested} if suggested else {}
+    verdicts |= {"present": tuner.judge(present.times(1 / tuner.scale))} if present else {}
+    met = not response_time or bool(suggested and (suggested.response_time_s or 0) <= 1.15 * response_time)
+    if suggested and not met:
+        notes.insert(0, f"No PID with safe margins responds in {response_time:g} s. These gains come nearest.")
     if json:
-        loop = {"output": tuner.output, "input": tuner.input, "setpoint": tuner.setpoint, "reverse": tuner.reverse}
-        loop |= {"sample_time_ms": tuner.sample_time_ms, "response_time_met": met}
-        print_json(loop | {name: _plain(verdict) for name, verdict in verdicts.items()})
-        return
-    lines = [f"{tuner.input} holds {tuner.output} near {tuner.setpoint:.4g}, every {tuner.sample_time_ms} ms.", ""]
-    if not met:
-        lines += [f"No PID with safe margins responds in {response_time:g} s. These gains come nearest.", ""]
-    lines += [*_table(verdicts), "", *_chart(verdicts), "", *_sketch(tuner, verdicts["suggested"])]
-    stdout.print("\n".join(lines), soft_wrap=True)
+        print_json(_summary(tuner, verdicts, ahead) | {"response_time_met": met, "notes": notes})
+    else:
+        print_lines(_page(tuner, verdicts, ahead, notes if suggested else []))
+    if not suggested:
+        raise RigError(notes[0])
 
 
 def _three_gains(text: str) -> tuple[float, float, float]:
@@ -64,15 +95,59 @@ def _three_gains(text: str) -> tuple[float, float, float]:
     except ValueError:
         kp = ki = kd = math.nan
     if not (all(0 <= gain < 1e12 for gain in (kp, ki, kd)) and kp + ki > 0):
-        raise InputError(f'--gains is "{text}". Write Kp,Ki,Kd as the sketch has them, none negative, as in 2,5,0.1.')
+        raise InputError(f'--gains is "{text}". Write Kp,Ki,Kd as the board has them, none negative, as in 2,5,0.1.')
     return kp, ki, kd
 
 
-def _plain(verdict: Verdict) -> dict[str, Any]:
-    return asdict(verdict) | {"margins": verdict.margins and verdict.margins._asdict()}
+def _two_limits(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(":"))
+    except ValueError:
+        low = high = math.nan
+    if not -1e12 < low < high < 1e12:
+        raise InputError(f'--limits is "{text}". Write the least and the most of the input, as in 0:255.')
+    return low, high
 
 
-def _table(verdicts: dict[str, Verdict]) -> Iterator[str]:
+def _summary(tuner: Tuner, verdicts: dict[str, Verdict], ahead: Feedforward | None) -> dict[str, Any]:
+    def plain(verdict: Verdict) -> dict[str, Any]:
+        setting = tuner.setting(verdict.gains)
+        parts = {"gains": verdict.gains, "board_gains": setting.gains, "margins": verdict.margins}
+        return vars(verdict) | {name: part and part._asdict() for name, part in parts.items()}
+
+    return {
+        "board": tuner.board.name,
+        "output": tuner.output,
+        "input": tuner.input,
+        "setpoint": tuner.setpoint,
+        "from": tuner.start,
+        "limits": tuner.limits,
+        "holding_input": tuner.holding_input,
+        "reverse": tuner.reverse,
+        "sample_time_ms": tuner.sample_time_ms,
+        "feedforward": ahead and ahead._asdict(),
+        "suggested": None,
+    } | {name: plain(verdict) for name, verdict in verdicts.items()}
+
+
+def _page(tuner: Tuner, verdicts: dict[str, Verdict], ahead: Feedforward | None, notes: list[str]) -> Iterator[str]:
+    low, high = tuner.limits
+    yield (
+        f"{tuner.input}, from {low:.4g} to {high:.4g}, holds {tuner.output} at {tuner.setpoint:.4g} with about "
+        f"{tuner.holding_input:.3g}. The PID runs every {tuner.sample_time_ms} ms."
+    )
+    yield from ("", *_table(tuner, verdicts))
+    if stable := {name: verdict for name, verdict in verdicts.items() if verdict.stable}:
+        yield from ("", *_chart(f"A step from {tuner.start:.4g} to {tuner.setpoint:.4g}", stable))
+    if notes:
+        yield from ("", *notes)
+    if "suggested" in verdicts:
+        yield from ("", *tuner.board.lines(tuner.setting(verdicts["suggested"].gains)))
+    if ahead:
+        yield from ("", *ahead.describe(tuner.input, tuner.output))
+
+
+def _table(tuner: Tuner, verdicts: dict[str, Verdict]) -> Iterator[str]:
     def row(title: str, cell: Callable[[Any], str], always: bool = False) -> str:
         cells = (cell(verdict) if always or verdict.stable else "-" for verdict in verdicts.values())
         return f"{title:28}" + "".join(f"{text:>12}" for text in cells)
@@ -81,44 +156,39 @@ def _table(verdicts: dict[str, Verdict]) -> Iterator[str]:
         return form.format(value) if math.isfinite(value) else otherwise
 
     yield " " * 28 + "".join(f"{name:>12}" for name in verdicts)
-    yield row("Kp", lambda v: f"{v.gains.kp:g}", always=True)
-    yield row("Ki", lambda v: f"{v.gains.ki:g}", always=True)
-    yield row("Kd", lambda v: f"{v.gains.kd:g}", always=True)
+    yield row("Kp", lambda v: f"{tuner.setting(v.gains).gains.kp:g}", always=True)
+    yield row("Ki", lambda v: f"{tuner.setting(v.gains).gains.ki:g}", always=True)
+    yield row("Kd", lambda v: f"{tuner.setting(v.gains).gains.kd:g}", always=True)
+    if any(verdict.gains.filter_s for verdict in verdicts.values()):
+        yield row("filter", lambda v: f"{v.gains.filter_s:.3g} s" if v.gains.filter_s else "none", always=True)
     yield row("proportional on", lambda v: "measurement" if v.gains.on_measurement else "error", always=True)
     yield row("stable", lambda v: "yes" if v.stable else "NO", always=True)
     yield row("gain margin", lambda v: finite(v.margins.gain, "{:.1f}x", "unlimited"))
     yield row("phase margin", lambda v: f"{v.margins.phase_deg:.0f} deg")
     yield row("peak sensitivity", lambda v: f"{v.margins.peak_sensitivity:.2f}")
+    yield row("  the worst the data allows", lambda v: finite(v.worst_sensitivity, "{:.2f}", "UNSTABLE"))
     yield row("response time (to 10%)", lambda v: finite(v.response_time_s, "{:.3g} s", "never"))
     yield row("overshoot", lambda v: f"{v.overshoot:.0%}")
     yield row("summed error of a unit load", lambda v: finite(v.load_error, "{:.3g}", "endless"))
     yield row("noise on the input", lambda v: f"{v.input_noise:.3g}")
 
 
-def _chart(verdicts: dict[str, Verdict]) -> Iterator[str]:
+def _chart(title: str, verdicts: dict[str, Verdict]) -> Iterator[str]:
     curves = [
-        (mark, name, verdict.time_s, verdict.step)
-        for mark, (name, verdict) in zip("*o", verdicts.items(), strict=False)
+        ("*" if name == "suggested" else "o", name, verdict.time_s, verdict.step)
+        for name, verdict in verdicts.items()
         if verdict.time_s is not None and verdict.step is not None
     ]
     waits = [verdict.response_time_s or 0.0 for verdict in verdicts.values()]
-    end_s = min(max(2.5 * waits[0], 1.3 * max(waits)), 10 * waits[0])
+    end_s = min(max(2.5 * waits[0], 1.3 * max(waits)), 10 * waits[0], max(time_s[-1] for _, _, time_s, _ in curves))
     top = 1.25 if all(step.max() < 1.3 for *_, step in curves) else 2.0
     grid = np.full((_HEIGHT, _WIDTH), " ")
     grid[round((_HEIGHT - 1) / top)] = "-"
     for mark, _, time_s, step in reversed(curves):
         heights = np.interp(np.linspace(0, end_s, _WIDTH), time_s, step) / top
         grid[np.round(np.clip(heights, 0, 1) * (_HEIGHT - 1)).astype(int), np.arange(_WIDTH)] = mark
-    yield "A small step of the set-point: " + ", ".join(f"{mark} {name}" for mark, name, *_ in curves)
+    yield f"{title}: " + ", ".join(f"{mark} {name}" for mark, name, *_ in curves)
     for height in reversed(range(_HEIGHT)):
         label = f"{height * top / (_HEIGHT - 1):.0%}" if height in (0, round((_HEIGHT - 1) / top), _HEIGHT - 1) else ""
         yield f"{label:>5} |{''.join(grid[height])}".rstrip()
     yield f"{'0':>8}{f'{end_s:.3g} s':>{_WIDTH - 1}}"
-
-
-def _sketch(tuner: Tuner, verdict: Verdict) -> Iterator[str]:
-    gains = verdict.gains
-    mode, direction = "P_ON_M" if gains.on_measurement else "P_ON_E", "REVERSE" if tuner.reverse else "DIRECT"
-    yield "For the Arduino PID library (PID_v1), with SetOutputLimits set to the input's range:"
-    yield f"  PID pid(&Input, &Output, &Setpoint, {gains.kp:g}, {gains.ki:g}, {gains.kd:g}, {mode}, {direction});"
-    yield f"  pid.SetSampleTime({tuner.sample_time_ms});  // in setup(), before pid.SetMode(AUTOMATIC)"

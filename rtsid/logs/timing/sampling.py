@@ -79,6 +79,16 @@ def unwrapped_times(table: Table, name: str) -> Floats:
     return times
 
 
+def row_seconds(table: Table, sampling: Sampling, dt: float) -> Floats:
+    """Each row's time from the first. Only across gaps does that take the clock."""
+    even = np.arange(table.rows, dtype=float) * dt
+    if not (sampling.gaps[1:].any() and sampling.clock and sampling.unit_s):
+        return even
+    times = unwrapped_times(table, sampling.clock) * sampling.unit_s
+    known = np.isfinite(times)
+    return np.interp(even, even[known], times[known] - times[known][0])
+
+
 def checked_dt(dt: float) -> float:
     if not 0 < dt < math.inf:
         raise InputError(f"--dt must be a positive number of seconds, not {dt:g}.")

@@ -6,8 +6,10 @@ from random_rigs import Bench, drive, motor, sampled, servo
 from short_rigs import identify, respond, steps, white
 
 from rtsid import Excite, Identifier
-from rtsid.control.tuning import Tuner
 from rtsid.model.evidence import Trust
+from rtsid.tuning.tuner import Tuner
+
+SMALL = ("--json", "--setpoint", 300, "--from", 280)  # a step that meets neither the deadband nor a limit
 
 
 def learn(truth, seconds):
@@ -57,7 +59,7 @@ def assert_steps_as_promised(answer, which, **plant):
 
 @pytest.mark.parametrize(("wanted", "sample_time"), [(0.4, 0.02), (1.0, 0.1), (0.5, 0.005), (2.0, 0.05)])
 def test_the_gains_give_the_wanted_response_on_the_true_motor(cli, models, wanted, sample_time):
-    answer = cli("tune", models / "motor", "--response-time", wanted, "--sample-time", sample_time, "--json").json
+    answer = cli("tune", models / "motor", "--response-time", wanted, "--sample-time", sample_time, *SMALL).json
     assert answer["response_time_met"]
     assert answer["suggested"]["response_time_s"] == pytest.approx(wanted, rel=0.15)
     assert answer["suggested"]["overshoot"] < 0.1
@@ -67,7 +69,7 @@ def test_the_gains_give_the_wanted_response_on_the_true_motor(cli, models, wante
 
 @pytest.mark.parametrize("flags", [["0.5,4,0.01"], ["1,3", "--on-measurement"], ["0.6"]])
 def test_the_present_gains_are_shown_as_they_behave(cli, models, flags):
-    assert_steps_as_promised(cli("tune", models / "motor", "--json", "--gains", *flags).json, "present")
+    assert_steps_as_promised(cli("tune", models / "motor", *SMALL, "--gains", *flags).json, "present")
 
 
 def test_present_gains_that_are_unstable_are_called_so(cli, models):
@@ -77,13 +79,22 @@ def test_present_gains_that_are_unstable_are_called_so(cli, models):
     assert "NO" in cli("tune", models / "motor", "--gains", "2,5,1").out
 
 
+def test_present_gains_are_scored_even_where_none_can_be_suggested(cli, models):
+    outcome = cli("tune", models / "untrusted", "--gains", "0.5,2", "--json")
+    assert (outcome.status, outcome.json["suggested"], outcome.json["present"]["stable"]) == (1, None, True)
+    assert "It fits badly" in outcome.err
+    assert "peak sensitivity" in cli("tune", models / "untrusted", "--gains", "0.5,2").out
+
+
 def test_a_reversed_rig_gets_positive_gains_and_the_word_reverse(cli, models):
-    assert_steps_as_promised(cli("tune", models / "reversed", "--json").json, "suggested", gain=-2.5)
+    assert_steps_as_promised(
+        cli("tune", models / "reversed", "--json", "--setpoint", -300, "--from", -280).json, "suggested", gain=-2.5
+    )
     assert "REVERSE);" in cli("tune", models / "reversed").out
 
 
 def test_a_position_loop_is_tuned(cli, models):
-    answer = cli("tune", models / "servo", "--response-time", 1, "--json").json
+    answer = cli("tune", models / "servo", "--response-time", 1, "--json", "--limits", "-5000:5000").json
     assert answer["suggested"]["response_time_s"] == pytest.approx(1, rel=0.15)
     assert_steps_as_promised(answer, "suggested", gain=12, denominator=(0.15, 1, 0), delay_ms=20)
 
@@ -106,6 +117,11 @@ def test_a_response_that_is_too_quick_to_be_safe_is_not_given(cli, models):
         ("motor", ["--sample-time", "nan"], "in seconds"),
         ("motor", ["--sample-time", "20"], "--sample-time is in seconds"),
         ("motor", ["--output", "rpm"], "The model has: speed"),
+        ("motor", ["--limits", "255"], "as in 0:255"),
+        ("motor", ["--setpoint", "300", "--from", "300"], "no step"),
+        ("motor", ["--board", "klipper", "--on-measurement"], "always acts on the error"),
+        ("reversed", ["--board", "marlin", "--limits", "0:255"], "only heats"),
+        ("motor", ["--feedforward", "lift"], "both ways"),
         ("motor", ["--setpoint", "5000"], "not at 5000"),
     ],
 )
@@ -120,7 +136,7 @@ def test_neither_hum_nor_feedthrough_stands_in_the_way_of_gains_that_hold_the_ri
     random = np.random.default_rng(0)
     u, direct = steps(random, 800, 20), 0.3 * (spoiler == "feedthrough")
     y = direct * u + respond(u, [6, 1]) + white(random, 800, 0.001) + 0.01 * (not direct) * np.sin(2 * np.arange(800))
-    gains = Tuner(identify([(u[:, None], y[:, None])]).model()).suggest().gains
+    gains = Tuner(identify([(u[:, None], y[:, None])]).model()).suggest().verdict.gains
     lag = command = total = last = 0.0
     for _ in range(200):
         reading = lag + direct * command

@@ -1,0 +1,245 @@
+"""Fits one structure by generalised least squares, and finds the edges of what the readings allow.
+
+The gains, the output's offset and any free start enter linearly, and are projected out (Golub and Pereyra's variable
+projection). The errors are white noise plus a slow drift, which makes it a Box-Jenkins model.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, signal
+
+from rtsid.identify.process.dynamics import Dynamics
+from rtsid.identify.process.readings import Run
+from rtsid.model.member import Floats
+
+EARLIEST = -1.0  # the delay of a row that shows the input which acted before it
+_QUICKEST, _SLOWEST = 0.05, 300.0  # a lag, in samples and in lengths of the log
+_DAMPINGS = (0.005, 1.0)
+_EXACT = 2e-4  # of the swing: errors below this tell no two models apart
+_LONGEST_DRIFT = 1 / 8  # of the readings. A slower one could not be told from the rig's own gain.
+_PROFILE_STEPS = 5
+
+
+class Start(Enum):
+    """How the rig stood when a run began."""
+
+    HELD = "at rest under the first row's input"
+    ZERO = "at rest under an input of 0"
+    FREE = "anyhow"
+
+
+class Noise(NamedTuple):
+    """ARMA(1, 1): the filter (1 - persistence q⁻¹) / (1 - memory q⁻¹) makes the errors white."""
+
+    persistence: float = 0.0
+    memory: float = 0.0
+
+    def whiten(self, rows: Floats) -> Floats:
+        if not self.persistence:
+            return rows
+        # As if the errors had stood at their first value, which then counts as much as a drift lets it.
+        first, steady = rows[..., :1], (1 - self.persistence) / (1 - self.memory)
+        shrunk = first * math.sqrt(
+            (1 - self.persistence**2) / (1 + self.memory**2 - 2 * self.persistence * self.memory)
+        )
+        white = signal.lfilter([1, -self.persistence], [1, -self.memory], rows - first) + steady * first
+        white[..., :1] = shrunk
+        return white
+
+    @classmethod
+    def of(cls, errors: Floats, longest: float = _LONGEST_DRIFT) -> Noise:
+        """The likeliest on a grid, if it earns its two parameters."""
+        n = len(errors)
+        factors = np.exp(-1 / np.geomspace(0.5, max(longest * n, 1), 12)).tolist()
+        grid = [cls(a, c) for a, c in itertools.product(factors, [0.0, *factors]) if c < a]
+        best = min(grid, key=lambda noise: np.square(noise.whiten(errors)).sum())
+        return best if np.square(best.whiten(errors)).sum() < (errors @ errors) * n ** (-2 / n) else cls()
+
+
+class Fit(NamedTuple):
+    dynamics: Dynamics
+    gains: Floats
+    """Of each row of `Dynamics.respond`."""
+    offset: float
+    """The output at rest under `Likelihood.rest_input`."""
+    errors: Floats
+    """Whitened, for each reading."""
+
+    @property
+    def cost(self) -> float:
+        return float(self.errors @ self.errors)
+
+    @property
+    def size(self) -> int:
+        return len(self.dynamics.parameters) + len(self.gains)
+
+
+class Likelihood:
+    def __init__(self, runs: Sequence[Run], starts: Sequence[Start], delays: tuple[float, float], noise: Noise) -> None:
+        """`delays` are the least and the most."""
+        self.runs, self.starts, self.delays, self.noise = runs, starts, delays, noise
+        self._measured = [np.flatnonzero(run.measured) for run in runs]
+        self._before = [0.0 if start is Start.ZERO else run.u[0] for run, start in zip(runs, starts, strict=True)]
+        self.rest_input = float(self._before[0])
+        self.y = np.concatenate([run.y[rows] for run, rows in zip(runs, self._measured, strict=True)])
+        inputs = np.concatenate([self._before, *(run.u for run in runs)])
+        self.input_range = float(inputs.min()), float(inputs.max())
+        self.length = max(len(run.u) for run in runs)
+
+    def with_noise(self, noise: Noise) -> Likelihood:
+        return Likelihood(self.runs, self.starts, self.delays, noise)
+
+    def solve(self, dynamics: Dynamics, gains: Floats | None = None) -> Fit:
+        """The best linear parameters for these dynamics, or all but `gains` if those are given."""
+        table = self._table(dynamics)
+        columns, target = table[:-1], table[-1]
+        if gains is not None:
+            columns, target = columns[-1:], target - gains @ columns[:-1]
+        found = _least_squares(columns, target)
+        return Fit(dynamics, found[:-1] if gains is None else gains, float(found[-1]), target - found @ columns)
+
+    def plain_errors(self, fit: Fit) -> Floats:
+        """Of its free run."""
+        return self.with_noise(Noise()).solve(fit.dynamics, fit.gains).errors
+
+    def polish(self, dynamics: Dynamics, held: int | None = None) -> Fit:
+        """The nearest optimum, with one parameter perhaps held where it is."""
+        low, high = self.bounds(dynamics)
+        start, free = np.clip(dynamics.parameters, low, high), np.arange(len(low)) != held
+
+        def solved(values: Floats) -> Fit:
+            parameters = start.copy()
+            parameters[free] = values
+            return self.solve(Dynamics(dynamics.structure, parameters))
+
+        if not free.any():
+            return solved(start[free])
+        # Measured from the start in natural units, so that the first trust region is of a useful size.
+        units, origin = self._units(dynamics)[free], start[free]
+        scale = math.sqrt(solved(origin).cost) + 1e-300
+        found = optimize.least_squares(
+            lambda x: solved(origin + (x - 1) * units).errors / scale,
+            np.ones(len(origin)),
+            bounds=(1 + (low[free] - origin) / units, 1 + (high[free] - origin) / units),
+            diff_step=1e-5,
+            ftol=0.02 / len(self.y),
+            xtol=1e-5,
+            max_nfev=25,
+        )
+        return solved(origin + (found.x - 1) * units)
+
+    def bounds(self, dynamics: Dynamics) -> Floats:
+        # Beside a zero, a lag that outlasts the log would only be a name for drift.
+        structure = dynamics.structure
+        lag = np.log([_QUICKEST, self.length * (1 if structure.zero else _SLOWEST)])
+        resonance = [np.log([1 / 2.5, self.length]), np.log(_DAMPINGS)] * structure.resonant
+        edges = [self.input_range] * len(dynamics.deadband)
+        return np.array([self.delays, *[lag] * structure.lags, *resonance, *edges]).T
+
+    def slopes(self, fit: Fit) -> Floats:
+        """Of the errors, by each parameter and then each gain."""
+        (structure, parameters), rows = (fit.dynamics.structure, fit.dynamics.parameters), []
+        for move in np.diag(1e-5 * self._units(fit.dynamics)):
+            rows.append(
+                (self.solve(Dynamics(structure, parameters + move), fit.gains).errors - fit.errors) / move.sum()
+            )
+        for move in np.diag(np.abs(fit.gains) + 1e-100):
+            rows.append((self.solve(fit.dynamics, fit.gains + move).errors - fit.errors) / move.sum())
+        return np.array(rows)
+
+    def variance(self, fit: Fit) -> float:
+        """What a unit of chi-squared is worth in cost.
+
+        As in a sandwich estimator, it grows if the errors are larger where they decide the fit, or are correlated.
+        """
+        n, squares = len(fit.errors), np.square(fit.errors)
+        leverage = np.square(np.linalg.qr(self.slopes(fit).T)[0]).sum(axis=1)
+        variance = max(squares.mean(), np.average(squares, weights=leverage)) * n / max(n - 2 * fit.size, 1)
+        correlations = signal.correlate(fit.errors, fit.errors)[n:] / (fit.cost + 1e-300)
+        lasting = correlations[: np.argmax(np.append(correlations, 0) < 2 / math.sqrt(n))]
+        return float(max(variance * (1 + 2 * lasting.sum()), (_EXACT * np.ptp(self.y)) ** 2))
+
+    def evidence(self, fit: Fit) -> float:
+        """Chi-squared of the likelihood ratio over no response at all, where the output is only noise and drift."""
+        offsets = [run.y[rows] - run.y[rows].mean() for run, rows in zip(self.runs, self._measured, strict=True)]
+        drift = self.with_noise(Noise.of(np.concatenate(offsets), longest=1))
+        return len(self.y) * float(np.log(drift.solve(fit.dynamics, 0 * fit.gains).cost / (fit.cost + 1e-300)))
+
+    def covariance(self, fit: Fit, variance: float, edges: Sequence[Fit] = ()) -> Floats:
+        """Of the parameters and the gains. Where the slopes vanish, as at two equal lags, a weak prior bounds it.
+
+        That prior is somewhat wider than the `edges`, if they are known.
+        """
+        slopes, units = self.slopes(fit), self._units(fit.dynamics)
+        reaches = [abs(each.dynamics.parameters - fit.dynamics.parameters) for each in edges] or [2 * units]
+        widths = np.append(1.5 * np.max(reaches, axis=0) + 1e-6 * units, 10 * np.abs(fit.gains) + 1e-100)
+        scaled = slopes * widths[:, None]
+        return np.linalg.pinv(scaled @ scaled.T / variance + np.eye(len(widths))) * np.outer(widths, widths)
+
+    def edges(self, fit: Fit, allowance: float) -> Iterator[Fit]:
+        """Each parameter and then the gain, moved either way until the profile of the cost has risen by `allowance`."""
+        reaches = np.sqrt(self.covariance(fit, allowance).diagonal())
+        for which, side in itertools.product(range(len(fit.dynamics.parameters)), (-1, 1)):
+            yield self._edge(fit, which, side * reaches[which], allowance)
+        doubled = self.solve(fit.dynamics, 2 * fit.gains).cost - fit.cost
+        for side in (-1, 1):
+            yield self.solve(fit.dynamics, fit.gains * (1 + side * math.sqrt(allowance / max(doubled, 1e-300))))
+
+    def _edge(self, fit: Fit, which: int, move: float, allowance: float) -> Fit:
+        low, high = self.bounds(fit.dynamics)[:, which] - fit.dynamics.parameters[which]
+        inside, passed, failed = fit, 0.0, math.inf
+        for _ in range(_PROFILE_STEPS):
+            move = float(np.clip(move, low, high))
+            parameters = inside.dynamics.parameters.copy()
+            parameters[which] = fit.dynamics.parameters[which] + move
+            trial = self.polish(Dynamics(fit.dynamics.structure, parameters), held=which)
+            share = math.sqrt(max(trial.cost - fit.cost, 0) / allowance)
+            if share < 1.25:
+                inside, passed = trial, abs(move)
+                if share > 0.85 or move in (low, high):
+                    break
+            else:
+                failed = abs(move)
+            guess = abs(move) / max(share, 0.3)
+            move = math.copysign(guess if passed < guess < failed else (passed + failed) / 2, move)
+        return inside
+
+    def _units(self, dynamics: Dynamics) -> Floats:
+        """A large but not absurd change of each parameter."""
+        units = np.ones(len(dynamics.parameters))
+        units[0] = 1 + abs(dynamics.delay) / 2 + self.length / 200
+        units[len(units) - len(dynamics.deadband) :] = np.ptp(self.input_range) / 10
+        return units
+
+    def _table(self, dynamics: Dynamics) -> Floats:
+        """Whitened rows of the responses, a constant and the readings, less what each run's own start explains."""
+        structure = dynamics.structure
+        parts: list[Floats] = []
+        rest, *befores = dynamics.drive(np.array([self.rest_input, *self._before])).tolist()
+        for run, rows, start, before in zip(self.runs, self._measured, self.starts, befores, strict=True):
+            responses = dynamics.respond(dynamics.drive(run.u) - (rest if structure.integrators else before))
+            responses[0] += 0 if structure.integrators else before - rest
+            part = self.noise.whiten(np.vstack([responses, np.ones(len(run.u)), run.y])[:, rows])
+            # Each further run has its own offset, as the room may have another temperature.
+            own = np.ones((1 if parts else 0, len(run.u)))
+            if start is Start.FREE:
+                own = np.vstack([own[:0] if structure.integrators else own, dynamics.free_motions(len(run.u))])
+            if len(own):
+                own = self.noise.whiten(own[:, rows])
+                part = part - _least_squares(own, part.T).T @ own
+            parts.append(part)
+        return np.hstack(parts)
+
+
+def _least_squares(rows: Floats, target: Floats) -> Floats:
+    """By the normal equations, since there are few unknowns and this is the inner loop."""
+    gram = rows @ rows.T
+    gram[np.diag_indices_from(gram)] = gram.diagonal() * (1 + 1e-12) + 1e-200
+    return np.linalg.solve(gram, rows @ target).astype(float)

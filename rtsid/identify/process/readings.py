@@ -1,0 +1,75 @@
+"""The rows of one loop as a process model is fitted to them: thinned if there are many, and without wild readings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from rtsid.identify.held import fresh_readings
+from rtsid.model.member import Flags, Floats
+
+_MOST_ROWS, _MOST_RUNS = 8000, 12
+_FEWEST_IN_A_RUN = 8
+_MEDIAN_OF = 15  # readings, so a burst of up to 7 stands out
+_WILD = 5.0  # deviations
+_NEVER_WILD = 0.02  # of the output's swing
+
+
+class Run(NamedTuple):
+    u: Floats
+    y: Floats
+    """NaN where there is no reading, or it is set aside."""
+
+    @property
+    def measured(self) -> Flags:
+        return ~np.isnan(self.y)
+
+
+def usable_runs(runs: Sequence[Run]) -> list[Run]:
+    """The first and the longest others, without the repeats of a slow sensor."""
+    runs = [run for run in runs if np.count_nonzero(run.measured) >= _FEWEST_IN_A_RUN]
+    kept = sorted(range(len(runs)), key=lambda i: (i > 0, -len(runs[i].u)))[:_MOST_RUNS]
+    chosen = (runs[i] for i in sorted(kept))
+    return [Run(u, np.where(fresh_readings(y[:, None], u[:, None])[:, 0], y, np.nan)) for u, y in chosen]
+
+
+def thinned(runs: Sequence[Run]) -> tuple[list[Run], int]:
+    """Means over blocks of rows, and the rows in a block. An input acts after its row, and a reading is at it."""
+    stride = math.ceil(sum(len(run.u) for run in runs) / _MOST_ROWS)
+    if stride == 1:
+        return list(runs), 1
+    stride |= 1
+
+    def means(run: Run) -> Run:
+        starts = np.arange(0, len(run.u), stride)
+        around = np.maximum(starts - stride // 2, 0)
+        u = np.add.reduceat(run.u, starts) / np.diff(starts, append=len(run.u))
+        end = starts[-1] + stride // 2 + 1
+        return Run(u, np.add.reduceat(np.nan_to_num(run.y[:end]), around) / np.add.reduceat(run.measured[:end], around))
+
+    return [means(run) for run in runs], stride
+
+
+def wild_readings(runs: Sequence[Run]) -> tuple[list[Flags], float]:
+    """Hampel's filter: readings far from their neighbours' median, and how far that is. A step itself passes."""
+    medians = [running_median(run.y) for run in runs]
+    y, median = np.concatenate([run.y for run in runs]), np.concatenate(medians)
+    y, median = y[~np.isnan(y)], median[~np.isnan(y)]
+    # A motor at a standstill reads exactly 0, and says nothing of the noise while it turns.
+    moved = np.flatnonzero(np.diff(y))
+    if not len(moved):
+        return [np.zeros(len(run.y), bool) for run in runs], math.inf
+    deviation = np.quantile(np.abs(y - median)[moved], 0.68)
+    quantum = np.diff(np.unique(y)).min()
+    limit = float(max(_WILD * deviation, 2.5 * quantum, _NEVER_WILD * np.ptp(median)))
+    return [np.abs(run.y - each) > limit for run, each in zip(runs, medians, strict=True)], limit
+
+
+def running_median(values: Floats) -> Floats:
+    known, medians = ~np.isnan(values), values.copy()
+    medians[known] = ndimage.median_filter(values[known], _MEDIAN_OF, mode="nearest")
+    return medians

@@ -1,0 +1,207 @@
+"""Chooses a process model by the Bayesian information criterion, and gathers the others that the readings allow."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rtsid.identify.process.dynamics import Dynamics, Structure
+from rtsid.identify.process.likelihood import EARLIEST, Fit, Likelihood, Noise, Start
+from rtsid.identify.process.readings import Run, running_median, thinned, wild_readings
+from rtsid.model.member import Floats
+
+LAG, RAMP = Structure(lags=1), Structure(lags=1, integrators=1)
+_BASIC = (LAG, RAMP, Structure(lags=2), Structure(resonant=True))
+_FURTHER = (
+    Structure(integrators=1),
+    Structure(lags=3),
+    Structure(lags=2, integrators=1),
+    Structure(lags=1, resonant=True),
+    Structure(resonant=True, integrators=1),
+    Structure(lags=2, zero=True),
+    Structure(lags=3, zero=True),
+    Structure(resonant=True, zero=True),
+    Structure(integrators=2),
+)
+_CHI_SQUARED = 4.0  # 95% for one parameter
+_AS_LIKELY = 8.0  # in the criterion: odds of about 50 to 1
+# A free start can mimic a step that comes early. So it must halve the cost, and errors under this share of the output's
+# deviation are left for further structures to explain.
+_WORTH_A_FREE_START, _SMALL_ERROR = 0.5, 0.03
+_WORTH_AN_UNSEEN_STEP = 20.0  # in chi-squared
+_WORTH_A_REFIT = 30.0  # times the least cost
+_ACAUSAL = 0.5  # of the cost
+_FEWEST_LEVELS = 3  # of the input, to tell a deadband from a gain
+
+
+class Found(NamedTuple):
+    likelihood: Likelihood
+    stride: int
+    """How many of the log's rows make one of the fit's samples."""
+    best: Fit
+    linear: Fit
+    """The same without a deadband."""
+    rivals: list[Fit]
+    plainest: Fit
+    """One lag and a delay by ordinary least squares, as a person would read the curve."""
+    variance: float
+    set_aside: int
+
+
+def search(runs: Sequence[Run], longest_delay: int) -> Found | None:
+    """None if all that fits is the controller which made the input."""
+    flags, limit = wild_readings(runs)
+    tame, stride = thinned([Run(u, np.where(wild, np.nan, y)) for (u, y), wild in zip(runs, flags, strict=True)])
+    longest = min(longest_delay / stride, 0.9 * max(len(run.u) for run in tame))
+    likelihood, fits = _likeliest_start(tame, (EARLIEST if _is_stepped(runs) else 0, longest))
+    if not fits:
+        return None
+    set_aside = sum(map(np.count_nonzero, flags))
+    if set_aside and stride == 1:
+        likelihood, set_aside = _readmit(runs, likelihood, min(fits, key=_cost), limit)
+    fits = _with_deadband(likelihood, [likelihood.polish(fit.dynamics) for fit in fits])
+    plain = {fit.dynamics.structure: fit for fit in fits}
+    fits += [_fit(likelihood, _seeds_from(fits, structure)) for structure in _FURTHER]
+    if not (fits := _causal(likelihood, fits)):
+        return None
+    ranked, variance = _ranked(likelihood, fits)
+    if (noise := Noise.of(ranked[0][1].errors)).persistence:
+        likelihood, least = likelihood.with_noise(noise), min(map(_cost, fits))
+        refits = [likelihood.polish(fit.dynamics) for fit in fits if fit.cost <= _WORTH_A_REFIT * least]
+        ranked, variance = _ranked(likelihood, refits)
+    best = next((fit for _, fit in ranked if not fit.dynamics.hides_its_resonance), ranked[0][1])
+    unbent = best.dynamics.parameters[: len(best.dynamics.parameters) - len(best.dynamics.deadband)]
+    linear = likelihood.polish(Dynamics(best.dynamics.structure, unbent)) if len(best.dynamics.deadband) else best
+    plainest = plain.get(RAMP if best.dynamics.structure.integrators else LAG, best)
+    return Found(
+        likelihood,
+        stride,
+        best,
+        linear,
+        list(_rivals(likelihood, ranked, best, variance)),
+        plainest,
+        variance,
+        set_aside,
+    )
+
+
+def _is_stepped(runs: Sequence[Run]) -> bool:
+    """Whether the input mostly holds still. Then no controller wrote the readings into it row by row."""
+    return bool(np.mean(np.concatenate([np.diff(run.u) == 0 for run in runs])) > 0.9)
+
+
+def _cost(fit: Fit) -> float:
+    return fit.cost
+
+
+def _causal(likelihood: Likelihood, fits: Iterable[Fit]) -> list[Fit]:
+    """A controller's inverse fits its own log too, and far better still if it may answer an input in the same row."""
+    early = Likelihood(likelihood.runs, likelihood.starts, (EARLIEST, likelihood.delays[1]), likelihood.noise)
+    return [
+        fit
+        for fit in fits
+        if likelihood.delays[0] < 0 or fit.dynamics.delay > 1 or early.polish(fit.dynamics).cost > _ACAUSAL * fit.cost
+    ]
+
+
+def _likeliest_start(runs: Sequence[Run], delays: tuple[float, float]) -> tuple[Likelihood, list[Fit]]:
+    moved = any(np.ptp(run.u) for run in runs) or len({run.u[0] for run in runs}) > 1
+    firsts = [Start.ZERO] * any(run.u[0] for run in runs) + [Start.HELD] * moved
+    choices = [(first, later) for first in firsts for later in (first, Start.FREE)] + [(Start.FREE,) * 2] * moved
+    tried = []
+    for starts in dict.fromkeys((first, *[later] * (len(runs) - 1)) for first, later in choices):
+        likelihood = Likelihood(runs, starts, delays, Noise())
+        either_sign = (_causal(likelihood, _fit_each_sign(likelihood, structure)) for structure in _BASIC[:2])
+        fits = [min(pair, key=_cost) for pair in either_sign if pair]
+        fits += _causal(likelihood, [_fit(likelihood, _seeds_from(fits, each)) for each in _BASIC[2:] if fits])
+        handicap = _WORTH_A_FREE_START ** -((starts[0] is Start.FREE) + (Start.FREE in starts[1:]))
+        cost, count = min(map(_cost, fits), default=math.inf), len(likelihood.y)
+        cost *= 1 + _WORTH_AN_UNSEEN_STEP / count * (starts[0] is Start.ZERO)
+        cost += count * (_SMALL_ERROR * likelihood.y.std()) ** 2
+        tried.append((handicap * cost, likelihood, fits))
+    return min(tried, key=lambda each: each[0])[1:]
+
+
+def _fit_each_sign(likelihood: Likelihood, structure: Structure) -> Iterator[Fit]:
+    """From the best of a coarse grid. Half a period of delay, or a controller, can pass for the other sign."""
+    delays = np.geomspace(1, likelihood.delays[1] + 1, 12) - 1
+    grid = itertools.product(delays, np.log(np.geomspace(1, 2 * likelihood.length, 7)))
+    seeds = sorted((likelihood.solve(Dynamics(structure, np.array(point))) for point in grid), key=_cost)
+    for seed in {fit.gains[0] > 0: fit for fit in reversed(seeds)}.values():
+        yield likelihood.polish(seed.dynamics)
+
+
+def _fit(likelihood: Likelihood, seeds: Iterable[Dynamics]) -> Fit:
+    return likelihood.polish(min(map(likelihood.solve, seeds), key=_cost).dynamics)
+
+
+def _seeds_from(fits: Sequence[Fit], structure: Structure) -> Iterator[Dynamics]:
+    """The times of the best simpler fits, dealt out anew: part of a delay may be a lag, and one lag may be two."""
+    for parent in (fit.dynamics for fit in sorted(fits, key=_cost)[:2]):
+        delay = max(parent.delay, 0)
+        times = sorted([*parent.lags.tolist(), *parent.resonance[:1].tolist()], reverse=True) or [1 + delay]
+        pool = [*times, times[0] / 2.2, times[-1] / 6, times[0] * 5, delay / 2 + 0.3]
+        swings = [times[0] * factor for factor in (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5, 4)] + [delay + 1, 3 * delay + 2]
+        resonances = list(itertools.product(swings, (0.1, 0.6))) if structure.resonant else [()]
+        if structure.resonant and parent.structure.resonant:
+            resonances = [tuple(parent.resonance)]
+        for share, lags, resonance in itertools.product(
+            (1, 0.4), itertools.combinations(pool if not structure.resonant else pool[::2], structure.lags), resonances
+        ):
+            yield Dynamics(structure, np.array([share * delay, *np.log([*lags, *resonance]), *parent.deadband]))
+
+
+def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: Fit, limit: float) -> tuple[Likelihood, int]:
+    """Takes back the suspects that the model explains, such as the crests of a quick swing."""
+    everything = Likelihood(runs, likelihood.starts, likelihood.delays, Noise())
+    errors = everything.solve(fit.dynamics, fit.gains).errors
+    far = np.split(
+        np.abs(errors - running_median(errors)) > limit, np.cumsum([run.measured.sum() for run in runs])[:-1]
+    )
+    kept, count = [], 0
+    for run, tame, flags in zip(runs, likelihood.runs, far, strict=True):
+        rows = np.flatnonzero(run.measured)[flags & ~tame.measured[run.measured]]
+        kept.append(Run(run.u, run.y.copy()))
+        kept[-1].y[rows], count = np.nan, count + len(rows)
+    return Likelihood(kept, likelihood.starts, likelihood.delays, Noise()), count
+
+
+def _with_deadband(likelihood: Likelihood, fits: list[Fit]) -> list[Fit]:
+    """The same structures behind a deadband, if the best of them earns one."""
+    low, high = likelihood.input_range
+    if (
+        not low <= 0 <= high
+        or len(np.unique(np.abs(np.concatenate([[0], *(r.u for r in likelihood.runs)])))) < _FEWEST_LEVELS
+    ):
+        return fits
+
+    def bent(fit: Fit, edges: Iterable[Floats]) -> Fit:
+        dynamics = fit.dynamics
+        return _fit(likelihood, (Dynamics(dynamics.structure, np.append(dynamics.parameters, each)) for each in edges))
+
+    straight = min(fits, key=_cost)
+    trial = bent(straight, np.outer([0.03, 0.1, 0.25], [low, high]))
+    if _ranked(likelihood, [straight, trial])[0][0][1] is straight:
+        return fits
+    return [bent(fit, [trial.dynamics.deadband]) for fit in fits]
+
+
+def _ranked(likelihood: Likelihood, fits: Sequence[Fit]) -> tuple[list[tuple[float, Fit]], float]:
+    """Each with its criterion, the best first; and the variance on which that rests."""
+    variance, price = likelihood.variance(min(fits, key=_cost)), math.log(len(likelihood.y))
+    return sorted(((fit.cost / variance + price * fit.size, fit) for fit in fits), key=lambda each: each[0]), variance
+
+
+def _rivals(likelihood: Likelihood, ranked: Sequence[tuple[float, Fit]], best: Fit, variance: float) -> Iterator[Fit]:
+    """The structures that are about as likely, and the edges of the best two."""
+    bar = next(criterion for criterion, fit in ranked if fit is best) + _AS_LIKELY
+    likely = [best, *(fit for criterion, fit in ranked if criterion < bar and fit is not best)]
+    edges = (edge for fit in likely[:2] for edge in likelihood.edges(fit, _CHI_SQUARED * variance))
+    # With a zero, a response can turn round after the log has ended. No log could rule that out.
+    for fit in (*likely[1:], *edges):
+        if not fit.dynamics.structure.zero or fit.gains[0] * best.gains[0] > 0:
+            yield fit

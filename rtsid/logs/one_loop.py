@@ -1,0 +1,106 @@
+"""Checks the general model of one loop against a process model, which needs far fewer moves of the input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rtsid.logs.samples import Samples
+from rtsid.logs.table import Floats
+from rtsid.model.evidence import FOLDS, Trust
+from rtsid.model.model import Model
+
+_MOST_ROWS, _MOST_TO_CROSS_CHECK = 2_000_000, 20_000
+_LONGEST_BRIDGE = 20  # rows
+_FEW_FOLDS = 2.5  # in which the input moves
+_FEWEST_MOVES, _FEWEST_ROWS = 2 * FOLDS, 300  # on which cross-validation is taken at its word
+_ONLY_NOISE = 1.2  # a free run's error over that of one step
+# The process model may miss by this many times the general one's error, which comes from shorter runs.
+_IF_FEW_FOLDS, _IF_UNCONFIRMED = 4.0, 2.0
+_CLEARLY_BETTER = 0.7
+_AGREEMENT = 0.3  # of a frequency response
+
+
+def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
+    """The process model wins if the general one is in doubt and fits little better. Or it may join as a rival."""
+    rows = sum(len(part.y) for part in parts)
+    if (len(general.outputs), len(general.inputs)) != (1, 1) or rows > _MOST_ROWS:
+        return general
+    runs = [run for part in parts for run in _bridged_runs(part)]
+    moves = np.concatenate([np.diff(u, prepend=u[0]) for u, _ in runs])
+    squares = np.square(moves / (np.abs(moves).max() or 1))
+    few_folds = _effective_number(np.array([fold.sum() for fold in np.array_split(squares, FOLDS)])) < _FEW_FOLDS
+    scant = _effective_number(squares) < _FEWEST_MOVES or rows < _FEWEST_ROWS
+    doubted = few_folds or scant or not general.trust.ok or general.changes > 0
+    if not doubted and (rows > _MOST_TO_CROSS_CHECK or _error(general) < _ONLY_NOISE * general.evidence.noise[0]):
+        return general
+
+    from rtsid.identify.process.model import fit_process
+    from rtsid.identify.process.readings import Run
+
+    fitted = fit_process([Run(*run) for run in runs], general, timed=all(part.timed for part in parts))
+    if fitted is None:
+        return general
+    if np.count_nonzero(moves) <= 1:  # one step shows no curve, so the general model could only follow the noise
+        return fitted[0]
+    return _choose(general, *fitted, doubted, few_folds)
+
+
+def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_folds: bool) -> Model:
+    codes, responds = set(general.trust.codes), "no_response" not in process.trust.codes
+    fits, worse = responds and "misfit" not in process.trust.codes, misfit / (_error(general) + 1e-300)
+    if "no_dither" in codes:
+        return process if fits else general
+    if codes & {"poor_fit", "few_samples", "changed"}:
+        return process if responds else general
+    confirmed = general.trust.ok and _agree(general, process)
+    if confirmed and not doubted and _error(process) > _CLEARLY_BETTER * _error(general):
+        return general
+    if fits and worse < (_IF_FEW_FOLDS if few_folds else 1 if confirmed else _IF_UNCONFIRMED):
+        return process
+    if general.trust.ok and not confirmed and worse < _IF_UNCONFIRMED:
+        reason = "A simple model fits nearly as well, and disagrees. Log several steps, and hold each until it settles."
+        general = replace(general, trust=Trust.of([("gain_uncertain", reason)]))
+    return replace(general, rivals=(process.member,)) if responds and (doubted or worse < _IF_FEW_FOLDS) else general
+
+
+def _agree(general: Model, process: Model) -> bool:
+    """From the slowest motion that the log can show to where the rig lags by half a turn, as far as a PID reaches."""
+    hertz = np.geomspace(0.05 / process.horizon, 0.1, 24) / general.dt
+    ours, theirs = (
+        model.linearize(*general.operating_point).frequency_response(hertz)[:, 0, 0] for model in (process, general)
+    )
+    phases = np.unwrap(np.angle(ours / ours[0]))
+    return bool((abs(theirs - ours) <= _AGREEMENT * abs(ours))[phases > -np.pi].all())
+
+
+def _error(model: Model) -> float:
+    return model.errors[model.outputs[0]].model.value
+
+
+def _bridged_runs(samples: Samples) -> Iterator[tuple[Floats, Floats]]:
+    """Inputs and outputs. A few lost rows must not cut the only step in two, so across them the input is held."""
+    groups: list[list[slice]] = []
+    for run in samples.runs():
+        between = range(groups[-1][-1].stop, run.start + 1) if groups else range(0)
+        known = 0 < len(between) <= _LONGEST_BRIDGE and all(row in samples.lost for row in between if samples.gaps[row])
+        if known and len(between) + sum(samples.lost.get(row, 0) for row in between) <= _LONGEST_BRIDGE:
+            groups[-1].append(run)
+        else:
+            groups.append([run])
+    skipped = np.zeros(len(samples.y), int)
+    skipped[list(samples.lost)] = list(samples.lost.values())
+    places = np.cumsum(skipped + 1)
+    for group in groups:
+        rows = np.concatenate([np.arange(run.start, run.stop) for run in group])
+        at = places[rows] - places[rows[0]]
+        y = np.full(at[-1] + 1, np.nan)
+        y[at] = samples.y[rows, 0]
+        yield np.repeat(samples.u[rows, 0], np.diff(at, append=len(y))), y
+
+
+def _effective_number(sizes: Floats) -> float:
+    """Kish's: how many of them carry the weight."""
+    return float(sizes.sum() ** 2 / (sizes @ sizes or 1))

@@ -1,0 +1,1 @@
+"""PID gains and feedforward for the controller on a board of the user's own."""

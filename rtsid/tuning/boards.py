@@ -1,0 +1,158 @@
+"""The controllers that people have: each one's arithmetic, its units, and the lines to type into it.
+
+docs/tuning.md names the file in each project's source that a form was checked against.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from rtsid.errors import InputError
+from rtsid.tuning.pid import Filter, Form, Gains, Windup
+
+_MARLIN_PERIOD_S, _MARLIN_K1 = 0.164, 0.95
+_KLIPPER_SMOOTH_TIMES_S = (1.0, 2.0, 4.0)
+_FILTER_SHARES = (0, 0.1, 0.3)  # of the derivative time
+_LONGEST_AVERAGE = 64
+
+
+class Setting(NamedTuple):
+    """What a board is told. The gains are in its units."""
+
+    gains: Gains
+    period_s: float
+    limits: tuple[float, float]
+    reverse: bool
+    output: str
+
+    @property
+    def three(self) -> str:
+        return ", ".join(f"{gain:g}" for gain in self.gains[:3])
+
+    @property
+    def pace(self) -> str:
+        return f"{self.period_s / self.gains.filter_s:.3g}"
+
+
+class Board(NamedTuple):
+    name: str
+    form: Form
+    lines: Callable[[Setting], Iterator[str]]
+    period_s: float | None = None
+    """Its own, if it has one."""
+    full_output: float | None = None
+    """What full power is to its gains. None if they are in the units of the log."""
+    offers_on_measurement: bool = False
+    fixed_filters_s: Sequence[float] = ()
+    """The only ones that it is given, with its default first."""
+    heats_only: bool = False
+
+    @property
+    def default_filter_s(self) -> float:
+        return self.fixed_filters_s[0] if self.fixed_filters_s else 0.0
+
+    def filters_s(self, derivative_s: float, period_s: float) -> Sequence[float]:
+        spans = [round(share * derivative_s / period_s) for share in _FILTER_SHARES]
+        if self.form.filter is Filter.AVERAGE:
+            spans = [min(span, _LONGEST_AVERAGE) for span in spans]
+        return self.fixed_filters_s or [span * period_s * (span > 1) for span in spans]
+
+
+def _arduino(setting: Setting) -> Iterator[str]:
+    mode, direction = "P_ON_M" if setting.gains.on_measurement else "P_ON_E", "REVERSE" if setting.reverse else "DIRECT"
+    yield "For the Arduino PID library (PID_v1):"
+    yield f"  PID pid(&Input, &Output, &Setpoint, {setting.three}, {mode}, {direction});"
+    yield f"  pid.SetSampleTime({round(1000 * setting.period_s)});  // in setup(), before pid.SetMode(AUTOMATIC)"
+    yield "  pid.SetOutputLimits({:g}, {:g});".format(*setting.limits)
+    if setting.gains.filter_s:
+        yield f"  Input += {setting.pace} * (reading - Input);  // once in each sample time, before pid.Compute()"
+
+
+def _simple_pid(setting: Setting) -> Iterator[str]:
+    signed = setting._replace(gains=setting.gains.times(-1 if setting.reverse else 1))
+    mode = ", proportional_on_measurement=True" if setting.gains.on_measurement else ""
+    limits = "({:g}, {:g})".format(*setting.limits)
+    yield f"For simple-pid, called every {setting.period_s:g} s:"
+    yield f"  pid = PID({signed.three}, sample_time=None, output_limits={limits}{mode})"
+    if setting.gains.filter_s:
+        yield f"  smoothed += {setting.pace} * (reading - smoothed)  # then call pid(smoothed)"
+
+
+def _klipper(setting: Setting) -> Iterator[str]:
+    gains = setting.gains
+    yield "For Klipper, in the heater's section of printer.cfg. Remove any values that SAVE_CONFIG put at its end."
+    yield from ("  control: pid", f"  pid_Kp: {gains.kp:g}", f"  pid_Ki: {gains.ki:g}", f"  pid_Kd: {gains.kd:g}")
+    yield f"  smooth_time: {gains.filter_s:g}"
+
+
+def _marlin(setting: Setting) -> Iterator[str]:
+    bed = setting.output == "B" or "bed" in setting.output.casefold()
+    terms = " ".join(
+        f"{letter}{gain:.6f}".rstrip("0").rstrip(".") for letter, gain in zip("PID", setting.gains, strict=False)
+    )
+    yield f"For Marlin's {'bed (M301 for a hot end)' if bed else 'hot end (M304 for the bed)'}; M500 saves them:"
+    yield f"  {'M304' if bed else 'M301'} {terms}"
+
+
+def _esphome(setting: Setting) -> Iterator[str]:
+    output, low, high = ("cool_output", -1, 0) if setting.reverse else ("heat_output", 0, 1)
+    yield f"For ESPHome's PID climate, with a {output} and a sensor that updates every {setting.period_s:g} s:"
+    yield "  control_parameters:"
+    for name, gain in zip(("kp", "ki", "kd"), setting.gains, strict=False):
+        yield f"    {name}: {gain:.12f}".rstrip("0").rstrip(".")
+    yield from (f"    min_integral: {low}", f"    max_integral: {high}")
+    yield f"    derivative_averaging_samples: {max(round(setting.gains.filter_s / setting.period_s), 1)}"
+
+
+def _wpilib(setting: Setting) -> Iterator[str]:
+    low, high = setting.limits
+    yield "For WPILib's PIDController:"
+    yield f"  PIDController pid = new PIDController({setting.three}, {setting.period_s:g});"
+    yield "  pid.setIntegratorRange({:g}, {:g});".format(*((0 - high, 0 - low) if setting.reverse else (low, high)))
+    if setting.gains.filter_s:
+        yield f"  smoothed += {setting.pace} * (measurement - smoothed);"
+    reading = "smoothed" if setting.gains.filter_s else "measurement"
+    yield f"  output = MathUtil.clamp({'-' * setting.reverse}pid.calculate({reading}, setpoint), {low:g}, {high:g});"
+
+
+BOARDS = {
+    board.name: board
+    for board in (
+        Board("arduino", Form(windup=Windup.SHARED), _arduino, offers_on_measurement=True),
+        Board("simple-pid", Form(), _simple_pid, offers_on_measurement=True),
+        Board(
+            "klipper",
+            Form(Filter.DERIVATIVE, Windup.FREEZE),
+            _klipper,
+            period_s=0.3,
+            full_output=255,
+            fixed_filters_s=_KLIPPER_SMOOTH_TIMES_S,
+            heats_only=True,
+        ),
+        Board(
+            "marlin",
+            Form(Filter.DERIVATIVE, working_range=10),
+            _marlin,
+            period_s=_MARLIN_PERIOD_S,
+            full_output=255,
+            fixed_filters_s=[_MARLIN_PERIOD_S / (1 - _MARLIN_K1)],
+            heats_only=True,
+        ),
+        Board("esphome", Form(Filter.AVERAGE), _esphome, full_output=1),
+        Board("wpilib", Form(derivative_on_error=True), _wpilib, period_s=0.02),
+    )
+}
+
+
+def full_power(name: str, unit: str, highest: float) -> float:
+    """The input's value at full power, where the log leaves no doubt. A step to 100 may be of 100 or of 255."""
+    if name.rstrip("0123456789").endswith("@"):  # Marlin reports half of its PID's output
+        return 127.5
+    if unit == "%":
+        return 100
+    if 0 < highest <= 1 or highest == 255:
+        return max(highest, 1)
+    raise InputError(
+        f'this board\'s gains depend on the value of "{name}" at full power. Give it, as in --limits 0:255.'
+    )

@@ -1,0 +1,121 @@
+"""The arithmetic of a board's PID, in frequency and in time, for many sets of gains at once."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtsid.lti import Complexes, Floats
+
+
+class Filter(Enum):
+    READING = auto()
+    """The library has none, so a low-pass goes before it."""
+    DERIVATIVE = auto()
+    AVERAGE = auto()
+    """A moving average of the derivative."""
+
+
+class Windup(Enum):
+    """How a PID keeps its sum in bounds. All of them clamp it to the input's limits."""
+
+    CLAMP = auto()
+    SHARED = auto()
+    """A proportional term on the measurement is part of the sum, and is clamped with it."""
+    FREEZE = auto()
+    """The sum also stands still while the input is at a limit."""
+
+
+class Form(NamedTuple):
+    filter: Filter = Filter.READING
+    windup: Windup = Windup.CLAMP
+    derivative_on_error: bool = False
+    working_range: float = np.inf
+    """Further than this from the set-point, the input is at a limit and the PID is reset."""
+
+
+class Gains(NamedTuple):
+    """Per second, in the units of the model's signals, and none negative. Each is a number, or an array of them."""
+
+    kp: Any
+    ki: Any
+    kd: Any
+    on_measurement: Any = False
+    filter_s: Any = 0.0
+    """Each period, a low-pass moves by the period over this; a moving average spans it."""
+
+    def take(self, which: Any) -> Gains:
+        return Gains(*(field[which] for field in np.broadcast_arrays(*self)))
+
+    def times(self, factor: Any) -> Gains:
+        return self._replace(kp=self.kp * factor, ki=self.ki * factor, kd=self.kd * factor)
+
+
+class Pid(NamedTuple):
+    form: Form
+    period_s: float
+
+    def feedback(self, gains: Gains, frequencies: Floats) -> Complexes:
+        """From minus the reading to the input, by set of gains and by frequency in radians a period."""
+        kp, ki, kd, _, filter_s = (np.atleast_1d(field)[:, None] for field in gains)
+        change, span = 1 - np.exp(-1j * frequencies), np.maximum(filter_s / self.period_s, 1)
+        if self.form.filter is Filter.AVERAGE:
+            smoothing = (1 - np.exp(-1j * frequencies * span.round())) / (span.round() * change)
+        else:
+            smoothing = 1 / (1 + (span - 1) * change)
+        slow, quick = kp + ki * self.period_s / change, kd / self.period_s * change
+        return smoothing * (slow + quick) if self.form.filter is Filter.READING else slow + smoothing * quick
+
+    def forward(self, gains: Gains, frequencies: Floats) -> Complexes:
+        """The same, from the set-point."""
+        kp, ki, kd, on_measurement, _ = (np.atleast_1d(field)[:, None] for field in gains)
+        change = 1 - np.exp(-1j * frequencies)
+        kick = kd / self.period_s * change if self.form.derivative_on_error else 0
+        return np.where(on_measurement, 0, kp) + ki * self.period_s / change + kick
+
+
+class RunningPid:
+    """Switched on without a bump: at rest at `reading`, with `command` in its sum."""
+
+    def __init__(
+        self, pid: Pid, gains: Gains, sign: float, limits: tuple[float, float], reading: float, command: float
+    ) -> None:
+        self._form, self._limits, self._sign = pid.form, limits, sign
+        self._kp, self._ki, self._kd = sign * gains.kp, sign * gains.ki * pid.period_s, sign * gains.kd / pid.period_s
+        self._on_measurement, self._span = gains.on_measurement, np.maximum(gains.filter_s / pid.period_s, 1)
+        self._first = self._setpoint = reading
+        self._reading, self._sum = np.full(len(gains.kp), reading), np.full(len(gains.kp), command)
+        self._slope = np.zeros(len(gains.kp))
+        self._windows = self._span.round().astype(int) if pid.form.filter is Filter.AVERAGE else np.ones(1, int)
+        self._past = np.tile(self._reading, (self._windows.max(), 1))  # the newest last
+
+    def step(self, setpoint: float, reading: Floats) -> Floats:
+        form, (low, high) = self._form, self._limits
+        if form.filter is Filter.READING:
+            reading = self._reading + (reading - self._reading) / self._span
+        error, change = setpoint - reading, reading - self._reading
+        self._slope = self._derivative(reading, change) - form.derivative_on_error * (setpoint - self._setpoint)
+        self._reading, self._setpoint = reading, setpoint
+        total, direct = self._sum + self._ki * error, np.where(self._on_measurement, 0, error)
+        if form.windup is Windup.SHARED:
+            total -= self._kp * change * self._on_measurement
+        else:
+            direct -= (reading - self._first) * self._on_measurement
+        total = total.clip(low, high)
+        wanted = self._kp * direct + total - self._kd * self._slope
+        command = wanted.clip(low, high)
+        self._sum = np.where(command == wanted, total, self._sum) if form.windup is Windup.FREEZE else total
+        if (far := abs(error) > form.working_range).any():
+            command[far], self._sum[far], self._slope[far] = np.where(self._sign * error > 0, high, low)[far], low, 0
+        return command
+
+    def _derivative(self, reading: Floats, change: Floats) -> Floats:
+        if self._form.filter is Filter.DERIVATIVE:
+            return self._slope + (change - self._slope) / self._span
+        if self._form.filter is Filter.READING:
+            return change
+        oldest = self._past[-self._windows, np.arange(len(reading))]
+        self._past = np.vstack([self._past[1:], reading])
+        return (reading - oldest) / self._windows

@@ -1,0 +1,272 @@
+"""Chooses the gains for one loop on one board, and judges any others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rtsid.control.law import Margins
+from rtsid.errors import InputError
+from rtsid.logs import names
+from rtsid.lti import Floats
+from rtsid.model.member import Flags
+from rtsid.model.model import Model
+from rtsid.tuning.boards import BOARDS, Board, Setting, full_power
+from rtsid.tuning.pid import Gains, Pid
+from rtsid.tuning.plant import Plant
+from rtsid.tuning.safe_gains import Bounds, SafeGains, strongest
+from rtsid.tuning.steps import Steps, linear_figures, load_errors, simulate
+
+# The first bounds that any gains keep are used. An unstable pole puts a floor under both sensitivities.
+_STABLE = (Bounds(1.7, 1.45, 2.0, 0.04), Bounds(2.0, 1.8, 2.4, 0.12))
+_UNSTABLE = (
+    Bounds(1.7, 2.0, 2.2, 0.06),
+    Bounds(2.0, 2.3, 2.5, 0.15),
+    Bounds(2.8, 2.8, 4.0, 0.15),
+    Bounds(4, 4, 6, 0.3),
+)
+_BEARABLE = {"gain_uncertain", "misfit"}  # doubts that the model's rivals stand for
+# Costs are logarithms: a derivative must cut the errors by a third, and a filter of the user's own must halve them.
+_DERIVATIVE_COST, _FILTER_COST = 0.4, 0.7
+_FREE_OVERSHOOT = 0.03
+_WORTH_A_NOTE = 1.5  # times the integral gain
+_AT_A_LIMIT = 0.01  # of the input's range
+_SMALL_STEP = 0.1  # of the output's range
+_NEVER_S = 1e30
+_MOST_CANDIDATES, _FINALISTS = 12_000, 12
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How gains do on the model. Of an unstable loop, only that."""
+
+    gains: Gains
+    stable: bool
+    margins: Margins | None = None
+    worst_sensitivity: float | None = None
+    """The peak on any model that the data allows. Infinite if one of them is unstable."""
+    response_time_s: float | None = None
+    overshoot: float | None = None
+    load_error: float | None = None
+    """About the integral of the error's size after a load of one unit of the input."""
+    input_noise: float | None = None
+    time_s: Floats | None = None
+    step: Floats | None = None
+
+
+class Suggestion(NamedTuple):
+    verdict: Verdict | None
+    notes: list[str]
+    """What held the gains back, and what would help; or why there are none."""
+
+
+class Tuner:
+    def __init__(
+        self,
+        model: Model,
+        board: Board = BOARDS["arduino"],
+        *,
+        sample_time_s: float | None = None,
+        output: str | None = None,
+        input: str | None = None,
+        setpoint: float | None = None,
+        start: float | None = None,
+        limits: tuple[float, float] | None = None,
+    ) -> None:
+        row, column = _choose("output", output, model.outputs), _choose("input", input, model.inputs)
+        self.model, self.board, self.output, self.input = model, board, model.outputs[row], model.inputs[column]
+        if not model.evidence.fitted or not np.ptp(model.ranges[self.input]):
+            raise InputError(self._distrust() or f'"{self.input}" never moved.')
+        self.sample_time_ms = max(round(1000 * (sample_time_s or board.period_s or model.dt)), 1)
+        self._pid, seen = Pid(board.form, self.sample_time_ms / 1000), model.ranges[self.input]
+        if not limits and board.full_output:
+            limits = 0, full_power(self.input, model.units.get(self.input, ""), seen[1])
+        self.limits = limits or seen
+        self.scale = board.full_output / np.ptp(self.limits) if board.full_output else 1.0
+        """From gains in the units of the model to the board's."""
+        self.setpoint = self._within_reach(float(model.operating_point[0][row]) if setpoint is None else setpoint)
+        self.plant = Plant(model, row, column, self._pid.period_s, self.setpoint, self.limits)
+        self.holding_input = float(self.plant.point[1][column])
+        self.reverse = self.plant.sign < 0
+        if self.reverse and board.heats_only:
+            raise InputError(f'"{self.output}" falls as "{self.input}" rises, and the PID of {board.name} only heats.')
+        self.start = self._idle_level() if start is None else self._within_reach(start)
+        if self.start == self.setpoint:
+            raise InputError("--from and --setpoint are the same, so there is no step.")
+
+    def suggest(self, response_time_s: float | None = None, on_measurement: bool | None = None) -> Suggestion:
+        """The best safe gains with about that response time, or else the nearest."""
+        if distrust := self._distrust():
+            return Suggestion(None, [distrust])
+        grid = SafeGains(self.plant, self._pid, partial(self.board.filters_s, period_s=self._pid.period_s))
+        for bounds in _UNSTABLE if self.plant.falls else _STABLE:
+            nominal, quiet = grid.on_the_model(bounds), grid.quiet(bounds)
+            robust = grid.on_the_rivals(nominal, bounds)
+            if (robust & quiet).any():
+                break
+        else:
+            return Suggestion(None, [self._why_none(grid, nominal, robust)])
+        offered = [False, True] if self.board.offers_on_measurement else [False]
+        modes = offered if on_measurement is None else [on_measurement]
+        verdict = self.judge(self._typed(self._best(grid, robust & quiet, modes, response_time_s)))
+        return Suggestion(verdict, list(self._notes(grid, nominal, robust, quiet, verdict)))
+
+    def judge(self, gains: Gains) -> Verdict:
+        plant, row = self.plant, Gains(*map(np.atleast_1d, gains))
+        feedback = self._pid.feedback(row, plant.frequencies)
+        if not plant.nominal.is_stable(feedback, gains.ki > 0)[0]:
+            return Verdict(gains, stable=False)
+        peaks = [
+            1 / abs(1 + feedback * each.values).min() if each.is_stable(feedback, gains.ki > 0)[0] else math.inf
+            for each in (plant.nominal, *plant.rivals)
+        ]
+        steps = self._simulate(row, linear_figures(plant, self._pid, row)[0])
+        power = abs(feedback[0] / (1 + feedback[0] * plant.nominal.values)) ** 2
+        return Verdict(
+            gains,
+            stable=True,
+            margins=plant.margins(feedback[0]),
+            worst_sensitivity=float(max(peaks)),
+            response_time_s=float(steps.response_times_s[0]),
+            overshoot=float(steps.overshoots[0]),
+            load_error=float(load_errors(plant, feedback)[0]) if gains.ki else math.inf,
+            input_noise=plant.noise * math.sqrt(np.trapezoid(power, plant.frequencies) / math.pi),
+            time_s=steps.time_s,
+            step=steps.shares[0],
+        )
+
+    def setting(self, gains: Gains) -> Setting:
+        kp, ki, kd = (float(f"{gain * self.scale:.6g}") for gain in gains[:3])
+        on_board = gains._replace(kp=kp, ki=ki, kd=kd)
+        return Setting(on_board, self._pid.period_s, self.limits, self.reverse, self.output)
+
+    def _typed(self, gains: Gains) -> Gains:
+        """To three digits in the board's units."""
+        kp, ki, kd = (float(f"{gain * self.scale:.3g}") / self.scale for gain in gains[:3])
+        return Gains(kp, ki, kd, bool(gains.on_measurement), round(float(gains.filter_s), 6))
+
+    def _best(self, grid: SafeGains, allowed: Flags, modes: list[bool], wanted_s: float | None) -> Gains:
+        """The linearised model picks the finalists, and the model itself the winner."""
+        chosen = strongest(allowed, (0, 3, 7, 12))
+        if wanted_s:
+            chosen |= allowed & (np.random.default_rng(0).random(allowed.shape) < _MOST_CANDIDATES / allowed.sum())
+        once = grid.gains(chosen)
+        gains = once.take(np.tile(np.arange(len(once.kp)), len(modes)))
+        gains = gains._replace(on_measurement=np.repeat(modes, len(once.kp)))
+        times, overshoots, loads = linear_figures(self.plant, self._pid, gains)
+        times = times.clip(max=_NEVER_S)
+        costs = self._costs(gains, times, overshoots, loads, wanted_s)
+        # Limits slow a step, and windup calls for a longer integral time, so the finalists differ in one of those.
+        classes = np.round(3 * np.log2(times) if wanted_s else np.log2(gains.kp / gains.ki) * 2)
+        if wanted_s:
+            aimed = self._costs(gains, times, overshoots, loads, times)
+            costs = np.where((times > wanted_s / 6) & (times < 1.5 * wanted_s), aimed, costs + 100)
+        order = np.argsort(costs)
+        _, leaders = np.unique((2 * classes + gains.on_measurement)[order], return_index=True)
+        finalists = order[np.union1d(np.sort(leaders)[: 4 * _FINALISTS], np.arange(min(_FINALISTS, len(order))))]
+        gains, times, loads = gains.take(finalists), times[finalists], loads[finalists]
+        steps = self._simulate(gains, np.maximum(times[:1], wanted_s or 0))
+        if np.isinf(steps.response_times_s).all():  # the limits do not let the model get there
+            return gains.take(0)
+        best = np.argmin(self._costs(gains, steps.response_times_s, steps.overshoots, loads, wanted_s))
+        return gains.take(best)
+
+    def _costs(
+        self, gains: Gains, times: Floats, overshoots: Floats, loads: Floats, wanted_s: float | Floats | None
+    ) -> Floats:
+        times = times.clip(max=_NEVER_S)
+        costs = np.log(loads) + 2 * np.log1p(10 * np.maximum(overshoots - _FREE_OVERSHOOT, 0))
+        costs += _DERIVATIVE_COST * (gains.kd > 0) + _FILTER_COST * (gains.filter_s != self.board.default_filter_s)
+        if wanted_s is None:
+            return costs + np.log(times)
+        costs += 0.4 * np.log(gains.kp) + 30 * np.maximum(abs(np.log(times / wanted_s)) - 0.05, 0)
+        # On a rig quicker than is wanted, P on measurement meets the wish with the high gains that it is to avoid.
+        quick = 1 + self.plant.growth < np.exp(-self._pid.period_s / wanted_s)
+        return costs + np.where(quick, 5.0, 0.5) * gains.on_measurement
+
+    def _simulate(self, gains: Gains, expected_s: Floats) -> Steps:
+        """For long enough that the quickest is seen to stay."""
+        longest_s = 4 * self.model.evidence.fitted * self.model.dt
+        seconds = 6 * float(expected_s[0]) if expected_s[0] < _NEVER_S else longest_s
+        while True:
+            steps = simulate(self.plant, self._pid, gains, self.start, seconds)
+            if 3 * steps.response_times_s.min() < seconds or seconds >= longest_s or steps.time_s[-1] < 0.9 * seconds:
+                return steps
+            seconds *= 4
+
+    def _within_reach(self, level: float) -> float:
+        low, high = self.model.ranges[self.output]
+        if not low - (high - low) / 4 <= level <= high + (high - low) / 4:
+            raise InputError(f'the model saw "{self.output}" only from {low:.4g} to {high:.4g}, not at {level:g}.')
+        return level
+
+    def _idle_level(self) -> float:
+        """Where the rig stands with its input off, as far as the model saw; or a small step away, if that is here."""
+        low, high = self.model.ranges[self.output]
+        off, small = np.clip(0, *self.limits), _SMALL_STEP * (high - low)
+        levels = float(np.clip(0, low, high)), low, high
+        efforts = [abs(self.plant.rest_at(level)[1][self.plant.column] - off) / np.ptp(self.limits) for level in levels]
+        level = levels[int(np.argmin(np.round(efforts, 1)))]
+        if self.plant.falls or abs(level - self.setpoint) < small:
+            return self.setpoint - small if self.setpoint - small >= low else self.setpoint + small
+        return level
+
+    def _distrust(self) -> str | None:
+        trust = self.model.trust
+        reasons = [reason for code, reason in zip(trust.codes, trust.reasons, strict=True) if code not in _BEARABLE]
+        return f"the model is not trusted, so it gives no gains. {' '.join(reasons)}" if reasons else None
+
+    def _why_none(self, grid: SafeGains, nominal: Flags, robust: Flags) -> str:
+        if robust.any():
+            return (
+                f"every PID that holds this model would shake the input with the sensor's noise. {self._less_noise()}"
+            )
+        if nominal.any():
+            return f"no PID is safe on all the models that the data allows. {self._experiment(grid)}"
+        return (
+            f"no PID run every {self.sample_time_ms} ms holds this model with safe margins. A shorter "
+            "--sample-time may; otherwise it needs more than a PID, as `rtsid run --track` designs."
+        )
+
+    def _notes(self, grid: SafeGains, nominal: Flags, robust: Flags, quiet: Flags, verdict: Verdict) -> Iterator[str]:
+        reached = grid.most_integral_gain(robust & quiet)
+        if (ratio := grid.most_integral_gain(nominal & quiet) / reached) > _WORTH_A_NOTE:
+            yield f"Doubt about the rig costs a factor of {ratio:,.1f} in Ki. {self._experiment(grid)}"
+        elif not self.model.trust.ok:
+            yield f"The model is rough, but good enough for these gains. {self._experiment(grid)}"
+        if (ratio := grid.most_integral_gain(robust) / reached) > _WORTH_A_NOTE**2:
+            yield f"The sensor's noise holds the gains down. {self._less_noise()}"
+        if verdict.margins and verdict.margins.peak_sensitivity > 1.02 * _STABLE[-1].sensitivity:
+            yield "These margins are thin, but no PID at this sample time has better ones."
+        low, high = self.limits
+        if verdict.response_time_s == math.inf:
+            yield f'The model does not settle there with "{self.input}" from {low:g} to {high:g}. Check --limits.'
+        elif min(self.holding_input - low, high - self.holding_input) < _AT_A_LIMIT * (high - low):
+            yield f'"{self.input}" holds it at one end of its range, so it pushes one way only. If not, give --limits.'
+
+    def _experiment(self, grid: SafeGains) -> str:
+        half = max(grid.ultimate_s, 5 * self.model.dt)
+        return (
+            f'To sharpen it, switch "{self.input}" between two levels far apart about every {half:.2g} s, ten times, '
+            f'with "{self.output}" near {self.setpoint:.3g}, and fit that log too.'
+        )
+
+    def _less_noise(self) -> str:
+        return (
+            f'"{self.output}" has {self.plant.noise:.2g} RMS of it. A better sensor would help, or a longer '
+            "--sample-time with the readings averaged, or wider --limits if the input has them."
+        )
+
+
+def _choose(kind: str, name: str | None, known: tuple[str, ...]) -> int:
+    if not known:
+        raise InputError(f"the model has no {kind}, so there is no loop to tune. If it got a step, fit with --step.")
+    index = names.find(name, known) if name else 0 if len(known) == 1 else None
+    if index is None:
+        raise InputError(f"choose the loop's {kind} with --{kind}. The model has: {', '.join(known)}.")
+    return index
