@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from rtsid.errors import InputError
@@ -10,7 +11,7 @@ from rtsid.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
-def write_atomically(path: StrPath, content: bytes, overwrite: bool = True) -> None:
+def write_atomically(path: StrPath, content: bytes | Iterable[bytes], overwrite: bool = True) -> None:
     """Without `overwrite` it keeps a file that is there, however lately that appeared."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
@@ -18,7 +19,7 @@ def write_atomically(path: StrPath, content: bytes, overwrite: bool = True) -> N
     draft = target.with_name(f".rtsid-{secrets.token_hex(6)}")
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         if overwrite:

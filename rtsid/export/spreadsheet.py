@@ -5,43 +5,45 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import numpy as np
 
 from rtsid.logs.names import distinct, find, split_unit
-from rtsid.logs.recording import Floats, Recording
+from rtsid.logs.recording import Recording
 from rtsid.rig import Signal
 
 _BLOCK_ROWS = 16_384
 _BEFORE_A_FORMULA = re.compile(r'(?:^|;[ "]*)(?=[-=+@])')  # in many locales, a semicolon starts a cell
 
 
-def samples_csv(recording: Recording) -> bytes:
-    rig = recording.header.rig
+def samples_csv(recording: Recording) -> Iterator[bytes]:
+    rig, overview = recording.header.rig, recording.overview
+    broken = overview.gaps > 0 or any(overview.signals.statistics(i)["missing"] for i in range(len(rig.outputs)))
     names = [signal.name for signal in rig.outputs + rig.inputs]
     titles = [_free(names, "time_s", "elapsed_s", "uptime_s"), *map(_title, rig.outputs + rig.inputs)]
-    columns = [_even_time(recording), *recording.y.T, *recording.u.T]
-    dropped = ~np.isfinite(recording.y).all(axis=1)  # by the run, while `fit` would read on through them
-    gaps = recording.gap | dropped | np.roll(dropped, 1)
-    if gaps[1:].any():
-        titles.append(_free(names, "run", "trial", "experiment"))
-        columns.append(1 + np.cumsum(gaps) - gaps[0])
-    return _csv([*titles, _free(names, "recorded")], [*columns, recording.time_s])
+    yield _heading([*titles, *[_free(names, "run", "trial", "experiment")] * broken, _free(names, "recorded")])
+    last_s, periods, runs, last_dropped = np.nan, 0.0, 1, None
+    for rows in (rows for rows in recording.pieces() if len(rows.y)):
+        # The time is in whole samples, as the estimators took them. Stamps can bunch and stall where nothing was lost.
+        skipped = np.rint(np.diff(rows.time_s, prepend=last_s) / recording.dt)
+        steps = np.where(rows.gap, np.fmin(np.fmax(skipped, 2), 1e9), 1)
+        dropped = (
+            np.count_nonzero(~np.isfinite(rows.y), axis=1) > 0
+        )  # by the run, while `fit` would read on through them
+        gaps = rows.gap | dropped | np.append(bool(last_dropped), dropped[:-1])
+        if last_dropped is None:
+            steps[0] = gaps[0] = 0
+        counts, run = periods + np.cumsum(steps), runs + np.cumsum(gaps)
+        yield from _lines([np.round(counts * recording.dt, 9), *rows.y.T, *rows.u.T, *[run] * broken, rows.time_s])
+        last_s, periods, runs, last_dropped = rows.time_s[-1], counts[-1], run[-1], dropped[-1]
 
 
-def ticks_csv(recording: Recording) -> bytes:
-    titles = [*recording.ticks, *map(_title, recording.header.rig.driven), *recording.parameters]
-    return _csv(titles, [*recording.ticks.values(), *recording.commands.T, *recording.parameters.values()])
-
-
-def _even_time(recording: Recording) -> Floats:
-    """Whole sample times, as the estimators took them. Recorded stamps can bunch and stall where nothing was lost."""
-    periods = np.rint(np.diff(recording.time_s, prepend=np.nan) / recording.dt)
-    steps = np.where(recording.gap, np.fmin(np.fmax(periods, 2), 1e9), 1)
-    steps[:1] = 0
-    return np.round(np.cumsum(steps) * recording.dt, 9)
+def ticks_csv(recording: Recording) -> Iterator[bytes]:
+    yield _heading([*recording.ticks, *map(_title, recording.header.rig.driven), *recording.parameters])
+    for rows in recording.pieces():
+        yield from _lines([*rows.ticks.values(), *rows.commands.T, *rows.parameters.values()])
 
 
 def _free(taken: Sequence[str], *choices: str) -> str:
@@ -62,13 +64,15 @@ def _as_text(title: str) -> str:
     return _BEFORE_A_FORMULA.sub(r"\g<0>'", line)
 
 
-def _csv(titles: Iterable[str], columns: Sequence[np.ndarray]) -> bytes:
+def _heading(titles: Iterable[str]) -> bytes:
     heading = io.StringIO()
     csv.writer(heading, lineterminator="\n").writerow(distinct(map(_as_text, titles)))
     text = heading.getvalue()
-    blocks = [text.encode("ascii" if text.isascii() else "utf-8-sig")]  # without the mark, Excel misreads UTF-8
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")  # without the mark, Excel misreads UTF-8
+
+
+def _lines(columns: Sequence[np.ndarray]) -> Iterator[bytes]:
     for start in range(0, len(columns[0]), _BLOCK_ROWS):
         rows = list(zip(*(column[start : start + _BLOCK_ROWS].tolist() for column in columns), strict=True))
         # JSON has the shortest digits that read back exactly, and is written several times faster than by `csv`.
-        blocks.append(msgspec.json.encode(rows)[2:-2].replace(b"],[", b"\n").replace(b"null", b"") + b"\n")
-    return b"".join(blocks)
+        yield msgspec.json.encode(rows)[2:-2].replace(b"],[", b"\n").replace(b"null", b"") + b"\n"

@@ -123,13 +123,14 @@ def learn(
     if not plant and (network or noise is not None):
         raise InputError("--network and --noise need --plant.")
     for place, name in enumerate(first.outputs):
-        if not any(np.isfinite(part.y[part.usable, place]).any() for part in parts):
+        pieces = (piece for part in parts for piece in part.pieces())
+        if not any(np.isfinite(piece.y[piece.usable, place]).any() for piece in pieces):
             raise InputError(f"{first.source}: no row has a value for each of {listed([name, *first.inputs])}.")
     identifier = _identifier(first, as_names(angles), lags)
-    rows = sum(len(part.y) for part in parts)
+    rows = sum(part.rows for part in parts)
     physics = _Physics(plant, network, noise, first, rows) if plant else None
     gaps = -1
-    for part, before in zip(parts, itertools.accumulate((len(part.y) for part in parts), initial=0), strict=False):
+    for part, before in zip(parts, itertools.accumulate((part.rows for part in parts), initial=0), strict=False):
         sound = identifier.samples + part.sound_samples
         for fresh, row, y, u in _blocks(part):
             if fresh and (gaps := gaps + 1):
@@ -185,10 +186,15 @@ def _identifier(samples: Samples, angles: Sequence[str], lags: int | None) -> Id
 
 def _blocks(part: Samples) -> Iterator[tuple[bool, int, Floats, Floats]]:
     """Whole rows, with whether they start a run and how many rows came before them."""
-    for run in part.runs():
-        for start in range(run.start, run.stop, _BLOCK_ROWS):
-            rows = slice(start, min(start + _BLOCK_ROWS, run.stop))
-            yield start == run.start, start, part.y[rows], part.u[rows]
+    before, joined = 0, False  # the rows of the pieces so far, and whether a run lasted to their end
+    for piece in (piece for piece in part.pieces() if len(piece.y)):
+        run = slice(0)
+        for run in piece.runs():
+            fresh = bool(run.start or piece.gaps[0] or not joined)
+            for start in range(run.start, run.stop, _BLOCK_ROWS):
+                rows = slice(start, min(start + _BLOCK_ROWS, run.stop))
+                yield fresh and start == run.start, before + start, piece.y[rows], piece.u[rows]
+        before, joined = before + len(piece.y), run.stop == len(piece.y)
 
 
 class _Physics:
@@ -245,6 +251,6 @@ def _with_recorded_parameters(model: Model, samples: Samples, history: dict[str,
 
 def _recorded_history(samples: Samples) -> dict[str, Floats]:
     recording = samples.recording
-    if not recording or not len(times := recording.ticks["time_s"]):
+    if not recording or not recording.overview.ticks.rows:
         return {}
-    return {name: np.column_stack([times, values]) for name, values in recording.parameters.items()}
+    return {name: np.column_stack(recording.history(name)) for name in recording.parameters}

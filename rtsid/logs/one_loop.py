@@ -25,7 +25,7 @@ _AGREEMENT = 0.3  # of a frequency response
 
 def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
     """The process model wins if the general one is in doubt and fits little better. Or it may join as a rival."""
-    rows = sum(len(part.y) for part in parts)
+    rows = sum(part.rows for part in parts)
     if (len(general.outputs), len(general.inputs)) != (1, 1) or rows > _MOST_ROWS:
         return general
     runs = [run for part in parts for run in _bridged_runs(part)]

@@ -26,7 +26,7 @@ def read_parts(
 
     def read(*files: Source) -> Log:
         task = f"Reading {name_of(files[0])}"
-        return read_log(files, outputs, inputs, lambda share: progress(task, share), **options)
+        return read_log(files, outputs, inputs, lambda share: progress(task, share), brief=True, **options)
 
     first = read(logs[0])
     needed = sources([*outputs, *(() if options.get("steps") else inputs)], as_names(options.get("signals", ())))
@@ -47,4 +47,6 @@ def read_like(
 ) -> Samples:
     """Another run of the rig of `first`. If it has to be resampled, it gets the same sample time."""
     task = f"Reading {name_of(path)}"
-    return read_samples(path, outputs, inputs, progress=lambda share: progress(task, share), step_s=first.dt, **options)
+    return read_samples(
+        path, outputs, inputs, progress=lambda share: progress(task, share), step_s=first.dt, brief=True, **options
+    )

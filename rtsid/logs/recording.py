@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import struct
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,12 +18,15 @@ from numpy.typing import NDArray
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
+from rtsid.logs.overview import Histogram, Tally
 from rtsid.logs.records import payloads
 from rtsid.rig import Rig
 
 MAGIC = msgpack.packb("rtsid recording")
 VERSION = 1
 TICK_COLUMNS = ("time_s", "missed", "lateness_us", "compute_us")
+_PIECE_BYTES, _BRIEF_BYTES = 1 << 20, 8 << 20
+_EVENTS_KEPT = 5000  # from each end
 
 Floats = NDArray[np.float64]
 
@@ -48,10 +54,9 @@ class Block(msgspec.Struct, array_like=True):
 
 
 @dataclass(frozen=True)
-class Recording:
-    header: Header
-    dt: float
-    """The measured sample time. Estimators are built with `header.rig.dt`, and the model then gets this one."""
+class Rows:
+    """A stretch of a run's samples and ticks."""
+
     time_s: Floats
     gap: NDArray[np.bool_]
     """True where samples were lost before the row."""
@@ -60,17 +65,83 @@ class Recording:
     ticks: dict[str, Floats]
     commands: Floats
     parameters: dict[str, Floats]
+
+    @classmethod
+    def of(cls, header: Header, samples: Floats, ticks: Floats) -> Rows:
+        timing, commands, parameters = np.hsplit(ticks, len(TICK_COLUMNS) + np.array([0, len(header.rig.driven)]))
+        by_name = (
+            dict(zip(TICK_COLUMNS, timing.T, strict=True)),
+            dict(zip(header.parameters, parameters.T, strict=True)),
+        )
+        return cls(*_split_samples(samples, header.rig), by_name[0], commands, by_name[1])
+
+
+class Overview:
+    """Of the whole run, however long."""
+
+    def __init__(self, header: Header) -> None:
+        self.signals = Tally(len(header.rig.outputs) + len(header.rig.inputs))
+        self.ticks = Tally(len(TICK_COLUMNS) + len(header.parameters))
+        """TICK_COLUMNS, then the parameters."""
+        self.timing = {"compute_us": Histogram(), "lateness_us": Histogram()}
+        self.gaps = 0
+
+    def add(self, rows: Rows) -> None:
+        self.gaps += int(np.count_nonzero(rows.gap[0 if self.signals.rows else 1 :]))
+        self.signals.add(np.hstack([rows.y, rows.u]))
+        self.ticks.add(np.column_stack([*rows.ticks.values(), *rows.parameters.values()]))
+        for name, histogram in self.timing.items():
+            histogram.add(rows.ticks[name])
+
+    def against_time(self, name: str, header: Header) -> tuple[Floats, Floats]:
+        """The outline of one of TICK_COLUMNS or of a parameter."""
+        return self.ticks.outline(0)[1], self.ticks.outline([*TICK_COLUMNS, *header.parameters].index(name))[1]
+
+
+@dataclass(frozen=True)
+class Recording(Rows):
+    """If it was read to be `brief`, its own rows may be only the newest."""
+
+    header: Header
+    dt: float
+    """The measured sample time. Estimators are built with `header.rig.dt`, and the model then gets this one."""
     events: list[tuple[float, str]]
+    """Of very many, the first and the last."""
     ending: dict[str, Any] | None
     """The run's summary, or None if the run is still going or was cut off."""
     notes: list[str]
     """What is missing from the file."""
+    overview: Overview
+    path: StrPath
+    size: int
+    """The bytes that were read. The file of a run that is still going has grown since."""
 
     @property
     def sound_samples(self) -> int | None:
         """If a sensor failed: how many whole samples came before that."""
         sound = (self.ending or {}).get("sound_samples")
         return sound if isinstance(sound, int) and sound > 0 else None
+
+    @property
+    def is_excerpt(self) -> bool:
+        return len(self.y) < self.overview.signals.rows or len(self.commands) < self.overview.ticks.rows
+
+    def pieces(self) -> Iterator[Rows]:
+        """All the rows, from the file again if need be."""
+        if not self.is_excerpt:
+            yield self
+            return
+        with _open(self.path) as file:
+            reader = _Reader(file, self.path, self.size)
+            yield from (Rows.of(self.header, *tables) for tables in reader.tables())
+
+    def history(self, name: str) -> tuple[Floats, Floats]:
+        """Times and values of one of TICK_COLUMNS or of a parameter. Of a long run, an outline that ends as it did."""
+        times, values = self.ticks["time_s"], self.parameters[name] if name in self.parameters else self.ticks[name]
+        if not self.is_excerpt:
+            return times, values
+        outline = self.overview.against_time(name, self.header)
+        return np.append(outline[0], times[-1:]), np.append(outline[1], values[-1:])
 
 
 def encode_header(header: Header) -> bytes:
@@ -84,8 +155,11 @@ def encode_record(record: Header | Block) -> bytes:
 
 def sample_rows(samples: bytes | bytearray, rig: Rig) -> tuple[Floats, NDArray[np.bool_], Floats, Floats]:
     """Time, gap, outputs and inputs."""
+    return _split_samples(np.frombuffer(samples, "<f8").reshape(-1, 2 + len(rig.outputs) + len(rig.inputs)), rig)
+
+
+def _split_samples(rows: Floats, rig: Rig) -> tuple[Floats, NDArray[np.bool_], Floats, Floats]:
     inputs_from = 2 + len(rig.outputs)
-    rows = np.frombuffer(samples, "<f8").reshape(-1, inputs_from + len(rig.inputs))
     return rows[:, 0], rows[:, 1] != 0, rows[:, 2:inputs_from], rows[:, inputs_from:]
 
 
@@ -96,40 +170,90 @@ def is_recording(path: StrPath) -> bool:
         return bool(file.read(len(MAGIC)) == MAGIC)
 
 
-def read_recording(path: StrPath) -> Recording:
+def read_recording(
+    path: StrPath, brief: bool = False, progress: Callable[[float], None] = lambda share: None
+) -> Recording:
+    """With `brief`, a long one takes a bounded amount of memory."""
     with _open(path) as file:
-        header, records = _read_header(file, path)
-        rig, notes, events = header.rig, [], []
-        sample_bytes = 8 * (2 + len(rig.outputs) + len(rig.inputs))
-        tick_width = len(TICK_COLUMNS) + len(rig.driven) + len(header.parameters)
-        samples, ticks, losses, damages = bytearray(), bytearray(), set(), set()
-        last = Block(-1, rig.dt, b"", b"", [])
-        for block in _blocks(records, sample_bytes, 8 * tick_width):
-            if block is None or block.number <= last.number:
-                damages.add(len(samples) // sample_bytes)
+        reader = _Reader(file, path, size := os.fstat(file.fileno()).st_size)
+        overview, kept = Overview(reader.header), (deque[Floats](), deque[Floats]())
+        for tables in reader.tables():
+            overview.add(Rows.of(reader.header, *tables))
+            for pieces, table in zip(kept, tables, strict=True):
+                pieces.extend([table] if len(table) or not pieces else [])
+                while brief and len(pieces) > 1 and sum(piece.nbytes for piece in pieces) > _BRIEF_BYTES:
+                    pieces.popleft()
+            progress(file.tell() / size)
+    rows, last = Rows.of(reader.header, *map(np.concatenate, kept)), reader.last
+    events = [*reader.first_events, *reader.last_events]
+    return Recording(
+        **vars(rows),
+        header=reader.header,
+        dt=last.dt,
+        events=events,
+        ending=last.ending,
+        notes=reader.notes(),
+        overview=overview,
+        path=path,
+        size=size,
+    )
+
+
+class _Reader:
+    """One pass through a file."""
+
+    def __init__(self, file: BinaryIO, path: StrPath, size: int) -> None:
+        self.header, self._records = _read_header(file, path, size)
+        rig = self.header.rig
+        self._widths = (
+            2 + len(rig.outputs) + len(rig.inputs),
+            len(TICK_COLUMNS) + len(rig.driven) + len(self.header.parameters),
+        )
+        self.last = Block(-1, rig.dt, b"", b"", [])
+        self.first_events: list[tuple[float, str]] = []
+        self.last_events: deque[tuple[float, str]] = deque(maxlen=_EVENTS_KEPT)
+        self._rows = self._drops = self._damages = self._first_damage = 0
+
+    def tables(self) -> Iterator[tuple[Floats, Floats]]:
+        """Samples and ticks, a piece at a time."""
+        samples, ticks, lost, damaged = bytearray(), bytearray(), False, False
+        row_bytes = 8 * self._widths[0]
+        for block in _blocks(self._records, row_bytes, 8 * self._widths[1]):
+            if block is None or block.number <= self.last.number:
+                self._first_damage = self._first_damage if self._damages else self._rows
+                self._damages, damaged = self._damages + (not damaged), True
                 continue
-            if block.number != last.number + 1:
-                losses.add(len(samples) // sample_bytes)
+            if block.number != self.last.number + 1:
+                self._drops, lost = self._drops + (not (damaged or lost)), True
+            start, self.last = len(samples), block
             samples += block.samples
             ticks += block.ticks
-            events += block.events
-            last = block
+            if block.samples:
+                if lost:
+                    struct.pack_into("<d", samples, start + 8, 1)
+                self._rows, lost, damaged = self._rows + len(block.samples) // row_bytes, False, False
+            for event in block.events:
+                (self.first_events if len(self.first_events) < _EVENTS_KEPT else self.last_events).append(event)
+            if len(samples) + len(ticks) > _PIECE_BYTES:
+                yield self._tables(samples, ticks)
+                samples, ticks = bytearray(), bytearray()
+        yield self._tables(samples, ticks)
 
-    time_s, gap, y, u = sample_rows(samples, rig)
-    gap[[row for row in losses if row < len(gap)]] = True
-    if dropped := losses - damages:
-        notes.append(f"{len(dropped)} stretches are missing, because the disk was full or too slow.")
-    if damages:
-        places = "1 place," if len(damages) == 1 else f"{len(damages):,} places, first"
-        notes.append(f"the file is damaged in {places} after {min(damages):,} samples. The rest is read.")
-    if last.ending is None:
-        notes.append(f"the run is still going or was cut off. Its {len(y):,} samples so far are whole.")
-    table = np.frombuffer(ticks, "<f8").reshape(-1, tick_width)
-    timing, commands, parameters = np.hsplit(table, [len(TICK_COLUMNS), len(TICK_COLUMNS) + len(rig.driven)])
-    return Recording(
-        header, last.dt, time_s, gap, y, u, dict(zip(TICK_COLUMNS, timing.T, strict=True)), commands,
-        dict(zip(header.parameters, parameters.T, strict=True)), events, last.ending, notes,
-    )  # fmt: skip
+    def notes(self) -> list[str]:
+        notes = []
+        if self._drops:
+            notes.append(f"{self._drops} stretches are missing, because the disk was full or too slow.")
+        if self._damages:
+            places = "1 place," if self._damages == 1 else f"{self._damages:,} places, first"
+            notes.append(f"the file is damaged in {places} after {self._first_damage:,} samples. The rest is read.")
+        if self.last.ending is None:
+            notes.append(f"the run is still going or was cut off. Its {self._rows:,} samples so far are whole.")
+        return notes
+
+    def _tables(self, samples: bytearray, ticks: bytearray) -> tuple[Floats, Floats]:
+        return np.frombuffer(samples, "<f8").reshape(-1, self._widths[0]), np.frombuffer(ticks, "<f8").reshape(
+            -1, self._widths[1]
+        )
 
 
 def _open(path: StrPath) -> BinaryIO:
@@ -139,13 +263,13 @@ def _open(path: StrPath) -> BinaryIO:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
 
-def _read_header(file: BinaryIO, path: StrPath) -> tuple[Header, Iterator[bytes | None]]:
+def _read_header(file: BinaryIO, path: StrPath, size: int) -> tuple[Header, Iterator[bytes | None]]:
     if file.read(len(MAGIC)) != MAGIC:
         raise InputError(f"{path} is not a recording. `rtsid run --record FILE` makes one.")
     version = file.read(1)
     if version and version[0] != VERSION:
         raise InputError(f"{path} has recording format {version[0]}, and this rtsid reads {VERSION}. Upgrade rtsid.")
-    records = payloads(file)
+    records = payloads(file, size)
     try:
         return msgspec.msgpack.decode(next(records, None) or b"", type=Header), records
     except (msgspec.DecodeError, ValueError) as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -18,9 +17,9 @@ _SEARCHED_BYTES = 1 << 16
 _MOST_REREADS = 64
 
 
-def payloads(file: BinaryIO) -> Iterator[bytes | None]:
+def payloads(file: BinaryIO, size: int) -> Iterator[bytes | None]:
     """Each whole record's payload, and None for each damaged stretch. A last record that is unfinished is no damage."""
-    at, size = file.tell(), os.fstat(file.fileno()).st_size
+    at = file.tell()
     damaged, unfinished, reread = False, False, 0
     while at < size and reread <= _MOST_REREADS * size:
         file.seek(at)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from rtsid.files import StrPath
 from rtsid.logs.columns.derived import Derived, feeding, sources
 from rtsid.logs.columns.stated_steps import Step, parse_steps, stated_input
 from rtsid.logs.names import find, listed, require, split_unit
+from rtsid.logs.overview import statistics
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.sources import Source, as_sources, read_tables
 from rtsid.logs.table import Flags, Floats, Reading, Table
@@ -55,6 +57,17 @@ class Log:
     def notes(self) -> list[str]:
         return self.table.notes + self.sampling.notes
 
+    @property
+    def rows(self) -> int:
+        """Of a long recording, the table holds only the newest."""
+        return self.recording.overview.signals.rows if self.recording else self.table.rows
+
+    def statistics(self, name: str) -> dict[str, float]:
+        """Of one column, in all the rows."""
+        if self.recording:
+            return self.recording.overview.signals.statistics(list(self.table.columns).index(name))
+        return statistics(self.table.columns[name])
+
 
 @dataclass(frozen=True, repr=False)
 class Samples:
@@ -75,6 +88,15 @@ class Samples:
     """For a row after a gap, how many samples the clock shows to be missing."""
     timed: bool = True
     """False if the input is a step that was placed where the response begins."""
+    stream: Callable[[], Iterator[Samples]] | None = None
+    """Gives all the rows in pieces, if these are only the newest of a long recording."""
+
+    @property
+    def rows(self) -> int:
+        return self.recording.overview.signals.rows if self.recording else len(self.y)
+
+    def pieces(self) -> Iterator[Samples]:
+        return self.stream() if self.stream else iter([self])
 
     @property
     def usable(self) -> Flags:
@@ -86,7 +108,7 @@ class Samples:
     def sound_samples(self) -> int:
         """How many of the whole rows may be learned from."""
         sound = self.recording.sound_samples if self.recording else None
-        return len(self.y) if sound is None else sound
+        return self.rows if sound is None else sound
 
     @property
     def spread(self) -> list[float]:
@@ -128,11 +150,12 @@ def read_samples(
     progress: Callable[[float], None] = lambda share: None,
     advice: str = "",
     step_s: float | None = None,
+    brief: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Samples:
     """A recording knows its own outputs and inputs. For a log, name them."""
     outputs, inputs = as_names(outputs), as_names(inputs)
-    log = read_log(path, outputs, inputs, progress, step_s, **options)
+    log = read_log(path, outputs, inputs, progress, step_s, brief, **options)
     return samples_of(log, outputs, inputs, advice, **options)
 
 
@@ -142,9 +165,13 @@ def read_log(
     inputs: Sequence[str] = (),
     progress: Callable[[float], None] = lambda share: None,
     step_s: float | None = None,
+    brief: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Log:
-    """Several files are the signals of one run. `step_s` is the step for a log that has to be resampled."""
+    """Several files are the signals of one run. `step_s` is the step for a log that has to be resampled.
+
+    With `brief`, only the newest rows of a long recording are held.
+    """
     if unknown := set(options) - set(ReadOptions.__annotations__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     files, signals, dt = as_sources(path), as_names(options.get("signals", ())), options.get("dt")
@@ -152,7 +179,7 @@ def read_log(
         if is_model_file(file):
             raise InputError(f"{file} is a model, and holds no samples. Name a log or a recording.")
         if len(files) == 1 and is_recording(file):
-            return log_of(read_recording(file), str(file), dt)
+            return log_of(read_recording(file, brief, progress), str(file), dt)
     named = [*outputs, *(() if _steps(options) else inputs)]
     wanted = sources(named, signals)
     how = options.get("columns", ()), options.get("decimal"), options.get("encoding"), options.get("dbc")
@@ -194,13 +221,9 @@ def samples_of(
     if dt is None:
         raise InputError(f"{table.source}: {log.sampling.why_unknown}")
 
-    y, u = np.empty((table.rows, len(outputs))), np.empty((table.rows, len(inputs)))
-    for start in range(0, table.rows, _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        columns = derived.extend([column[rows] for column in table.columns.values()], gaps[rows])
-        for target, place in zip((*y.T, *u.T), places, strict=True):
-            target[rows] = columns[place]
-    if options.get("inputs_before"):
+    early = options.get("inputs_before", False)
+    y, u = _signals(derived, list(table.columns.values()), gaps, y_places, u_places)
+    if early:
         _take_inputs_from_the_next_row(u, gaps)
 
     spelled = [derived.names[place] for place in places]
@@ -208,9 +231,31 @@ def samples_of(
     names = bare if len({name.casefold() for name in bare}) == len(bare) else spelled
     known_units = table.units | derived.units
     units = {name: known_units[full] for name, full in zip(names, spelled, strict=True) if known_units[full]}
-    notes = [*log.notes, *_missing(table, sources(spelled, signals))]
+    notes = [*log.notes, *_missing(log, sources(spelled, signals))]
     outputs, inputs = names[: len(outputs)], names[len(outputs) :]
-    return Samples(table.source, outputs, inputs, y, u, gaps, dt, units, notes, log.recording, _lost(log, dt))
+    samples = Samples(table.source, outputs, inputs, y, u, gaps, dt, units, notes, log.recording, _lost(log, dt))
+    if not (recording := log.recording) or not recording.is_excerpt:
+        return samples
+
+    def stream() -> Iterator[Samples]:
+        afresh = Derived(signals, list(table.columns), samples.dt, table.source)
+        for rows in recording.pieces():
+            y, u = _signals(afresh, [*rows.y.T, *rows.u.T], rows.gap, y_places, u_places)
+            yield replace(samples, y=y, u=u, gaps=rows.gap)
+
+    return replace(samples, stream=(lambda: _with_inputs_from_the_next_row(stream())) if early else stream)
+
+
+def _signals(
+    derived: Derived, columns: Sequence[Floats], gaps: Flags, y_places: list[int], u_places: list[int]
+) -> tuple[Floats, Floats]:
+    y, u = np.empty((len(gaps), len(y_places))), np.empty((len(gaps), len(u_places)))
+    for start in range(0, len(gaps), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        extended = derived.extend([column[rows] for column in columns], gaps[rows])
+        for target, place in zip((*y.T, *u.T), y_places + u_places, strict=True):
+            target[rows] = extended[place]
+    return y, u
 
 
 def _lost(log: Log, dt: float) -> dict[int, int]:
@@ -271,7 +316,16 @@ def _take_inputs_from_the_next_row(u: Floats, gaps: Flags) -> None:
         np.copyto(column[:-1], column[1:], where=~gaps[1:])
 
 
-def _missing(table: Table, names: Sequence[str]) -> Iterator[str]:
-    for name in (name for name in table.columns if any(find(used, [name]) is not None for used in names)):
-        if count := table.rows - np.count_nonzero(np.isfinite(table.columns[name])):
+def _with_inputs_from_the_next_row(pieces: Iterator[Samples]) -> Iterator[Samples]:
+    for piece, following in itertools.pairwise(itertools.chain((each for each in pieces if len(each.y)), [None])):
+        assert piece
+        _take_inputs_from_the_next_row(piece.u, piece.gaps)
+        if following and not following.gaps[0]:
+            piece.u[-1] = following.u[0]
+        yield piece
+
+
+def _missing(log: Log, names: Sequence[str]) -> Iterator[str]:
+    for name in (name for name in log.table.columns if any(find(used, [name]) is not None for used in names)):
+        if count := log.statistics(name)["missing"]:
             yield f'"{name}" has no value in {count:,} {"row" if count == 1 else "rows"}.'

@@ -54,7 +54,7 @@ def _facts(log: Log | None, model: Model | None) -> Iterator[str]:
     if model:
         yield f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}"
     if log:
-        yield f"{'a recording' if log.recording else 'a log'} of {log.table.rows:,} rows"
+        yield f"{'a recording' if log.recording else 'a log'} of {log.rows:,} rows"
     elif model:
         yield f"a model of {model.samples:,} samples"
     if dt := model.dt if model else log.sampling.dt if log else None:

@@ -28,9 +28,8 @@ def run_sections(recording: Recording) -> Iterator[Section]:
         grids=[Grid(["time (s)", "event"], rows, 2)] if rows else [],
     )
     if run["ticks"]:
-        time_s = recording.ticks["time_s"]
         charts = [
-            chart(f"{title} (µs)", "time (s)", [Series(time_s, recording.ticks[key], "input")])
+            chart(f"{title} (µs)", "time (s)", [Series(*recording.history(key), "input")])
             for key, title in _MEASURES.items()
         ]
         rows = [[title, *(number(value, 3) for value in run[key].values())] for key, title in _MEASURES.items()]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rtsid.logs.columns.contents import statistics
 from rtsid.logs.diagnostics import ResidualTest, residual_tests
 from rtsid.logs.freerun import FreeRun, free_run
 from rtsid.logs.samples import Log, Samples
@@ -25,10 +24,14 @@ def data_section(log: Log) -> Section:
     table, dt = log.table, log.sampling.dt
     x, x_label = np.arange(table.rows, dtype=float) * (dt or 1.0), "time (s)" if dt else "row"
     names = [name for name in table.columns if name != log.sampling.clock or log.recording]
-    gaps = np.flatnonzero(log.sampling.gaps[1:]) + 1
+    outlined = log.recording.overview.signals if log.recording and log.recording.is_excerpt else None
+    gaps = np.flatnonzero(log.sampling.gaps[1 : 1 if outlined else None]) + 1
     charts, rows = [], []
-    for name, values in table.columns.items():
-        figures = statistics(values)
+    for place, (name, values) in enumerate(table.columns.items()):
+        figures = log.statistics(name)
+        if outlined:
+            at, values = outlined.outline(place)
+            x = at * (dt or 1.0)
         numbers = [number(figures[key], 6) for key in ("mean", "min", "max")]
         rows.append([name, table.units[name], *numbers, f"{figures['missing']:,}"])
         if name in names[:_MOST_COLUMNS]:
@@ -53,6 +56,8 @@ def comparison_sections(model: Model, samples: Samples, held_out: bool) -> Itera
     )
     restart = "at every sample" if ours.horizon == 1 else f"only every {number(ours.horizon * model.dt, 3)} s"
     text = f"The model gets the inputs, and is put back on the measurements {restart}. {whose}."
+    if samples.stream:
+        text += f" These are the last {len(samples.y):,} of its {samples.rows:,} rows."
     charts = list(_traces(model, samples, ours, linear, slice(None), ""))
     if len(samples.y) > 3 * _CLOSE_UP_ROWS:
         charts += _traces(model, samples, ours, linear, _liveliest(ours.y), ", close up")

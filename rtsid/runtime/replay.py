@@ -27,7 +27,7 @@ def replay(path: StrPath, progress: Callable[[str, float], None]) -> Replay:
     from rtsid.logs.fitting import learn
     from rtsid.logs.samples import log_of, samples_of
 
-    recording = read_recording(path)
+    recording = read_recording(path, brief=True, progress=lambda share: progress("Reading", share))
     model = learn([samples_of(log_of(recording, str(path)), [], [])], progress=progress).model
     if recording.notes or recording.ending is None:
         return Replay(model, None, recording.notes)

@@ -61,7 +61,7 @@ def test_a_cut_off_recording_gives_what_is_whole(recorded, cli, tmp_path):
 def test_names_stay_text_and_are_found_again(recorded, names, tmp_path):
     recording = read_recording(recorded)
     header = Header(Rig((Signal(names[0]),), (Signal(names[1]),), rate_hz=50))
-    (tmp_path / "run.csv").write_bytes(samples_csv(replace(recording, header=header)))
+    (tmp_path / "run.csv").write_bytes(b"".join(samples_csv(replace(recording, header=header))))
     titles = list(exactly(tmp_path / "run.csv"))
     assert [title.replace("'", "") for title in titles[1:3]] == [name.replace("'", "") for name in names]
     assert not any(cell.startswith(tuple("=+-@")) for title in titles for cell in title.split(";"))

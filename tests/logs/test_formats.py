@@ -133,6 +133,13 @@ def huge_parquet(path):
             writer.write_table(table)
 
 
+def huge_feather(path):
+    table = pa.table({"y": np.zeros(10_000_000, "i1")})
+    with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        for _ in range(11):
+            writer.write_table(table)
+
+
 def huge_ulog(path):
     with path.open("wb") as file:
         file.write(b"ULog\x01\x12\x35")
@@ -146,11 +153,20 @@ def deep_mat(path):
     scipy.io.savemat(path, nest, appendmat=False)
 
 
-@pytest.mark.parametrize("write", [huge_mat, huge_npz, huge_hdf5, huge_sheet, huge_parquet, huge_ulog, deep_mat])
+@pytest.mark.parametrize(
+    "write", [huge_mat, huge_npz, huge_hdf5, huge_sheet, huge_parquet, huge_feather, huge_ulog, deep_mat]
+)
 def test_a_file_that_declares_too_much_is_refused_unread(tmp_path, write):
     write(tmp_path / "log")
     with pytest.raises(InputError, match="which is the limit"):
         read_table(tmp_path / "log")
+
+
+@pytest.mark.parametrize("name", ["log.bag", "mcap_bag"])
+def test_a_bag_with_a_chunk_past_the_limit_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits.check_bytes, "__defaults__", (1000,))
+    with pytest.raises(InputError, match="which is the limit"):
+        read_table(written(tmp_path, name))
 
 
 def test_a_missing_library_gets_one_line(cli, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -22,7 +23,7 @@ _SUFFIXES = {"--at": (".mat", ".json"), "--linear": (".h", ".mat", ".json"), "--
 
 
 class _Export(NamedTuple):
-    content: bytes
+    content: bytes | Iterator[bytes]
     facts: dict[str, Any]
     lines: list[str]
 
@@ -50,7 +51,7 @@ def command(
     if suffix == ".csv":
         if is_model_file(file):
             raise InputError(f"{file} is a model, and holds no samples. Export it to .h, .mat or .json.")
-        export = _recording(read_recording(file), to, ticks)
+        export = _recording(read_recording(file, brief=True), to, ticks)
     else:
         model = _model(file).linear if linear else _model(file)
         export = (
@@ -115,9 +116,9 @@ def _settings(text: str) -> list[str]:
 def _recording(recording: Recording, to: Path, ticks: bool) -> _Export:
     rig, notes = recording.header.rig, [note[0].upper() + note[1:] for note in recording.notes]
     if ticks:
-        rows = len(recording.commands)
+        rows = recording.overview.ticks.rows
         return _Export(spreadsheet.ticks_csv(recording), {"rows": rows, "notes": notes}, [f"{rows:,} ticks.", *notes])
-    rows, gaps = len(recording.y), int(recording.gap[1:].sum())
+    rows, gaps = recording.overview.signals.rows, recording.overview.gaps
     flags = {
         "outputs": ",".join(signal.name for signal in rig.outputs),
         "inputs": ",".join(signal.name for signal in rig.inputs),

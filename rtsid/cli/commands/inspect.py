@@ -33,7 +33,7 @@ def command(
     else:
         with reading.progress_bar() as progress:
             options = reading.read_options(context.params)
-            log = read_log(file, (), (), lambda share: progress("Reading", share), **options)
+            log = read_log(file, (), (), lambda share: progress("Reading", share), brief=True, **options)
         summary = summarise(log)
         lines = [
             f"{file}: {_headline(summary)}",

@@ -57,7 +57,7 @@ def command(
             physics = find(plant) if plant else None
             if physics and not outputs and not inputs:
                 outputs, inputs = list(physics.measured), list(physics.inputs)
-            log = read_log(file, outputs, inputs, lambda share: progress("Reading", share), **options)
+            log = read_log(file, outputs, inputs, lambda share: progress("Reading", share), brief=True, **options)
             if outputs or inputs or validate or (log.recording and log.table.rows):
                 samples = samples_of(log, outputs, inputs, **options)
                 fit = learn(
@@ -65,7 +65,9 @@ def command(
                     progress=progress,
                 )  # fmt: skip
         if validate and fit:
-            samples = read_samples(validate, fit.model.outputs, fit.model.inputs, step_s=fit.model.dt, **options)
+            samples = read_samples(
+                validate, fit.model.outputs, fit.model.inputs, step_s=fit.model.dt, brief=True, **options
+            )
         progress("Drawing", 0.0)
         page = render(str(file), log, fit, samples, held_out=bool(validate))
     write_atomically(to, page.encode(errors="replace"), overwrite or is_report(to))

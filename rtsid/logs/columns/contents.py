@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from rtsid.logs.recording import Recording
+from rtsid.logs.overview import statistics
+from rtsid.logs.recording import TICK_COLUMNS, Recording
 from rtsid.logs.samples import Log
-from rtsid.logs.table import Floats
 
 
 def summarise(log: Log) -> dict[str, Any]:
@@ -17,10 +16,10 @@ def summarise(log: Log) -> dict[str, Any]:
     unknown = [] if sampling.dt else [f"The sample time is not known: {sampling.why_unknown}"]
     summary = {
         "kind": "recording" if log.recording else "log",
-        "rows": table.rows,
+        "rows": log.rows,
         "dt": sampling.dt,
         "time": sampling.clock,
-        "gaps": int(np.count_nonzero(sampling.gaps[1:])),
+        "gaps": log.recording.overview.gaps if log.recording else int(np.count_nonzero(sampling.gaps[1:])),
         "columns": _columns(log),
         "skipped": table.skipped,
         "notes": log.notes + unknown,
@@ -35,39 +34,19 @@ def _columns(log: Log) -> dict[str, dict[str, Any]]:
         name: {**statistics(values), "unit": units[name], "rows": len(values), "dt": trace.step_s or None}
         for trace in log.traces
         for name, values in trace.columns.items()
-    } or {name: {**statistics(values), "unit": units[name]} for name, values in log.table.columns.items()}
-
-
-def statistics(values: Floats) -> dict[str, float]:
-    """Of the values that are there."""
-    values = np.ascontiguousarray(values)  # a column of a table is strided, which halves the speed of each pass
-    known = np.isfinite(values)
-    missing = len(values) - int(np.count_nonzero(known))
-    if missing == len(values):
-        return {"mean": math.nan, "min": math.nan, "max": math.nan, "missing": missing}
-    values = values[known] if missing else values
-    with np.errstate(all="ignore"):
-        mean = float(values.mean())
-    return {"mean": mean, "min": float(values.min()), "max": float(values.max()), "missing": missing}
+    } or {name: {**log.statistics(name), "unit": units[name]} for name in log.table.columns}
 
 
 def summarise_run(recording: Recording) -> dict[str, Any]:
-    rig, ticks = recording.header.rig, recording.ticks
+    rig, overview = recording.header.rig, recording.overview
     return {
         "outputs": [signal.name for signal in rig.outputs],
         "inputs": [signal.name for signal in rig.inputs],
         "started": recording.header.started,
-        "ticks": len(ticks["time_s"]),
-        "missed": int(np.nan_to_num(ticks["missed"]).sum()),
-        "compute_us": _spread(ticks["compute_us"]),
-        "lateness_us": _spread(ticks["lateness_us"]),
+        "ticks": overview.ticks.rows,
+        "missed": int(np.nan_to_num(overview.ticks.sums[TICK_COLUMNS.index("missed")])),
+        **{name: histogram.spread() for name, histogram in overview.timing.items()},
         "parameters": {name: float(values[-1]) for name, values in recording.parameters.items() if len(values)},
         "events": [{"time_s": time_s, "text": text} for time_s, text in recording.events],
         "ending": recording.ending,
     }
-
-
-def _spread(values: Floats) -> dict[str, float] | None:
-    if not len(values):
-        return None
-    return dict(zip(("p50", "p99", "max"), np.percentile(values, [50, 99, 100]).tolist(), strict=True))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import ipc, parquet
+from pyarrow import dataset, ipc, parquet
 
 from rtsid.logs.formats.arrays import Array, tables_of
 from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals, check_values
@@ -32,8 +32,9 @@ def _read_parquet(file: pa.NativeFile) -> pa.Table:
 
 
 def _read_arrow(file: pa.NativeFile) -> pa.Table:
-    """It declares no size, so it is counted batch by batch."""
+    """A batch declares its rows but not its bytes, so those are counted as they come."""
     reader, batches, size = ipc.open_file(file), [], 0
+    check_values(dataset.IpcFileFormat().make_fragment(file).count_rows() * len(reader.schema))
     for place in range(reader.num_record_batches):
         batches.append(reader.get_batch(place))
         check_bytes(size := size + batches[-1].nbytes)

@@ -10,10 +10,11 @@ from typing import Any
 
 from rosbags.highlevel import AnyReader, AnyReaderError
 from rosbags.interfaces import Nodetype
+from rosbags.rosbag1.reader import Header
 from rosbags.typesys import Stores, get_typestore
 
 from rtsid.errors import InputError
-from rtsid.logs.formats.limits import LONGEST_ARRAY, check_nesting, check_signals, check_values
+from rtsid.logs.formats.limits import LONGEST_ARRAY, check_bytes, check_nesting, check_signals, check_values
 from rtsid.logs.formats.messages import Messages, is_wanted
 from rtsid.logs.names import distinct, listed
 from rtsid.logs.table import Reading, Table
@@ -27,6 +28,7 @@ _PROGRESS_EVERY = 4096
 def read(path: Path, reading: Reading) -> list[Table]:
     messages = Messages()
     with contextlib.closing(_opened(path)) as reader:
+        check_bytes(max(_chunk_sizes(reader.readers[0]), default=0))
         described = reader.typestore.fielddefs
         wanted = [each for each in reader.connections if is_wanted(each.topic, reading.wanted)]
         fields = {(c.topic, c.msgtype): _Fields(c.topic, c.msgtype, described) for c in wanted}
@@ -55,6 +57,16 @@ def _opened(path: Path) -> AnyReader:
             "keep its suffix. If its recorder was cut off, mend it with `rosbag reindex` or `mcap recover`."
         ) from error
     return reader
+
+
+def _chunk_sizes(bag: Any) -> Iterator[int]:
+    """As declared. A chunk is unpacked whole."""
+    for place in getattr(bag, "chunks", ()):  # ROS 1
+        bag.bio.seek(place)
+        yield Header.read(bag.bio).get_uint32("size")
+    storage = getattr(bag, "storage", None)
+    for each in getattr(storage, "storages", [storage]):  # a folder, or one MCAP file
+        yield from (chunk.uncompressed_size for chunk in getattr(each, "chunks", ()))
 
 
 class _Fields:
