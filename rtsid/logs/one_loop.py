@@ -40,17 +40,23 @@ def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
     from rtsid.identify.process.model import fit_process
     from rtsid.identify.process.readings import Run
 
-    fitted = fit_process([Run(*run) for run in runs], general, timed=all(part.timed for part in parts))
+    fitted = fit_process([Run(*run) for run in runs], general, parts[0].input_source)
     if fitted is None:
         return general
-    if np.count_nonzero(moves) <= 1:  # one step shows no curve, so the general model could only follow the noise
+    # One step or pulse shows no curve, so the general model could only follow the noise.
+    count, codes = np.count_nonzero(moves), set(fitted[0].trust.codes)
+    pulse = count == 2 and not moves.sum() and not codes & {"poor_fit", "no_response"}
+    if count <= 1 or pulse or parts[0].input_source != "logged":
         return fitted[0]
     return _choose(general, *fitted, doubted, few_folds)
 
 
 def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_folds: bool) -> Model:
     codes, responds = set(general.trust.codes), "no_response" not in process.trust.codes
-    fits, worse = responds and "misfit" not in process.trust.codes, misfit / (_error(general) + 1e-300)
+    fits, worse = (
+        responds and not {"misfit", "poor_fit"} & set(process.trust.codes),
+        misfit / (_error(general) + 1e-300),
+    )
     if "no_dither" in codes:
         return process if fits else general
     if codes & {"poor_fit", "few_samples", "changed"}:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from rtsid.logs.timing.merging import Request, merge
 from rtsid.logs.timing.sampling import Sampling, checked_dt, row_seconds
 from rtsid.logs.timing.traces import Trace
 from rtsid.model.storage import is_model
+
+if TYPE_CHECKING:
+    from rtsid.identify.process.model import InputSource
 
 Names = str | Sequence[str]
 _BLOCK_ROWS = 16_384
@@ -86,8 +89,7 @@ class Samples:
     recording: Recording | None = None
     lost: dict[int, int] = field(default_factory=dict)
     """For a row after a gap, how many samples the clock shows to be missing."""
-    timed: bool = True
-    """False if the input is a step that was placed where the response begins."""
+    input_source: InputSource = "logged"
     stream: Callable[[], Iterator[Samples]] | None = None
     """Gives all the rows in pieces, if these are only the newest of a long recording."""
 
@@ -286,7 +288,13 @@ def _with_stated_input(
         raise InputError(f'"{name}" is named twice among the outputs and inputs.')
     seconds = row_seconds(log.table, log.sampling, samples.dt)
     values, note, timed = stated_input(steps, name, seconds, samples.dt, samples.y[:, 0])
-    return replace(samples, inputs=[name], u=values[:, None], notes=[*samples.notes, note], timed=timed)
+    return replace(
+        samples,
+        inputs=[name],
+        u=values[:, None],
+        notes=[*samples.notes, note],
+        input_source="stated" if timed else "placed",
+    )
 
 
 def _with_defaults(log: Log, outputs: Sequence[str], inputs: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:

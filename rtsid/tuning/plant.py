@@ -51,6 +51,12 @@ class Plant:
         self.model, self.row, self.column, self.period_s = model, row, column, period_s
         self.setpoint, self.limits = setpoint, limits
         output, self._ratio = model.outputs[row], period_s / model.dt
+        states = max(member.state_space.n_states for member in (model.member, *model.rivals))
+        if (self._ratio < 1 and states > _MOST_TAPS * self._ratio) or self._ratio > max(model.evidence.fitted / 10, 2):
+            raise InputError(
+                f"the model, sampled every {model.dt:.4g} s, says too little of a loop run every {period_s:g} s. "
+                "--sample-time is in seconds."
+            )
         self.noise = max(model.noise[output], model.errors[output].trivial.value * _QUIETEST)
         self.point = self.rest_at(setpoint)
         own = self._system(model)
@@ -65,8 +71,8 @@ class Plant:
             raise InputError(f'in the model, "{model.inputs[column]}" does not move "{output}".')
         self.sign = math.copysign(1, push)
         self.nominal = self._response(own)
-        # A log that holds what the board applied hides the time that the board takes to compute it.
-        self.late = self.nominal._replace(values=self.nominal.values * np.exp(-0.5j * self.frequencies / self._ratio))
+        # A row may show the input that acted before it, which hides a sample of the delay.
+        self.late = self.nominal._replace(values=self.nominal.values * np.exp(-1j * self.frequencies / self._ratio))
         self.rivals = [self._response(self._system(model.with_member(rival))) for rival in model.rivals]
         self.rivals += self._jackknifed() if model.evidence.held_out else []
 
@@ -89,11 +95,6 @@ class Plant:
     def _system(self, model: Model) -> System:
         system = linearized(model, *self.point, [self.column], usual_steps(model, [self.column]))
         system = system._replace(C=system.C[[self.row]], D=system.D[[self.row]])
-        if len(system.A) / self._ratio > _MOST_TAPS or not 0.002 < self._ratio < 200:
-            raise InputError(
-                f"the model, sampled every {model.dt:.4g} s, says too little of a loop run every {self.period_s:g} s. "
-                "--sample-time is in seconds."
-            )
         return system.resampled(self._ratio) if abs(self._ratio - 1) > 0.005 else system
 
     def _response(self, system: System) -> Response:

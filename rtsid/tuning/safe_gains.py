@@ -21,6 +21,7 @@ from rtsid.tuning.plant import Plant, Response
 _STEP, _LEVELS = 1.06, 220
 _INTEGRAL_TIMES = np.geomspace(0.1, 3e4, 52)  # in the time that a radian takes where the rig lags by half a turn
 _DERIVATIVE_SHARES = (0, 0.004, 0.015, 0.04, 0.09, 0.16, 0.25, 0.4, 0.8, 1.6)  # of the integral time
+_IF_LATE = 1.15  # times the worst sensitivity
 _CLOSED_LOOP_NOISE = 1.15  # what closing the loop adds
 
 
@@ -63,7 +64,7 @@ class SafeGains:
         plant, peak = self._plant, bounds.complement
         allowed = self._outside(self._feedback, plant.nominal, 1, 1 / bounds.sensitivity)
         allowed &= self._outside(self._feedback, plant.nominal, peak**2 / (peak**2 - 1), peak / (peak**2 - 1))
-        allowed &= self._outside(self._feedback, plant.late, 1, 1 / bounds.worst_sensitivity)
+        allowed &= self._outside(self._feedback, plant.late, 1, 1 / (_IF_LATE * bounds.worst_sensitivity))
         allowed &= self._outside(self._bare, plant.nominal, 1, 1 / bounds.worst_sensitivity)
         return self._stable(allowed, [(self._feedback, plant.nominal), (self._bare, plant.nominal)])
 

@@ -132,7 +132,7 @@ class Tuner:
             stable=True,
             margins=plant.margins(feedback[0]),
             worst_sensitivity=float(max(peaks)),
-            response_time_s=float(steps.response_times_s[0]),
+            response_time_s=round(float(steps.response_times_s[0]), 6),
             overshoot=float(steps.overshoots[0]),
             load_error=float(load_errors(plant, feedback)[0]) if gains.ki else math.inf,
             input_noise=plant.noise * math.sqrt(np.trapezoid(power, plant.frequencies) / math.pi),

@@ -141,6 +141,48 @@ def test_ramps_and_steps_behind_a_deadband_give_friction_delay_and_feedforward(d
     assert [answer["feedforward"][key] for key in ("ks", "kv", "ka")] == pytest.approx([0.7, 1 / 9, 0.05 / 9], rel=0.08)
 
 
+def test_a_motor_that_coasts_is_tuned_by_its_rise(desk):
+    rig, u = Lags(2, (0.3,), 0.04), pulse(400, 20, 200, 100)
+    y = rig.respond(u, 0.02)
+    y[202:] = np.maximum(y[202] - 1.5 * np.arange(198), 0)
+    model = desk.fit(0.02, noisy(y, 1), u)
+    assert "falls otherwise than it rises" in model.trust.reasons[0]
+    assert [model.gains["y", "u"].value, *lags_of(model)] == pytest.approx([2, 0.3], rel=0.03)
+    assert rig.peak_sensitivity(desk.tune()) < SAFE
+
+
+@pytest.mark.parametrize(
+    ("acted", "logged", "told"),
+    [
+        ((0, 250), 0, "as if the input was switched off"),
+        ((20, None), 28, '"y" moves 0.12 s before "u" does'),
+        ((-8, None), 0, "may have missed the start of the rise"),
+    ],
+)
+def test_an_input_that_acted_otherwise_than_the_log_says(desk, acted, logged, told):
+    rig, (on, off) = Lags(2, (0.3,), 0.04), acted
+    y = rig.respond(pulse(410, 10 + on, off and 10 + off, 100), 0.02)[10:]
+    desk.fit(0.02, noisy(y, 1), pulse(400, logged, level=100))
+    assert told in desk.said.out
+    assert rig.peak_sensitivity(desk.tune()) < SAFE
+
+
+@pytest.mark.parametrize("on_change", [False, True])
+def test_a_slow_thermostat_gets_gains_in_seconds(desk, on_change):
+    room = Lags(12, (7200, 600))
+    u = thermostat(room, 60, 1440, 5.5, 6)
+    rows = np.column_stack([60 * np.arange(1440), (15 + room.respond(u, 60)).round(1), u])
+    if on_change:
+        rows = rows[np.diff(rows[:, 1:], axis=0, prepend=0).any(axis=1)]
+    np.savetxt(desk.log, rows, "%g", ",", header="time,y,u", comments="")
+    assert "--time time:s" in desk.cli("fit", desk.log, "--outputs", "y", "--inputs", "u").err
+    model = desk.fit_again("--inputs", "u", "--time", "time:s")
+    assert [model.gains["y", "u"].value, *lags_of(model)] == pytest.approx([12, 7200, 600], rel=0.15)
+    answer = desk.tune()
+    assert 5e-5 < answer["suggested"]["gains"]["ki"] < 5e-4
+    assert room.peak_sensitivity(answer) < SAFE
+
+
 def test_a_few_lost_rows_do_not_cut_the_step_in_two(desk):
     u = pulse(600, 15, level=70)
     desk.fit(1, noisy(HEATER.respond(u, 1), 0.1), u)

@@ -4,82 +4,117 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from scipy import linalg, ndimage
 
 from rtsid.identify.process.dynamics import Dynamics
 from rtsid.identify.process.likelihood import EARLIEST, Fit, Start
-from rtsid.identify.process.readings import Run, usable_runs
+from rtsid.identify.process.readings import FEWEST_READINGS, Run, usable_runs, while_driven
 from rtsid.identify.process.search import Found, search
 from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
 from rtsid.model.member import MOST_DELAY, Floats, Scaling, no_limits
 from rtsid.model.model import Model
 
-FEWEST_READINGS = 20
+InputSource = Literal["logged", "stated", "placed"]
+"""A stated input is the user's word. A placed one is a stated step, put where the response begins."""
+
 _GAIN_MARGIN = 0.2
-_MISFIT = 0.06  # of the swing: the RMS of the errors that are not noise
+_LOPSIDED, _EXPLAINS_THE_RISE = 0.025, 0.5  # the misfit of a whole pulse, and that of its rise over it
+_MISFIT, _NO_FIT = 0.06, 0.15  # of the swing: the RMS of the errors that are not noise
 # One lag and a delay are a rival unless they miss by this many times the best misfit, plus this share of the swing.
 # Errors so small may as well come from a curve in the rig, which no likelihood of a linear model knows of.
 _PLAIN_TIMES, _PLAIN_SHARE = 4.0, 0.003
-_RESPONDS = 30.0  # chi-squared. Among many structures and delays, one fits a drift fairly well by chance.
+# In chi-squared: a response must beat a constant or a drift by more than the best of many fits does on a random walk.
+_OVER_NOISE, _OVER_DRIFT = 1000.0, 35.0
 _BEYOND = 3.0  # lengths of the log, or slowest lags
 _SETTLING_LAGS = 2.0
 _UNSEEN_DELAY = 0.1  # of the main lag, if the time of the step is not known
+_MOST_UNSEEN = 1.5  # of the rise that was seen. A first reading further from 0 is a level of its own.
 _NORMAL_95 = 1.96
 _PROBE = 1e-4
 
 
-def fit_process(runs: Sequence[Run], general: Model, timed: bool = True) -> tuple[Model, float] | None:
-    """The model, and the RMS of its errors that are not noise.
-
-    `general` gives the names and the sample time. Without `timed`, the step was placed where the response begins.
-    """
-    runs = usable_runs(runs)
-    if sum(np.count_nonzero(run.measured) for run in runs) < FEWEST_READINGS or not any(run.u.any() for run in runs):
-        return None
-    if not np.ptp(np.concatenate([run.y[run.measured] for run in runs])):
+def fit_process(runs: Sequence[Run], general: Model, source: InputSource) -> tuple[Model, float] | None:
+    """The model, and the RMS of its errors that are not noise. `general` gives the names and the sample time."""
+    runs, notes = usable_runs(runs), []
+    if len(runs) == 1 and (driven := _driven_part(runs[0], source)) is not runs[0]:
+        runs = [driven]
+        notes.append(
+            f'"{general.outputs[0]}" comes back, as if the input was switched off, so only the first '
+            f"{len(driven.u) * general.dt:.3g} s are fitted."
+        )
+    readings = np.concatenate([[], *(run.y[run.measured] for run in runs)])
+    if len(readings) < FEWEST_READINGS or not np.ptp(readings) or not any(run.u.any() for run in runs):
         return None
     with np.errstate(all="ignore"):
         if not (found := search(runs, MOST_DELAY - 1)):
             return None
-        process = _Process(found, general, timed)
-        return process.model(), process.misfit(found.best)
+        process, doubts = _Process(found, general, source), []
+        if (share := process.misfit_share) > _LOPSIDED and (rise := _rise_of_a_pulse(runs)):
+            alone = _Process(found, general, source) if (found := search([rise], MOST_DELAY - 1)) else process
+            if alone.misfit_share < _EXPLAINS_THE_RISE * share:
+                reason = (
+                    f'"{general.outputs[0]}" falls otherwise than it rises, as a motor that coasts does, so the model '
+                    "is of the rise alone. Log steps up and down around where it will work."
+                )
+                process, doubts = alone, [("misfit", reason)]
+        return process.model(notes, doubts), process.misfit_share * process.swing
+
+
+def _rise_of_a_pulse(runs: Sequence[Run]) -> Run | None:
+    """Up to where the input is first switched back, if all it does is to switch on and off."""
+    u, y = runs[0]
+    off = np.flatnonzero(np.diff(abs(u)) < 0)
+    if len(runs) > 1 or len(np.unique(u)) != 2 or not len(off) or not u[: off[0]].any():
+        return None
+    rise = Run(u[: off[0] + 1], y[: off[0] + 1])
+    return rise if np.count_nonzero(rise.measured) >= FEWEST_READINGS else None
+
+
+def _driven_part(run: Run, source: InputSource) -> Run:
+    """Of a step that was only assumed or stated, nobody logged the end."""
+    moves = np.count_nonzero(np.diff(run.u))
+    unseen = not moves if source == "logged" else run.u[-1] and np.all(np.diff(abs(run.u)) >= 0)
+    return Run(run.u[:end], run.y[:end]) if unseen and (end := while_driven(run.y)) < len(run.u) else run
 
 
 def onset(y: Floats) -> float | None:
     """The row from which a step acts whose response this is."""
     with np.errstate(all="ignore"):
-        runs = usable_runs([Run(np.ones(len(y)), y)])
+        runs = [_driven_part(run, "placed") for run in usable_runs([Run(np.ones(len(y)), y)])]
         found = search(runs, len(y)) if runs and np.nanmax(y) > np.nanmin(y) else None
     return max(found.best.dynamics.delay, 0) * found.stride if found else None
 
 
 class _Process:
-    def __init__(self, found: Found, general: Model, timed: bool) -> None:
-        self._found, self._general, self._timed = found, general, timed
+    def __init__(self, found: Found, general: Model, source: InputSource) -> None:
+        self._found, self._general, self._source = found, general, source
         self._likelihood, self._best = found.likelihood, found.best
         self._errors = found.likelihood.plain_errors(found.best)
         y, (low, high) = found.likelihood.y, found.likelihood.input_range
-        self._swing = float(np.ptp(y - self._errors)) + 1e-100
+        self.swing = float(np.ptp(y - self._errors)) + 1e-100
+        self.misfit_share = self._misfit(found.best) / self.swing
         self._noise = math.sqrt(found.best.cost / len(y) * found.stride) + 1e-6 * float(np.ptp(y))
         step = max(float(np.sqrt(np.mean(np.diff(y) ** 2))) / found.stride, self._noise) / y.std()
         y_centre, y_scale, y_step, u_centre = np.array([y.mean(), y.std(), step, found.likelihood.rest_input])[:, None]
         self._scaling = Scaling(y_centre, y_scale, y_step, u_centre, np.array([(high - low) / 4]), ())
 
-    def model(self) -> Model:
+    def model(self, notes: Sequence[str], doubts: Sequence[tuple[str, str]]) -> Model:
         found, general, member = self._found, self._general, self._member(self._best)
-        plain = self.misfit(found.plainest) < _PLAIN_TIMES * self.misfit(self._best) + _PLAIN_SHARE * self._swing
+        plain = self._misfit(found.plainest) < _PLAIN_TIMES * self._misfit(self._best) + _PLAIN_SHARE * self.swing
         rivals = found.rivals + [found.plainest] * plain
         members = [self._member(fit) for fit in rivals]
-        if not self._timed:
-            members.append(self._member(self._best, self._unseen_delay()))
+        if self._mistiming():
+            stronger = self._best._replace(gains=self._best.gains * self._unseen_rise())
+            members.append(self._member(stronger, self._unseen_delay()))
         reference = member if found.linear is self._best else self._member(found.linear)
         return Model(
             *(general.outputs, general.inputs, general.dt, general.samples, 0, member, reference, self._evidence()),
-            trust=Trust.of(list(self._doubts())),
-            notes=tuple(self._notes()),
+            trust=Trust.of([*doubts, *self._doubts()]),
+            notes=(*self._notes(), *notes),
             rivals=tuple(members),
         )
 
@@ -166,7 +201,7 @@ class _Process:
             replicas.append(own.weights + (near.weights - own.weights) / _PROBE)
         return np.array(replicas)
 
-    def misfit(self, fit: Fit) -> float:
+    def _misfit(self, fit: Fit) -> float:
         """The RMS of the errors that outlast noise and hum."""
         errors = self._likelihood.plain_errors(fit)
         path = self._likelihood.y - errors
@@ -174,20 +209,43 @@ class _Process:
         slow = np.mean(ndimage.uniform_filter1d(errors, width) ** 2) - np.mean(np.diff(errors) ** 2) / 2 / width
         return math.sqrt(max(slow, 0))
 
+    def _mistiming(self) -> str | None:
+        """Why the log cannot show the delay."""
+        (output,), (name,), delay = self._general.outputs, self._general.inputs, self._best.dynamics.delay
+        if self._source == "placed":
+            return "The time of the step is not known"
+        if delay * self._found.stride < 2 * EARLIEST:
+            return f'"{output}" moves {-delay * self._found.stride * self._general.dt:.2g} s before "{name}" does'
+        return f'"{output}" is moving from the first row' if self._starts_late() else None
+
+    def _starts_late(self) -> bool:
+        """Whether the log may have begun after its step."""
+        runs = zip(self._likelihood.starts, self._likelihood.runs, strict=True)
+        return self._best.dynamics.delay < 1 and all(start is Start.ZERO and run.u[0] for start, run in runs)
+
+    def _unseen_rise(self) -> float:
+        """By what factor the gain would be larger if the output had set out from 0 before the log began."""
+        fit, first = self._best, self._likelihood.runs[0].u[0]
+        if fit.dynamics.structure.integrators or not self._starts_late():
+            return 1.0
+        share = float(fit.offset / (fit.gains[0] * first))
+        return 1 + share if 0 < share < _MOST_UNSEEN else 1.0
+
     def _unseen_delay(self) -> float:
         dynamics = self._best.dynamics
-        return max(_UNSEEN_DELAY * max([*dynamics.lags, *dynamics.resonance[:1], 0]) * self._found.stride, 1)
+        return max(_UNSEEN_DELAY * max([*dynamics.lags, *dynamics.resonance[:1], 0]) * self._found.stride, 2)
 
     def _doubts(self) -> Iterator[tuple[str, str]]:
         (output,), (name,), fit = self._general.outputs, self._general.inputs, self._best
-        if self._likelihood.evidence(fit) < _RESPONDS:
+        over_noise = (self._likelihood.solve(fit.dynamics, 0 * fit.gains).cost - fit.cost) / self._found.variance
+        if over_noise < _OVER_NOISE and self._likelihood.evidence(fit) < _OVER_DRIFT:
             yield (
                 "no_response",
                 f'"{output}" shows no clear response to "{name}". Check that it acts, and use a larger step.',
             )
-        elif (misfit := self.misfit(fit) / self._swing) > _MISFIT:
+        elif (misfit := self.misfit_share) > _MISFIT:
             yield (
-                "misfit",
+                "misfit" if misfit < _NO_FIT else "poor_fit",
                 f'Lags and a delay miss "{output}" by {misfit:.0%} of its swing, so something else moves it or the rig '
                 f'is far from linear. Log several smaller steps of "{name}" around where it will work.',
             )
@@ -205,6 +263,8 @@ class _Process:
         spread = self._gain_spread()
         if early or (dynamics.structure.integrators and spread > _GAIN_MARGIN):
             return f'The log ends before "{output}" levels off, if it does. Hold a step for longer.'
+        if self._unseen_rise() > 1 + _GAIN_MARGIN:
+            return "The log may have missed the start of the rise. Begin it before the step."
         if spread > _GAIN_MARGIN:
             return f"Models that fit as well differ by {spread:.0%}. Use larger and longer steps, or more of them."
         return None
@@ -230,12 +290,10 @@ class _Process:
                 f'"{name}" is {first:g} from the first row, which is taken as a step from 0 with the rig at rest. '
                 "If the step came later, give its time with --step."
             )
-        if not self._timed:
-            yield (
-                f"Without the time of the step, a delay cannot be seen. `rtsid tune` allows for "
-                f"{self._unseen_delay() * self._general.dt:.2g} s."
-            )
+        if cause := self._mistiming():
+            allowed = self._unseen_delay() * self._general.dt
+            yield f"{cause}, so a delay cannot be seen. `rtsid tune` allows for {allowed:.2g} s."
+        elif dynamics.delay < EARLIEST / 2:
+            yield f'"{output}" moves in the row of "{name}". If that acted before the row, add --inputs-before.'
         if count := self._found.set_aside:
             yield f'{count} wild readings of "{output}" were set aside. Check the sensor and its wiring.'
-        if dynamics.delay < EARLIEST / 2 and self._timed and np.ptp(self._likelihood.runs[0].u):
-            yield f'"{output}" moves in the row of "{name}". If that acted before the row, add --inputs-before.'

@@ -12,6 +12,8 @@ from scipy import ndimage
 from rtsid.identify.held import fresh_readings
 from rtsid.model.member import Flags, Floats
 
+FEWEST_READINGS = 15
+_COMES_BACK, _HIGH = 0.45, 0.9  # of the peak. The swing of a step settles at half of it or more.
 _MOST_ROWS, _MOST_RUNS = 8000, 12
 _FEWEST_IN_A_RUN = 8
 _MEDIAN_OF = 15  # readings, so a burst of up to 7 stands out
@@ -67,6 +69,20 @@ def wild_readings(runs: Sequence[Run]) -> tuple[list[Flags], float]:
     quantum = np.diff(np.unique(y)).min()
     limit = float(max(_WILD * deviation, 2.5 * quantum, _NEVER_WILD * np.ptp(median)))
     return [np.abs(run.y - each) > limit for run, each in zip(runs, medians, strict=True)], limit
+
+
+def while_driven(y: Floats) -> int:
+    """The rows of a step's response before the input was switched off again unseen; all, if it did not come back.
+
+    A lagging output goes on rising after that, so only half of the time that it spends high is kept.
+    """
+    rows = np.flatnonzero(~np.isnan(y))
+    away = np.abs((smooth := running_median(y[rows])) - smooth[0])
+    peak, noise = away.max(), np.median(np.abs(np.diff(y[rows])))
+    if peak <= _WILD * noise or away[-1 - len(away) // 20 :].max() > _COMES_BACK * peak:
+        return len(y)
+    end = (np.argmax(away > peak / 2) + np.flatnonzero(away > _HIGH * peak)[-1]) // 2
+    return int(rows[end]) if end >= FEWEST_READINGS else len(y)
 
 
 def running_median(values: Floats) -> Floats:

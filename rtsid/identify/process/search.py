@@ -34,6 +34,8 @@ _AS_LIKELY = 8.0  # in the criterion: odds of about 50 to 1
 _WORTH_A_FREE_START, _SMALL_ERROR = 0.5, 0.03
 _WORTH_AN_UNSEEN_STEP = 20.0  # in chi-squared
 _WORTH_A_REFIT = 30.0  # times the least cost
+_FEW_STEPS, _STEPPED = 4, 0.1  # moves of the input: in all, and as a share of the rows
+_LONG_WAIT = 0.15  # of the log
 _ACAUSAL = 0.5  # of the cost
 _FEWEST_LEVELS = 3  # of the input, to tell a deadband from a gain
 
@@ -57,7 +59,7 @@ def search(runs: Sequence[Run], longest_delay: int) -> Found | None:
     flags, limit = wild_readings(runs)
     tame, stride = thinned([Run(u, np.where(wild, np.nan, y)) for (u, y), wild in zip(runs, flags, strict=True)])
     longest = min(longest_delay / stride, 0.9 * max(len(run.u) for run in tame))
-    likelihood, fits = _likeliest_start(tame, (EARLIEST if _is_stepped(runs) else 0, longest))
+    likelihood, fits = _likeliest_start(tame, (_earliest(tame), longest))
     if not fits:
         return None
     set_aside = sum(map(np.count_nonzero, flags))
@@ -89,9 +91,15 @@ def search(runs: Sequence[Run], longest_delay: int) -> Found | None:
     )
 
 
-def _is_stepped(runs: Sequence[Run]) -> bool:
-    """Whether the input mostly holds still. Then no controller wrote the readings into it row by row."""
-    return bool(np.mean(np.concatenate([np.diff(run.u) == 0 for run in runs])) > 0.9)
+def _earliest(runs: Sequence[Run]) -> float:
+    """The least delay. A step may be logged after it acted, but an input that keeps moving may be a controller's."""
+    moves = [np.flatnonzero(np.diff(run.u)) + 1 for run in runs]
+    count, rows = sum(map(len, moves)), sum(len(run.u) for run in runs)
+    if count > _STEPPED * rows and count > _FEW_STEPS:
+        return 0
+    if count > _FEW_STEPS:
+        return EARLIEST
+    return -float(min((each[0] for each in moves if len(each)), default=0))
 
 
 def _cost(fit: Fit) -> float:
@@ -99,19 +107,29 @@ def _cost(fit: Fit) -> float:
 
 
 def _causal(likelihood: Likelihood, fits: Iterable[Fit]) -> list[Fit]:
-    """A controller's inverse fits its own log too, and far better still if it may answer an input in the same row."""
+    """Drops the inverse of a controller, which fits that controller's log too.
+
+    It answers within a sample or so, or fits far better still if it may answer an input in the same row.
+    """
+    if likelihood.delays[0] < 0 or not any(np.ptp(run.u) for run in likelihood.runs):
+        return list(fits)
     early = Likelihood(likelihood.runs, likelihood.starts, (EARLIEST, likelihood.delays[1]), likelihood.noise)
-    return [
-        fit
-        for fit in fits
-        if likelihood.delays[0] < 0 or fit.dynamics.delay > 1 or early.polish(fit.dynamics).cost > _ACAUSAL * fit.cost
-    ]
+
+    def is_causal(fit: Fit) -> bool:
+        dynamics = fit.dynamics
+        sluggish = dynamics.structure.integrators or max([*dynamics.lags, *dynamics.resonance[:1]]) > 1
+        return dynamics.delay > 1 or bool(sluggish and early.polish(dynamics).cost > _ACAUSAL * fit.cost)
+
+    return list(filter(is_causal, fits))
 
 
 def _likeliest_start(runs: Sequence[Run], delays: tuple[float, float]) -> tuple[Likelihood, list[Fit]]:
     moved = any(np.ptp(run.u) for run in runs) or len({run.u[0] for run in runs}) > 1
     firsts = [Start.ZERO] * any(run.u[0] for run in runs) + [Start.HELD] * moved
-    choices = [(first, later) for first in firsts for later in (first, Start.FREE)] + [(Start.FREE,) * 2] * moved
+    # With few moves, only a long wait before the first tells a free start from the response to it.
+    moves = np.flatnonzero(np.diff(runs[0].u))
+    loose = moved and (len(moves) > _FEW_STEPS or not len(moves) or moves[0] > _LONG_WAIT * len(runs[0].u))
+    choices = [(first, later) for first in firsts for later in (first, Start.FREE)] + [(Start.FREE,) * 2] * bool(loose)
     tried = []
     for starts in dict.fromkeys((first, *[later] * (len(runs) - 1)) for first, later in choices):
         likelihood = Likelihood(runs, starts, delays, Noise())
@@ -142,7 +160,7 @@ def _fit(likelihood: Likelihood, seeds: Iterable[Dynamics]) -> Fit:
 def _seeds_from(fits: Sequence[Fit], structure: Structure) -> Iterator[Dynamics]:
     """The times of the best simpler fits, dealt out anew: part of a delay may be a lag, and one lag may be two."""
     for parent in (fit.dynamics for fit in sorted(fits, key=_cost)[:2]):
-        delay = max(parent.delay, 0)
+        delay, early = max(parent.delay, 0), min(parent.delay, 0)
         times = sorted([*parent.lags.tolist(), *parent.resonance[:1].tolist()], reverse=True) or [1 + delay]
         pool = [*times, times[0] / 2.2, times[-1] / 6, times[0] * 5, delay / 2 + 0.3]
         swings = [times[0] * factor for factor in (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5, 4)] + [delay + 1, 3 * delay + 2]
@@ -152,7 +170,7 @@ def _seeds_from(fits: Sequence[Fit], structure: Structure) -> Iterator[Dynamics]
         for share, lags, resonance in itertools.product(
             (1, 0.4), itertools.combinations(pool if not structure.resonant else pool[::2], structure.lags), resonances
         ):
-            yield Dynamics(structure, np.array([share * delay, *np.log([*lags, *resonance]), *parent.deadband]))
+            yield Dynamics(structure, np.array([share * delay + early, *np.log([*lags, *resonance]), *parent.deadband]))
 
 
 def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: Fit, limit: float) -> tuple[Likelihood, int]:
