@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from desk import Desk
 from hypothesis import settings
 
 from rtsid.cli import main
@@ -35,8 +36,6 @@ def cli(capsys):
 
 @pytest.fixture
 def desk(cli, tmp_path):
-    from step_rigs import Desk
-
     return Desk(cli, tmp_path)
 
 

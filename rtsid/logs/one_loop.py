@@ -19,7 +19,7 @@ _FEWEST_MOVES, _FEWEST_ROWS = 2 * FOLDS, 300  # on which cross-validation is tak
 _ONLY_NOISE = 1.2  # a free run's error over that of one step
 # The process model may miss by this many times the general one's error, which comes from shorter runs.
 _IF_FEW_FOLDS, _IF_UNCONFIRMED = 4.0, 2.0
-_CLEARLY_BETTER = 0.7
+_CLEARLY_BETTER, _AS_GOOD = 0.7, 1.2  # ratios of the two errors, where the models agree
 _AGREEMENT = 0.3  # of a frequency response
 
 
@@ -37,7 +37,7 @@ def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
     if not doubted and (rows > _MOST_TO_CROSS_CHECK or _error(general) < _ONLY_NOISE * general.evidence.noise[0]):
         return general
 
-    from rtsid.identify.process.model import fit_process
+    from rtsid.identify.process.fitting import fit_process
     from rtsid.identify.process.readings import Run
 
     fitted = fit_process([Run(*run) for run in runs], general, parts[0].input_source)
@@ -62,9 +62,9 @@ def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_fo
     if codes & {"poor_fit", "few_samples", "changed"}:
         return process if responds else general
     confirmed = general.trust.ok and _agree(general, process)
-    if confirmed and not doubted and _error(process) > _CLEARLY_BETTER * _error(general):
+    if confirmed and not few_folds and _error(process) > (_AS_GOOD if doubted else _CLEARLY_BETTER) * _error(general):
         return general
-    if fits and worse < (_IF_FEW_FOLDS if few_folds else 1 if confirmed else _IF_UNCONFIRMED):
+    if fits and worse < (_IF_FEW_FOLDS if few_folds else _IF_UNCONFIRMED):
         return process
     if general.trust.ok and not confirmed and worse < _IF_UNCONFIRMED:
         reason = "A simple model fits nearly as well, and disagrees. Log several steps, and hold each until it settles."

@@ -26,7 +26,7 @@ from rtsid.logs.timing.traces import Trace
 from rtsid.model.storage import is_model
 
 if TYPE_CHECKING:
-    from rtsid.identify.process.model import InputSource
+    from rtsid.identify.process.review import InputSource
 
 Names = str | Sequence[str]
 _BLOCK_ROWS = 16_384

@@ -75,6 +75,8 @@ def _simple_pid(setting: Setting) -> Iterator[str]:
     limits = "({:g}, {:g})".format(*setting.limits)
     yield f"For simple-pid, called every {setting.period_s:g} s:"
     yield f"  pid = PID({signed.three}, sample_time=None, output_limits={limits}{mode})"
+    if setting.gains.on_measurement:
+        yield "  # Its integral has to undo Kp times the step within the limits, so --on-error is often far quicker."
     if setting.gains.filter_s:
         yield f"  smoothed += {setting.pace} * (reading - smoothed)  # then call pid(smoothed)"
 

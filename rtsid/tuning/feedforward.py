@@ -77,11 +77,15 @@ def feedforward_of(plant: Plant, mechanism: Mechanism) -> Feedforward:
     )
     sums = np.where(valid, terms, 0).cumsum(axis=2)[:, valid]
     ks, kv, ka, *kg = np.linalg.lstsq(sums[:-1].T, sums[-1])[0].tolist()
+    if ks * plant.sign < 0:  # friction never helps
+        ks, kv, ka, *kg = np.append(0, np.linalg.lstsq(sums[1:-1].T, sums[-1])[0]).tolist()
     notes = (
         []
         if model.member.curves
         else ["The model shows no friction, so kS is about 0. A slow ramp of the input would show it."]
     )
+    if not model.trust.ok:
+        notes.append(f"These are only as good as the model. {model.trust.reasons[0]}")
     if mechanism is Mechanism.arm:
         return Feedforward(ks, kv, ka, math.hypot(*kg), math.atan2(kg[1], kg[0]) / radians, notes)
     return Feedforward(ks, kv, ka, kg[0] if kg else None, None, notes)

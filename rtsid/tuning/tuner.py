@@ -20,7 +20,7 @@ from rtsid.tuning.boards import BOARDS, Board, Setting, full_power
 from rtsid.tuning.pid import Gains, Pid
 from rtsid.tuning.plant import Plant
 from rtsid.tuning.safe_gains import Bounds, SafeGains, strongest
-from rtsid.tuning.steps import Steps, linear_figures, load_errors, simulate
+from rtsid.tuning.steps import BAND, Steps, linear_figures, load_errors, simulate
 
 # The first bounds that any gains keep are used. An unstable pole puts a floor under both sensitivities.
 _STABLE = (Bounds(1.7, 1.45, 2.0, 0.04), Bounds(2.0, 1.8, 2.4, 0.12))
@@ -186,7 +186,7 @@ class Tuner:
             return costs + np.log(times)
         costs += 0.4 * np.log(gains.kp) + 30 * np.maximum(abs(np.log(times / wanted_s)) - 0.05, 0)
         # On a rig quicker than is wanted, P on measurement meets the wish with the high gains that it is to avoid.
-        quick = 1 + self.plant.growth < np.exp(-self._pid.period_s / wanted_s)
+        quick = 1 + self.plant.growth < BAND ** (self._pid.period_s / wanted_s)
         return costs + np.where(quick, 5.0, 0.5) * gains.on_measurement
 
     def _simulate(self, gains: Gains, expected_s: Floats) -> Steps:

@@ -21,6 +21,7 @@ from rtsid.model.member import Floats
 
 EARLIEST = -1.0  # the delay of a row that shows the input which acted before it
 _QUICKEST, _SLOWEST = 0.05, 300.0  # a lag, in samples and in lengths of the log
+_SLOWEST_BESIDE_A_ZERO = 3.0  # a slower pair would only be a name for drift
 _DAMPINGS = (0.005, 1.0)
 _EXACT = 2e-4  # of the swing: errors below this tell no two models apart
 _LONGEST_DRIFT = 1 / 8  # of the readings. A slower one could not be told from the rig's own gain.
@@ -136,9 +137,8 @@ class Likelihood:
         return solved(origin + (found.x - 1) * units)
 
     def bounds(self, dynamics: Dynamics) -> Floats:
-        # Beside a zero, a lag that outlasts the log would only be a name for drift.
         structure = dynamics.structure
-        lag = np.log([_QUICKEST, self.length * (1 if structure.zero else _SLOWEST)])
+        lag = np.log([_QUICKEST, self.length * (_SLOWEST_BESIDE_A_ZERO if structure.zero else _SLOWEST)])
         resonance = [np.log([1 / 2.5, self.length]), np.log(_DAMPINGS)] * structure.resonant
         edges = [self.input_range] * len(dynamics.deadband)
         return np.array([self.delays, *[lag] * structure.lags, *resonance, *edges]).T

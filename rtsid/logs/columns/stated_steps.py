@@ -65,7 +65,7 @@ def _parse(text: str) -> Step:
 
 
 def _onset(y: Floats) -> int:
-    from rtsid.identify.process.model import onset
+    from rtsid.identify.process.fitting import onset
 
     row = onset(np.where(np.isfinite(y), y, np.nan)[:_MOST_ROWS])
     if row is None:
