@@ -9,18 +9,23 @@ import closed_loops
 import numpy as np
 import recorded_rigs
 import short_rigs
+import unbroken_rigs
 from linear_rigs import LinearRig
 from short_rigs import best_arx_error, free_run_error, identify
 
 RULES = {  # the names in rtsid.identify that switch each off, and their values
     "complexity": {f"selection.PER_{part}": 0 for part in ("CURVE", "UNIT", "LAG", "DELAY")},
     "integrators": {"selection.PER_INTEGRATOR": 0},
-    "creep": {"selection.FOR_CREEP": 0, "selection.FOR_ENDLESS_CREEP": 0},
-    "unbroken": {"selection.UNBROKEN": 0},
+    "creep": {f"selection.FOR_{kind}CREEP": 0 for kind in ("", "LATENT_", "ENDLESS_")},
+    "unbroken": {"endurance.UNBROKEN": 0, "endurance.FOR_DIVERGING": 0},
+    "jolts": {"endurance.FOR_STRAYING": 0},
+    "cold": {"endurance.COLD": 0},
+    "long": {"long_runs._ADDS_UP": np.inf},
+    "huber": {"refine._KNEE": 1e6},
     "geodesic": {"refine._WORTH_BENDING": np.inf},
     "rectifier": {"narx_search.rectified": lambda *_: None},
     "feedback": {"feedback._EXPLAINED": 0},
-    "latent": {"search.USUAL_SECONDS": 0},
+    "latent": {"search.USUAL_SECONDS": 0, "search._LEAST_SECONDS": 0},
     "extrapolation": {"latent_search.FOR_EXTRAPOLATION": 1},
 }
 
@@ -29,11 +34,15 @@ def geometric_mean(values):
     return np.exp(np.mean(np.log(values)))
 
 
+def timed(function, *arguments, **keywords):
+    began = time.process_time()
+    return function(*arguments, **keywords), time.process_time() - began
+
+
 def fitted(runs, seconds):
     """The model, and a few words on it and on the CPU time that it took."""
-    identifier, began = identify(runs), time.process_time()
-    model = identifier.model(seconds=seconds)
-    return model, f"{time.process_time() - began:.1f} s, {model.member.name} of order {model.member.order}"
+    model, took = timed(identify(runs).model, seconds=seconds)
+    return model, f"{took:.1f} s, {model.member.name} of order {model.member.order}"
 
 
 def real(options):
@@ -54,6 +63,32 @@ def public(options):
         ratios.append(benchmark.error(model) / peer)
         yield f"{name}: {ratios[-1] * peer:.3g} {unit}, {ratios[-1]:.2f} of the best peer; {words}"
     yield f"geometric mean {geometric_mean(ratios):.3f}"
+
+
+def unbroken(options):
+    errors = []
+    for rig in unbroken_rigs.RIGS:
+        benchmark = unbroken_rigs.record(rig, options.seed)
+        model, words = fitted(benchmark.train, options.seconds)
+        errors.append(benchmark.error(model))
+        yield f"{rig.__name__}: {errors[-1]:.3g}%; {words}"
+    yield f"geometric mean {geometric_mean(errors):.3g}%"
+
+
+def peer(options):
+    """Beside the better of jax-sysid's two models, going by the test."""
+    import jax_peer
+
+    benchmarks = {rig.__name__: unbroken_rigs.record(rig, options.seed) for rig in unbroken_rigs.RIGS}
+    simulated, ratios = len(benchmarks), []
+    benchmarks |= {name: recorded_rigs.Public.load(name) for name in recorded_rigs.PUBLIC}
+    for name, benchmark in benchmarks.items():
+        (ours, our_s), (theirs, their_s) = timed(identify(benchmark.train).model), timed(jax_peer.fit, benchmark.train)
+        ratios.append((benchmark.error(ours) / np.nanmin(list(map(benchmark.error, theirs))), our_s / their_s))
+        yield f"{name}: {ratios[-1][0]:.2f} of jax-sysid's error, in {our_s:.1f} s against {their_s:.1f}"
+    for kind, rows in (("simulated", ratios[:simulated]), ("public", ratios[simulated:])):
+        error, seconds = map(geometric_mean, np.transpose(rows))
+        yield f"{kind}: geometric mean {error:.2f} of its error, in {seconds:.2f} of its CPU time"
 
 
 def linear(options):
@@ -98,11 +133,11 @@ def closed(options):
     yield f"{held[trusted].mean():.0%} of their intervals hold"
 
 
-SETS = {each.__name__: each for each in (real, public, linear, short, closed)}
+SETS = {each.__name__: each for each in (real, public, unbroken, linear, short, closed, peer)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", metavar="SET", help=f"{', '.join(SETS)}; by default all")
+    parser.add_argument("sets", nargs="*", metavar="SET", help=f"{', '.join(SETS)}; by default all but peer")
     parser.add_argument("--off", choices=RULES, help="the rule to do without")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, help="the work for each model")
@@ -111,6 +146,6 @@ if __name__ == "__main__":
         parser.error(f'there is no set "{unknown[0]}"')
     for target, value in RULES.get(options.off, {}).items():
         mock.patch(f"rtsid.identify.{target}", value).start()
-    for name in options.sets or SETS:
+    for name in options.sets or list(SETS)[:-1]:
         for line in SETS[name](options):
-            print(f"{name:8}{line}", flush=True)
+            print(f"{name:9}{line}", flush=True)

@@ -23,6 +23,9 @@ cdef class Forecasts(Memory):
     cdef const Py_ssize_t[::1] slots
     cdef const int[::1] columns
     cdef double[:, ::1] predicted, jacobian, states
+    cdef double[:, :, ::1] gains
+    cdef bint replays
+    cdef Py_ssize_t corrections
     cdef int width  # the number of weights that are differentiated by
     cdef double* sensitivity  # of the state
     cdef double* following
@@ -37,7 +40,7 @@ cdef class Forecasts(Memory):
         """
         self.system, self.y, self.measured, self.u = system, y, measured, u
         self.windows, self.slots, self.feedback = windows, slots, feedback
-        self.emphasis = self.jacobian = self.states = None
+        self.emphasis = self.jacobian = self.states = self.gains = None
 
     def differentiate(self, traced, emphasis, jacobian):
         """Have `run` fill `jacobian`: the slopes of each scaled prediction by these weights, times its `emphasis`."""
@@ -49,6 +52,10 @@ cdef class Forecasts(Memory):
         """Have `run` fill `states`, with a row for each prediction."""
         self.states = states
 
+    def keep_gains(self, gains, bint replays):
+        """Have `run` fill `gains`, by correction, state and output; or if it `replays`, correct by those instead."""
+        self.gains, self.replays = gains, replays
+
     def run(self, const double[::1] weights, const double[:, ::1] noise, double[:, ::1] predicted):
         """With these weights and this noise table in place of the system's own. Other threads may run meanwhile."""
         cdef StateSpace system = self.system
@@ -57,7 +64,7 @@ cdef class Forecasts(Memory):
         self.following = self.sensitivity + size
         self.branch = self.following + size
         self.gradients = self.branch + size + system.order
-        self.predicted = predicted
+        self.predicted, self.corrections = predicted, 0
         if self.feedback is not None:
             self.feedback = self.feedback.fresh(self.width)
         system.weights, system.noise = &weights[0], &noise[0, 0]
@@ -73,6 +80,7 @@ cdef class Forecasts(Memory):
     cdef int run_windows(self) except -1 nogil:
         cdef Py_ssize_t w, row, first, begin, free, written = 0
         cdef int n = self.system.order, size = n * self.width
+        cdef bint needs_covariance = not (self.kalman.exact or self.replays)
         cdef Slopes slopes
         for w in range(self.windows.shape[0]):
             first, begin = self.windows[w, FIRST], self.windows[w, BEGIN]
@@ -92,7 +100,7 @@ cdef class Forecasts(Memory):
                 if row == free:
                     memcpy(self.branch, self.kalman.x, n * sizeof(double))
                     memcpy(self.branch + n, self.sensitivity, size * sizeof(double))
-                slopes = SMOOTH_SLOPES if self.width or (row < free and not self.kalman.exact) else NO_SLOPES
+                slopes = SMOOTH_SLOPES if self.width or (row < free and needs_covariance) else NO_SLOPES
                 self.advance(first, row, slopes)
                 if row >= self.windows[w, SCORED]:
                     self.emit(row, self.slots[written])
@@ -140,13 +148,25 @@ cdef class Forecasts(Memory):
                 self.feedback.discount(row, i, &self.predicted[slot, i], gradient, weight / self.system.y_scale[i])
 
     cdef void correct(self, Py_ssize_t row) noexcept nogil:
-        self.kalman.predict_covariance()
-        self.kalman.correct(&self.y[row, 0], &self.measured[row, 0], self.width > 0)
+        cdef int i, n = self.system.order, ny = self.system.n_outputs
+        cdef double[MOST_SIGNALS] innovations
+        cdef double* x = self.kalman.x
+        cdef double* gain = self.kalman.gain
+        if self.replays:
+            gain = &self.gains[self.corrections, 0, 0]
+            for i in range(ny):
+                innovations[i] = (self.y[row, i] - self.system.y_centre[i]) / self.system.y_scale[i]
+                innovations[i] -= self.kalman.expected[i]
+            for i in range(n):
+                x[i] += dot(gain + i * ny, innovations, ny)
+        else:
+            self.kalman.predict_covariance()
+            self.kalman.correct(&self.y[row, 0], &self.measured[row, 0], self.width > 0 or self.gains is not None)
+            if self.gains is not None:
+                memcpy(&self.gains[self.corrections, 0, 0], gain, n * ny * sizeof(double))
+        self.corrections += 1
         if self.width:
-            self.system.multiply(
-                -1, self.kalman.gain, self.gradients, True, self.sensitivity, self.system.order,
-                self.system.n_outputs, self.width,
-            )
+            self.system.multiply(-1, gain, self.gradients, True, self.sensitivity, n, ny, self.width)
 
     cdef void feed_back(self, Py_ssize_t row) noexcept nogil:
         """Shift this row's inputs by the controller's answer to the run's outputs, and the taps with them."""

@@ -20,13 +20,17 @@ class Budget:
         self.left -= cost(member, validation, traced)
 
 
-def cost(member: Member, validation: CrossValidation, traced: int = 0) -> float:
-    """Of one pass over the windows that differentiates by `traced` weights, and of the equations that it leads to."""
+def cost(member: Member, validation: CrossValidation, traced: int = 0, replays: bool = False) -> float:
+    """Of one pass over the windows that differentiates by `traced` weights, and of the equations that it leads to.
+
+    Such a pass `replays` the filter's gains, as others may, and so needs no covariance.
+    """
+    filtered = 0 if traced or replays else validation.filtered
     ny, steps, weights = len(member.noise), validation.steps, len(member.weights)
     total = steps * (22 + 0.25 * weights + 4 * member.shape.hidden) + 1.5e4
     if isinstance(member, LatentModel):  # its products are dense
         n = member.order + ny
-        total += validation.filtered * (100 + n * n * (2 + 0.5 * ny + 0.11 * n)) + 40 * steps + 4e4
+        total += filtered * (100 + n * n * (2 + 0.5 * ny + 0.11 * n)) + 40 * steps + 4e4
         if traced:
             total += steps * (50 + traced * (2.5 + 0.1 * n * n + ny * (0.6 + 0.02 * traced)))
             total += traced * traced * (15 + 0.03 * traced) + 1e5
@@ -35,7 +39,7 @@ def cost(member: Member, validation: CrossValidation, traced: int = 0) -> float:
     if validation.feedback:  # its law and its pilot run beside each free run
         total += (steps - validation.filtered) * ny * (20 + 4 * traced)
     if np.count_nonzero(member.noise[:, MEASUREMENT] + member.noise[:, LOAD]):
-        total += validation.filtered * ny * n * (10 + 0.6 * n)
+        total += filtered * ny * n * (10 + 0.6 * n)
     if traced:
         total += steps * ny * (40 + traced * (1.5 + 0.35 * n + 0.015 * traced)) + 7.5e4
     return 1e-9 * total

@@ -13,13 +13,12 @@ from rtsid.identify.refine import Fit, Prior
 from rtsid.identify.units import choose_units
 from rtsid.identify.validation import CrossValidation
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats
+from rtsid.model.member import Floats, no_limits
 
 _MENU_WEIGHTS, _SHORTEST_MENU = 240, 12  # the menu is ranked by one Jacobian, which must stay affordable
 _MOST_ROWS = 2000
 _STEEPNESS = 1.5  # the deviation of a new unit's drive
 _DRIVE_PRIOR, _NEW_STATE_PRIOR = 2.0, 0.5
-_ROOM = 4.0  # times the largest state seen: hinges grow without bound, so a run that goes astray is stopped there
 
 
 def add_latent_units(
@@ -43,7 +42,6 @@ def add_latent_units(
     knots = np.array([np.quantile(drive, random.uniform(0.1, 0.9)) for drive in drives.T])
     menu = np.column_stack([-knots, ways]) * (_STEEPNESS / (drives.std(axis=0) + 1e-9))[:, None]
     hinges = random.random(size) < 0.7
-    limits = _ROOM * np.abs(states).max(axis=0) * [[-1], [1]]
 
     def with_units(chosen: list[int]) -> Fit[LatentModel]:
         draft = Draft(base, replace(member.shape, hinges=member.shape.hinges + tuple(hinges[chosen].tolist())))
@@ -52,7 +50,7 @@ def add_latent_units(
         draft.deviation.hidden[new] = _DRIVE_PRIOR * (np.append(True, blind) | ~feeds_outputs[chosen, None])
         draft.deviation.mixing[:, new] = deviations[:, :1]
         draft.deviation.mixing[n:, new] *= feeds_outputs[chosen]
-        return draft.fit(limits=limits)
+        return draft.fit()
 
     chosen = choose_units(with_units(list(range(size))), size, count, validation, budget)
     return with_units(chosen) if chosen else None
@@ -94,7 +92,7 @@ def one_more_state(
     deviation.linear[n] = deviation.mixing[n] = _NEW_STATE_PRIOR
     deviation.linear[:, 1 + n], deviation.hidden[:, 1 + n] = deviation.linear[:, 0], _DRIVE_PRIOR
     tables: dict[str, Any] = {
-        "limits": np.column_stack([old.limits, np.abs(old.limits).max() * np.array([-1, 1])]),
+        "limits": no_limits(n + 1),
         "disturbances": np.pad(old.disturbances, ((0, 0), (0, 1))),
         "rest": np.vstack([old.rest, mix @ old.rest]),
     }

@@ -16,14 +16,15 @@ import numpy as np
 from rtsid._identify import Feedback
 from rtsid.identify import grow
 from rtsid.identify.budget import Budget, cost
+from rtsid.identify.endurance import Endurance
 from rtsid.identify.latent_grow import add_latent_units, one_more_state
 from rtsid.identify.latent_starts import STEADY, Start, Starts
 from rtsid.identify.refine import Fit, refine, tune_noise
 from rtsid.identify.samples import Samples
-from rtsid.identify.selection import Candidate, Endurance, clearly_better
+from rtsid.identify.selection import Candidate, best, clearly_better
 from rtsid.identify.validation import CrossValidation
-from rtsid.model.latent import MOST_STATES, LatentModel, rest_map
-from rtsid.model.member import Flags, Floats
+from rtsid.model.latent import FAINT_REST, FAINTEST_REST, MOST_STATES, LatentModel, rest_map
+from rtsid.model.member import FAR, Flags, Floats, no_limits
 
 USUAL_SECONDS = 2.4
 _ROWS = 2400  # that a fit sees in the first round, with the usual effort
@@ -41,6 +42,8 @@ _ENOUGH_STEPS = 200  # a start that cannot afford so many in all is handicapped 
 _HOPELESS = 1.6  # times the leader's rank
 FOR_EXTRAPOLATION = 1.1  # what a curved model must gain over the linear one, since its hinges grow beyond the samples
 _WORTH_A_LOAD = 0.25  # in log error
+_HARMLESS = 1.03  # times the error: an exact start from rest is worth this much in the starts from motion
+_ROOM = 4.0  # times the largest state seen: hinges grow without bound, so a run that goes astray is stopped there
 _FIRST_UNITS = 4
 _MOST_MISSES = 3  # moves in a row that bring nothing
 
@@ -80,7 +83,7 @@ class LatentSearch:
         self._rows = int(_ROWS * self._plenty**0.4)
         self._rows = len(samples) if len(samples) < 2 * self._rows else self._rows
         self._validation = CrossValidation.alternating(samples, horizon, self._rows, feedback)
-        self._endurance = Endurance(samples, feedback)
+        self._endurance, self._first_fits = Endurance(samples, bool(feedback)), dict[int, Candidate]()
         self._starts = Starts(self._validation, feedthrough, (noise / samples.scaling.y_scale) ** 2, self._budget)
 
     def run(
@@ -116,18 +119,23 @@ class LatentSearch:
     def _lowest_order(self, starts: dict[int, Start], order: int) -> Candidate:
         """A start of the right order may be poor until it is fitted, so lower ones are tried while they rank better."""
         linear = self._first_fit(starts[order])
-        for n in sorted((n for n in starts if n < order), reverse=True):
-            if starts[n].score > starts[order].score + _FITTING_GAINS or not self._validation.is_white(linear.errors):
-                break
-            if (lower := self._first_fit(starts[n])).rank > linear.rank:
+        hopeful = [starts[n] for n in starts if n < order and starts[n].score < starts[order].score + _FITTING_GAINS]
+        if drifting := [start for start in hopeful if start.drifts]:  # its load saves the states that follow a drift
+            linear = best([linear, self._first_fit(min(drifting, key=lambda start: start.score))])
+        for start in sorted(hopeful, key=lambda start: -start.realization.order):
+            if start.realization.order >= linear.order:
+                continue
+            if not self._validation.is_white(linear.errors) or (lower := self._first_fit(start)).rank > linear.rank:
                 break
             linear = lower
         return linear
 
     def _first_fit(self, start: Start) -> Candidate:
-        fit = self._starts.fit(start)
-        steps = int(np.clip(0.1 * self._budget.left / self._step_cost(fit), 1, 5))
-        return self._refine(self._retuned(fit, self._budget), self._budget, steps)
+        if (order := start.realization.order) not in self._first_fits:
+            fit = self._starts.fit(start)
+            steps = int(np.clip(0.1 * self._budget.left / self._step_cost(fit), 1, 5))
+            self._first_fits[order] = self._refine(self._retuned(fit, self._budget), self._budget, steps)
+        return self._first_fits[order]
 
     def _line_up(self, starts: dict[int, Start], linear: Candidate) -> list[_Runner]:
         """The linear fit of a curved rig says little of its order, so cheap ones go first, and some higher ones too."""
@@ -145,7 +153,7 @@ class LatentSearch:
             *((n, ()) for n in orders[3:]),
         ]
         entries = [entries[i % len(entries)] for i in range(count)]
-        fits = {n: linear if n == linear.order else self._first_fit(starts[n]) for n in dict(entries)}
+        fits = {n: self._first_fit(starts[n]) for n in dict(entries)}
         return [_Runner(fits[n], (n, seed), opening) for seed, (n, opening) in enumerate(entries)]
 
     def _runners(self, number: int, step_cost: float) -> int:
@@ -207,8 +215,14 @@ class LatentSearch:
         return self._refine(leader.fit, self._budget, 20)
 
     def _refine(self, start: Fit, budget: Budget, steps: int) -> Candidate:
-        fit = refine(start, self._validation, budget, steps, _BANDS, _TOLERANCE)
-        budget.left -= self._step_cost(fit) / 2  # for the jackknife and the unbroken runs
+        # A fit would learn to lean on limits, so they are only put around what it ends with.
+        unbounded = replace(start.member, limits=no_limits(start.member.order))
+        fit = refine(replace(start, member=unbounded), self._validation, budget, steps, _BANDS, _TOLERANCE)
+        if fit.member.shape.hidden:
+            budget.spend(fit.member, self._validation)
+            seen = np.abs(self._validation.states(fit.member)[:, : fit.member.order]).max(axis=0)
+            fit = replace(fit, member=replace(fit.member, limits=np.fmin(_ROOM * seen, FAR) * [[-1], [1]]))
+        budget.left -= self._step_cost(fit) / 4 + self._endurance.work(fit.member)  # the former for the jackknife
         assert fit.errors is not None
         candidate = Candidate.of(fit, fit.errors, self._validation)
         return self._endurance.ranked(candidate, self._endurance.errors(fit.member), self._validation)
@@ -219,7 +233,7 @@ class LatentSearch:
 
     def _step_cost(self, fit: Fit) -> float:
         traced = int(np.count_nonzero(fit.belief.deviation))
-        return cost(fit.member, self._validation, traced) + 2 * cost(fit.member, self._validation)
+        return cost(fit.member, self._validation, traced) + 2.5 * cost(fit.member, self._validation, replays=True)
 
     def _retuned(self, fit: Fit, budget: Budget) -> Fit:
         power = self._validation.powers(self._validation.errors(fit.member))[0] / self._samples.scaling.y_step**2
@@ -274,7 +288,9 @@ def _with_rest(candidate: Candidate, validation: CrossValidation) -> Candidate:
     roots = np.hypot(1, drives)
     units = np.where(member.shape.hinges, roots - 1, drives / roots)
     linear = member.parts.linear + member.parts.mixing @ np.linalg.lstsq(features, units, rcond=1e-6)[0].T
-    return replace(candidate, fit=replace(candidate.fit, member=replace(member, rest=rest_map(linear, member.order))))
+    wary, exact = (replace(member, rest=rest_map(linear, member.order, each)) for each in (FAINT_REST, FAINTEST_REST))
+    harm = validation.score(validation.errors(exact)) / validation.score(validation.errors(wary))
+    return replace(candidate, fit=replace(candidate.fit, member=exact if harm.mean() < _HARMLESS else wary))
 
 
 _CYCLE = LatentSearch._units, LatentSearch._units, LatentSearch._state

@@ -37,6 +37,10 @@ class Start(NamedTuple):
     score: float = np.inf
     """The log of its free runs' error where it was fitted, raised as Akaike's criterion would for its weights."""
 
+    @property
+    def drifts(self) -> bool:
+        return self.noise == _DRIFTING
+
 
 class Starts:
     """`variance` is that of each scaled output's error one step ahead."""
@@ -89,7 +93,7 @@ class Starts:
         deviation[n:, 1 + n :] *= self._feedthrough
         # Windows cannot time a mode that outlasts them, and a fit would slow it further until it followed any drift.
         slowest = min(1 - spectral_radius(realization.linear[:n, 1 : 1 + n]), 1 / self._validation.horizon)
-        radius = None if self._validation.feedback else 1 - max(slowest, 0) / _SLOWING
+        radius = 1 - max(slowest, 0) / _SLOWING
         return Fit.untried(member, Prior(member.weights, deviation.ravel(), radius=radius))
 
     def _longest_past(self) -> int:
@@ -144,8 +148,7 @@ class Starts:
 
     def _screen(self, start: Start) -> Start:
         validation = self._validation
-        if not validation.feedback:
-            start = start._replace(realization=start.realization.stabilized())
+        start = start._replace(realization=start.realization.stabilized())
         member = self._member(start)
         self._budget.spend(member, validation)
         self._budget.left -= _OVERHEAD

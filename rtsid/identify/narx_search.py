@@ -51,6 +51,7 @@ class NarxSearch:
         self.network: Candidate | None = None  # one with many units, for a wide rig
         self.starved = False  # whether a move was left out for want of work
         self._budget, self._effort, thorough = Budget(effort * _SEARCH_S), effort, effort > 0
+        self._granted = self._budget.left
         n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
         self.wide = 2 * ny + nu > _WIDEST_REFINED
         most = max(min(n // (6 * (ny + nu)), (40 if thorough else 6) // ny), 1)
@@ -74,6 +75,10 @@ class NarxSearch:
         if thorough:
             self._deepen()
 
+    @property
+    def spent(self) -> float:
+        return self._granted - self._budget.left
+
     def _deepen(self) -> None:
         samples = self.samples
         if self.wide:
@@ -83,7 +88,7 @@ class NarxSearch:
         if not linear:
             self._add_network()
             return
-        base = self._try_integrator(min(linear, key=lambda each: each.rank * 1.04**each.order))
+        base = self._try_integrators(min(linear, key=lambda each: each.rank * 1.04**each.order), 1)
         self._grow(base, [each for each in linear if each.order < base.order])
         self._simplify(best(self.candidates))
         if best(self.candidates).rank > 0.7 * min(best(linear).rank, self.reference.rank):
@@ -180,9 +185,9 @@ class NarxSearch:
             ]
         return [first]
 
-    def _try_integrator(self, current: Candidate) -> Candidate:
+    def _try_integrators(self, current: Candidate, most: int) -> Candidate:
         """If the samples cannot tell that an output settles, say that it does not. Then the same of its rate."""
-        for count, move in enumerate((grow.integrator, grow.double_integrator)):
+        for count, move in enumerate((grow.integrator, grow.double_integrator)[:most]):
             member, ny = current.member, len(current.score)
             linear = current.fit.replicas[:, : member.parts.linear.size].reshape(FOLDS, ny, -1)
             if count == 0:
@@ -211,7 +216,7 @@ class NarxSearch:
                     break
                 self.candidates.remove(current)
                 current = tried
-        self._try_integrator(current)
+        self._try_integrators(current, 2)  # any sooner, and a second would keep units from learning what damps it
 
     def _grow(self, base: Candidate, plainer: list[Candidate]) -> None:
         """Try each part alone, then add the others to the best, and go round again while that pays.
@@ -281,7 +286,8 @@ class NarxSearch:
         for each in refined:
             best_of_kind.setdefault((*each.member.curves, each.member.integrators.max()), each)
         leaders = [each for each in list(best_of_kind.values())[:3] if each.rank < 1.3 * refined[0].rank]
-        self._budget.left = max(self._budget.left, 0) + self._effort * _FINAL_S
+        more = self._effort * _FINAL_S - min(self._budget.left, 0)
+        self._granted, self._budget.left = self._granted + more, self._budget.left + more
         each_step = sum(cost(each.member, self.validation, len(each.member.weights)) for each in leaders[:2])
         rows = int(min(_FINAL_ROWS, self.validation.distinct_rows * self._budget.left / (8 * each_step)))
         if rows < 1.3 * self.validation.distinct_rows:

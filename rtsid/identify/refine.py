@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rtsid.identify.budget import Budget
+from rtsid.identify.budget import Budget, cost
 from rtsid.identify.validation import CrossValidation
 from rtsid.lti import within_radius
 from rtsid.model.evidence import FOLDS
@@ -15,6 +15,7 @@ from rtsid.model.member import LOAD, PERSISTENCE, Floats, Member, Rows
 
 NEAR = np.array([0.6, 0.35, 0.05, 1e-6])  # for a start, since far errors are too curved to steer by
 FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
+_KNEE = 1.0  # times a band's RMS error: larger errors count in proportion, not squared, so no one event rules a fit
 _ROWS_AN_OBSERVATION = 2  # the errors of a free run are far from independent
 _FEWEST_CLUMPS = 30
 _PRIOR_DAMPING = 1e7  # steps are shortened mostly in the weights with tight priors, which are the curved ones
@@ -67,24 +68,36 @@ class Fit(Generic[M]):
 
 
 class _Problem:
-    """The cost of a member's weights: the logs of each output's mean squared error in each band, plus the prior."""
+    """The cost of a member's weights: the logs of each output's mean loss in each band, plus the prior."""
 
     def __init__(self, start: Fit, validation: CrossValidation, budget: Budget, bands: Floats) -> None:
         self.member, self.validation, self.budget, self.prior = start.member, validation, budget, start.belief
         self.free = np.flatnonzero(self.prior.deviation)
         self.observations = validation.shares(bands) * validation.distinct_rows / _ROWS_AN_OBSERVATION
         self.jacobian = np.empty((validation.readings.size, len(self.free)))
+        self.gains = np.empty((validation.filtered, self.member.state_space.order, len(self.member.noise)))
         self.inflate(start.inflation)
 
     def inflate(self, inflation: float) -> None:
         self.precision = inflation * self.prior.deviation[self.free] ** -2.0
 
-    def errors(self, weights: Floats) -> Floats:
+    def refilter(self, weights: Floats) -> Floats:
+        """The errors. Every other pass uses the gains that the filter finds in this one."""
         self.budget.spend(self.member, self.validation)
-        return self.validation.errors(self.member, weights)
+        errors = self.validation.errors_by_gains(self.member, weights, self.gains, replays=False)
+        self.knees = _KNEE**2 * self.validation.powers(errors)[self.validation.band]
+        return errors
+
+    def softened(self, errors: Floats) -> Floats:
+        """The mean pseudo-Huber loss, by band and output. Near 0 it is the square."""
+        return self.validation.powers(errors * np.sqrt(2 / (1 + np.sqrt(1 + errors**2 / self.knees))))
+
+    def errors(self, weights: Floats) -> Floats:
+        self.budget.left -= cost(self.member, self.validation, replays=True)
+        return self.validation.errors_by_gains(self.member, weights, self.gains, replays=True)
 
     def cost(self, weights: Floats, errors: Floats) -> float:
-        fit = (self.observations @ np.log(self.validation.powers(errors))).sum()
+        fit = (self.observations @ np.log(self.softened(errors))).sum()
         return float(fit + self.precision @ self._offsets(weights) ** 2)
 
     def linearize(self, weights: Floats, errors: Floats) -> bool:
@@ -92,12 +105,16 @@ class _Problem:
         validation, ny = self.validation, errors.shape[1]
         each_row = self.observations / np.maximum(validation.band_sizes, 1)
         # Under these weights, least squares follows the cost.
-        self.emphasis = np.sqrt(each_row[:, None] / validation.powers(errors))[validation.band]
-        validation.gradients(self.member, weights, self.free, self.emphasis, self.jacobian)
+        self.emphasis = np.sqrt(each_row[:, None] / self.softened(errors))[validation.band]
+        softening = (1 + errors**2 / self.knees) ** -0.5
+        # The loss curves less than those weighted squares do. Without this, steps and intervals would fall short.
+        self.curvature = float(np.sum(softening**3 * validation.measured) / np.sum(softening * validation.measured))
+        self.emphasis *= np.sqrt(softening)
+        validation.gradients(self.member, weights, self.gains, self.free, self.emphasis, self.jacobian)
         self.budget.spend(self.member, validation, len(self.free))
         self.blocks = [self.jacobian[ny * rows.start : ny * rows.stop] for rows in validation.folds]
         weighted = zip(self.blocks, validation.folds, strict=True)
-        self.hessians = np.array([block.T @ block for block in self.blocks])
+        self.hessians = self.curvature * np.array([block.T @ block for block in self.blocks])
         self.gradients = np.array([(self.emphasis[rows] * errors[rows]).ravel() @ block for block, rows in weighted])
         return bool(np.isfinite(self.hessians.trace(axis1=1, axis2=2)).all())
 
@@ -137,22 +154,27 @@ def refine(
     bands: Floats = FITTED,
     tolerance: float = _SETTLED,
 ) -> Fit[M]:
-    """The prediction-error method, by Levenberg-Marquardt. It stops when a step gains less than `tolerance`."""
+    """The prediction-error method, by Levenberg-Marquardt. It stops when a step gains less than `tolerance`.
+
+    The filter keeps the gains that it had at the start, as in an innovations model. The gradients know nothing of how
+    the gains depend on the weights, and behind a slow filter that is as large as all the rest.
+    """
     problem, prior = _Problem(start, validation, budget, bands), start.belief
     weights = np.where(prior.deviation > 0, start.member.weights, prior.mean)
-    errors, damping, settled = problem.errors(weights), start.damping, False
-    for iteration in range(iterations + 1):
+    errors, damping = problem.refilter(weights), start.damping
+    for iteration in range(iterations):
         if not problem.linearize(weights, errors):
-            return replace(start, errors=np.full_like(errors, 1e3))
-        if start.prior and iteration % 3 == 2 and not settled:
-            problem.inflate(_inflation(problem))
-        if settled or iteration == iterations:
             break
+        if start.prior and iteration % 3 == 2:
+            problem.inflate(_inflation(problem))
         if not (found := _step(problem, weights, errors, damping)):
             damping = start.damping
             break
         weights, errors, gain, damping = found
-        settled = gain < tolerance * problem.observations.sum() or budget.left < 0
+        if gain < tolerance * problem.observations.sum() or budget.left < 0:
+            break
+    if not problem.linearize(weights, errors := problem.refilter(weights) if iterations else errors):
+        return replace(start, errors=np.full_like(errors, 1e3))
     replicas, errors = _jackknife(problem, weights, errors)
     return Fit(start.member.with_weights(weights), replicas, start.prior, errors, _inflation(problem), damping)
 
@@ -165,18 +187,19 @@ def _step(
     What a step misses of its promise shows how the valley curves, and a second solve bends the step along it. That is
     Transtrum and Sethna's geodesic acceleration. It costs a pass without gradients, and saves several with them.
     """
-    (hessian, gradient), cost = problem.normal_equations(weights), problem.cost(weights, errors)
+    (hessian, gradient), before = problem.normal_equations(weights), problem.cost(weights, errors)
     for tries in range(7):
         damped = hessian + np.diag(damping * _PRIOR_DAMPING * problem.precision)
         step = problem.solve(damped, gradient, damping / 1000)
         attempt = problem.moved(weights, step)
         new_errors, promised = problem.errors(attempt), step @ (2 * gradient - hessian @ step) + 1e-300
-        gain = cost - problem.cost(attempt, new_errors)
+        gain = before - problem.cost(attempt, new_errors)
         if -np.inf < gain < _AS_PROMISED * promised and len(step) >= _WORTH_BENDING:
             missed = (problem.emphasis * (new_errors - errors)).ravel() + problem.jacobian @ step
-            bent = problem.moved(attempt, problem.solve(damped, missed @ problem.jacobian, damping / 1000))
+            pull = problem.curvature * (missed @ problem.jacobian)
+            bent = problem.moved(attempt, problem.solve(damped, pull, damping / 1000))
             bent_errors = problem.errors(bent)
-            if (bent_gain := cost - problem.cost(bent, bent_errors)) > gain:
+            if (bent_gain := before - problem.cost(bent, bent_errors)) > gain:
                 attempt, new_errors, gain = bent, bent_errors, bent_gain
         if gain > 0:  # Nielsen's rule: damp less the better the step kept its promise
             return attempt, new_errors, gain, damping * max(0.2, 1 - (2 * min(float(gain / promised), 1.0) - 1) ** 3)
@@ -208,7 +231,7 @@ def _jackknife(problem: _Problem, weights: Floats, errors: Floats) -> tuple[Floa
 def score_test(start: Fit, validation: CrossValidation, budget: Budget) -> tuple[Rows, Floats, Floats] | None:
     """The free weights, and the Hessian and gradient of the cost by them, as if the errors were independent."""
     problem, weights = _Problem(start, validation, budget, FITTED), start.member.weights
-    if not problem.linearize(weights, problem.errors(weights)):
+    if not problem.linearize(weights, problem.refilter(weights)):
         return None
     hessian, gradient = problem.normal_equations(weights)
     return problem.free, hessian / start.inflation, gradient / start.inflation

@@ -8,24 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.identify.endurance import Endurance
 from rtsid.identify.feedback import examine_loop
 from rtsid.identify.latent_search import USUAL_SECONDS, LatentSearch
+from rtsid.identify.long_runs import fitted_to_long_runs
 from rtsid.identify.narx_search import NARX_SECONDS, NarxSearch
 from rtsid.identify.network import averaged
 from rtsid.identify.refine import Fit
 from rtsid.identify.samples import Samples
-from rtsid.identify.selection import Candidate, Endurance, best
+from rtsid.identify.selection import Candidate, best
 from rtsid.identify.validation import CrossValidation
 from rtsid.model.member import Floats
 from rtsid.model.narx import NarxModel
 
-# In readings. With fewer than the first, latent states seldom beat a NARX model of one loop (benchmarks: short).
-# With fewer than the second, they get less than the usual work, and none if a controller made the inputs.
-_FEWEST_FOR_LATENT, _FULL_AT = 1800, 3000
+# With fewer readings, latent states get less than the usual work, and none on a narrow rig if a controller made the
+# inputs or is waiting for the model.
+_FULL_AT = 3000
+_LEAST_SECONDS = 0.6
 _BRIEF = 2  # past outputs in a NARX model's state
 _NARX_SHARE = 0.15  # of work that was asked for
-_OUT_OF_REACH = 1.5  # times the best NARX model's rank, after the first round of the race
-_CONTENDS = 1.1  # the same at its end, since unbroken runs are still to be counted
+_UNDER_A_CONTROLLER = 3  # times their usual work, at the expense of latent states, which seldom win there
+_OUT_OF_REACH = 1.5  # times the best NARX model's rank, since unbroken runs are still to be counted
 _JUDGED_ROWS, _FINALISTS = 4000, 5
 _NEW_GROUND = 1.15  # what trees lose off the beaten track, beside a member with a few smooth units
 _RIVALS, _AS_GOOD = 3, 1.05
@@ -63,6 +66,8 @@ class Search:
         if effort.seconds is not None:
             seconds = effort.seconds * (_NARX_SHARE if self._latent_possible else 1)
             share *= max(seconds, min(effort.seconds, NARX_SECONDS)) / NARX_SECONDS
+        elif self._loop and self._loop.laws.any():
+            share *= _UNDER_A_CONTROLLER
         self._search_narx(share * effort.refine)
 
     def finish(self) -> tuple[Candidate, Candidate, list[Candidate]]:
@@ -71,12 +76,15 @@ class Search:
             self._search_latent(seconds)
         field = sorted(self.candidates, key=lambda each: each.rank)
         linear = [each for each in field if not each.member.curves and each.member.scaling is self.samples.scaling]
-        endurance = Endurance(self.samples, self.feedback)
-        errors = {each: endurance.errors(each.member) for each in {*field[:_FINALISTS], *linear[:_FINALISTS]}}
+        endurance = Endurance(self.samples, bool(self.feedback))
+        latent = [each for each in field if not isinstance(each.member, NarxModel)]
+        errors = {each: endurance.errors(each.member) for each in {*field[:_FINALISTS], *linear[:_FINALISTS], *latent}}
         endurance.calibrate(errors.values())
         ranked = {each: endurance.ranked(each, errors[each], self.validation) for each in field if each in errors}
         chosen, *others = sorted(ranked.values(), key=lambda each: each.rank)
         rivals = [each for each in others[:_RIVALS] if each.rank < _AS_GOOD * chosen.rank]
+        if self._effort.refine and not self._effort.horizon:
+            chosen = fitted_to_long_runs(chosen, self.validation)
         return chosen, best(ranked[each] for each in linear[:_FINALISTS]), rivals
 
     def noise(self, chosen: Candidate) -> Floats:
@@ -95,13 +103,14 @@ class Search:
         if self._effort.seconds is not None:
             return (1 - _NARX_SHARE) * self._effort.seconds
         readings = self.samples.y.size
-        short = readings < (_FULL_AT if self.feedback else _FEWEST_FOR_LATENT) and not self._narx.wide
+        short = readings < _FULL_AT and (self.feedback or self._effort.horizon) and not self._narx.wide
         leader = best(self.candidates)
         # Where only noise is left, latent states could still say the same with fewer of them.
         brief = readings < _FULL_AT or leader.order * len(leader.score) <= _BRIEF
         if not self.feedthrough and (short or (brief and self.validation.is_white(leader.errors))):
             return 0
-        return USUAL_SECONDS * min(readings / _FULL_AT, 1) ** 2
+        left = USUAL_SECONDS - max(self._narx.spent - NARX_SECONDS, 0)
+        return max(left * min(readings / _FULL_AT, 1) ** 2, _LEAST_SECONDS)
 
     def _search_latent(self, seconds: float) -> None:
         """The work that it cannot use goes back to the NARX models."""
@@ -121,11 +130,12 @@ class Search:
         cores = 1 if effort.seconds is None else os.cpu_count() or 1
         found = list(search.run(self._narx.delays, cores, effort.progress, in_reach))
         judged = [candidate.rejudged(windows, judge) for candidate, windows in found]
-        if judged and best(judged).rank < _CONTENDS * bar:
+        if judged and best(judged).rank < _OUT_OF_REACH * bar:
             self.validation, self.candidates = judge, rivals + judged
-        elif self._narx.starved and not self._narx.wide and search.unspent > 2 * NARX_SECONDS:
+        narx_leads = isinstance(best(self.candidates).member, NarxModel)
+        if narx_leads and self._narx.starved and not self._narx.wide and search.unspent > 2 * NARX_SECONDS:
             self._search_narx(search.unspent / NARX_SECONDS)
-            self.candidates.append(leader.rejudged(judge, self.validation))
+            self.candidates += [each.rejudged(judge, self.validation) for each in (leader, *judged)]
 
     def _judge_running(self) -> list[Candidate]:
         """They have seen every stored sample, so a score on those is raised to what their running errors imply.

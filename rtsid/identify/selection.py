@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rtsid._identify import Feedback
 from rtsid.identify.refine import Fit
-from rtsid.identify.samples import Samples
 from rtsid.identify.validation import CrossValidation
 from rtsid.model.linearize import linearize, state_at
 from rtsid.model.member import Floats, Member
@@ -23,10 +21,9 @@ PER_LAG, PER_DELAY = 0.005, 0.001
 PER_INTEGRATOR = -0.075  # a mode that is too slow to be told from an integrator has a gain that means nothing
 # For a slow mode that the inputs hardly move. It fits a drift, but spoils the gain and a cold start.
 FOR_CREEP, FOR_ENDLESS_CREEP = 0.5, 3.0
+FOR_LATENT_CREEP = 0.1  # of many states, some are always faint
 _SLOW, _HIDDEN = 0.1, 0.1  # such a mode's distance from 1, and its share of a step response
-UNBROKEN = 0.25  # the share of unbroken runs in a rank
-_UNBROKEN_ROWS = 8000
-_LASTS, _DIVERGED = 0.9, 1e6  # errors, in deviations
+_NO_INTEGRATOR = 0.3  # that share, for one that never ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,35 +53,11 @@ class Candidate:
 
     def rejudged(self, own: CrossValidation, other: CrossValidation) -> Candidate:
         """On other windows, where its errors are raised by as much as holding out raised them on its own."""
-        optimism = np.maximum(self.score / own.score(own.errors(self.member)), 1)
-        return Candidate.of(self.fit, optimism * other.errors(self.member), other)
+        return Candidate.of(self.fit, self.optimism(own) * other.errors(self.member), other)
 
-
-class Endurance:
-    """Unbroken runs through the samples, which show what windows are too short for, such as a slowly growing mode."""
-
-    def __init__(self, samples: Samples, feedback: Feedback | None) -> None:
-        # Under a controller the rig may be unstable, and then no run lasts.
-        self.windows = None if feedback else CrossValidation.unbroken(samples, _UNBROKEN_ROWS, None)
-        self._worst = 1.0
-
-    def errors(self, member: Member) -> Floats:
-        if self.windows is None:
-            return np.zeros(len(member.noise))
-        return np.nan_to_num(np.sqrt(self.windows.powers(self.windows.errors(member))[-1]), nan=np.inf)
-
-    def calibrate(self, errors: Iterable[Floats]) -> None:
-        """Behind an integrator even a true model strays, and all that do count alike. Not so if some model lasts."""
-        self._worst = _DIVERGED if any(each.max() < _LASTS for each in errors) else 1.0
-
-    def ranked(self, candidate: Candidate, errors: Floats, validation: CrossValidation) -> Candidate:
-        """With these errors as one more band of its score. They were not held out, so they only count against it."""
-        if self.windows is None:
-            return candidate
-        errors = np.maximum(np.minimum(errors, self._worst), validation.band_errors(candidate.errors).max(axis=0))
-        return replace(
-            candidate, rank=candidate.rank * float(np.exp(UNBROKEN * np.log(errors / candidate.score).mean()))
-        )
+    def optimism(self, own: CrossValidation) -> Floats:
+        """For each output, its held-out error over its fitted one."""
+        return np.maximum(self.score / own.score(own.errors(self.member)), 1)
 
 
 def best(candidates: Iterable[Candidate]) -> Candidate:
@@ -113,6 +86,9 @@ def _creep_penalty(member: Member, validation: CrossValidation) -> float:
     if not (np.isfinite(system.A).all() and np.isfinite(system.B).all()):
         return 0
     pole = min(system.poles(), key=lambda pole: abs(pole - 1))
-    if abs(pole - 1) > _SLOW or system.prominence(pole, samples.scaling.u_scale, validation.horizon) > _HIDDEN:
+    slow, penalty = (_SLOW, FOR_CREEP) if isinstance(member, NarxModel) else (1 / validation.horizon, FOR_LATENT_CREEP)
+    if abs(pole - 1) > slow:
         return 0
-    return FOR_CREEP if abs(pole) < 1 - 1 / len(samples) else FOR_ENDLESS_CREEP
+    ends = abs(pole) < 1 - 1 / len(samples)
+    penalty, hidden = (penalty, _HIDDEN) if ends else (FOR_ENDLESS_CREEP, _NO_INTEGRATOR)
+    return penalty * (system.prominence(pole, samples.scaling.u_scale, validation.horizon) < hidden)

@@ -64,8 +64,7 @@ def _newest_or_all(newest: Samples, everything: Samples, start: Callable[..., Se
     """A curved rig on new ground looks like a changed one. But then one model can fit both the old and the new."""
     alone, pooled = (start(samples, share=_SHARE_OF_TWO) for samples in (newest, everything))
     leader = best(pooled.candidates)
-    optimism = leader.score / pooled.validation.score(pooled.validation.errors(leader.member))
-    score = optimism * alone.validation.score(alone.validation.errors(leader.member))
+    score = leader.optimism(pooled.validation) * alone.validation.score(alone.validation.errors(leader.member))
     return pooled if (score < _STILL_ONE_RIG * best(alone.candidates).score).all() else alone
 
 

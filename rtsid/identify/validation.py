@@ -87,12 +87,22 @@ class CrossValidation:
         return cls(samples, horizon, windows, np.array([1, 1, 1, horizon]), feedback)
 
     @classmethod
-    def unbroken(cls, samples: Samples, most_rows: int, feedback: Feedback | None) -> CrossValidation:
+    def unbroken(cls, samples: Samples, most_rows: int, feedback: Feedback | None = None) -> CrossValidation:
         """One free run through each of a few long stretches."""
         run, begin, opening, stop = _stretches(samples, most_rows // 2, most_rows).T
         free = np.maximum(opening, np.minimum(begin + _WARM_UP, (begin + stop) // 2))
         windows = np.column_stack([samples.starts[run], begin, free, free, stop, np.full_like(run, AFRESH)])
         return cls(samples, int((stop - free).max()), windows, np.zeros(BANDS, np.intp), feedback)
+
+    @classmethod
+    def cold(cls, samples: Samples, count: int) -> CrossValidation:
+        """Short free runs, each from a filter that has only just started."""
+        warm_up = max(min(_WARM_UP, int(samples.lengths.max()) // 3), 1)
+        rows = np.flatnonzero(samples.ages >= warm_up + warm_up // 2)
+        last = rows[:: 1 + len(rows) // count]
+        free = last - warm_up // 2
+        windows = [samples.firsts[last], free - warm_up + 1, free, free, last + 1, np.full_like(last, AFRESH)]
+        return cls(samples, warm_up, np.column_stack(windows), np.zeros(BANDS, np.intp), None)
 
     @classmethod
     def following(cls, samples: Samples) -> CrossValidation:
@@ -104,9 +114,18 @@ class CrossValidation:
     def errors(self, member: Member, weights: Floats | None = None, noise: Floats | None = None) -> Floats:
         return (self.readings - self._run(self._forecasts(member), member, weights, noise)) * self.weights
 
-    def gradients(self, member: Member, weights: Floats, traced: Rows, emphasis: Floats, jacobian: Floats) -> None:
+    def errors_by_gains(self, member: Member, weights: Floats, gains: Floats, replays: bool) -> Floats:
+        """`errors`, which also fills `gains` with the filter's; or if it `replays`, has the filter use those."""
+        forecasts = self._forecasts(member)
+        forecasts.keep_gains(gains, replays)
+        return (self.readings - self._run(forecasts, member, weights)) * self.weights
+
+    def gradients(
+        self, member: Member, weights: Floats, gains: Floats, traced: Rows, emphasis: Floats, jacobian: Floats
+    ) -> None:
         """Fill `jacobian` with the slopes of the predictions by the `traced` weights, in the errors' units."""
         forecasts = self._forecasts(member)
+        forecasts.keep_gains(gains, True)
         forecasts.differentiate(traced, emphasis * member.scaling.y_scale * self.weights, jacobian)
         self._run(forecasts, member, weights)
 

@@ -13,7 +13,9 @@ from rtsid.model.member import Floats, Member, Scaling, check_shape, require
 MOST_STATES = 64
 _ROWS_A_STATE, _FEWEST_ROWS, _MOST_ROWS = 4, 8, 48  # that a filter needs to find the state through noise
 _PROBE = 0.01
-_FAINT_REST = 1e-3  # a way of resting that moves the outputs less than this is not used to explain a reading
+# A way of resting that moves the outputs less than this is not used to explain a reading. An accelerometer at rest
+# shows next to nothing, and a start that took its reading for a rest would be hundreds of deviations off.
+FAINT_REST, FAINTEST_REST = 0.07, 0.003
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,11 @@ class LatentModel(Member):
         return Latent(self.shape, self.scaling, self.weights, self.noise, self.limits, self.disturbances, self.rest)
 
 
-def rest_map(linear: Floats, n: int) -> Floats:
+def rest_map(linear: Floats, n: int, faint: float = FAINT_REST) -> Floats:
     """`LatentModel.rest` for these linear equations: the least state that some held input keeps still."""
     still = linear[:n, 1:] - np.eye(n, linear.shape[1] - 1)
     ways = np.linalg.svd(still)[2][n:].T
     shown, offset = linear[n:, 1:] @ ways, -np.linalg.lstsq(still, linear[:n, 0])[0]
-    by_output = ways @ np.linalg.solve(shown.T @ shown + _FAINT_REST**2 * np.eye(ways.shape[1]), shown.T)
+    gram = shown.T @ shown
+    by_output = ways @ np.linalg.solve(gram @ gram + faint**4 * np.eye(len(gram)), gram @ shown.T)
     return np.column_stack([offset - by_output @ (linear[n:, 0] + linear[n:, 1:] @ offset), by_output])[:n].copy()

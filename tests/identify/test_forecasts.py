@@ -7,6 +7,9 @@ import pytest
 from headers import Workshop
 
 from rtsid._identify import AFRESH, Feedback, Forecasts
+from rtsid.identify.samples import Samples
+from rtsid.identify.validation import CrossValidation
+from rtsid.model.evidence import reaches
 
 KINDS = {
     "narx": lambda shop: shop.member(hidden=2, input_knots=2, sensor_knots=2),
@@ -82,3 +85,22 @@ def test_so_do_those_through_a_filter_by_the_weights_that_leave_its_gains_alone(
     traced = np.zeros(len(member.weights))
     member.split(traced, member.shape, member.scaling).linear[:, member.columns.taps] = 1
     loop.check_gradients(np.flatnonzero(traced))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_with_its_gains_replayed_a_filter_predicts_the_same_and_every_gradient_is_exact(kind):
+    shop = Workshop()
+    member = shop.member(hidden=2) if kind == "narx" else shop.latent(hinges=(True, False))
+    member = replace(member, noise=np.tile([0.02, 0.01, 0.1, 0.9], (2, 1)))
+    measured = np.arange(shop.y.size).reshape(shop.y.shape) % 5 > 0
+    samples = Samples(shop.y, measured, shop.u, np.zeros(1, np.intp), ())
+    windows = CrossValidation(samples, 4, np.array([[0, 5, 10, 18, 22, AFRESH]]), reaches(4), None)
+    gains, weights = np.empty((windows.filtered, member.state_space.order, 2)), member.weights
+    errors = windows.errors_by_gains(member, weights, gains, replays=False)
+    assert windows.errors_by_gains(member, weights, gains, replays=True) == pytest.approx(errors, abs=1e-9)
+
+    traced = np.arange(member.order * member.parts.linear.shape[1] if kind == "latent" else len(weights))
+    windows.gradients(member, weights, gains, traced, np.ones((12, 2)), jacobian := np.empty((24, len(traced))))
+    for at in traced:
+        nudged = windows.errors_by_gains(member, weights + 1e-7 * (np.arange(len(weights)) == at), gains, True)
+        assert (errors - nudged).ravel() / 1e-7 == pytest.approx(jacobian[:, at], rel=1e-3, abs=1e-4)

@@ -65,7 +65,7 @@ def test_work_that_was_asked_for_gives_the_same_model_on_any_number_of_cores(mon
         assert len(shares) > 2
         assert shares == sorted(shares)
     assert found[0].to_bytes() == found[1].to_bytes()
-    assert found[0].errors["y0"].model.value < 0.7 * identifier.model().errors["y0"].model.value
+    assert found[0].errors["y0"].model.value < 0.012  # the noise is 0.01
 
 
 def test_a_model_can_be_fitted_for_the_next_few_samples():

@@ -94,7 +94,8 @@ def test_a_reversed_rig_gets_positive_gains_and_the_word_reverse(cli, models):
 
 
 def test_a_position_loop_is_tuned(cli, models):
-    answer = cli("tune", models / "servo", "--response-time", 1, "--json", "--limits", "-5000:5000").json
+    far = "--from", 0, "--setpoint", 2000  # beside this step the deadband is small, and the check knows of none
+    answer = cli("tune", models / "servo", "--response-time", 1, "--json", "--limits", "-5000:5000", *far).json
     assert answer["suggested"]["response_time_s"] == pytest.approx(1, rel=0.15)
     assert_steps_as_promised(answer, "suggested", gain=12, denominator=(0.15, 1, 0), delay_ms=20)
 

@@ -1,0 +1,40 @@
+"""A last fit for a rig that integrates. A bias too small to show in any window adds up there for the whole of a run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rtsid.identify.budget import Budget, cost
+from rtsid.identify.endurance import UNBROKEN
+from rtsid.identify.refine import refine
+from rtsid.identify.selection import Candidate
+from rtsid.identify.validation import CrossValidation
+from rtsid.model.narx import NarxModel
+
+_MOST_ROWS, _STEPS, _SECONDS = 50_000, 16, 0.3
+_ADDS_UP = 4.0  # times the error of the longest windows
+_BY_LUCK = 2.0  # how many times a fit can cut the error of a run that only drifts
+
+
+def fitted_to_long_runs(chosen: Candidate, validation: CrossValidation) -> Candidate:
+    """With unbroken runs as one more band of the fit, if that mends them and hardly harms the windows."""
+    member, samples = chosen.member, validation.samples
+    if not isinstance(member, NarxModel) or member.forest is not None:
+        return chosen
+    unbroken = CrossValidation.unbroken(samples, _MOST_ROWS)
+    before = unbroken.score(unbroken.errors(member))
+    if not (before > _ADDS_UP * validation.band_errors(chosen.errors).max(axis=0)).any():
+        return chosen
+    ends = np.array([1, max(validation.horizon // 8, 2), validation.horizon, unbroken.horizon])
+    both = CrossValidation(samples, unbroken.horizon, np.vstack([validation.windows, unbroken.windows]), ends, None)
+    if _STEPS * cost(member, both, len(member.weights)) > 2 * _SECONDS:
+        return chosen
+    mended = refine(chosen.fit, both, Budget(_SECONDS), _STEPS).member
+    # One run cannot be cut into folds, so the replicas and the optimism stay those of the windows.
+    fit = replace(chosen.fit, member=mended, replicas=chosen.fit.replicas + mended.weights - member.weights)
+    found = Candidate.of(fit, chosen.optimism(validation) * validation.errors(mended), validation)
+    plain = Candidate.of(chosen.fit, chosen.errors, validation)
+    gain = np.exp(np.log(unbroken.score(unbroken.errors(mended)) / before).mean())
+    return found if found.rank * (_BY_LUCK * gain) ** UNBROKEN < plain.rank else chosen
