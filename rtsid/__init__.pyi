@@ -10,6 +10,7 @@ from .adapters.simulated import SimulatedRig as SimulatedRig
 from .control.excite import Excite as Excite
 from .control.hook import Sample as Sample
 from .control.scheduled import ScheduledLQR as ScheduledLQR
+from .control.track import MPC as MPC
 from .control.track import Track as Track
 from .control.waveform import Waveform as Waveform
 from .discern.cdn import CDN as CDN

@@ -1,4 +1,4 @@
-"""Puts Track, a design on the true plant and relay autotuning through the same trial on a known rig."""
+"""Puts Track and relay autotuning through the same trial on a known rig."""
 
 import math
 from typing import NamedTuple
@@ -7,10 +7,7 @@ import numpy as np
 from random_rigs import Bench, events, motor
 
 import rtsid
-from rtsid.control.design import design
 from rtsid.control.excite import Excite
-from rtsid.control.law import Law
-from rtsid.control.linear import Problem, System
 from rtsid.control.track import Track
 from rtsid.runtime.clock import SimulatedClock
 
@@ -102,26 +99,6 @@ def track(truth, seed=0):
     return Tracked(None if result.fault else trial.score(bench.outputs), learned_in, result, controller, bench)
 
 
-def true_problem(truth):
-    A, B, C = truth.with_delay()
-    count, spans = len(C), np.array([signal.high - signal.low for signal in truth.rig.driven])
-    noise = np.full(count, max(truth.noise, 0.4 * truth.quantum, truth.size / 1000))
-    return Problem(System(A, B, C, np.zeros((count, count))), list(range(count)), spans, noise, truth.rig.dt)
-
-
-def true_law(truth):
-    """Our own design rules, given the true equations, noise and deadband."""
-    skipped = [0.9 * truth.deadband * (signal.low < 0) for signal in truth.rig.driven]
-    bands = [(-width, width) for width in skipped]
-    law = Law(design(true_problem(truth), bands), truth.rig.driven)
-    law.start(truth.offset.tolist(), truth.offset.tolist(), [0.0] * len(bands))
-    return law
-
-
-def on_true_plant(truth):
-    return Trial(truth).run(true_law(truth).step)
-
-
 class PlainPid:
     """The textbook controller: derivative of the measurement, filtered; the sum stops while the input is at a limit."""
 
@@ -141,24 +118,24 @@ class PlainPid:
         return u
 
 
-def relay_autotuned(truth):
-    """Åström and Hägglund's relay test, then Ziegler and Nichols's PI and PID: the two scores.
+def relay_tuned(truth, p, i, d):
+    """Åström and Hägglund's relay test, then a PID with these shares of the ultimate gain and period.
 
     It is told the sign, the pairing and the input that holds the set-point, which a real one would have to find.
     """
     count, (gain, rest) = len(truth.setpoint), _holding_input(truth)
     pairs = abs(gain).argmax(axis=0)
-    tests = [_relay_test(truth, i, pairs[i], np.sign(gain[pairs[i], i]), rest) for i in range(count)]
-    scores = []
-    for p, i, d in ((0.45, 1 / 1.2, 0), (0.6, 0.5, 0.125)):
-        loops = [
-            PlainPid(p * ultimate, i * period, d * period, signal, truth.rig.dt)
-            for (ultimate, period), signal in zip(tests, truth.rig.driven, strict=True)
-        ]
-        scores.append(
-            Trial(truth).run(lambda y, r, loops=loops: [loop(y[j], r[j]) for loop, j in zip(loops, pairs, strict=True)])
-        )
-    return scores
+    tests = [_relay_test(truth, k, pairs[k], np.sign(gain[pairs[k], k]), rest) for k in range(count)]
+    loops = [
+        PlainPid(p * ultimate, i * period, d * period, signal, truth.rig.dt)
+        for (ultimate, period), signal in zip(tests, truth.rig.driven, strict=True)
+    ]
+    return lambda y, r: [loop(y[j], r[j]) for loop, j in zip(loops, pairs, strict=True)]
+
+
+def relay_autotuned(truth):
+    """The scores of Ziegler and Nichols's PI and PID."""
+    return [Trial(truth).run(relay_tuned(truth, *shares)) for shares in ((0.45, 1 / 1.2, 0), (0.6, 0.5, 0.125))]
 
 
 def _holding_input(truth):
@@ -219,8 +196,8 @@ def judged_model(truth, excitation):
     if excitation in ("good", "short"):
         controller = Excite()
     elif excitation == "no dither":
-        law = true_law(truth)
-        controller = lambda sample: law.step(sample.y.tolist(), truth.setpoint.tolist())  # noqa: E731
+        step = relay_tuned(truth, 0.3, 2.2, 0)
+        controller = lambda sample: step(sample.y, truth.setpoint)  # noqa: E731
     else:
         size = truth.noise / truth.size * truth.rig.driven[0].high * (excitation == "faint")
         levels = rest + size * random.uniform(-0.3, 0.3, (100, len(rest)))

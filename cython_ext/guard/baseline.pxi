@@ -13,6 +13,7 @@ cdef class Baseline:
     cdef double tested_load  # the residual that the model came with, or that a test has vouched for
     cdef double holding  # the effort that last held the reading still, away from its rest; 0 if none has
     cdef double retreat  # of the reading, against an effort that did not let up
+    cdef double advancing  # the effort under which it last advanced
     cdef long long pushing_blocks  # since the effort changed its sign
     cdef Response response
 
@@ -67,6 +68,10 @@ cdef class Baseline:
         cdef double least = DRIFT * fabs(self.effort) + CLEAR_SIGMAS * response.noise
         if advance > 0 or (side * self.unanswered() > least and self.would_hold(response.efforts[0])):
             self.retreat = fmax(self.retreat - advance, 0)
+        if advance > 0:
+            self.advancing = response.efforts[0]
+        elif fabs(response.efforts[0]) < (1 - DRIFT) * fabs(self.advancing) and not response.two_way:
+            self.retreat = 0  # the effort has let up, whatever the model makes of its size
         if response.efforts[0] * response.efforts[1] <= 0:
             self.retreat = self.pushing_blocks = 0
         self.pushing_blocks += 1

@@ -16,6 +16,7 @@ cpdef enum Doubt:
     DRIVEN  # the commands are safe, and the reading goes where only they could take it
 
 cdef double MODEL_ERROR = 0.3  # of the authority: a linear model may miss a curved rig by this much
+cdef double STRONGER = 1.4  # times the authority: beyond this, the effect no longer seems to follow the effort
 cdef double LEAST_LEAP = 0.15  # of the range seen, in one tick
 # A gain that falls, even to 0, leaves only the holding effort unanswered, and a reversed sensor leaves twice that.
 cdef double BEYOND_ANY_GAIN = 1.4
@@ -43,6 +44,12 @@ cdef class Answers:
         self.under_test, self.tested_at = True, self.sensor.count
         if self.still.lost_its_noise():
             self.still.longest_quiet = 8 * self.still.quiet_ticks  # if it passes, it is that quiet by nature
+
+    def excuse(self):
+        """A better model foresaw what this one did not, so this one is learned again, with whatever sign."""
+        self.resume()
+        self.write_off()
+        self.baseline.tested_load, self.outdated, self.answered_at = self.response.residual(), True, 0
 
     def resume(self):
         """After a test that showed nothing."""
@@ -89,7 +96,7 @@ cdef class Answers:
         cdef bint answered = self.unanswered_blocks == 0 and (level <= response.level or not response.is_sharp())
         if self.under_test or self.sensor.leapt_at > self.sound_at:
             return
-        if not young and (self.gross_blocks or not (answered or self.outdated or self.breaks_new_ground(level))):
+        if not young and (self.gross_blocks or not (answered or self.outdated or self.is_no_fault(level))):
             return
         if self.answered_at and not response.keeps_sign(level):
             return
@@ -98,10 +105,14 @@ cdef class Answers:
         self.write_off()
         self.baseline.tested_load, self.outdated = response.residual() - untested, False
 
-    cdef inline bint breaks_new_ground(self, int level) noexcept:
-        """There a curved rig may have any gain, and a loose sensor never gets there."""
+    cdef inline bint is_no_fault(self, int level) noexcept:
+        """Whether a fit has changed as only a curved rig's does: it answers more strongly, or it is on new ground."""
         cdef Response response = self.response
         cdef bint outside = self.sensor.count - self.sensor.inside_at > response.block and not self.still.blocks
+        cdef double longer = (2.0 * (1 << level)) / response.block
+        cdef double before = response.authority * longer * fmax(longer, 1)  # an inertia's grows with time squared
+        if longer <= 2 and response.ladder.authority(level, response.output) > STRONGER * before:
+            return True
         return level == response.level and outside and response.moved * response.efforts[0] > 0
 
     cdef void write_off(self) noexcept:

@@ -17,6 +17,7 @@ cdef double FORGETTING = 0.985  # for each block that is learned from
 cdef double RIDGE = 0.01  # on the commands: after a soft start their taps are all but equal
 cdef double LEAST_EXPLAINED = 0.7  # the commands' share of what the earlier readings leave unexplained
 cdef double LEAST_EVIDENCE = 100  # the sum of squares that the commands explain, over the residual variance
+cdef double EXPLOSIVE = 1.2  # a1 + a2: no rig that can be held grows so fast, but a rising command can fake it
 cdef double SHARP = 0.05  # a residual's noise over the authority, below which a gentle test can tell
 
 
@@ -96,6 +97,7 @@ cdef class Ladder:
         level.deviation[output] = sqrt(variance)
         level.holds[output] = (
             spare > 2
+            and self.weights[n, output, 0] + self.weights[n, output, 1] < EXPLOSIVE
             and explained > LEAST_EXPLAINED * (explained + residual)
             and explained > LEAST_EVIDENCE * variance
         )
@@ -114,6 +116,13 @@ cdef class Ladder:
         cdef const double* taps = &self.weights[n, output, 2 + TAPS * command]
         return taps[0] + taps[1] + taps[2]
 
+    cdef double authority(self, int n, int output) noexcept nogil:
+        cdef double total = 0
+        cdef int i
+        for i in range(self.inputs):
+            total += fabs(self.gain(n, output, i))
+        return total
+
     cdef void forget(self, int output) noexcept nogil:
         cdef int n
         for n in range(LEVELS):
@@ -122,14 +131,10 @@ cdef class Ladder:
 
     cdef int best(self, int output) noexcept nogil:
         """The level with the shortest blocks at which the model holds and is sharp, or else just holds; or -1."""
-        cdef double authority
-        cdef int i, n, blunt = -1
+        cdef int n, blunt = -1
         for n in range(LEVELS):
             if self.levels[n].holds[output]:
-                authority = 0
-                for i in range(self.inputs):
-                    authority += fabs(self.gain(n, output, i))
-                if self.levels[n].deviation[output] < SHARP * authority:
+                if self.levels[n].deviation[output] < SHARP * self.authority(n, output):
                     return n
                 if blunt >= 0:
                     break  # much longer blocks would let a fault do much more

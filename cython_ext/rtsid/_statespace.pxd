@@ -78,6 +78,7 @@ cdef class Narx(StateSpace):
     cdef int lags, taps_each, hidden, input_knots, sensor_knots, first_step, first_tap
     cdef int mixing_at, hidden_at, inputs_at, sensors_at
     cdef const int[::1] angles
+    cdef const int[:, ::1] factors  # for each product, two earlier features
     cdef const double[::1] y_step, u_centre, u_scale
     cdef const double[:, ::1] limits
     cdef FrozenForest forest

@@ -17,7 +17,8 @@ cdef class Narx(StateSpace):
         self.angles, self.limits, self.forest = np.array(scaling.angles, np.intc), limits, forest
         self.first_step = 1 + ny + len(scaling.angles)
         self.first_tap = self.first_step + (self.lags - 1) * ny
-        self.n_features = self.first_tap + self.n_taps
+        self.factors = np.array(shape.products, np.intc).reshape(-1, 2)
+        self.n_features = self.first_tap + self.n_taps + len(shape.products)
         self.mixing_at = ny * self.n_features
         self.inputs_at = self.mixing_at + ny * self.hidden
         self.sensors_at = self.inputs_at + nu * curve_size(self.input_knots)
@@ -87,6 +88,8 @@ cdef class Narx(StateSpace):
                     self.scaled_taps[at] = x[at]
                     x[at] = piecewise_linear(curve, self.input_knots, x[at], self.tap_slopes + at)
                 at += 1
+        for i in range(self.factors.shape[0]):
+            x[at + i] = self.features[self.factors[i, 0]] * self.features[self.factors[i, 1]]
 
     cdef int advance(self, double* x, Slopes slopes) except -1 nogil:
         """O(outputs (features + hidden) + hidden features)."""
@@ -148,6 +151,10 @@ cdef class Narx(StateSpace):
         for i in range(self.hidden):
             if mixing[i] != 0:
                 axpy(mixing[i] * self.unit_slopes[i], self.weights + self.hidden_at + i * nx, slopes, nx)
+        for i in range(self.factors.shape[0] - 1, -1, -1):
+            slope = slopes[self.first_tap + self.n_taps + i]
+            for j in range(2):
+                slopes[self.factors[i, j]] += slope * self.features[self.factors[i, 1 - j]]
         for i in range(ny):
             row[i] = step * slopes[1 + i]
         for i in range(self.angles.shape[0]):

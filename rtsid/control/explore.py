@@ -51,18 +51,6 @@ class Explorer:
     def resting(self) -> bool:
         return bool(self.rests) and all(rest.resting for rest in self.rests.values())
 
-    def count_anew(self) -> None:
-        for wander in self.wanders:
-            wander.steps = 0
-
-    def band(self, output: int) -> float:
-        bands = (swing.band() for swing, aimed_at in self._aimed if aimed_at == output)
-        return max(bands, default=0.0) or self._gauges[output].band(self._targets[output])
-
-    def explored(self) -> dict[int, float]:
-        """The point nearest each target at which the rig has been excited, and so at which a model can be believed."""
-        return self._targets | {output: swing.explored for swing, output in self._aimed}
-
     @property
     def status(self) -> str:
         return f"exciting, {self.steps} steps so far" if self.wanders else self._survey.status

@@ -25,14 +25,19 @@ class Sample(NamedTuple):
     changes: int = 0
     """How often the identifier has seen the rig change."""
     fresh: bool = True
+    u: Sequence[float] = ()
+    """The inputs: for a driven one the command that was last sent, and for another its latest reading."""
 
 
 Command = Sequence[float] | NDArray[np.float64] | float
-Design = Callable[["Model"], Any]
+Design = Callable[[], Any]
 
 
 class Controller:
     """Every hook that the loop knows. A user's class needs no base and only `step`; a function will do for that."""
+
+    angles: Sequence[str] = ()
+    """The outputs that wrap at ±π. The loop sets this before `start`."""
 
     def start(self, rig: Rig, say: Callable[[str], None]) -> None:
         """Called once the rig is known, before the first tick. `say` puts a sentence among the run's events."""
@@ -49,7 +54,11 @@ class Controller:
         return None
 
     def accept(self, design: Any) -> None:
-        """The result of the requested function, called with a snapshot of all samples up to the request."""
+        """The result of the requested function."""
+
+    def explains(self, output: int) -> bool:
+        """Whether its own model foresaw this output's latest move, so that the guard need not test the sensor."""
+        return False
 
 
 class Overlay(Controller):
@@ -59,13 +68,14 @@ class Overlay(Controller):
         self.inner = controller
         self._inner_step = getattr(controller, "step", controller)
         self._width = 0
-        for hook in ("adopt", "request", "accept") if isinstance(controller, Controller) else ("adopt",):
+        for hook in ("adopt", "request", "accept", "explains") if isinstance(controller, Controller) else ("adopt",):
             if hasattr(controller, hook):
                 setattr(self, hook, getattr(controller, hook))
 
     def start(self, rig: Rig, say: Callable[[str], None]) -> None:
         self._width = len(rig.driven)
         if isinstance(self.inner, Controller):
+            self.inner.angles = self.angles
             self.inner.start(rig, say)
 
     def add_to_inner(self, sample: Sample, add: Callable[[list[float]], list[float]]) -> Command:

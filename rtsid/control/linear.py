@@ -45,12 +45,6 @@ class System(NamedTuple):
             A, B, stride = A @ A, A @ B + B, 2 * stride
         return np.array(times, float), self.C @ np.array(states) + self.D
 
-    def delayed(self, samples: int) -> System:
-        A, B = self.A, self.B
-        for _ in range(samples):
-            A, B = np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0))), np.eye(len(A) + B.shape[1])[:, len(A) :]
-        return System(A, B, np.pad(self.C, ((0, 0), (0, len(A) - len(self.A)))), self.D)
-
     def read_first(self) -> System:
         """As a controller sees it, which reads before it writes: feedthrough then shows in the next sample."""
         if not self.D.any():
@@ -128,10 +122,6 @@ class Problem:
         lowest = np.flatnonzero(strongest.min(axis=1) >= min(300, 0.7 * strongest.min(axis=1).max()))[-1]
         return np.maximum(reach[lowest], self.noise)
 
-    @cached_property
-    def step_kernel(self) -> tuple[Matrix, Matrix]:
-        return step_kernel(self.frequencies)
-
 
 def step_kernel(frequencies: Matrix) -> tuple[Matrix, Matrix]:
     """Times, and the matrix that turns the real part of a stable response into its step response at them.
@@ -198,12 +188,6 @@ class Loop:
         power = (abs(self.sensitivity @ self.feedback * problem.noise) ** 2).sum(axis=2)
         return float((np.sqrt(np.trapezoid(power, problem.frequencies, axis=0) / math.pi) / problem.spans).max())
 
-    def load_error(self) -> float:
-        """Close to the summed error after a step of load (Kristiansson and Lennartson's criterion)."""
-        problem = self.problem
-        effect = problem.response @ self.sensitivity * problem.spans / problem.sizes[:, None]
-        return float((_largest(effect[:, problem.tracked]) / problem.frequencies).max())
-
     def margins(self) -> Margins:
         if self.open.shape[1] == 1:
             return margins_of(self.open[:, 0, 0], self.problem.frequencies, self.problem.dt, self.stable)
@@ -245,24 +229,3 @@ def _crossings(values: Response, test: Matrix) -> Response:
     """The values, interpolated, wherever `test` changes its sign."""
     at = np.flatnonzero(test[:-1] * test[1:] < 0)
     return values[at] + (values[at + 1] - values[at]) * test[at] / (test[at] - test[at + 1])
-
-
-class Bounds(NamedTuple):
-    """What a design must keep to."""
-
-    sensitivity: float = 1.7
-    """It guarantees a gain margin of 2.4 and a phase margin of 34 degrees."""
-    complement: float = 1.45
-    late_sensitivity: float = 2.6
-    lateness: float = 1.0
-    """The extra delay for `late_sensitivity`: a board that reports its input hides the link's delay from the model."""
-    input_noise: float = 0.03
-
-    def admit(self, loop: Loop) -> bool:
-        return (
-            loop.input_noise() <= self.input_noise
-            and loop.peak_sensitivity() <= self.sensitivity
-            and loop.peak_complement() <= self.complement
-            and loop.peak_sensitivity(self.lateness) <= self.late_sensitivity
-            and loop.stable
-        )

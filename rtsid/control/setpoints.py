@@ -5,13 +5,19 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
+from rtsid.control.law import Matrix
 from rtsid.errors import InputError
 from rtsid.logs import names
 from rtsid.rig import Rig, Signal
 
+_INSTANT_S = 1e-6
 _FORMS = "300, or a schedule such as 300/500@20/~100@60 (500 from 20 s on, then a ramp to 100 at 60 s)"
 
 
@@ -21,6 +27,13 @@ class Schedule:
     def __init__(self, points: list[tuple[float, float, bool]]) -> None:
         self._points, self._times = points, [point[0] for point in points]
         self.values = [point[1] for point in points]
+        corners = [
+            corner
+            for (_, before, _), (time, value, ramp) in zip(points[:1] + points, points, strict=False)
+            for corner in ([] if ramp else [(time - _INSTANT_S, before)]) + [(time, value)]
+        ]
+        self._steps = [time for time, _, ramp in points[1:] if not ramp] + [math.inf]
+        self._corners = np.reshape(corners, (-1, 2)).T.copy()
         in_order = all(earlier < later for earlier, later in itertools.pairwise(self._times))
         if not (points and in_order and all(map(math.isfinite, self._times + self.values))):
             raise ValueError
@@ -33,6 +46,11 @@ class Schedule:
             seconds = float(time.strip().removesuffix("s")) if timed or index else 0.0
             points.append((seconds, float(value), part.strip().startswith("~")))
         return cls(points)
+
+    def ahead(self, times_s: Matrix) -> Matrix:
+        """Ramps are foreseen. A step is not: to start early would be to leave the value that is still asked for."""
+        step = bisect.bisect_right(self._steps, times_s[0])
+        return np.interp(np.minimum(times_s, self._steps[step] - _INSTANT_S), *self._corners)
 
     def __call__(self, time_s: float) -> float:
         index = bisect.bisect_right(self._times, time_s)
@@ -52,6 +70,11 @@ class Setpoints(Mapping[str, float]):
         self._sources = {name: _source(name, value) for name, value in given.items()}
         self._signals: dict[str, Signal] = {}
         self._time_s = 0.0
+        self.start_s = 0.0
+        """The run's time at which schedules begin."""
+        self.standing: dict[str, float] = {}
+        """Values that stand in for schedules that have not begun."""
+        self._recent: deque[tuple[float, list[float]]] = deque(maxlen=3)
 
     def bind(self, rig: Rig) -> list[int]:
         """The position of each tracked output among the rig's."""
@@ -70,16 +93,52 @@ class Setpoints(Mapping[str, float]):
 
     def at(self, time_s: float) -> list[float]:
         self._time_s = time_s
-        return [self[name] for name in self._sources]
+        values = [self[name] for name in self._sources]
+        self._recent.append((time_s, values))
+        return values
+
+    def ahead(self, first_s: float, step_s: float, table: Matrix, columns: Sequence[int]) -> None:
+        """Fills these columns with the set-points to come, a row for each step."""
+        for place, (name, source) in enumerate(self._sources.items()):
+            coming: Matrix | float = self._recent[-1][1][place]
+            if isinstance(source, Schedule) and len(source.values) > 1:
+                coming = (
+                    coming
+                    if name in self.standing
+                    else source.ahead(first_s - self.start_s + _times(step_s, len(table)))
+                )
+            elif slope := self._slope(place):
+                signal, times_s = self._signals[name], first_s - self._time_s + _times(step_s, len(table))
+                coming = np.clip(coming + slope * times_s, signal.low, signal.high)
+            table[:, columns[place]] = coming
+
+    def way(self, name: str) -> float:
+        """From a schedule's first value to its furthest; 0 for any other set-point."""
+        source = self._sources[name]
+        return (
+            max((value - source.values[0] for value in source.values), key=abs) if isinstance(source, Schedule) else 0
+        )
+
+    def _slope(self, place: int) -> float:
+        """Of a live set-point: the lesser of its last two, so that a step has none."""
+        if len(self._recent) < 3:
+            return 0.0
+        a, b = (
+            (new[place] - old[place]) / (end - start) for (start, old), (end, new) in itertools.pairwise(self._recent)
+        )
+        return min(a, b, key=abs) if a * b > 0 else 0.0
 
     def __getitem__(self, name: str) -> float:
         source = self._sources[name]
-        return source(self._time_s) if isinstance(source, Schedule) else self._within(name, source(self._time_s))
+        if isinstance(source, Schedule):
+            return self.standing[name] if name in self.standing else source(self._time_s - self.start_s)
+        return self._within(name, source(self._time_s))
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name not in self._sources:
             raise InputError(f'"{name}" is not tracked. The set-points are for: {", ".join(self._sources)}.')
         self._sources[name] = self._check(name, _source(name, value))
+        self.standing.pop(name, None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sources)
@@ -97,6 +156,11 @@ class Setpoints(Mapping[str, float]):
         if not (math.isfinite(value) and signal.low <= value <= signal.high):
             raise InputError(f'the set-point of "{name}", {value:g}, is outside {signal.low:g}:{signal.high:g}.')
         return float(value)
+
+
+@lru_cache(maxsize=4)
+def _times(step_s: float, count: int) -> Matrix:
+    return step_s * np.arange(count, dtype=float)
 
 
 def _source(name: str, given: Any) -> Callable[[float], float]:

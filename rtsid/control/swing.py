@@ -283,10 +283,6 @@ class NearSwing(Swing):
         self._sure = False
         """Of the sign that the survey found."""
 
-    @property
-    def explored(self) -> float:
-        return self._pivot if self._arrived else self._gauge.level
-
     def aim(self, target: float) -> None:
         gauge, move = self._gauge, abs(self._move)
         if self.push * (gauge.level - self._floor) < 0:  # it was warm at the start
@@ -302,11 +298,6 @@ class NearSwing(Swing):
 
     def band(self) -> float:
         return self._band
-
-    def resume(self, centre: float, amplitude: float) -> None:
-        """Start from the set-point, where a controller has been holding the rig."""
-        self.centre, self.amplitude = centre, amplitude
-        self._arrived = self._sure = True
 
     def start_over(self) -> None:
         """Start from rest."""

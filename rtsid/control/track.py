@@ -1,41 +1,58 @@
-"""The controller behind `--track`."""
+"""The controllers behind `--track`: predictive control, on a model that is learned meanwhile or is given."""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rtsid.control.brief import Brief
+from rtsid.control.cadence import Cadence
 from rtsid.control.hook import Command, Controller, Sample
-from rtsid.control.law import Design
+from rtsid.control.mpc.design import Answer, Design, Task
+from rtsid.control.mpc.request import Request
+from rtsid.control.overture import Overture
 from rtsid.control.setpoints import Setpoints
 from rtsid.control.supervisor import Supervisor
 from rtsid.errors import InputError
 from rtsid.files import StrPath
+from rtsid.logs import names
 from rtsid.model.model import Model, load
-from rtsid.rig import Rig
+from rtsid.rig import Rig, Signal
+
+if TYPE_CHECKING:
+    from rtsid.control.mpc.subject import Subject
+    from rtsid.plants.plant import Parameters, Plant
+
+_GENTLEST, _FASTEST = 0.1, 2.0
 
 
 class Track(Controller):
-    """Learns the rig, designs a controller and holds the set-points. With `freeze`, the first design that works stays.
+    """Learns the rig, and follows the set-points by predictive control. `freeze` keeps the first model that works.
 
     A set-point is a number, a schedule (text, or pairs of seconds and value) or a function of the time in seconds.
-    Assign to `setpoints[name]` to change one while it runs.
+    Assign to `setpoints[name]` to change one while it runs. `pace` runs from 0.1, gentle, to 2, fast. `max_rates` has
+    the most that outputs and inputs may change in a second. With `wait`, schedules start once the rig is learned.
     """
 
     def __init__(
-        self, setpoints: Mapping[str, Any], model: Model | StrPath | None = None, freeze: bool = False
-    ) -> None:
+        self, setpoints: Mapping[str, Any], model: Model | StrPath | None = None, freeze: bool = False, *,
+        pace: float = 1.0, max_rates: Mapping[str, float] | None = None, wait: bool = False,
+    ) -> None:  # fmt: skip
         self.setpoints = Setpoints(setpoints)
         self._model = load(model) if isinstance(model, str | os.PathLike) else model
-        self._freeze = freeze
+        self._freeze, self._pace, self._max_rates, self._wait = freeze, pace, dict(max_rates or {}), wait
         self._supervisor: Supervisor | None = None
-        if self._model and not self._model.trust.ok:
+        if not _GENTLEST <= pace <= _FASTEST:
+            raise InputError(f"the pace must be from {_GENTLEST:g}, gentle, to {_FASTEST:g}, fast, not {pace:g}.")
+        # A planner does not need the settled gain. The designer checks what it needs instead.
+        if self._model and set(self._model.trust.codes) - {"gain_uncertain"}:
             raise InputError(f"the model is not trusted, so it is not used. {' '.join(self._model.trust.reasons)}")
 
     @classmethod
-    def parse(cls, texts: Iterable[str], model: Model | StrPath | None = None, freeze: bool = False) -> Track:
+    def parse(
+        cls, texts: Iterable[str], model: Model | StrPath | None = None, freeze: bool = False, **options: Any
+    ) -> Track:
         """From texts such as `speed=300` or `speed=300/500@20`."""
         setpoints = {}
         for text in texts:
@@ -45,7 +62,7 @@ class Track(Controller):
             if name in setpoints:
                 raise InputError(f'"{name}" has two set-points. For a schedule, write {name}=300/500@20.')
             setpoints[name] = value
-        return cls(setpoints, model, freeze)
+        return cls(setpoints, model, freeze, **options)
 
     @property
     def status(self) -> str:
@@ -53,66 +70,135 @@ class Track(Controller):
 
     def summary(self) -> dict[str, Any]:
         supervisor = self._supervisor
-        holder = supervisor and supervisor.holder
+        pilots = supervisor.follower.pilots if supervisor and supervisor.follower else None
+        design = pilots.pilot.design if pilots else None
         return {
             "phase": supervisor.phase if supervisor else "waiting",
             "setpoints": dict(self.setpoints),
-            "kind": holder and holder.design.kind,
-            "gains": holder and holder.design.gains,
-            "gain_cut_to": holder and holder.gain,
-            "margins": holder and holder.design.margins._asdict(),
-            "designs": supervisor.designs if supervisor else 0,
-            "rollbacks": supervisor.rollbacks if supervisor else 0,
+            "kind": design and "MPC",
+            "gains": design and {"model": design.name, "step_s": design.dt, "horizon_s": design.horizon * design.dt},
+            "gain_cut_to": pilots and 1 / pilots.pilot.caution,
+            "margins": design and design.margins._asdict(),
+            "designs": pilots.designs if pilots else 0,
+            "rollbacks": pilots.rollbacks if pilots else 0,
         }
 
     def start(self, rig: Rig, say: Callable[[str], None]) -> None:
-        self._tracked = self.setpoints.bind(rig)
-        if len(rig.driven) < len(self._tracked):
+        tracked = self.setpoints.bind(rig)
+        if len(rig.driven) < len(tracked):
             raise InputError(
-                f"each set-point needs an input to drive, but there are {len(self._tracked)} set-points and "
+                f"each set-point needs an input to drive, but there are {len(tracked)} set-points and "
                 f"{len(rig.driven)} driven inputs. Give an input its limits, as in --inputs pwm=0:255."
             )
         if not set(rig.driven) <= set(rig.inputs):
             raise InputError("this board runs its own controller, so it cannot be tracked. Use --excite, then tune.")
-        if self._model:
-            _check_signals(self._model, rig)
-        self._saved = self._model.to_bytes() if self._model else None
-        self._rig, self._say, self._supervisor = rig, say, None
+        wrapping = {name.casefold() for name in (*self.angles, *self._own_angles())}
+        angles = tuple(i for i, signal in enumerate(rig.outputs) if signal.name.casefold() in wrapping)
+        # A range that takes in the whole circle is no fence.
+        whole = [i in angles and each.high - each.low > 0.99 * math.tau for i, each in enumerate(rig.outputs)]
+        outputs = [Signal(each.name) if free else each for each, free in zip(rig.outputs, whole, strict=True)]
+        self._task = Task(Rig(outputs, rig.inputs, rig.rate_hz), tuple(tracked), angles, self._pace, self._rates(rig))
+        self._say, self._supervisor, self._given = say, None, self._design()
 
     def step(self, sample: Sample) -> Command:
-        y, setpoints = sample.y.tolist(), self.setpoints.at(sample.time_s)
-        supervisor = self._supervisor
+        y, time_s, supervisor, samples = sample.y.tolist(), sample.time_s, self._supervisor, 1
         if supervisor is None:
-            targets = dict(zip(self._tracked, setpoints, strict=True))
-            supervisor = self._supervisor = Supervisor(self._rig, y, targets, self._say, self._saved, self._freeze)
-            self._script, self._began_s, self._samples = supervisor.run(), sample.time_s, 0
+            supervisor = self._begin(time_s, y)
         elif not sample.fresh:
             return supervisor.command.copy()
         else:
-            self._samples += 1
-            supervisor.dt = (sample.time_s - self._began_s) / self._samples
-        supervisor.y, supervisor.changes = y, sample.changes
-        supervisor.targets.update(zip(self._tracked, setpoints, strict=True))
-        for gauge, value in zip(supervisor.gauges, y, strict=True):
-            gauge.update(value)
-        next(self._script)
+            samples = self._cadence.count(time_s)
+            supervisor.dt = self._cadence.dt
+        if self._overture:
+            self._overture.update(time_s, [y[j] for j in self._task.tracked], supervisor.phase == "holding")
+        supervisor.step(time_s, y, list(sample.u or supervisor.command), samples)
         return supervisor.command.copy()
 
-    def request(self) -> Brief | None:
+    def request(self) -> Request | None:
         if self._supervisor is None:
             return None
-        brief, self._supervisor.brief = self._supervisor.brief, None
-        return brief
+        request, self._supervisor.tutor.request = self._supervisor.tutor.request, None
+        return request
 
-    def accept(self, design: Design | str) -> None:
+    def accept(self, answer: Answer) -> None:
         assert self._supervisor
-        self._supervisor.answer = design
+        self._supervisor.tutor.answer = answer
+
+    def explains(self, output: int) -> bool:
+        follower = self._supervisor and self._supervisor.follower
+        return bool(follower and follower.explains(output))
+
+    def _begin(self, time_s: float, y: list[float]) -> Supervisor:
+        task, self._cadence = self._task, Cadence(self._task.rig.dt, time_s)
+        self._overture = Overture(self.setpoints, [y[j] for j in task.tracked], self._say) if self._wait else None
+        self._supervisor = Supervisor(task, self.setpoints, y, self._say, self._given, self._freeze)
+        return self._supervisor
+
+    def _rates(self, rig: Rig) -> tuple[float, ...]:
+        known = [signal.name for signal in rig.outputs + rig.driven]
+        rates = [math.inf] * len(known)
+        for name, rate in self._max_rates.items():
+            if (place := names.find(name, known)) is None:
+                raise InputError(f'"{name}" has a rate limit, but is not one of: {", ".join(known)}.')
+            if not rate > 0:
+                raise InputError(f'the rate limit of "{name}" must be above 0, not {rate:g}.')
+            rates[place] = rate
+        return tuple(rates) if self._max_rates else ()
+
+    def _own_angles(self) -> Iterable[str]:
+        return self._model.angles if self._model else ()
+
+    def _design(self) -> Design | None:
+        """Before the first tick, since an unstable rig cannot wait."""
+        if self._model is None:
+            return None
+        from rtsid.control.mpc.subject import Subject
+
+        _check_signals("model", self._model.outputs, self._model.inputs, self._task.rig)
+        return _designed(self._task, Subject.saved(self._task, self._model, list(self.setpoints.values())))
 
 
-def _check_signals(model: Model, rig: Rig) -> None:
-    for kind, known, signals in (("outputs", model.outputs, rig.outputs), ("inputs", model.inputs, rig.inputs)):
-        names = [signal.name for signal in signals]
-        if [name.casefold() for name in known] != [name.casefold() for name in names]:
+class MPC(Track):
+    """Predictive control on a model that you have: a learned `Model`, its file, or a `Plant` at these `parameters`.
+
+    It follows loads and changes of gain, but never excites the rig or fits another model. The rest is as for `Track`.
+    """
+
+    def __init__(
+        self, model: Model | Plant | StrPath, setpoints: Mapping[str, Any], parameters: Parameters = None, *,
+        pace: float = 1.0, max_rates: Mapping[str, float] | None = None,
+    ) -> None:  # fmt: skip
+        learned = model if isinstance(model, Model | str | os.PathLike) else None
+        super().__init__(setpoints, learned, freeze=True, pace=pace, max_rates=max_rates)
+        self._plant, self._parameters = None if isinstance(model, Model | str | os.PathLike) else model, parameters
+
+    def _own_angles(self) -> Iterable[str]:
+        return self._plant.angles if self._plant else super()._own_angles()
+
+    def _design(self) -> Design | None:
+        if self._plant is None:
+            return super()._design()
+        from rtsid.control.mpc.subject import Subject
+
+        plant, task = self._plant, self._task
+        _check_signals("plant", plant.measured, plant.inputs, task.rig)
+        plant = plant if plant.dt == task.rig.dt else plant.replace(dt=task.rig.dt)
+        return _designed(task, Subject.of_plant(task, plant, self._parameters, list(self.setpoints.values())))
+
+
+def _designed(task: Task, subject: Subject) -> Design:
+    from rtsid.control.mpc.designer import NoDesign, design
+
+    try:
+        return design(task, subject, lateness=task.rig.dt / subject.dt)
+    except NoDesign as reason:
+        raise InputError(f"the model gives no controller. {reason}") from None
+
+
+def _check_signals(whose: str, outputs: Iterable[str], inputs: Iterable[str], rig: Rig) -> None:
+    for kind, known, signals in (("outputs", list(outputs), rig.outputs), ("inputs", list(inputs), rig.inputs)):
+        given = [signal.name for signal in signals]
+        if [name.casefold() for name in known] != [name.casefold() for name in given]:
             raise InputError(
-                f"the model's {kind} are {', '.join(known) or 'none'}, but the rig's are {', '.join(names)}."
+                f"the {whose}'s {kind} are {', '.join(known) or 'none'}, but the rig's are {', '.join(given)}."
             )

@@ -23,9 +23,11 @@ class Guard:
     """Each tick, call `observe` or `skip`, and then pass the controller's command through `ease`."""
 
     def __init__(
-        self, rig: Rig, say: Callable[[str], None], angles: Sequence[str] = (), patience_s: float | None = None
-    ) -> None:
-        self._rig, self._say = rig, say
+        self, rig: Rig, say: Callable[[str], None], angles: Sequence[str] = (), patience_s: float | None = None,
+        explains: Callable[[int], bool] | None = None,
+    ) -> None:  # fmt: skip
+        """`explains` says whether a controller's own model foresaw an output's latest move."""
+        self._rig, self._say, self._explains = rig, say, explains or (lambda _: False)
         ticks = max(_PATIENCE_S * rig.rate_hz, _PATIENCE_TICKS) if patience_s is None else patience_s * rig.rate_hz
         self._patience = math.ceil(min(ticks, 1e15))
         self._wraps = [signal.name in angles for signal in rig.outputs]
@@ -109,6 +111,9 @@ class Guard:
 
     def _examine(self, output: int) -> Iterator[None]:
         monitor, answers = self._monitor, self._monitor.answers[output]
+        if self._explains(output):
+            answers.excuse()
+            return
         sound_at = monitor.ticks - self._ticks_since_sound(output)
         test = self._test = DipTest(monitor, output, round(_STALL_SHARE * self._patience))
         answers.begin_test()
@@ -125,6 +130,8 @@ class Guard:
             answers.resume()
         elif finding is Finding.ANSWERS:
             answers.acquit(test.finds_another_gain)
+        elif self._explains(output):
+            answers.excuse()
         else:
             self.spoiled_ticks = monitor.ticks - sound_at
             raise RigError(self._causes.found(finding, test))

@@ -12,6 +12,8 @@ from rtsid.identify.samples import Samples
 from rtsid.model.member import Floats, Member
 from rtsid.model.narx import Columns, NarxModel, Shape
 
+_COSINES = 3  # powers: enough for the 1 / (1 - k cos^2) of a pole on a cart
+
 
 class Draft(Generic[M]):
     """A member of a larger shape that so far behaves as the one that it came from."""
@@ -54,7 +56,8 @@ def _ties(member: Member) -> Floats | None:
 def _moves(old: NarxModel, shape: Shape) -> Floats:
     """Which new feature stands for each old one. A lag or tap that is dropped gives its weight to the nearest."""
     before, after = old.columns, Columns.of(shape, old.scaling)
-    moves = np.zeros((before.taps.stop, after.taps.stop))
+    moves = np.zeros((before.products.stop, after.products.stop))
+    moves[before.products, after.products] = np.eye(len(old.shape.products), len(shape.products))
     shared = np.arange(min(before.steps.stop, after.steps.stop))
     moves[shared, shared] = 1
     if shape.lags > 1:
@@ -110,6 +113,43 @@ def _straighten(draft: Draft, part: str, values: Floats) -> None:
     curves[:, 1::2] = low[:, None] + (high - low)[:, None] * (np.arange(knots) + 0.75) / (knots + 0.5)
     mean[:] = curves
     deviation[:, 0], deviation[:, 1::2], deviation[:, 2::2] = 0.5, 0.4, 1
+
+
+def rigid_links(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel]:
+    """The terms of a link that swings: its weight, its centrifugal force and the drives, by powers of its cosine."""
+    member, products = base.member, []
+    columns, ny = member.columns, len(member.noise)
+
+    def times(a: int, b: int) -> int:
+        products.append((a, b))
+        return columns.products.start + len(products) - 1
+
+    for place, i in enumerate(member.scaling.angles):
+        sine, cosine, rate = 1 + i, 1 + ny + place, columns.steps.start + i
+        terms = [sine, times(times(sine, rate), rate), *range(columns.taps.start, columns.taps.stop)]
+        for _ in range(_COSINES):
+            terms = [times(each, cosine) for each in terms]
+    draft, rows = Draft(base, replace(member.shape, products=tuple(products))), np.arange(1, len(samples))
+    values = draft.fit().member.regressors(samples.y, samples.u, rows, samples.firsts[rows])[
+        :, columns.products.start :
+    ]
+    linear = member.parts.linear
+    push = np.abs(np.column_stack([linear[:, columns.levels], linear[:, columns.taps].sum(axis=1)])).max(axis=1)
+    # Until the link has swung far the terms are all alike, so each is held to about the size of those that are known.
+    draft.deviation.linear[:, columns.products.start :] = np.outer(push, 0.5 / np.maximum(_rms(values), 0.3))
+    return draft.fit()
+
+
+def _rms(values: Floats) -> Floats:
+    return np.sqrt(np.mean(values**2, axis=0))
+
+
+def unmoved(member: NarxModel, samples: Samples) -> Fit[NarxModel]:
+    """A start in which an input that has never moved has no effect, and gains one only on good evidence."""
+    draft = Draft(Fit.untried(member), member.shape)
+    still = member.columns.taps.start + np.flatnonzero(~np.repeat(samples.moved, member.shape.taps))
+    draft.weights.linear[:, still], draft.deviation.linear[:, still] = 0, 1
+    return draft.fit()
 
 
 def resized(base: Fit[NarxModel], lags: int, taps: int, later: int) -> Fit[NarxModel]:

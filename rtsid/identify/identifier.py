@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -101,8 +102,7 @@ class Identifier(OnlineIdentifier):
         stored = Samples.from_table(table, len(self.outputs), self._scaling.angles)
         outdated = int(np.searchsorted(table[:, -2], self._changed_at))
         subject = Subject(self.outputs, self.inputs, self.dt, self.samples, self.changes)
-        # BLAS threads would round differently on each machine, and fight the loop for its core.
-        with _blas().limit(limits=1), np.errstate(all="ignore"):
+        with one_thread(), np.errstate(all="ignore"):
             return snapshot(subject, stored, outdated, self._running(), self.lags, effort)
 
     def before(self, samples: int) -> Identifier:
@@ -134,6 +134,11 @@ class Identifier(OnlineIdentifier):
     def __repr__(self) -> str:
         signals = f"{', '.join(self.outputs)} from {', '.join(self.inputs) or 'no input'}"
         return f"<Identifier of {signals}: dt {self.dt:g} s, {self.samples} samples, {self.changes} changes>"
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """BLAS threads would round differently on each machine, and fight the loop for its core."""
+    return _blas().limit(limits=1)
 
 
 @cache

@@ -23,12 +23,15 @@ _PUSH = 0.25  # the prior for a unit's curved part, as a share of what the level
 _SHARP = 12.0
 
 
-def add_units(base: Fit[NarxModel], validation: CrossValidation, budget: Budget) -> Fit[NarxModel] | None:
+def add_units(
+    base: Fit[NarxModel], validation: CrossValidation, budget: Budget, most: int = _MOST_NEW
+) -> Fit[NarxModel] | None:
     member, samples = base.member, validation.samples
     rows = np.unique(validation.rows)
     rows = rows[:: 1 + len(rows) // 1000]
     features = member.regressors(samples.y, samples.u, rows, samples.firsts[rows])
     used = np.count_nonzero(Draft(base, member.shape).deviation.linear, axis=0) > 0
+    used[member.columns.products] = False
     menu, sharp = _menu(member, features, used)
     if not len(menu):
         return None
@@ -52,7 +55,7 @@ def add_units(base: Fit[NarxModel], validation: CrossValidation, budget: Budget)
     everything = with_units(list(range(len(menu))))
     if 4 * cost(everything.member, validation, deviations.size) > budget.left:
         return None
-    chosen = choose_units(everything, len(menu), _MOST_NEW, validation, budget)
+    chosen = choose_units(everything, len(menu), most, validation, budget)
     return with_units(chosen) if chosen else None
 
 

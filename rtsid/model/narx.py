@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -27,6 +28,8 @@ class Shape:
     hidden: int = 0
     input_knots: int = 0
     sensor_knots: int = 0
+    products: tuple[tuple[int, int], ...] = ()
+    """Further features, each the product of two earlier ones. Only a planner's model has them, and it is not stored."""
 
     def __post_init__(self) -> None:
         require(1 <= self.lags <= MOST_LAGS and 1 <= self.taps <= 64, "a member has an impossible number of lags")
@@ -47,13 +50,17 @@ class Columns(NamedTuple):
     """Differences of successive outputs, newest first, a row of all outputs at a time."""
     taps: slice
     """Each input in turn, newest first."""
+    products: slice
 
     @classmethod
     def of(cls, shape: Shape, scaling: Scaling) -> Columns:
         ny = len(scaling.y_scale)
         steps = 1 + ny + len(scaling.angles)
         taps = steps + (shape.lags - 1) * ny
-        return cls(slice(1, steps), slice(steps, taps), slice(taps, taps + shape.taps * len(shape.delays)))
+        products = taps + shape.taps * len(shape.delays)
+        return cls(
+            *itertools.starmap(slice, itertools.pairwise((1, steps, taps, products, products + len(shape.products))))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +76,8 @@ class NarxModel(Member):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.limits.shape == (2, len(self.noise)), "a member's limits do not fit it")
+        factors = enumerate(self.shape.products, self.columns.products.start)
+        require(all(0 <= factor < own for own, pair in factors for factor in pair), "a product has no such factor")
         if self.forest is not None:
             sizes = self.forest.n_inputs + 1, self.forest.n_outputs
             require(sizes == (self.columns.taps.stop, len(self.noise)), "a member's trees do not fit it")
@@ -81,7 +90,7 @@ class NarxModel(Member):
 
     @staticmethod
     def equations(shape: Shape, scaling: Scaling) -> tuple[int, int]:
-        return len(scaling.y_scale), Columns.of(shape, scaling).taps.stop
+        return len(scaling.y_scale), Columns.of(shape, scaling).products.stop
 
     @property
     def name(self) -> str:

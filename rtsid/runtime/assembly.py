@@ -5,6 +5,7 @@ Each part is imported only if it is asked for, since imports are most of the tim
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from typing import Any
 
@@ -63,7 +64,10 @@ def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
         from rtsid.model.model import load
 
         model = load(settings.model) if settings.model else None
-        return Track.parse(settings.track, model=model, freeze=settings.freeze)
+        rates = dict(map(_max_rate, settings.max_rate))
+        return Track.parse(
+            settings.track, model, settings.freeze, pace=settings.pace, max_rates=rates, wait=settings.wait
+        )
     if settings.waveform:
         from rtsid.control.waveform import Waveform
 
@@ -74,6 +78,14 @@ def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
 
         return Excite(own, settings.seed)
     return None
+
+
+def _max_rate(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if name.strip():
+            return name.strip(), float(value)
+    raise InputError(f'"{text}" should be name=value, as in --max-rate angle=90.')
 
 
 def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate_hz: float | None) -> Adapter:

@@ -1,8 +1,9 @@
-"""The demo's rig: a pole-cart, balanced while its pole is swapped for others."""
+"""The demo's rigs: a pendulum that is swung up from nothing, and a pole-cart whose pole is swapped for others."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +13,33 @@ from rtsid.adapters.base import Reading
 from rtsid.adapters.simulated import SimulatedRig
 from rtsid.control.hook import Sample
 from rtsid.control.scheduled import ScheduledLQR
+from rtsid.control.track import Track
 from rtsid.discern import for_plant
-from rtsid.plants import PoleCart
+from rtsid.plants import Pendulum, PoleCart
 from rtsid.rig import Rig
 
 POLES = ((0.5, 0.5), (1.4, 1.4), (0.1, 0.08), (1.2, 0.9), (0.2, 0.25))
 """Mass and half-length, in turn."""
 SAMPLES_A_POLE = 150
 FALLEN_RAD = 0.8
+
+
+class SwingUp:
+    """The motor has half of the torque that a slow lift would need. Nothing but its limits is told."""
+
+    _UPRIGHT_RAD = 0.15
+
+    def __init__(self, seed: int = 0) -> None:
+        self.rig, self.controller = SimulatedRig(Pendulum(), noise=0.001, seed=seed), Track({"theta": math.pi})
+        self.options = {"arm": True, "angles": ["theta"]}
+        self.stood_s: float | None = None
+        """Since when it has been upright."""
+
+    def look(self) -> str:
+        """How far it is from upright, in words."""
+        away = abs(math.remainder(self.rig.state[0] - math.pi, math.tau))
+        self.stood_s = (self.stood_s or self.rig.time_s) if away < self._UPRIGHT_RAD else None
+        return f"{math.degrees(away):.0f} degrees from upright, after {self.controller.summary()['designs']} models"
 
 
 class SwappedPole(SimulatedRig):

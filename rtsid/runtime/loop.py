@@ -44,6 +44,7 @@ class Loop:
         self._sensors = Sensors(adapter.rig)
         self._learned_per_tick = round(_LEARNED_PER_S * min(self._period_s, 0.2))
         self._publish_at_s = 0.0
+        self._reported: Sequence[float | None] | None = None
         self._changes = 0
         self.silent = False
         self._return_s = _RETURN_S
@@ -186,7 +187,7 @@ class Loop:
             self.silent = False
             self.pairing.gap()
             self._journal.say("the readings are back.")
-        self._y = newest
+        self._y, self._reported = newest, readings[-1].u
         return True
 
     def _bear_silence(self, seconds: float) -> None:
@@ -208,7 +209,8 @@ class Loop:
     def _control(self, time_s: float, fresh: bool) -> list[float]:
         if self._hooks.step is None or self.fault:
             return self.actuator.safe_values
-        sample = Sample(time_s, np.array(self._y, float), self._estimators.parameters, self._changes, fresh)
+        u = self.pairing.inputs(self._reported, self.actuator.acting)
+        sample = Sample(time_s, np.array(self._y, float), self._estimators.parameters, self._changes, fresh, u)
         return self.actuator.clamp(self._hooks.step(sample))
 
     def _learn(self, most: int) -> None:

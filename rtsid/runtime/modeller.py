@@ -16,7 +16,7 @@ from rtsid.runtime.timing import Timing
 from rtsid.usercode import describe
 
 Request = tuple[bytes, float, bool, Design | None]
-"""New samples, the sample time, whether a snapshot is wanted, and what to design from it. Plain tuples pickle fast."""
+"""New samples, the sample time, whether a snapshot is wanted, and a design to make. Plain tuples pickle fast."""
 
 
 class Reply(NamedTuple):
@@ -31,17 +31,16 @@ class Modeller:
 
     def answer(self, request: Request) -> Iterator[Reply]:
         _, dt, snapshot, design = request
-        if not snapshot:
-            return
-        model = self._estimators.model(dt, refine=self._wants_models or bool(design))
-        yield Reply("trust", (model.trust.ok, [str(reason) for reason in model.trust.reasons]))
-        if self._wants_models:
-            yield Reply("model", model.to_bytes())
         if design:
             try:
-                yield Reply("design", design(model))
+                yield Reply("design", design())
             except Exception as error:
                 yield Reply("fault", f"the controller's design failed: {describe(error)}")
+        if snapshot:
+            model = self._estimators.model(dt, refine=self._wants_models)
+            yield Reply("trust", (model.trust.ok, [str(reason) for reason in model.trust.reasons]))
+            if self._wants_models:
+                yield Reply("model", model.to_bytes())
 
 
 def model_beside_the_loop(requests: Iterator[Request], header: Header, wants_models: bool) -> Iterator[Reply]:

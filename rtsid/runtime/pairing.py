@@ -57,6 +57,15 @@ class Pairing:
         if len(self.queue) > BACKLOG:
             self._drop_oldest()
 
+    def inputs(self, reported: Sequence[float | None] | None, command: Sequence[float]) -> Sequence[float]:
+        """For a controller: its own commands, and not the board's word on them, which hides the link's delay."""
+        if self._all_driven:
+            return tuple(command)
+        merged = self._merge(reported, command)
+        return [
+            value if place is None else command[place] for value, place in zip(merged, self._commanded, strict=True)
+        ]
+
     def flush(self) -> None:
         if self._waiting:
             self._release(None)

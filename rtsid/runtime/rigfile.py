@@ -18,14 +18,14 @@ from rtsid.logs.text.file import TextFile
 VERSION = 1
 MOST_CHARACTERS = 100_000
 
-_NAMES = ("inputs", "outputs", "track", "angles", "columns")
+_NAMES = ("inputs", "outputs", "track", "max_rate", "angles", "columns")
 """Lists that may also be written with commas, or as a table."""
 _NUMBERS = ("amplitude", "bias", "slew")
 _LINES = ("start", "stop", "signal")
 _FILES = ("save", "record", "model", "network")
 _NAMES_OR_FILES = ("controller", "adapter", "plant", "simulate", "waveform")
 _NEEDS = {
-    **dict.fromkeys(("model", "freeze"), "track"),
+    **dict.fromkeys(("model", "freeze", "pace", "max_rate", "wait"), "track"),
     **dict.fromkeys(("amplitude", "bias", "slew", "hold"), "waveform"),
     **dict.fromkeys(("network", "noise"), "plant"),
     **dict.fromkeys(("signal", "columns", "time", "inputs_before", "command", "start", "stop"), "port"),
@@ -67,6 +67,9 @@ class Settings(msgspec.Struct, frozen=True):
     track: tuple[str, ...] = ()
     model: str | None = None
     freeze: bool = False
+    pace: float = 1.0
+    max_rate: tuple[str, ...] = ()
+    wait: bool = False
     controller: str | None = None
     save: str | None = None
     record: str | None = None

@@ -48,10 +48,11 @@ class Session:
         self._told_rate = False
         self._driven = [signal.name for signal in header.rig.driven]
         self.journal = Journal(header)
-        if hooks.start:
+        if hooks.controller and hooks.start:
+            hooks.controller.angles = header.angles
             hooks.start(header.rig, self.journal.say)
         self.snapshots = Snapshots(header, self._estimators, hooks, inline=not self._real)
-        self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s)
+        self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.explains)
         self._loop = Loop(
             adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals, self._guard
         )

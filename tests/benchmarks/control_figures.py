@@ -1,6 +1,6 @@
 """The figures of docs/control.md. From the project's root:
 
-PYTHONPATH=tests python tests/benchmarks/control_figures.py motor|track|slow|trust FIRST_SEED COUNT
+PYTHONPATH=tests:benchmarks python tests/benchmarks/control_figures.py motor|track|curved|slow|trust FIRST_SEED COUNT
 """
 
 import logging
@@ -8,9 +8,13 @@ import sys
 from collections import defaultdict
 
 import numpy as np
+from curved_rigs import LAPS, curved_rig
 from random_rigs import KINDS, random_rig
-from rig_trials import EXCITATIONS, judged_model, motor_trial, on_true_plant, relay_autotuned, track
+from rig_trials import EXCITATIONS, judged_model, motor_trial, relay_autotuned, track
 from slow_rigs import SlowRig, learned
+
+import rtsid
+from rtsid import SimulatedClock
 
 
 def motor_figures(seeds):
@@ -26,16 +30,32 @@ def track_figures(seeds):
         truth = random_rig(seed)
         score, learned_in, result, controller, _ = track(truth)
         summed = score.summed if score else np.inf
-        ratios = [summed / other.summed for other in (on_true_plant(truth), *relay_autotuned(truth))]
+        ratios = [summed / other.summed for other in relay_autotuned(truth)]
         reached = bool(score and score.reached and controller.summary()["designs"])
         ending = "reached" if reached else "stopped safe" if result.fault else "ASTRAY"
         print(seed, truth.kind, ending, f"{learned_in:.0f}", np.round(ratios, 2), result.fault or "", flush=True)
         for kind in (truth.kind, "all"):
             by_kind[kind].append([reached, bool(result.fault), bool(score and score.oscillating), learned_in, *ratios])
-    print("kind: rigs, reached, stopped safe, oscillating; medians: time scales to learn, error over true, PI, PID")
+    print("kind: rigs, reached, stopped safe, oscillating; medians: time scales to learn, error over PI, over PID")
     for kind in filter(by_kind.get, (*KINDS, "all")):
         rows = np.array(by_kind[kind], float)
         print(f"{kind}: {len(rows)}", rows[:, :3].sum(axis=0), np.median(rows[:, 3:], axis=0).round(2))
+
+
+def curved_figures(seeds):
+    by_kind = defaultdict(list)
+    for seed in seeds:
+        rig = curved_rig(seed)
+        result = rtsid.run(rig, rtsid.Track(rig.schedules), arm=True, seconds=LAPS * rig.lap_s, clock=SimulatedClock())
+        error = np.inf if result.fault else 100 * rig.last_lap_error()
+        print(seed, type(rig).__name__, f"{error:.3f}", "STRAYED" * rig.strayed(), result.fault or "", flush=True)
+        for kind in (type(rig).__name__, "all"):
+            by_kind[kind].append([error, bool(result.fault), rig.strayed()])
+    print("kind: rigs, stopped, left a range; error of the last lap in % of its span: median, 90th percentile")
+    for kind, rows in by_kind.items():
+        errors, stopped, strayed = np.transpose(rows)
+        quantiles = np.quantile(errors, [0.5, 0.9], method="nearest").round(2)
+        print(f"{kind}: {len(rows)} {stopped.sum():.0f} {strayed.sum():.0f}", quantiles)
 
 
 def slow_figures(seeds):
@@ -70,4 +90,5 @@ if __name__ == "__main__":
     logging.disable(logging.ERROR)
     first, count = map(int, sys.argv[2:])
     figures = {"motor": motor_figures, "track": track_figures, "slow": slow_figures, "trust": trust_figures}
+    figures["curved"] = curved_figures
     figures[sys.argv[1]](range(first, first + count))

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 from random_rigs import Bench, events, motor, random_rig, servo
-from rig_trials import motor_trial, on_true_plant, track
+from rig_trials import motor_trial, relay_autotuned, track
 
 import rtsid
 from rtsid import Excite, InputError, Rig, Track
-from rtsid.control.law import Regulator
+from rtsid.control.mpc.design import Answer
 from rtsid.emulator import Emulator
 from rtsid.model.evidence import Trust
 from rtsid.plants import Motor
@@ -31,22 +31,22 @@ class Run:
 
 
 class Spoiled(Track):
-    """Some of its designs come back with twice the gain that the rig can bear."""
+    """In each model after the first `sound` ones, the input acts this many times as strongly."""
 
-    def __init__(self, spoiled, **options):
-        super().__init__({"speed": 300}, **options)
-        self.spoiled, self.count = spoiled, 0
+    def __init__(self, sound, factor):
+        super().__init__({"speed": "300/450@12/200@16/400@20/300@24"})
+        self.sound, self.factor = sound, factor
 
-    def accept(self, design):
-        if not isinstance(design, str):
-            self.count += 1
-            if self.count in self.spoiled:
-                command, update, steady = (matrix.copy() for matrix in (*design.regulator, design.steady))
-                factor = 2 * design.margins.gain
-                update[:, -1] /= factor
-                steady[:, -1] /= factor
-                design = dataclasses.replace(design, regulator=Regulator(factor * command, update), steady=steady)
-        super().accept(design)
+    def accept(self, answer):
+        self.sound -= bool(answer.design)
+        if answer.design and self.sound < 0:
+            estimation = answer.design.estimation
+            member = estimation.dynamics.__self__
+            member = member.with_weights(member.weights.copy())
+            member.parts.linear[:, member.columns.taps] *= self.factor
+            estimation = dataclasses.replace(estimation, dynamics=member.compile)
+            answer = answer._replace(design=dataclasses.replace(answer.design, estimation=estimation))
+        super().accept(answer)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_the_motor_is_held_from_nothing_and_after_its_gain_grows_eightfold():
     holds, loads, result = motor_trial(seed=0)
     assert result.fault is None
     assert max(holds) < 0.03
-    assert max(loads) < 2.5
+    assert max(loads) < 1.2
 
 
 def test_the_command_line_holds_a_motor_behind_text_lines():
@@ -72,15 +72,15 @@ def test_the_command_line_holds_a_motor_behind_text_lines():
             process.terminate()
             summary = json.loads(process.communicate()[0])
     assert speed == pytest.approx(300, rel=0.05)
-    assert summary["control"]["margins"]["gain"] > 2
+    assert summary["control"]["margins"]["gain"] > 1.6
 
 
 @pytest.mark.parametrize("seed", [0, 1, 4, 5, 9, 14])
-def test_random_rigs_are_held_nearly_as_well_as_by_a_design_on_the_true_plant(seed):
+def test_random_rigs_are_held_better_than_by_relay_autotuning(seed):
     truth = random_rig(seed)
     score = track(truth).score
     assert score.reached
-    assert score.summed < 2.5 * on_true_plant(truth).summed
+    assert score.summed < 1.1 * relay_autotuned(truth)[0].summed
 
 
 def test_a_position_is_held_from_encoder_counts():
@@ -90,26 +90,28 @@ def test_a_position_is_held_from_encoder_counts():
 
 
 def test_loads_are_rejected_and_not_mistaken_for_a_new_rig():
-    controller = Track({"speed": 300})
-    run = Run(controller, 50, events((15, "load", -60), (24, "load", 40), (25, "load", 0), (38, "load", -80)))
+    run = Run(
+        Track({"speed": 300}), 50, events((15, "load", -60), (24, "load", 40), (25, "load", 0), (38, "load", -80))
+    )
     assert run.holds(300)
-    assert controller.summary()["designs"] == 1
+    assert "has a new model" not in run.said
 
 
 def test_a_rippling_load_is_not_mistaken_for_an_unstable_loop():
     def ripple(bench):
         bench.load = 60 * np.sin(12 * bench.time_s) * (15 < bench.time_s < 35)
 
-    controller = Track({"speed": 300})
-    assert Run(controller, 40, ripple).holds(300)
-    assert (controller.summary()["designs"], controller.summary()["gain_cut_to"]) == (1, 1)
+    run = Run(Track({"speed": 300}), 45, ripple)
+    assert run.holds(300)
+    assert np.ptp(run.y[1500:1700]) < 2 * 60 * 2.5 / abs(1 + 0.3 * 12j)  # what the motor would do by itself
 
 
 @pytest.mark.parametrize("gain", [0.35, 2.2])
-def test_a_change_that_leaves_the_loop_stable_is_found_too(gain):
-    controller = Track({"speed": 130})
-    assert Run(controller, 50, events((18, "gain", gain))).holds(130)
-    assert controller.summary()["designs"] == 2
+def test_after_a_change_of_gain_steps_are_clean_again(gain):
+    run = Run(Track({"speed": "130/90@25/130@28/90@31/130@34"}), 38, events((18, "gain", gain)))
+    assert run.holds(130)
+    assert run.y[34 * 50 :].max() < 130 + 12
+    assert run.y[35 * 50 :].min() > 130 - 12
 
 
 def test_a_frozen_design_stays_but_is_not_left_oscillating():
@@ -117,30 +119,30 @@ def test_a_frozen_design_stays_but_is_not_left_oscillating():
     run = Run(controller, 30, events((15, "gain", 8)))
     assert run.holds(300)
     assert run.u[-500:].min() > 0
-    assert controller.summary()["designs"] == 1
-    assert controller.summary()["gain_cut_to"] < 1
+    assert "has a new model" not in run.said
 
 
-def test_a_bad_first_design_is_withdrawn():
-    controller = Spoiled({1})
-    assert Run(controller, 35).holds(300)
-    assert controller.summary()["rollbacks"] == 1
+@pytest.mark.parametrize("factor", [0.2, -1])
+def test_worse_models_are_rolled_back_to_the_one_that_held(factor):
+    controller = Spoiled(3, factor)
+    run = Run(controller, 30)
+    assert run.fault is None
+    assert np.median(abs(run.y[-250:] - 300)) < 5
+    assert controller.summary()["rollbacks"] > 0
 
 
-def test_worse_designs_are_rolled_back_to_the_one_that_held():
-    controller = Spoiled(range(2, 9))
-    run = Run(controller, 80, events((15, "gain", 8)))
-    assert run.holds(300)
-    assert "the earlier one stays" in run.said
+def test_it_stops_safe_when_no_model_is_ever_good_enough():
+    class Refused(Track):
+        def request(self):
+            if super().request():
+                self.accept(Answer(None, "It fits badly."))
 
-
-def test_it_stops_safe_when_no_design_works():
-    run = Run(Spoiled(range(9)), 90)
-    assert "no controller was found" in run.fault
+    run = Run(Refused({"speed": 300}), 120)
+    assert run.fault == "no controller was found. It fits badly."
     assert run.last_command == [0]
 
 
-@pytest.mark.parametrize(("setpoint", "script"), [(700, None), (590, None), (300, events((15, "gain", 0.1)))])
+@pytest.mark.parametrize(("setpoint", "script"), [(700, None), (590, None), (450, events((15, "gain", 0.7)))])
 def test_it_stops_safe_when_the_set_point_is_out_of_reach(setpoint, script):
     run = Run(Track({"speed": setpoint}), 60, script)
     assert f"cannot reach {setpoint}. Check that the sensor" in run.fault
@@ -153,14 +155,10 @@ def test_an_untrusted_model_is_never_used(saved):
     with pytest.raises(InputError, match="It fits badly"):
         Track({"speed": 300}, model=doubted)
 
-    class Doubting(Track):
-        def request(self):
-            brief = super().request()
-            return brief and dataclasses.replace(brief, saved=doubted.to_bytes())
 
-    controller = Doubting({"speed": 300})
-    assert "It fits badly" in Run(controller, 200).fault
-    assert controller.summary()["designs"] == 0
+def test_a_model_that_only_lacks_the_settled_gain_is_used(saved):
+    doubted = dataclasses.replace(saved, trust=Trust.of([("gain_uncertain", "Its gain is not known.")]))
+    assert Run(Track({"speed": 300}, model=doubted), 4).holds(300)
 
 
 @pytest.mark.parametrize("rate_hz", [50, 20])
@@ -191,7 +189,6 @@ def test_the_set_point_follows_its_schedule_and_python():
     run = Run(controller, 30, script)
     assert run.y[[140, 1050, 1250]] == pytest.approx([0, 400, 500], abs=15)
     assert run.holds(150)
-    assert controller.summary()["designs"] == 1
 
 
 def test_a_delay_that_the_reported_input_hides_is_designed_for():
@@ -203,18 +200,12 @@ def test_a_delay_that_the_reported_input_hides_is_designed_for():
     for bench in (Bench(motor()), Reporting(motor())):
         controller = Track({"speed": 300})
         model = rtsid.run(bench, controller, arm=True, seconds=15, clock=SimulatedClock()).model
-        gains.append(controller.summary()["gains"]["ki"])
+        gains.append(controller.summary()["margins"]["crossover_hz"])
     assert model.delay == 0
-    assert gains[1] == pytest.approx(gains[0], rel=0.3)
+    assert gains[1] == pytest.approx(gains[0], rel=1e-9)
 
 
-def test_the_hand_over_moves_the_input_no_more_than_noise_does():
-    run = Run(Track({"speed": 300}), 15)
-    at = round(50 * next(time_s for time_s, text in run.events if text.startswith("Handing over")))
-    assert abs(np.diff(run.u[at : at + 4])).max() < 0.1 * 255
-
-
-def test_what_crosses_on_the_tick_is_small_and_needs_no_scipy():
+def test_what_crosses_on_the_tick_needs_no_scipy():
     crossed = []
 
     class Watched(Track):
@@ -228,6 +219,5 @@ def test_what_crosses_on_the_tick_is_small_and_needs_no_scipy():
 
     Run(Watched({"speed": 300}), 15)
     content = pickle.dumps([item for item in crossed if item])
-    assert len(content) < 20_000
     check = "import pickle, sys, rtsid.control.track; pickle.load(sys.stdin.buffer); sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], input=content).returncode == 0

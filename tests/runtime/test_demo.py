@@ -5,7 +5,7 @@ from rich.console import Console
 
 import rtsid
 from rtsid.report.live import Screen, plain_line
-from rtsid.runtime.demo import POLES, Demo
+from rtsid.runtime.demo import POLES, Demo, SwingUp
 
 
 def watched(demo, seconds):
@@ -35,6 +35,13 @@ def test_the_view_shows_truth_estimates_errors_and_tick_time():
     assert "angle [bold]" in console.file.getvalue()
     for text in (console.file.getvalue(), plain_line(*update)):
         assert all(word in text for word in ("mass", "true", "discerned", "CDN", "RLS", "IMTI", "tick"))
+
+
+def test_the_pendulum_stands_before_its_scene_ends():
+    scene = SwingUp()
+    options = {"seconds": 15, "clock": rtsid.SimulatedClock(), "watch": lambda _: scene.look(), **scene.options}
+    assert rtsid.run(scene.rig, scene.controller, **options).fault is None
+    assert scene.stood_s < 12
 
 
 def test_the_demo_ends_by_itself(cli):

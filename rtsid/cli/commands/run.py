@@ -57,9 +57,14 @@ def command(
     slew: Annotated[Texts, Option(help="The most that it changes in a second.")] = None,
     hold: Annotated[Number, Option(metavar="SECONDS", help="Its time scale.  [default: 20 samples]")] = None,
     seed: Annotated[Count, Option(help="For random excitation.  [default: 0]")] = None,
-    track: Annotated[Texts, Option(metavar="NAME=VALUE", help="Learn, design and hold a set-point.")] = None,
+    track: Annotated[Texts, Option(metavar="NAME=VALUE", help="Learn the rig, and follow a set-point.")] = None,
     model: Annotated[Text, Option(metavar="FILE", help="Start --track from a saved model.")] = None,
-    freeze: Annotated[Switch, Option("--freeze", help="Keep the first design of --track.")] = None,
+    freeze: Annotated[Switch, Option("--freeze", help="Keep the first model that works for --track.")] = None,
+    pace: Annotated[Number, Option(help="Of --track, from 0.1, gentle, to 2, fast.  [default: 1]")] = None,
+    max_rate: Annotated[
+        Texts, Option(metavar="NAME=VALUE", help="The most that --track moves a signal in 1 s.")
+    ] = None,
+    wait: Annotated[Switch, Option("--wait", help="Start the schedule of --track once the rig is learned.")] = None,
     controller: Annotated[Text, Option(metavar="FILE.py:NAME", help="Your own function or class.")] = None,
     save: Annotated[Text, Option(metavar="FILE", help="Save the model at the end.")] = None,
     record: Annotated[Text, Option(metavar="FILE", help="Record samples, commands, timing and events.")] = None,

@@ -1,0 +1,27 @@
+# cython: auto_pickle=False
+"""Nonlinear model-predictive control on any StateSpace: a filter that follows loads and gains, and a planner."""
+
+cimport cython
+from libc.math cimport INFINITY, M_PI, NAN, cos, exp, fabs, isfinite, log, log1p, remainder, sin, sqrt
+from libc.string cimport memcpy, memmove, memset
+from linalg cimport axpy, clamp, dot
+
+from rtsid._statespace cimport (
+    ALL_SLOPES,
+    MEASUREMENT,
+    MOST_SIGNALS,
+    NO_SLOPES,
+    SMOOTH_SLOPES,
+    KalmanFilter,
+    Memory,
+    Slopes,
+    StateSpace,
+)
+
+import numpy as np
+
+include "planner/adapted.pxi"
+include "planner/observer.pxi"
+include "planner/objective.pxi"
+include "planner/ilqr.pxi"
+include "planner/planner.pxi"

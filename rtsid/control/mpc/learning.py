@@ -1,0 +1,84 @@
+"""From a logbook to a design: the fit, whether the rig has changed, and whether to trust it. This runs off the tick."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rtsid.control.drive import Drive
+from rtsid.control.law import Matrix
+from rtsid.control.mpc.design import Answer, Lessons, Task
+from rtsid.control.mpc.designer import NoDesign, design
+from rtsid.control.mpc.request import Request
+from rtsid.control.mpc.subject import Subject
+from rtsid.identify.identifier import one_thread
+from rtsid.identify.one_step import OneStepSearch, Scored
+from rtsid.identify.samples import Samples
+from rtsid.model.member import MEASUREMENT
+
+_MOST_READINGS = 12_000
+_NUDGE = 0.1  # of the weights' doubt: so little that the response follows it in proportion
+_LENIENCE = 1.1  # for each fit that was refused
+_FEWEST_ROWS = 50  # on either side of a change
+_CHANGED = 1.0  # in cost, for each reading since the upset: what a model of its own must gain there
+
+
+def learn(request: Request) -> Answer:
+    with one_thread(), np.errstate(all="ignore"):
+        task, (rivals, turn) = request.task, request.lessons
+        first = max(len(request.rows) - _MOST_READINGS // len(task.rig.outputs), 0)
+        rows, starts, upset = *_since(request.rows, request.starts, first), request.upset - first
+        limits = {i: (drive.low, drive.high) for i, drive in zip(task.driven, map(Drive, task.rig.driven), strict=True)}
+        search = OneStepSearch(_samples(task, rows, starts), limits)
+        found = search.run(rivals, turn)
+        if changed := min(upset, len(rows) - upset) >= _FEWEST_ROWS and _has_changed(search, found[0], upset):
+            rows, starts = _since(rows, starts, upset)
+            search = OneStepSearch(_samples(task, rows, starts), limits)
+            found = search.run([each.fit for each in found], turn + 1)
+        lessons = Lessons([each.fit for each in found], turn + 1)
+        try:
+            subject = _subject(request, search, found[0], rows, starts, doubted=changed or not request.proven)
+            return Answer(design(task, subject, request.lateness, request.idle), "", lessons, changed)
+        except NoDesign as reason:
+            return Answer(None, str(reason), request.lessons if changed else lessons, changed)
+
+
+def _since(rows: Matrix, starts: list[int], first: int) -> tuple[Matrix, list[int]]:
+    return rows[first:], [0, *(start - first for start in starts if start > first)]
+
+
+def _samples(task: Task, rows: Matrix, starts: list[int]) -> Samples:
+    """In a logbook, a command stands a row after the readings that it answered."""
+    outputs, numbers = len(task.rig.outputs), np.arange(len(rows))
+    table = np.column_stack([rows, numbers, np.isin(numbers, starts)])
+    commands = [outputs + i for i in task.driven]
+    table[:-1, commands] = table[1:, commands]
+    return Samples.from_table(table, outputs, task.angles)
+
+
+def _has_changed(search: OneStepSearch, pooled: Scored, upset: int) -> bool:
+    """Chow's test: two models, one for each side of the upset, do far better than one. A mere load is no change."""
+    samples = search.samples
+    sides = [samples.subset(np.arange(len(samples)) < upset), samples.since(upset)]
+    gain = 0.0
+    for side in sides:
+        own = OneStepSearch(side, search.limits)
+        gain += own.retuned(pooled.fit).cost - own.refitted(pooled.fit).cost
+    return bool(gain > _CHANGED * sides[1].y.size + pooled.price)
+
+
+def _subject(
+    request: Request, search: OneStepSearch, chosen: Scored, rows: Matrix, starts: list[int], doubted: bool
+) -> Subject:
+    task, samples, member = request.task, search.samples, chosen.member
+    noise = member.noise.copy()
+    noise[:, MEASUREMENT] = np.maximum(noise[:, MEASUREMENT], search.least_noise / member.scaling.y_scale**2)
+    member = replace(member, noise=noise)
+    seen = np.hstack([samples.y, samples.u[:, task.driven]])
+    wild = 2 * np.abs(np.diff(samples.y, axis=0))[samples.ages[1:] > 0].max(axis=0)
+    subject = Subject.learned(member, request.dt, np.array([seen.min(axis=0), seen.max(axis=0)]), wild)
+    others = [subject.with_weights(weights) for weights in search.draws(chosen, _NUDGE)] if doubted else []
+    # Where a relay has long taught little, a planner that keeps to known ground will soon teach more.
+    lenience = 1 if request.proven else min(_LENIENCE**request.lessons.turn, 2)
+    return subject.visited(task, rows, starts, request.goals)._replace(others=others, doubt_scale=1 / _NUDGE / lenience)

@@ -1,0 +1,103 @@
+"""A design at work. Times are in steps of its model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from rtsid.control.drive import Drive
+from rtsid.control.mpc.design import Design, Task
+from rtsid.control.mpc.frontier import Frontier
+
+_NOISE_PEAK = 6  # deviations
+_MARGIN, _UNTRACKED_MARGIN = 0.035, 0.1  # of a range. Only an output with a set-point has errors made up for
+_WARY_LANDING = 20  # on new ground a one-way input lands three times as slowly, but by at most twice this much more
+_STUCK, _A_COUNT = 4, 2  # steps in which no reading changes; tolerances that take in a count to either side
+_CHATTER = 0.02  # of a span, in a step: commands that keep moving by more are made dearer
+_CALMING, _HASTE = 0.005, 4  # the log of the caution moves by this for each such excess, and faster beyond twice that
+_WORST_EXCESS, _LOST = 5, 30  # a step of the set-point counts for no more, unless the surprise shows the model lost
+MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
+_STEADY, _PLAIN_MOVE = 0.15, 5  # spans of the commands that the context may have moved by; tolerances
+
+
+class Pilot:
+    def __init__(self, task: Task, design: Design) -> None:
+        self.design, self._task = design, task
+        self.planner = planner = design.planner(task)
+        self.observer, self._objective, self._optimizer = planner.observer, planner.objective, planner.optimizer
+        self._drives, outputs = [Drive(signal) for signal in task.rig.driven], len(task.rig.outputs)
+        self.frontier = Frontier(design.ground, self._drives)
+        self.goals = np.asarray(self._objective.goals)
+        """By step and output. Its owner fills the tracked columns before each `step`."""
+        self.tolerances: list[float] = (_NOISE_PEAK * design.deviations).tolist()
+        self.caution = 1.0
+        """A move costs as much as one this many times as large did in the design."""
+        self._penalties, self._planned = design.penalties.tolist(), task.safe
+        self._most_caution = _MOST_IF_UNSTABLE if design.unstable else MOST_CAUTION
+        self._stuck, self._last_y = 0, [math.nan]
+        wary = design.landing + 2 * min(design.landing, _WARY_LANDING) * any(drive.way for drive in self._drives)
+        self._landings = [math.exp(-(task.pace**2) / steps) for steps in (wary, design.landing)]
+        np.copyto(np.asarray(self._objective.tolerances), self.tolerances)
+        if task.rates:
+            np.copyto(np.asarray(self._objective.speeds), np.multiply(task.rates[:outputs], design.dt))
+            np.copyto(np.asarray(self._optimizer.slews), np.multiply(task.rates[outputs:], design.dt))
+        for i in range(outputs):
+            self._fence(i)
+
+    def step(
+        self, y: list[float], sent: Sequence[float], resting: Collection[int], held: Collection[int]
+    ) -> list[float] | None:
+        """The commands, or None if there is no plan. `resting` outputs are let go, and `held` commands kept safe."""
+        objective, optimizer, frontier = self._objective, self._optimizer, self.frontier
+        familiar = all(i in resting or frontier.knows(i, self.goals[0, i]) for i in self._task.tracked)
+        frontier.advance([*y, *sent], self.observer.surprise, familiar)
+        objective.landing = self._landings[familiar]
+        for i in self._task.tracked:
+            objective.shares[i] = i not in resting
+            objective.ground[0, i], objective.ground[1, i] = frontier.bounds(i)
+        for j, drive in enumerate(self._drives):
+            bounds = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.bounds(len(y) + j))
+            optimizer.low[j], optimizer.high[j] = bounds
+        self._accept_friction(y)
+        if planned := self.planner.plan():
+            self._calm(planned)
+        return planned
+
+    def explains(self, output: int) -> bool:
+        """Whether it has lately moved, and the filter has needed no new load or gain for that."""
+        outputs, moved, units = len(self.tolerances), np.ptp(self.observer.trail, axis=0), self.design.units
+        steady = (moved[outputs:] <= _STEADY * units)[units > 0].all()
+        return bool(steady and moved[output] > _PLAIN_MOVE * self.tolerances[output])
+
+    def _fence(self, i: int) -> None:
+        signal, objective = self._task.rig.outputs[i], self._objective
+        span = signal.high - signal.low if signal.limited else 2 * np.ptp(self.design.ground[:, i])
+        margin = span * (_MARGIN if i in self._task.tracked else _UNTRACKED_MARGIN) + 4 * self.design.deviations[i]
+        objective.margins[i] = margin = min(margin, span / 4) or 1.0
+        objective.fences[0, i], objective.fences[1, i] = signal.low + margin, signal.high - margin
+        if signal.limited:
+            self.goals[:, i] = (signal.low + signal.high) / 2
+
+    def _accept_friction(self, y: list[float]) -> None:
+        """To push for the last count of an encoder that stands still would only make the rig hunt."""
+        self._stuck, self._last_y = (self._stuck + 1 if y == self._last_y else 0), y
+        for i in self._task.tracked if self._stuck >= _STUCK else ():
+            if max(abs(self.goals[0, i] - y[i]), abs(self.goals[-1, i] - y[i])) < _A_COUNT * self.tolerances[i]:
+                self.goals[:, i] = y[i]
+
+    def _calm(self, planned: list[float]) -> None:
+        """A model that is wrong makes the commands thrash. Pumping a pendulum is not that."""
+        moves = zip(planned, self._planned, self._drives, strict=True)
+        move = sum(abs(new - old) / (drive.high - drive.low) for new, old, drive in moves) / len(planned)
+        excess = -1 if self.planner.swinging else move / (_CHATTER * max(self._task.pace, 1)) - 1
+        excess = min(excess, _WORST_EXCESS * (3 if self.observer.surprise > _LOST else 1))
+        caution = min(
+            max(self.caution * math.exp(_CALMING * (_HASTE if excess > 1 else 1) * excess), 1), self._most_caution
+        )
+        self._planned = planned
+        if caution != self.caution:
+            self.caution = caution
+            for j, penalty in enumerate(self._penalties):
+                self._optimizer.penalties[j] = penalty * caution**2

@@ -1,0 +1,45 @@
+"""The pilot at work, and for a while the one before it, which comes back if it predicts much better."""
+
+from __future__ import annotations
+
+from rtsid.control.law import Matrix
+from rtsid.control.mpc.design import Design, Task
+from rtsid.control.mpc.pilot import Pilot
+
+_CATCH_UP = 150  # rows of the log that a new filter follows before its planner takes over
+_PROBATION = 300  # steps
+_WORSE, _SLACK = 120.0, 1.0  # in -2 log likelihood: the limit of Page's CUSUM, and what it forgives in a step
+
+
+class Succession:
+    def __init__(self, task: Task, design: Design, rows: Matrix) -> None:
+        """`rows` are the latest of the logbook, without a break."""
+        self._task = task
+        self.pilot = self._briefed(design, rows)
+        self._previous: Pilot | None = None
+        self._probation, self._deficit = 0, 0.0
+        self.designs, self.rollbacks = 1, 0
+
+    def adopt(self, design: Design, rows: Matrix) -> None:
+        self._previous, self.pilot = self.pilot, self._briefed(design, rows)
+        self.pilot.frontier.inherit(self._previous.frontier)
+        self._probation, self._deficit = _PROBATION, 0.0
+        self.designs += 1
+
+    def observe(self, y: list[float], u: list[float]) -> bool:
+        """Returns whether the newest design has been rolled back."""
+        cost = self.pilot.observer.observe(y, u)
+        if not (previous := self._previous):
+            return False
+        self._deficit = max(self._deficit + cost - previous.observer.observe(y, u) - _SLACK, 0)
+        self._probation -= 1
+        if worse := self._deficit > _WORSE:
+            self.pilot, self.rollbacks = previous, self.rollbacks + 1
+        if worse or not self._probation:
+            self._previous = None
+        return worse
+
+    def _briefed(self, design: Design, rows: Matrix) -> Pilot:
+        pilot = Pilot(self._task, design)
+        pilot.observer.follow(rows[-_CATCH_UP:])
+        return pilot

@@ -1,0 +1,46 @@
+"""Drives a rig until its first model: the survey, and then small swings on the way to the set-points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from rtsid.control.explore import Explorer
+from rtsid.control.gauge import Gauge
+from rtsid.rig import Rig
+
+_SURVEY_MOVES, _SHARE_OF_THE_WAY = 2, 0.1  # how far the swings go at first: whichever is more
+_WIDENING = 1.2
+
+
+class Novice:
+    """Its owner keeps `targets` current."""
+
+    def __init__(
+        self, rig: Rig, gauges: Sequence[Gauge], targets: dict[int, float], say: Callable[[str], None]
+    ) -> None:
+        self._gauges, self._targets, self._aims = gauges, targets, dict(targets)
+        self.explorer = Explorer(rig, gauges, self._aims, say, seed=0)
+        self._script = self.explorer.run()
+        self._first: dict[int, float] = {}
+        self._reach = 1.0
+
+    def step(self) -> list[float]:
+        self._aims.update(self._targets)
+        for swing, output in zip(self.explorer.swings, self.explorer.outputs, strict=True):
+            self._aims[output] = self._aim(output, abs(swing.reaction.moves[output]))
+        next(self._script)
+        return self.explorer.command
+
+    def widen(self) -> None:
+        self._reach *= _WIDENING
+
+    def _aim(self, output: int, move: float) -> float:
+        """A relay that chased a profile would push ever harder, so it follows a set-point only back towards rest."""
+        rest, target = self._gauges[output].rest, self._targets[output]
+        if self.explorer.rests[output].shortfall(target, rest) < move:
+            return target
+        first = self._first.setdefault(output, target)
+        if 0 < (target - rest) / (first - rest) < 1:
+            first = self._first[output] = target
+        furthest = self._reach * max(_SURVEY_MOVES * move, _SHARE_OF_THE_WAY * abs(first - rest))
+        return min(max(first, rest - furthest), rest + furthest)

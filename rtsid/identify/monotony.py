@@ -1,0 +1,39 @@
+"""Whether more of a command does more in a model, in every state and a little beyond the commands that were seen.
+
+A planner would find any place where it does not, and push there. Such a place is nearly always an error of the fit.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid._statespace import StateSpace
+from rtsid.identify.samples import Samples
+from rtsid.model.member import Floats
+
+_LEVELS, _STEPS = 10, 3
+_BEYOND = 0.6  # of the range that was seen
+_BACKWARDS = 0.2  # of a state's mean slope: the fit of a deadband may slope back this much
+_FLAT = 0.15  # of that slope: the least beyond the range seen
+
+
+class Monotony:
+    """For one input, with these limits."""
+
+    def __init__(self, samples: Samples, which: int, least: float, most: float) -> None:
+        low, high = samples.u[:, which].min(), samples.u[:, which].max()
+        room = _BEYOND * (high - low)
+        self._which, self._deviation = which, samples.deviation
+        self._levels = np.linspace(max(low - room, least), min(high + room, most), _LEVELS)
+        self._unseen = [end for end, beyond in ((0, self._levels[0] < low), (-1, self._levels[-1] > high)) if beyond]
+
+    def passes(self, system: StateSpace, states: Floats, inputs: Floats) -> bool:
+        """From each of these states, with the other inputs as they were."""
+        u = np.repeat(inputs[:, None], _LEVELS, axis=1)
+        u[:, :, self._which] = self._levels
+        x = np.concatenate([np.repeat(states[:, None], _LEVELS, axis=1), np.repeat(u, system.depths, axis=2)], axis=2)
+        y = system.simulate(x, np.repeat(u[:, :, None], _STEPS + 1, axis=2))[:, :, -1] / self._deviation
+        usual = np.median(y[:, -1] - y[:, 0], axis=0) / (_LEVELS - 1)
+        slopes = np.diff(y, axis=1) @ usual / (usual @ usual + 1e-300)  # by state and level
+        means = slopes.mean(axis=1, keepdims=True)
+        return bool((slopes > -_BACKWARDS * means).all() and (slopes[:, self._unseen] > _FLAT * means).all())

@@ -1,0 +1,176 @@
+"""What predictive control adds: curved rigs, what is foreseen, limits, swinging up, and models that one has."""
+
+import math
+
+import gymnasium
+import numpy as np
+import pytest
+from curved_rigs import KINDS, curved_rig
+from random_rigs import Bench, motor, servo
+from slow_rigs import SlowRig
+
+import rtsid
+from rtsid import MPC, InputError, Rig, SimulatedRig, Track
+from rtsid.plants import Heater, Pendulum, PoleCart
+
+
+def run(rig, controller, seconds, **options):
+    result = rtsid.run(rig, controller, arm=True, seconds=seconds, clock=rtsid.SimulatedClock(), **options)
+    assert result.fault is None
+    return result
+
+
+class Traced(SimulatedRig):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.states = []
+
+    def read(self):
+        self.states.append(self.state)
+        return super().read()
+
+
+@pytest.mark.parametrize("seed", range(1000, 1000 + len(KINDS)), ids=[kind.__name__ for kind in KINDS])
+def test_each_kind_of_curved_rig_follows_its_profile_inside_its_range(seed):
+    rig = curved_rig(seed)
+    run(rig, Track(rig.schedules), 3 * rig.lap_s)
+    assert not rig.strayed()
+    assert rig.last_lap_error() < 0.015
+
+
+def test_a_ramp_is_followed_best_if_foreseen_and_still_well_if_live():
+    def ramp(time_s):
+        return np.interp(time_s % 2, [0, 0.5, 1, 1.5, 2], [1000, 1400, 1400, 1000, 1000])
+
+    errors = []
+    for source in ("1000/" + "/".join(f"~{ramp(t)}@{t}" for t in np.arange(0.5, 25, 0.5)), ramp):
+        run(bench := Bench(servo()), Track({"position": source}), 20)
+        errors.append(abs(np.ravel(bench.outputs) - ramp(np.arange(len(bench.outputs)) * 0.02))[-200:].mean())
+    lagging = 400 / 0.5 * 0.1 / 2  # of a loop that is a tenth of a second behind, for the half of the time on a ramp
+    assert errors[0] < 0.3 * errors[1]
+    assert errors[1] < lagging
+
+
+@pytest.mark.parametrize("still", [False, True], ids=["moving", "idle"])
+def test_a_measured_load_is_met_as_it_comes(still):
+    class Loaded(Bench):
+        def read(self):
+            self.load = 0.0 if still or self.time_s < 6 else -50.0 * (self.time_s % 2.6 > 1.3)
+            y = super().read()[0].y
+            return [rtsid.Reading(y, [None, self.load] if len(self.rig.inputs) > 1 else None)]
+
+    errors = []
+    for inputs in (["pwm=0:255", "brake"], ["pwm=0:255"]):
+        truth = motor(noise=0.5)
+        truth.delay, truth.rig = 0, Rig(["speed"], inputs)
+        run(bench := Loaded(truth), Track({"speed": 300}), 25)
+        errors.append(abs(np.ravel(bench.outputs)[-260:] - 300).mean())
+    assert errors[0] < (1 if still else 0.7 * errors[1])
+
+
+def test_a_current_is_kept_inside_its_range_while_a_step_is_made_quickly():
+    rig = curved_rig(next(seed for seed in range(1, 999, 10) if curved_rig(seed).measured))
+    far = 0.5 * rig.spans[0]
+    run(rig, Track({"y0": [(0, far), (rig.lap_s, -far)]}), 1.3 * rig.lap_s)
+    _, position, current, _ = np.transpose(rig.rows)
+    assert not rig.strayed()
+    assert position.min() == pytest.approx(-far, abs=0.03 * 2 * far)
+    assert abs(current).max() > 0.25
+
+
+def stepped(**options):
+    """The position and the command during a step of 1,000 counts."""
+    run(bench := Bench(servo()), Track({"position": "2000/1000@14"}, **options), 20)
+    return np.ravel(bench.outputs)[700:], np.ravel(bench.commands)
+
+
+def test_a_step_does_not_overshoot_and_the_pace_sets_its_speed():
+    steps = [stepped(pace=pace)[0] for pace in (0.3, 1)]
+    assert all(each.min() > 1000 - 20 and abs(each[-1] - 1000) < 10 for each in steps)
+    gentle, usual = (np.argmax(each < 1050) for each in steps)
+    assert gentle > 2 * usual
+
+
+def test_an_outputs_speed_and_an_inputs_slew_are_bounded():
+    y, u = stepped(max_rates={"position": 500, "pwm": 400})
+    assert 400 < abs(y[5:] - y[:-5]).max() / 0.1 < 625
+    assert abs(np.diff(u)).max() <= 400 * 0.02 + 1e-9
+    assert y[-1] == pytest.approx(1000, abs=10)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--pace", "3"], "the pace must be from 0.1, gentle, to 2"),
+        (["--max-rate", "speed"], "should be name=value"),
+        (["--max-rate", "sped=1"], '"sped" has a rate limit, but is not one of'),
+        (["--max-rate", "speed=0"], "must be above 0"),
+    ],
+)
+def test_a_wrong_option_is_named(cli, flags, message):
+    outcome = cli("run", "--simulate", "motor", "--arm", "--seconds", "0.1", "--track", "speed=300", *flags)
+    assert outcome.status == 2
+    assert message in outcome.err
+
+
+def test_a_schedule_can_wait_until_the_rig_is_learned():
+    rig = SlowRig(6, ranged=False)
+    times, values = np.array([0, 1.5, 2, 2.8, 3.5]) * rig.lag_s, rig.reading(np.array([0, 0.3, 0.3, 0.5, 0.5]))
+    schedule = f"{values[0]}/" + "/".join(f"~{value}@{time}" for time, value in zip(times[1:], values[1:], strict=True))
+    result = rig.run(Track({"y0": schedule}, wait=True), 12)
+    start_s = next(time_s for time_s, text in result.events if "starts now" in text)
+    t, y = np.arange(len(rig.history)) * rig.rig.dt - start_s, np.ravel(rig.history)
+    assert y[t < 0].max() < 0.15
+    assert abs(rig.reading(y) - np.interp(t, times, values))[t > 0].max() < 0.06 * np.ptp(values)
+
+
+def test_a_pendulum_too_heavy_to_lift_stands_up_from_nothing():
+    rig = Traced(Pendulum(), noise=0.001)
+    run(rig, Track({"theta": math.pi}), 20, angles=["theta"])
+    assert np.cos(np.array(rig.states)[-250:, 0]).max() < -0.995
+
+
+def test_gymnasiums_pendulum_stands_up_from_nothing():
+    class Gym(rtsid.Adapter):
+        def __init__(self):
+            super().__init__(Rig(["theta"], ["torque=-2:2"], 20))
+            self.env, self.angles = gymnasium.make("Pendulum-v1").unwrapped, []
+            self.env.reset(seed=0)
+            self.env.state = np.array([math.pi, 0])
+
+        def read(self):
+            self.angles.append(math.remainder(self.env.state[0], math.tau))
+            return [rtsid.Reading([round(self.angles[-1], 3)])]
+
+        def write(self, command):
+            self.env.step(np.array(command))
+
+    run(gym := Gym(), Track({"theta": 0}), 45, angles=["theta"])
+    assert max(map(abs, gym.angles[-100:])) < 0.05
+
+
+def test_a_plants_own_equations_swing_it_up():
+    rig = Traced(plant := Pendulum(), noise=0.001)
+    run(rig, MPC(plant, {"theta": math.pi}), 6)
+    assert np.cos(np.array(rig.states)[-50:, 0]).max() < -0.995
+
+
+def test_a_plant_with_the_wrong_parameters_still_reaches_its_set_point():
+    rig = Traced(plant := Heater(), {"gain": 0.75, "time_constant": 120, "ambient": 15}, noise=0.05)
+    run(rig, MPC(plant, {"temperature": 50}), 900)
+    assert np.array(rig.states)[-100:, 1] == pytest.approx(50, abs=0.3)
+
+
+def test_a_balancer_is_held_and_moved_by_the_model_that_its_own_loop_gave():
+    plant = PoleCart()
+    rig = Rig(["x=-2:2", "v", "theta=-0.5:0.5", "omega"], ["force=-20:20"], 1 / plant.dt)
+    own = MPC(plant, {"x": "0/0.3@4/-0.3@9/0@14"})
+    model = run(SimulatedRig(plant, noise=0.001, rig=rig), rtsid.Excite(own), 20).model
+    cart = Traced(plant, noise=0.001, rig=rig, state=[0, 0, 0.03, 0])
+    run(cart, Track({"x": "0/0.4@3"}, model=model), 12)
+    assert np.array(cart.states)[-50:, 0] == pytest.approx(0.4, abs=0.02)
+
+
+def test_a_plant_of_other_signals_is_refused():
+    with pytest.raises(InputError, match="plant's outputs are theta, but the rig's are angle"):
+        MPC(Pendulum(), {"angle": 1}).start(Rig(["angle"], ["torque=-1:1"]), print)
