@@ -93,11 +93,12 @@ def fit_transfer_function(
     """The lowest order that fits well, with the fewest zeros; or else the best fit. `orders` leave out integrators."""
     s = (2j * np.pi * hertz).astype(complex)
     target = np.nan_to_num(response * np.exp(s * delay) * s**integrators, posinf=0, neginf=0)
-    fits = []
+    fits, scale = [], abs(target).max() or 1  # far from 1, a gain would drown the other unknowns
     for order in orders:
         for zeros in range(order + 1):
-            numerator, denominator, misfit = _rational_fit(s, target, zeros, order)
-            fits.append(TransferFunction(numerator, np.append(denominator, np.zeros(integrators)), delay, misfit))
+            numerator, denominator, misfit = _rational_fit(s, target / scale, zeros, order)
+            denominator = np.append(denominator, np.zeros(integrators))
+            fits.append(TransferFunction(scale * numerator, denominator, delay, misfit))
             if misfit < _GOOD_FIT:
                 return fits[-1]
     return min(fits, key=lambda fit: fit.misfit)

@@ -18,6 +18,8 @@ from rtsid.model.response import SHRINK, near_replicas
 
 _MOST_TAPS = 1200
 _QUIETEST = 1e-5  # of an output's usual motion: the noise that a log without any is given
+_BESIDE_A_DEADBAND = 0.005  # of the input's range
+_AT_REST = 0.02  # of a usual sample's motion
 _TO_THE_EDGE = 3.0  # takes the furthest of a jackknife's replicas about two standard errors out
 _FURTHEST = 1.2  # a factor of 3.3, or 69 degrees. Beyond, the first order says only that the response is unknown.
 _FALLS = 10.0  # e-folds in the length of the log. The model of an integrator often has a pole just outside the circle.
@@ -77,8 +79,16 @@ class Plant:
         self.rivals += self._jackknifed() if model.evidence.held_out else []
 
     def rest_at(self, level: float) -> tuple[Floats, Floats]:
-        """All the outputs and inputs."""
-        return equilibrium(self.model, {self.row: level}, [self.column], np.array([self.limits]))
+        """All the outputs and inputs. Within a deadband any input would do, and then it is off."""
+        y, u = equilibrium(self.model, {self.row: level}, [self.column], np.array([self.limits]))
+        low, high = self.model.deadband.get(self.model.inputs[self.column], (math.inf, -math.inf))
+        slack = _BESIDE_A_DEADBAND * np.ptp(self.limits)
+        if low - slack <= u[self.column] <= high + slack:
+            u[self.column] = np.clip(np.clip(0, low, high), *self.limits)
+        return y, u
+
+    def can_rest_at(self, level: float) -> bool:
+        return bool((abs(self.model.drift(*self.rest_at(level))) < _AT_REST * self.model.usual_drift).all())
 
     def margins(self, feedback: Complexes) -> Margins:
         return margins_of(feedback * self.nominal.values, self.frequencies, self.period_s)

@@ -37,6 +37,7 @@ _FREE_OVERSHOOT = 0.03
 _WORTH_A_NOTE = 1.5  # times the integral gain
 _AT_A_LIMIT = 0.01  # of the input's range
 _SMALL_STEP = 0.1  # of the output's range
+_BISECTIONS = 7
 _NEVER_S = 1e30
 _MOST_CANDIDATES, _FINALISTS = 12_000, 12
 
@@ -211,10 +212,20 @@ class Tuner:
         off, small = np.clip(0, *self.limits), _SMALL_STEP * (high - low)
         levels = float(np.clip(0, low, high)), low, high
         efforts = [abs(self.plant.rest_at(level)[1][self.plant.column] - off) / np.ptp(self.limits) for level in levels]
-        level = levels[int(np.argmin(np.round(efforts, 1)))]
+        level = self._holdable(levels[int(np.argmin(np.round(efforts, 1)))])
         if self.plant.falls or abs(level - self.setpoint) < small:
             return self.setpoint - small if self.setpoint - small >= low else self.setpoint + small
         return level
+
+    def _holdable(self, level: float) -> float:
+        """The nearest to it, on the way to the set-point, at which the limits let the rig rest."""
+        if self.plant.can_rest_at(level):
+            return level
+        near = self.setpoint
+        for _ in range(_BISECTIONS):
+            middle = (level + near) / 2
+            level, near = (level, middle) if self.plant.can_rest_at(middle) else (middle, near)
+        return near
 
     def _distrust(self) -> str | None:
         trust = self.model.trust

@@ -121,7 +121,7 @@ def test_hum_is_no_resonance_and_does_not_stand_in_the_way_of_gains(desk, hertz)
     )
     assert not any(mode.pole.imag for mode in model.modes)
     assert [model.gains["y", "u"].value, lags_of(model)[0]] == pytest.approx([1, 0.05], rel=0.05)
-    answer = desk.tune("--gains", "1,20", "--limits", "0:4095")
+    answer = desk.tune("--gains", "1,20")
     assert rig.peak_sensitivity(answer) < SAFE
     assert answer["present"]["response_time_s"] == pytest.approx(0.09, abs=0.02)
     assert answer["present"]["overshoot"] < 0.02
@@ -137,7 +137,12 @@ def test_ramps_and_steps_behind_a_deadband_give_friction_delay_and_feedforward(d
     assert [model.gains["y", "u"].value, *model.deadband["u"]] == pytest.approx([9, -0.7, 0.7], rel=0.03)
     assert model.delay * model.dt == pytest.approx(0.11, abs=0.01)
     answer = desk.tune("--setpoint", 30, "--gains", "0.02,0.35", "--feedforward", "motor")
-    assert answer["suggested"]["response_time_s"] < answer["present"]["response_time_s"] < 0.65
+    pushes, total = [0.0], 0.0
+    while (speed := rig.respond([*pushes, 0], 0.005)[-1]) < 27:
+        total += 0.35 * 0.005 * (30 - speed)
+        pushes.append(max(0.02 * (30 - speed) + total - 0.7, 0))
+    assert answer["present"]["response_time_s"] == pytest.approx(0.005 * len(pushes), abs=0.02)
+    assert answer["suggested"]["response_time_s"] < 0.56
     assert [answer["feedforward"][key] for key in ("ks", "kv", "ka")] == pytest.approx([0.7, 1 / 9, 0.05 / 9], rel=0.08)
 
 

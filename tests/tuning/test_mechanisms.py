@@ -15,7 +15,8 @@ def test_a_noisy_balancing_robot_gets_gains_that_hold_it(desk):
     desk.fit(0.01, *np.transpose(rows))
     answer = desk.tune("--gains", "20,20,2")
     assert answer["present"]["margins"]["peak_sensitivity"] == pytest.approx(1.5, abs=0.2)
-    assert "noise" in " ".join(answer["notes"])
+    assert "noise holds the gains down" in " ".join(desk.tune("--limits", "-1:1")["notes"])
+    assert "the sensor's noise" in desk.cli("tune", desk.model, "--limits", "-0.01:0.01").err
     gains, x, seen, total, u = answer["suggested"]["gains"], np.full(2, 0.01), 0.0, 0.0, 0.0
     for _ in range(1500):
         change = ((C @ x).item() - seen) / max(gains["filter_s"] / 0.01, 1)
