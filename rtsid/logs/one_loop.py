@@ -66,7 +66,8 @@ def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_fo
         return general
     if fits and worse < (_IF_FEW_FOLDS if few_folds else _IF_UNCONFIRMED):
         return process
-    if general.trust.ok and not confirmed and worse < _IF_UNCONFIRMED:
+    unsigned = 0 in general.gains[general.outputs[0], general.inputs[0]]
+    if general.trust.ok and not confirmed and (worse < _IF_UNCONFIRMED or (unsigned and worse < _IF_FEW_FOLDS)):
         reason = "A simple model fits nearly as well, and disagrees. Log several steps, and hold each until it settles."
         general = replace(general, trust=Trust.of([("gain_uncertain", reason)]))
     return replace(general, rivals=(process.member,)) if responds and (doubted or worse < _IF_FEW_FOLDS) else general

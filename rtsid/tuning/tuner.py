@@ -250,7 +250,8 @@ class Tuner:
             yield f"Doubt about the rig costs a factor of {ratio:,.1f} in Ki. {self._experiment(grid)}"
         elif not self.model.trust.ok:
             yield f"The model is rough, but good enough for these gains. {self._experiment(grid)}"
-        if (ratio := grid.most_integral_gain(robust) / reached) > _WORTH_A_NOTE**2:
+        shaken = (verdict.input_noise or 0) > _UNSTABLE[0].noise * np.ptp(self.limits)
+        if shaken or grid.most_integral_gain(robust) / reached > _WORTH_A_NOTE**2:
             yield f"The sensor's noise holds the gains down. {self._less_noise()}"
         if verdict.margins and verdict.margins.peak_sensitivity > 1.02 * _STABLE[-1].sensitivity:
             yield "These margins are thin, but no PID at this sample time has better ones."
