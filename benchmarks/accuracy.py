@@ -26,7 +26,6 @@ RULES = {  # the names in rtsid.identify that switch each off, and their values
     "rectifier": {"narx_search.rectified": lambda *_: None},
     "feedback": {"feedback._EXPLAINED": 0},
     "latent": {"search.USUAL_SECONDS": 0, "search._LEAST_SECONDS": 0},
-    "extrapolation": {"latent_search.FOR_EXTRAPOLATION": 1},
 }
 
 

@@ -87,7 +87,7 @@ class Identifier(OnlineIdentifier):
         horizon: int | None = None,
         progress: Callable[[float], None] = lambda share: None,
     ) -> Model:
-        """A snapshot, which changes nothing. It takes up to about 3 s, or with `refine=False` milliseconds.
+        """A snapshot, which changes nothing. It takes up to 3 or 4 s, or with `refine=False` milliseconds.
 
         `seconds` allows that much work of one desktop core instead, and spreads it over all cores. Work is counted and
         not timed, so the model is the same on a slower machine. `progress` is told the share that is done. `horizon` is

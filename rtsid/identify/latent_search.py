@@ -40,7 +40,6 @@ _ROUNDS = ((0.33, 5, 1), (0.3, 2, 1), (0.65, 1, 2))
 _FEWEST_STEPS = 24  # that a runner must be able to afford in a round
 _ENOUGH_STEPS = 200  # a start that cannot afford so many in all is handicapped three times as much
 _HOPELESS = 1.6  # times the leader's rank
-FOR_EXTRAPOLATION = 1.1  # what a curved model must gain over the linear one, since its hinges grow beyond the samples
 _WORTH_A_LOAD = 0.25  # in log error
 _HARMLESS = 1.03  # times the error: an exact start from rest is worth this much in the starts from motion
 _ROOM = 4.0  # times the largest state seen: hinges grow without bound, so a run that goes astray is stopped there
@@ -102,8 +101,7 @@ class LatentSearch:
         if affordable and not self._validation.is_white(linear.errors):
             raced = self._race(self._line_up(starts, linear), cores, progress, in_reach)
             rejudged = linear if self._validation is first_windows else self._refine(linear.fit, self._budget, 0)
-            margin = FOR_EXTRAPOLATION if raced.member.curves else 1
-            if margin * raced.rank < rejudged.rank and clearly_better(raced, rejudged, self._validation):
+            if raced.rank < rejudged.rank and clearly_better(raced, rejudged, self._validation):
                 winner = raced
                 yield _with_rest(raced, self._validation), self._validation
             else:
