@@ -10,6 +10,13 @@ from rtsid.model.model import Model
 
 UNO_FLASH_BYTES, UNO_RAM_BYTES = 32_256, 2_048
 _SKETCH_FLASH_BYTES, _SKETCH_RAM_BYTES = 4_000, 400  # left for Serial, a loop and its interrupts
+# Bytes of flash and RAM, and whether it is an AVR. The 32-bit boards' are rounded well down, for their cores.
+_BOARDS = {
+    "Uno": (UNO_FLASH_BYTES, UNO_RAM_BYTES, True),
+    "Mega": (253_952, 8_192, True),
+    "Pico": (2_000_000, 250_000, False),
+    "ESP32": (1_000_000, 100_000, False),
+}
 
 # Bytes of code from avr-gcc -Os, rounded up: once for any member that has the part, and again for each.
 _CODE = {
@@ -49,10 +56,14 @@ class Footprint(NamedTuple):
 
     @property
     def fits_uno(self) -> bool:
-        return (
-            self.flash_bytes + _SKETCH_FLASH_BYTES <= UNO_FLASH_BYTES
-            and self.ram_bytes + _SKETCH_RAM_BYTES <= UNO_RAM_BYTES
-        )
+        return self._fits(UNO_FLASH_BYTES, UNO_RAM_BYTES)
+
+    def boards(self, avr: bool) -> list[str]:
+        """Those with room for it and a sketch. Without `avr`, only the 32-bit ones."""
+        return [name for name, (flash, ram, slow) in _BOARDS.items() if self._fits(flash, ram) and (avr or not slow)]
+
+    def _fits(self, flash_bytes: int, ram_bytes: int) -> bool:
+        return self.flash_bytes + _SKETCH_FLASH_BYTES <= flash_bytes and self.ram_bytes + _SKETCH_RAM_BYTES <= ram_bytes
 
     def __str__(self) -> str:
         return f"about {self.flash_bytes:,} bytes of flash and {self.ram_bytes:,} of RAM"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import resources
 
@@ -16,6 +16,7 @@ from rtsid.export import ctext
 from rtsid.export.footprint import Footprint
 from rtsid.export.tables import Centres, bounds, tables_of
 from rtsid.model.latent import LatentModel
+from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.simulation import FALLBACK_SHARE, UNFENCED
 
@@ -27,9 +28,8 @@ _AVR_TABLE_BYTES, _AVR_NEAR_BYTES = 32_767, 60_000  # the largest array, and wha
 
 class Header:
     def __init__(self, model: Model, prefix: str = PREFIX) -> None:
-        if not re.fullmatch(r"[A-Za-z]\w{0,19}", prefix, re.ASCII):
-            raise InputError(f'--prefix must be a letter and up to 19 more letters, digits or _, not "{prefix}".')
-        _check_spreads(model)
+        check_prefix(prefix)
+        check_spreads(model)
         self._model, self._prefix, self._centres = model, prefix, Centres.of(model)
         members, self._shares, self._fences = model.members, model.shares, None
         if model.blend and (np.abs(model.blend.fences) < UNFENCED).any():
@@ -38,14 +38,13 @@ class Header:
             self._fences = np.array([bounds(fence - self._centres.y).ravel() for fence in model.blend.fences])
         self._members = [tables_of(member, self._centres) for member in members]
         self.footprint = Footprint.of(model, self._members)
-        self.notes = list(_coarse_signals(model))
+        self.notes = list(coarse_signals(model))
 
     def text(self) -> str:
         model, arrays = self._model, [item for member in self._members for item in member.arrays.items()]
-        sizes = [4 * rows.size for _, rows in arrays]
         preface = ["Written by `rtsid export`.", "", *model.describe(), *(f"{'note':<14}{n}" for n in self.notes)]
         preface += [f"{'on an AVR':<14}{self.footprint}", "", *_places(model)]
-        return _template(self._prefix).render(
+        return template("predictor.h", self._prefix).render(
             model=model,
             preface=ctext.comment_lines(preface),
             fingerprint=f"{zlib.crc32(model.to_bytes()):08X}",
@@ -57,12 +56,22 @@ class Header:
             fences=self._fences,
             angles=model.reference.scaling.angles,
             uses=lambda *wanted: any(name in wanted for name, _ in arrays),
-            beyond_avr=max(sizes, default=0) > _AVR_TABLE_BYTES or sum(sizes) > _AVR_NEAR_BYTES,
+            beyond_avr=is_beyond_avr(rows for _, rows in arrays),
         )
 
 
+def check_prefix(prefix: str) -> None:
+    if not re.fullmatch(r"[A-Za-z]\w{0,19}", prefix, re.ASCII):
+        raise InputError(f'--prefix must be a letter and up to 19 more letters, digits or _, not "{prefix}".')
+
+
+def is_beyond_avr(tables: Iterable[Floats]) -> bool:
+    sizes = [4 * rows.size for rows in tables]
+    return max(sizes, default=0) > _AVR_TABLE_BYTES or sum(sizes) > _AVR_NEAR_BYTES
+
+
 @cache
-def _template(prefix: str) -> jinja2.Template:
+def template(file: str, prefix: str) -> jinja2.Template:
     def source(name: str) -> str:
         text = resources.files("rtsid.export").joinpath(name).read_text("utf-8")
         return re.sub(r"rtsid_|RTSID_", lambda old: f"{prefix if old[0].islower() else prefix.upper()}_", text)
@@ -71,7 +80,7 @@ def _template(prefix: str) -> jinja2.Template:
     environment.filters.update(
         {each.__name__: each for each in (ctext.number, ctext.row, ctext.initialiser, ctext.strings, ctext.comment)}
     )
-    return environment.get_template("predictor.h")
+    return environment.get_template(file)
 
 
 def _places(model: Model) -> Iterator[str]:
@@ -88,7 +97,7 @@ def _spreads(model: Model) -> dict[str, float]:
     return dict(zip(model.outputs + model.inputs, [*scaling.y_scale, *scaling.u_scale], strict=True))
 
 
-def _check_spreads(model: Model) -> None:
+def check_spreads(model: Model) -> None:
     for name, spread in _spreads(model).items():
         size = max(spread, *map(abs, model.ranges[name]))
         if spread < _LEAST_SPREAD or size > _MOST_SPREAD:
@@ -98,7 +107,7 @@ def _check_spreads(model: Model) -> None:
             )
 
 
-def _coarse_signals(model: Model) -> Iterator[str]:
+def coarse_signals(model: Model) -> Iterator[str]:
     for name, spread in _spreads(model).items():
         step = float(np.spacing(np.float32(max(map(abs, model.ranges[name])))))
         if model.evidence.fitted and step > TOLERANCE * spread:

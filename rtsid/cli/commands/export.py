@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 from rtsid.cli import reading
-from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json
+from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, split_commas
 from rtsid.errors import InputError
 from rtsid.export import matrices, spreadsheet
 from rtsid.export.footprint import UNO_FLASH_BYTES, UNO_RAM_BYTES
@@ -20,12 +20,16 @@ from rtsid.logs.samples import is_model_file
 from rtsid.model.model import Model, load
 
 _SUFFIXES = {"--at": (".mat", ".json"), "--linear": (".h", ".mat", ".json"), "--prefix": (".h",), "--ticks": (".csv",)}
+_SUFFIXES["--track"] = (".h",)
+
+Texts = list[str] | None
 
 
 class _Export(NamedTuple):
     content: bytes | Iterator[bytes]
     facts: dict[str, Any]
     lines: list[str]
+    sketch: str = ""
 
 
 def command(
@@ -36,17 +40,23 @@ def command(
         list[str] | None, Option(metavar="NAME=VALUE", help="Where to linearise.  [default: a typical point]")
     ] = None,
     prefix: Annotated[str | None, Option(metavar="NAME", help=f"Of the names in C.  [default: {PREFIX}]")] = None,
+    track: Annotated[Texts, Option(metavar="NAME=VALUE", help="Write a controller for a board, and a sketch.")] = None,
+    inputs: Annotated[Texts, Option(metavar="NAME=LOW:HIGH[:SAFE]", help="What that controller drives.")] = None,
+    outputs: Annotated[Texts, Option(metavar="NAME=LOW:HIGH", help="It stops outside these ranges.")] = None,
     ticks: Annotated[bool, Option("--ticks", help="Timing, commands and parameters instead of samples.")] = False,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a model as a C header, or for MATLAB or JSON; or a recording as CSV."""
+    """Write a model or its controller as a C header, a model for MATLAB or JSON; or a recording as CSV."""
     suffix = to.suffix.lower()
     if suffix not in (".h", ".mat", ".json", ".csv"):
         raise InputError(f"--to {to} must end in .h, .mat or .json for a model, or in .csv for a recording.")
-    for flag, given in {"--at": at, "--linear": linear, "--prefix": prefix is not None, "--ticks": ticks}.items():
+    flags = {"--at": at, "--linear": linear, "--prefix": prefix is not None, "--ticks": ticks, "--track": track}
+    for flag, given in flags.items():
         if given and suffix not in _SUFFIXES[flag]:
             raise InputError(f"{flag} applies to {listed(_SUFFIXES[flag])}, not to {to}.")
+    if (inputs or outputs) and not track:
+        raise InputError("--inputs and --outputs apply to a controller. Say what it follows, with --track NAME=VALUE.")
     reading.check_target(to, [file], overwrite)
     if suffix == ".csv":
         if is_model_file(file):
@@ -54,13 +64,17 @@ def command(
         export = _recording(read_recording(file, brief=True), to, ticks)
     else:
         model = _model(file).linear if linear else _model(file)
-        export = (
-            _header(model, PREFIX if prefix is None else prefix) if suffix == ".h" else _matrices(model, at, suffix)
-        )
+        prefix = PREFIX if prefix is None else prefix
+        if track:
+            export = _controller(model, prefix, to, *map(split_commas, (track, inputs, outputs)))
+        else:
+            export = _header(model, prefix) if suffix == ".h" else _matrices(model, at, suffix)
         export.facts["trust"] = model.summary()["trust"]
         if not model.trust.ok:
             export.lines.extend(["This model is NOT trusted, and the file says so:", *model.trust.reasons])
     write_atomically(to, export.content, overwrite)
+    if export.sketch:
+        write_atomically(to.with_suffix(".ino"), export.sketch.encode(), False)
     if as_json:
         print_json({"exported": str(to), **export.facts})
     else:
@@ -84,6 +98,33 @@ def _header(model: Model, prefix: str) -> _Export:
     ]
     facts = {"lags": model.lags, **size._asdict(), "fits_uno": size.fits_uno, "notes": header.notes}
     return _Export(header.text().encode(), facts, lines + header.notes)
+
+
+def _controller(
+    model: Model, prefix: str, to: Path, track: list[str], inputs: list[str], outputs: list[str]
+) -> _Export:
+    from rtsid.export.board.request import Request  # the designer is slow to import
+    from rtsid.export.board.source import ControllerSource
+
+    source = ControllerSource(model, Request.parse(model, track, inputs, outputs), prefix)
+    sketch, path = source.sketch(to.name), to.with_suffix(".ino")
+    kept = path.exists()  # it holds the user's own code by now
+    lines = [
+        f"call {source.prefix}_step every {model.dt:.4g} s.",
+        f"Kept {path} as it is." if kept else f"Wrote {path}: fill in readSensors and writeActuators.",
+        *source.describe(),
+    ]
+    facts = {
+        "sketch": str(path),
+        "sketch_kept": kept,
+        **source.footprint._asdict(),
+        "avr_step_s": source.avr_step_s,
+        "boards": source.boards,
+        "peak_sensitivity": source.peak_sensitivity,
+        "simulated": {"board": source.board._asdict(), "planner": source.planner._asdict()},
+        "notes": source.notes,
+    }
+    return _Export(source.header().encode(), facts, lines, "" if kept else sketch)
 
 
 def _too_large(model: Model) -> str:

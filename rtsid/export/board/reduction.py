@@ -1,0 +1,103 @@
+"""From a model to the board's law: design the planner, follow it across the range, and fit gains along its path."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rtsid.control.mpc.design import Design
+from rtsid.control.mpc.designer import NoDesign, design
+from rtsid.control.mpc.subject import Subject
+from rtsid.errors import InputError
+from rtsid.export.board.equations import Equations
+from rtsid.export.board.gains import OperatingPoint
+from rtsid.export.board.law import Law, RunningLaw
+from rtsid.export.board.request import Request
+from rtsid.export.board.trial import Outcome, Run, Trial
+from rtsid.model.member import Floats
+from rtsid.model.model import Model
+
+_POINTS = 5  # of the schedule, for one loop with hidden units or a curved sensor
+_SLOWER_LANDINGS = (1, 1.5, 2.2, 3.3, 5, 8)  # a law cannot see a limit coming, so it may have to brake sooner
+_SLIGHT_OVERSHOOT, _MOST_OVERSHOOT = 0.02, 0.1  # of a step, beyond the planner's
+_MOST_ERROR, _MOST_UNSETTLED = 3, 0.03  # times the planner's; and of the span, beyond the planner's
+
+
+class Reduction(NamedTuple):
+    law: Law
+    board: Outcome
+    planner: Outcome
+
+
+def reduce(model: Model, request: Request) -> Reduction:
+    task = request.task
+    equations = Equations.of(model.member, task, request.inputs)
+    if not model.trust.ok:
+        raise InputError(f"a board does not learn, so it needs a model that is trusted. {model.trust.reasons[0]}")
+    try:
+        planned = design(task, Subject.saved(task, model, request.goals), lateness=1)
+    except NoDesign as reason:
+        raise InputError(f"the model gives no controller. {reason}") from None
+    trial = Trial(model, task, planned, request.fitted)
+    path = trial.run(trial.planner())
+    if not math.isfinite(path.outcome.error):
+        raise InputError("in a simulated run on this model, even the planner lets an output leave its range.")
+    points = _points(model, request, planned, path)
+
+    def attempt(slower: float) -> Reduction | None:
+        gains = [each for point in points if (each := point.tune(slower * planned.landing))]
+        if len(gains) < len(points):
+            return None
+        running = RunningLaw(law := Law(task, equations, request.setpoints, gains))
+        with np.errstate(all="ignore"):
+            run = trial.run(lambda k, y, u: running.step(y, trial.goals[k], u))
+        return Reduction(law, run.outcome, path.outcome)
+
+    tried = []
+    for found in filter(None, map(attempt, _SLOWER_LANDINGS)):
+        if not _fault(found) and found.board.overshoot <= path.outcome.overshoot + _SLIGHT_OVERSHOOT:
+            return found
+        tried.append(found)
+    return _best(tried)
+
+
+def _points(model: Model, request: Request, planned: Design, path: Run) -> list[OperatingPoint]:
+    """Slopes are averaged along the distance that the rig travels, since at rest friction hides what commands do."""
+    task, shape = request.task, model.member.shape
+    equations = Equations.of(model.member.in_motion, task, request.inputs)
+    levels = np.array([list(map(curve.to_level, u)) for curve, u in zip(equations.inputs, path.u.T, strict=True)]).T
+    states = np.pad(path.states, ((0, 0), (0, equations.order - path.states.shape[1])))
+    pasts = levels[np.maximum(np.subtract.outer(np.arange(len(levels)), np.arange(equations.depth)), 0)]
+    slopes = np.array(list(map(equations.slopes, states, pasts)))
+    output = path.y[:, task.tracked[0]]
+    travel = np.abs(np.gradient(output)) + 1e-12 * np.ptp(request.fitted[0])
+    weights: Sequence[Floats] = [travel]
+    if len(task.tracked) == 1 and (shape.hidden or shape.sensor_knots):
+        low, high = request.setpoints[0]
+        places = np.clip(np.linspace(low, high, _POINTS), output.min(), output.max())
+        width = (high - low) / (_POINTS - 1) / 2
+        weights = [travel * np.exp(-(((output - place) / width) ** 2)) for place in places]
+    return [OperatingPoint(equations, np.average(slopes, axis=0, weights=each), task, planned) for each in weights]
+
+
+def _fault(found: Reduction) -> str:
+    _, board, planner = found
+    if not math.isfinite(board.error):
+        return "lets an output leave its range"
+    if board.unsettled > planner.unsettled + _MOST_UNSETTLED:
+        return "does not settle"
+    if board.overshoot > planner.overshoot + _MOST_OVERSHOOT:
+        return f"overshoots by {board.overshoot:.0%}"
+    if board.error > _MOST_ERROR * planner.error:
+        return f"has {board.error / planner.error:.1f} times the planner's error"
+    return ""
+
+
+def _best(tried: Sequence[Reduction]) -> Reduction:
+    if sound := [each for each in tried if not _fault(each)]:
+        return min(sound, key=lambda each: each.board.error * (1 + each.board.overshoot / _MOST_OVERSHOOT))
+    fault = f"{_fault(tried[0])} in a simulated run" if tried else "has no safe margins somewhere in the range"
+    raise InputError(f"a board's law for this model {fault}. Try --linear, or `rtsid run --track` from a computer.")
