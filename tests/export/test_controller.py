@@ -137,7 +137,7 @@ def test_it_gives_the_safe_value_before_its_start_and_keeps_the_limits_after(mod
 def test_a_measured_input_is_checked_too_and_no_table_is_overrun(tmp_path):
     rig = curved_rig(15)
     assert rig.observed
-    (tmp_path / "control.h").write_text(exported(curved_model(15), rig.rig, [rig.corners[0][1]]).header())
+    (tmp_path / "control.h").write_text(exported(curved_model(15), rig.rig, [rig.corners[0][0][1]]).header())
     (tmp_path / "main.c").write_text("""#include "control.h"
         int main(void) {
             float y, goal[] = RTSID_CONTROL_SETPOINTS, fan = 1.0f, u;
