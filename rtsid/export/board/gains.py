@@ -21,7 +21,7 @@ from rtsid.model.member import Floats
 
 # The peak sensitivity, the same a sample late, and the noise on a command as a share of its range. The planner's filter
 # quickens only when alarmed. This one is as quick all the time as the first bounds allow.
-_CALM_BOUNDS, _USUAL_BOUNDS, _WIDE_BOUNDS = (2.0, 4.0, 0.01), (2.5, 8.0, 0.015), (4.0, 20.0, 0.03)
+_CALM_BOUNDS, _USUAL_BOUNDS, _WIDE_BOUNDS = (2.0, 4.0, 0.015), (2.5, 8.0, 0.015), (4.0, 20.0, 0.03)
 _QUICKER, _SLOWER = 6, 8  # rungs of the filter to either side of the planner's, each a factor of 4 in variance
 _LEAST_DRIFT = 1e-4  # of a reading's variance, for a load on it
 _LEAK = 1e-6  # lets the Riccati equation be solved where a load cannot be told from an integrator
@@ -52,23 +52,29 @@ class OperatingPoint:
         plant = System(self._A[np.ix_(own, own)], self._B[own], self._C[:, own], 0 * self._C @ self._B)
         self._problem = Problem(plant, list(task.tracked), np.ones(len(commands)), design.deviations, 1.0)
 
-    def tune(self, landing: float) -> Gains | None:
-        """The quickest gains that keep their margins. `landing` is the time constant of a step's end, in samples."""
+    def tune(self, landing: float, dearer: float, skipped: int) -> Gains | None:
+        """The quickest gains that keep their margins.
+
+        `landing` is the time constant of a step's end, in samples. Moves cost `dearer` times what the planner's do.
+        The `skipped` quickest filters are not tried.
+        """
         tried = []
-        for gains, figures in self._ladder(landing):
+        for gains, figures in self._ladder(landing, dearer, skipped):
             if np.less_equal(figures, _CALM_BOUNDS).all() and not self._design.unstable:
                 return gains
             tried.append((gains, figures))
         admitted = (g for bounds in (_USUAL_BOUNDS, _WIDE_BOUNDS) for g, f in tried if np.less_equal(f, bounds).all())
         return next(admitted, None)
 
-    def _ladder(self, landing: float) -> Iterator[tuple[Gains, tuple[float, float, float]]]:
-        estimation, move = self._design.estimation, self._move(landing, 1)
-        for rung in range(-_QUICKER, _SLOWER):
+    def _ladder(
+        self, landing: float, dearer: float, skipped: int
+    ) -> Iterator[tuple[Gains, tuple[float, float, float]]]:
+        estimation, move = self._design.estimation, self._move(landing, dearer)
+        for rung in range(skipped - _QUICKER, _SLOWER):
             caution = 4.0 ** max(rung, 0)
             drifts = estimation.drifts / caution + estimation.jumps * 4.0 ** (-_QUICKER - rung) * (rung < 0)
             try:
-                move = self._move(landing, math.sqrt(caution)) if rung > 0 else move
+                move = self._move(landing, dearer * math.sqrt(caution)) if rung > 0 else move
                 loop = self._close(gain := self._filter(drifts, 1 / caution), move)
                 if loop.stable:
                     peak = loop.peak_sensitivity()

@@ -22,8 +22,12 @@ from rtsid.model.model import Model
 
 _POINTS = 5  # of the schedule, for one loop with hidden units or a curved sensor
 _SLOWER_LANDINGS = (1, 1.5, 2.2, 3.3, 5, 8)  # a law cannot see a limit coming, so it may have to brake sooner
+# Factors on a move's cost, and filters to skip. Dearer moves pass on less noise, which allows a quicker filter.
+# The wary ones are for a law that hunts in the trial in spite of its margins, as on a flared tank.
+_TUNINGS, _WARY_TUNINGS = ((1, 0), (8, 0)), ((1, 3), (4, 6), (16, 8))
 _SLIGHT_OVERSHOOT, _MOST_OVERSHOOT = 0.02, 0.1  # of a step, beyond the planner's
-_MOST_ERROR, _MOST_UNSETTLED = 3, 0.03  # times the planner's; and of the span, beyond the planner's
+_SLIGHTLY_UNSETTLED, _MOST_UNSETTLED = 0.005, 0.02  # of the span, beyond the planner's
+_MOST_ERROR = 3  # times the planner's
 
 
 class Reduction(NamedTuple):
@@ -47,8 +51,8 @@ def reduce(model: Model, request: Request) -> Reduction:
         raise InputError("in a simulated run on this model, even the planner lets an output leave its range.")
     points = _points(model, request, planned, path)
 
-    def attempt(slower: float) -> Reduction | None:
-        gains = [each for point in points if (each := point.tune(slower * planned.landing))]
+    def attempt(slower: float, dearer: float, skipped: int) -> Reduction | None:
+        gains = [each for point in points if (each := point.tune(slower * planned.landing, dearer, skipped))]
         if len(gains) < len(points):
             return None
         running = RunningLaw(law := Law(task, equations, request.setpoints, gains))
@@ -56,11 +60,14 @@ def reduce(model: Model, request: Request) -> Reduction:
             run = trial.run(lambda k, y, u: running.step(y, trial.goals[k], u))
         return Reduction(law, run.outcome, path.outcome)
 
-    tried = []
-    for found in filter(None, map(attempt, _SLOWER_LANDINGS)):
-        if not _fault(found) and found.board.overshoot <= path.outcome.overshoot + _SLIGHT_OVERSHOOT:
-            return found
-        tried.append(found)
+    tried: list[Reduction] = []
+    for tuning in _TUNINGS + _WARY_TUNINGS:
+        if tuning in _WARY_TUNINGS and any(map(_is_good, tried)):
+            break
+        for found in filter(None, (attempt(slower, *tuning) for slower in _SLOWER_LANDINGS)):
+            tried.append(found)
+            if _is_good(found):
+                break
     return _best(tried)
 
 
@@ -96,8 +103,19 @@ def _fault(found: Reduction) -> str:
     return ""
 
 
+def _is_good(found: Reduction) -> bool:
+    _, board, planner = found
+    settled = board.unsettled <= planner.unsettled + _SLIGHTLY_UNSETTLED
+    return settled and board.overshoot <= planner.overshoot + _SLIGHT_OVERSHOOT and not _fault(found)
+
+
+def _cost(found: Reduction) -> float:
+    board = found.board
+    return (board.error + board.load_error) * (1 + max(board.overshoot - _SLIGHT_OVERSHOOT, 0) / _MOST_OVERSHOOT)
+
+
 def _best(tried: Sequence[Reduction]) -> Reduction:
     if sound := [each for each in tried if not _fault(each)]:
-        return min(sound, key=lambda each: each.board.error * (1 + each.board.overshoot / _MOST_OVERSHOOT))
+        return min(sound, key=_cost)
     fault = f"{_fault(tried[0])} in a simulated run" if tried else "has no safe margins somewhere in the range"
     raise InputError(f"a board's law for this model {fault}. Try --linear, or `rtsid run --track` from a computer.")

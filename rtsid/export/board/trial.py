@@ -13,8 +13,9 @@ from rtsid.control.mpc.pilot import Pilot
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
-_LEGS = (0.5, 0.8, 0.2, 0.65, 0.4, 0.4)  # set-points, as shares of their spans. The first leg is not scored
-_STEPS, _RAMP, _LOADED = (1, 2, 3), 4, 5  # places among the legs
+# Set-points, as shares of their spans. The first is not scored. Steps to the middle drive hardest and then brake.
+_LEGS = (0.5, 0.9, 0.5, 0.1, 0.5, 0.2, 0.7, 0.4, 0.4)
+_STEPS, _RAMP, _LOADED = range(1, 7), 7, 8  # places among the legs
 _LOAD = 0.03  # of each command's range
 _SHORTEST_LEG, _LONGEST_LEG = 120, 600  # samples
 
@@ -31,6 +32,8 @@ class Outcome(NamedTuple):
     """The largest, as a share of its step."""
     unsettled: float
     """The largest mean error over the last quarter of a leg."""
+    load_error: float
+    """The mean under the load."""
 
 
 class Run(NamedTuple):
@@ -81,7 +84,7 @@ class Trial:
             x = system.step(x, acting)
         states, outputs, inputs = map(np.array, zip(*rows, strict=True))
         kept = len(rows) == len(self.goals) and ((low <= outputs) & (outputs <= high)).all()
-        return Run(states, outputs, inputs, self._score(outputs) if kept else Outcome(math.inf, math.inf, math.inf))
+        return Run(states, outputs, inputs, self._score(outputs) if kept else Outcome(*[math.inf] * 4))
 
     def _score(self, y: Floats) -> Outcome:
         errors = ((y[:, list(self._task.tracked)] - self.goals) / self._widths).reshape(len(_LEGS), self._leg, -1)
@@ -91,4 +94,5 @@ class Trial:
             short = errors[leg, 0] / step < 0  # else it never reached the last set-point, and starts beyond this one
             overshoots.append((errors[leg] / step * short).max())
         unsettled = np.abs(errors[1:, -self._leg // 4 :]).mean(axis=1).max()
-        return Outcome(float(np.abs(errors[1:]).mean()), float(max(0, *overshoots)), float(unsettled))
+        figures = np.abs(errors[1:]).mean(), max(0, *overshoots), unsettled, np.abs(errors[_LOADED]).mean()
+        return Outcome(*map(float, figures))
