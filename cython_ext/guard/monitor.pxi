@@ -9,6 +9,7 @@ cdef class Monitor:
     cdef readonly long long ticks
     cdef readonly int level  # whose block ended on this tick, or -1
     cdef readonly int runaway  # the output that runs away, or -1
+    cdef bint one_way
     cdef Ladder ladder
     cdef list growths
     cdef double[MOST_SIGNALS][MOST_SIGNALS] commands_when_moved  # by output
@@ -20,6 +21,7 @@ cdef class Monitor:
         self.runaway, self.ladder = -1, Ladder(len(wraps), len(driven))
         self.sensors = [Sensor(each) for each in wraps]
         self.drives = [Drive(signal, patience) for signal in driven]
+        self.one_way = not any([drive.two_way for drive in self.drives])
         self.growths = [Growth(sensor, self.drives) for sensor in self.sensors]
         self.answers = [
             Answers(sensor, Response(self.ladder, i, self.drives), patience) for i, sensor in enumerate(self.sensors)
@@ -62,7 +64,9 @@ cdef class Monitor:
         cdef Ladder ladder = self.ladder
         cdef int level = self.level
         cdef bint answered = answers.response.level == level and answers.update()
-        if ladder.learn(level, output, answers.sensor.noise, answered) and ladder.best(output) == level:
+        # Where it rests, a rig with one-way commands is in a deadband or on a stop, and shows nothing of its gain.
+        cdef bint resting = self.one_way and fabs(ladder.levels[level].blocks[output][0]) < 3 * answers.sensor.noise
+        if not resting and ladder.learn(level, output, answers.sensor.noise, answered) and ladder.best(output) == level:
             answers.consider(level, ladder.levels[level].weight[output])
         return answers.doubt != NONE
 

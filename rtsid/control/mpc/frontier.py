@@ -28,12 +28,16 @@ class Frontier:
         self._known = ground.T.tolist()
         boldness = [0.5 if drive.way else 1.0 for drive in drives]
         self._rooms = [_OUTPUT_ROOM] * outputs + [_COMMAND_ROOM * each for each in boldness]
+        self._age, self._stair = 0, round(1 / _COMMAND_PACE / min(boldness))
+        self.commands: list[tuple[float, float]] = []
+        """Their bounds. These widen in stairs, since a step teaches a model and the guard more than a creep does."""
         self._paces = [1.0] * outputs + [_COMMAND_PACE * each for each in boldness]
 
     def inherit(self, earlier: Frontier) -> None:
         """A new fit has seen every command, even those whose effect is yet to come. So it wins no ground for them."""
         commands = slice(self._outputs, None)
         self._low[commands], self._high[commands] = earlier._low[commands], earlier._high[commands]
+        self.commands, self._age = earlier.commands, earlier._age
 
     def advance(self, values: Sequence[float], surprise: float, familiar: bool) -> None:
         """On the way to `familiar` set-points, a surprise is a load, which needs commands that are larger still."""
@@ -43,6 +47,9 @@ class Frontier:
                 self._high[i] += min(calm * self._paces[i], 1) * (value - self._high[i])
             elif value < self._low[i]:
                 self._low[i] += min(calm * self._paces[i], 1) * (value - self._low[i])
+        if familiar or self._age % self._stair == 0:
+            self.commands = [self.bounds(i) for i in range(self._outputs, len(values))]
+        self._age += 1
 
     def bounds(self, i: int) -> tuple[float, float]:
         """An output's room grows more slowly than its ground, or it would run ahead exponentially."""

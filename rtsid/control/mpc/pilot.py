@@ -58,7 +58,7 @@ class Pilot:
             objective.shares[i] = i not in resting
             objective.ground[0, i], objective.ground[1, i] = frontier.bounds(i)
         for j, drive in enumerate(self._drives):
-            bounds = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.bounds(len(y) + j))
+            bounds = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
             optimizer.low[j], optimizer.high[j] = bounds
         self._accept_friction(y)
         if planned := self.planner.plan():
