@@ -6,8 +6,7 @@
 
 cdef double CORRIDOR = 30  # times an output's weight
 cdef double FENCE = 2  # at the end of its margin, a step costs this many times the largest error of the plan
-cdef double STEP = 0.8  # a goal that has just jumped by this share of the error has made a step
-cdef double UPSET = 0.04  # of the ground
+cdef double STEP = 0.01, UPSET = 0.04  # of the ground: a jump of a goal, and an error
 cdef double FAR_ANGLE = 0.5  # radians from its set-point: beyond this, an angle may have to swing past it
 
 
@@ -88,8 +87,10 @@ cdef class Objective:
     cdef inline double way_left(self, int i, double error) noexcept:
         """The part of an error that is closed by degrees: that of a step, or of a large upset, until it has arrived."""
         cdef double noise = self.tolerances[i] / 2
-        cdef bint stepped = fabs(self.goals[0, i] - self.foreseen[i]) > STEP * fabs(error) > noise
-        if stepped or fabs(error) > UPSET * (self.ground[1, i] - self.ground[0, i]) + 4 * noise:
+        cdef double width = 4 * M_PI if self.wraps[i] else self.ground[1, i] - self.ground[0, i]
+        cdef bint steady = self.goals[0, i] == self.goals[self.horizon - 1, i]
+        cdef bint stepped = steady and fabs(self.goals[0, i] - self.foreseen[i]) > STEP * width
+        if stepped or fabs(error) > UPSET * width + 4 * noise:
             self.sides[i] = error
         if self.sides[i] * error <= 0 or fabs(error) < noise:
             self.sides[i] = 0

@@ -18,6 +18,7 @@ from rtsid.logs import names
 from rtsid.rig import Rig, Signal
 
 _INSTANT_S = 1e-6
+_STEEPER = 1.2
 _FORMS = "300, or a schedule such as 300/500@20/~100@60 (500 from 20 s on, then a ramp to 100 at 60 s)"
 
 
@@ -70,6 +71,7 @@ class Setpoints(Mapping[str, float]):
         self._sources = {name: _source(name, value) for name, value in given.items()}
         self._signals: dict[str, Signal] = {}
         self._time_s = 0.0
+        self._steepest = [0.0] * len(given)
         self.start_s = 0.0
         """The run's time at which schedules begin."""
         self.standing: dict[str, float] = {}
@@ -120,13 +122,14 @@ class Setpoints(Mapping[str, float]):
         )
 
     def _slope(self, place: int) -> float:
-        """Of a live set-point: the lesser of its last two, so that a step has none."""
+        """Of a live set-point. One that is steeper than any that has lasted may be a step, which does not go on."""
         if len(self._recent) < 3:
             return 0.0
-        a, b = (
-            (new[place] - old[place]) / (end - start) for (start, old), (end, new) in itertools.pairwise(self._recent)
-        )
-        return min(a, b, key=abs) if a * b > 0 else 0.0
+        pairs = itertools.pairwise(self._recent)
+        before, now = ((new[place] - old[place]) / (end - start) for (start, old), (end, new) in pairs)
+        lasting = min(before, now, key=abs) if before * now > 0 else 0.0
+        self._steepest[place] = max(self._steepest[place], abs(lasting))
+        return now if abs(now) < _STEEPER * self._steepest[place] else lasting
 
     def __getitem__(self, name: str) -> float:
         source = self._sources[name]

@@ -32,7 +32,7 @@ _PEAK_BY_PACE = (0.5, 1, 2), (1.7, _BOUNDS.sensitivity, 3.5)
 _WIDE_BOUNDS = Bounds(sensitivity=4, complement=4, late_sensitivity=20, input_noise=0.03)
 _LAST_BOUNDS = Bounds(sensitivity=8, complement=8, late_sensitivity=math.inf, input_noise=0.05)
 _ALARMED = 2  # times the peak sensitivity, while the filter is alarmed
-_LANDING, _LAG_LANDING, _DELAY_LANDING = 5, 1.2, 0.7  # a young model takes some of a lag for a delay
+_LANDING, _LAG_LANDING, _DELAY_LANDING = 4, 1.2, 0.7  # a young model takes some of a lag for a delay
 _FALLS = 3  # times in which an unstable rig falls by a factor of e
 _USUAL_BIAS = 3  # deviations, which 70% of a log stays under: more would sound the alarm all the time
 _RUNGS = 32  # each makes the filter's variances half as large, and the penalty 1.4 times

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from rtsid.control.drive import Drive
 from rtsid.control.law import Matrix
 
-_OUTPUT_ROOM = 0.5  # of the ground's width
+_OUTPUT_ROOM = 0.8  # of the ground's width
 # The same for a command, and the share of it that is won in a step: a command counts as tried only once its effect has
-# had time to show. One that drives one way cannot take back what it has done, and gets half of both.
+# had time to show. One that drives one way cannot take back what it has done, and gets half of all three.
 _COMMAND_ROOM, _COMMAND_PACE = 0.5, 0.1
 _CALM = 4.0  # the surprise up to which ground is won at full speed
 _FAMILIAR = 4.0  # times that speed
@@ -27,7 +27,7 @@ class Frontier:
         self._fitted = (ground[1] - ground[0]).tolist()
         self._known = ground.T.tolist()
         boldness = [0.5 if drive.way else 1.0 for drive in drives]
-        self._rooms = [_OUTPUT_ROOM] * outputs + [_COMMAND_ROOM * each for each in boldness]
+        self._rooms = [_OUTPUT_ROOM * min(boldness)] * outputs + [_COMMAND_ROOM * each for each in boldness]
         self._age, self._stair = 0, round(1 / _COMMAND_PACE / min(boldness))
         self.commands: list[tuple[float, float]] = []
         """Their bounds. These widen in stairs, since a step teaches a model and the guard more than a creep does."""
