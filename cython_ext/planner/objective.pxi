@@ -80,8 +80,8 @@ cdef class Objective:
         # A set-point may lie in a margin.
         self.lowest[i], self.highest[i] = self.fences[0, i], self.fences[1, i]
         if self.shares[i] >= 1:
-            self.lowest[i] = min(self.lowest[i], lowest - self.tolerances[i] / 2)
-            self.highest[i] = max(self.highest[i], highest + self.tolerances[i] / 2)
+            self.lowest[i] = min(self.lowest[i], lowest - self.tolerances[i] / 4)
+            self.highest[i] = max(self.highest[i], highest + self.tolerances[i] / 4)
         return max(fabs(highest - y), fabs(lowest - y))
 
     cdef inline double way_left(self, int i, double error) noexcept:

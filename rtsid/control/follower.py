@@ -18,7 +18,8 @@ from rtsid.control.setpoints import Setpoints
 from rtsid.errors import RigError
 
 _MOST_FAILED_PLANS, _LONGEST_THRASHING = 10, 500
-_SUSPECT = 300
+_SUSPECT = 300  # after a fit that followed an upset
+_NEARLY = 3  # tolerances
 _THRASHING = 3  # a caution that is as good a reason for a new fit as a surprise
 _FEWEST_ROWS = 150  # before a given model may be replaced
 _ARRIVED = 0.02  # of the ground
@@ -34,7 +35,7 @@ class Follower:
     ) -> None:  # fmt: skip
         self._task, self._tutor, self._gauges, self._targets, self._say = task, tutor, gauges, targets, say
         self._drives = [Drive(signal) for signal in task.rig.driven]
-        self.pilots = Succession(task, design, tutor.log.latest)
+        self.pilots = Succession(task, design, tutor.log.latest, [gauge.rest for gauge in gauges])
         self.given = not outputs
         """Its model was not learned in this run, and may know far more than the run has seen."""
         self._outputs = outputs or pair(abs(design.effects.T).tolist(), task.tracked)
@@ -95,7 +96,11 @@ class Follower:
         pilot, task, outputs = self.pilots.pilot, self._task, len(self._gauges)
         design = pilot.design
         for j, rest in self._rests.items():
-            rest.update(self._targets[j], max(pilot.tolerances[j], self._gauges[j].tolerance()), design.settling, 0)
+            tolerance = max(pilot.tolerances[j], self._gauges[j].tolerance())
+            # A one-way input is cut as soon as the set-point allows, unless the output may only fall so fast.
+            braked = task.rates and math.isfinite(task.rates[j]) and not rest.resting
+            if not (braked and rest.shortfall(rest.level, self._gauges[j].value) < -_NEARLY * tolerance):
+                rest.update(self._targets[j], tolerance, design.settling, 0)
         if len(held := self._held()) == len(self._drives):
             planned = task.safe
         else:

@@ -79,7 +79,9 @@ class Setpoints(Mapping[str, float]):
         self._recent: deque[tuple[float, list[float]]] = deque(maxlen=3)
 
     def bind(self, rig: Rig) -> list[int]:
-        """The position of each tracked output among the rig's."""
+        """Starts the clock again. Returns the position of each tracked output among the rig's."""
+        self._time_s, self.start_s, self.standing = 0.0, 0.0, {}
+        self._recent.clear()
         known = [signal.name for signal in rig.outputs]
         positions = []
         for name, source in self._sources.items():

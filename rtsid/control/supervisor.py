@@ -80,9 +80,10 @@ class Supervisor:
         while True:
             if self._steps:
                 arrived = follower.arrived
-                self._planned = follower.plan(self._steps[-1], self._setpoints, self._time_s, self.dt)
+                planned = follower.plan(self._steps[-1], self._setpoints, self._time_s, self.dt)
                 if follower.arrived and not arrived:
                     self._say("The design works. Holding the set-point.")
+            self._move_to(planned)
             self.command = list(map(Drive.modulate, self._drives, self._planned))
             yield
             if self._steps:
@@ -125,8 +126,12 @@ class Supervisor:
         return longer
 
     def _excite(self) -> None:
-        wanted, rates = self._novice.step(), self._task.rates[len(self._gauges) :]
-        if rates:
-            moves = zip(wanted, self.command, rates, strict=True)
+        self._move_to(self._novice.step())
+        self.command = list(map(Drive.nearest, self._drives, self._planned))
+
+    def _move_to(self, wanted: list[float]) -> None:
+        """As far as the inputs' slew limits allow in one sample."""
+        if rates := self._task.rates[len(self._gauges) :]:
+            moves = zip(wanted, self._planned, rates, strict=True)
             wanted = [min(max(new, old - rate * self.dt), old + rate * self.dt) for new, old, rate in moves]
-        self.command = list(wanted)
+        self._planned = list(wanted)

@@ -103,6 +103,8 @@ class Track(Controller):
     def step(self, sample: Sample) -> Command:
         y, time_s, supervisor, samples = sample.y.tolist(), sample.time_s, self._supervisor, 1
         if supervisor is None:
+            if not math.isfinite(sum(sample.u)):  # an input has not been read yet
+                return self._task.safe
             supervisor = self._begin(time_s, y)
         elif not sample.fresh:
             return supervisor.command.copy()

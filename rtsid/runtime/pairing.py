@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
 
@@ -23,6 +24,7 @@ class Pairing:
         self._inputs, self._period_s = rig.inputs, rig.dt
         self._all_driven = rig.driven == rig.inputs
         self._commanded = [rig.driven.index(s) if s in rig.driven else None for s in rig.inputs]
+        self._latest = [math.nan] * len(rig.inputs)  # the last good reading of each
         self._waiting: Pair | None = None  # its input comes with the next reading
         self._command: Sequence[float] = ()
         self._last_time_s: float | None = None
@@ -61,9 +63,12 @@ class Pairing:
         """For a controller: its own commands, and not the board's word on them, which hides the link's delay."""
         if self._all_driven:
             return tuple(command)
-        merged = self._merge(reported, command)
+        for i, value in enumerate(self._merge(reported, command)):
+            if math.isfinite(value):
+                self._latest[i] = value
         return [
-            value if place is None else command[place] for value, place in zip(merged, self._commanded, strict=True)
+            value if place is None else command[place]
+            for value, place in zip(self._latest, self._commanded, strict=True)
         ]
 
     def flush(self) -> None:

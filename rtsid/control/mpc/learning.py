@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
+from rtsid._statespace import fill_missing
 from rtsid.control.drive import Drive
 from rtsid.control.law import Matrix
 from rtsid.control.mpc.design import Answer, Lessons, Task
@@ -18,6 +20,7 @@ from rtsid.identify.samples import Samples
 from rtsid.model.member import MEASUREMENT
 
 _MOST_READINGS = 12_000
+_NEIGHBOURS = 7
 _NUDGE = 0.1  # of the weights' doubt: so little that the response follows it in proportion
 _LENIENCE = 1.1  # for each fit that was refused
 _FEWEST_ROWS = 50  # on either side of a change
@@ -29,6 +32,7 @@ def learn(request: Request) -> Answer:
         task, (rivals, turn) = request.task, request.lessons
         first = max(len(request.rows) - _MOST_READINGS // len(task.rig.outputs), 0)
         rows, starts, upset = *_since(request.rows, request.starts, first), request.upset - first
+        rows = _without_spikes(rows, len(task.rig.outputs))
         limits = {i: (drive.low, drive.high) for i, drive in zip(task.driven, map(Drive, task.rig.driven), strict=True)}
         search = OneStepSearch(_samples(task, rows, starts), limits)
         found = search.run(rivals, turn)
@@ -46,6 +50,15 @@ def learn(request: Request) -> Answer:
 
 def _since(rows: Matrix, starts: list[int], first: int) -> tuple[Matrix, list[int]]:
     return rows[first:], [0, *(start - first for start in starts if start > first)]
+
+
+def _without_spikes(rows: Matrix, outputs: int) -> Matrix:
+    """Hampel's filter, for readings that lie further from their neighbours than the output ever moves."""
+    y = fill_missing(rows[:, :outputs], np.zeros(outputs))
+    usual = ndimage.median_filter(y, (_NEIGHBOURS, 1), mode="nearest")
+    distances = np.abs(y - usual)
+    wild = 3 * np.abs(np.diff(usual, axis=0)).max(axis=0) + 6 * np.quantile(distances, 0.9, axis=0)
+    return np.hstack([np.where(distances > wild, np.nan, rows[:, :outputs]), rows[:, outputs:]])
 
 
 def _samples(task: Task, rows: Matrix, starts: list[int]) -> Samples:

@@ -19,11 +19,13 @@ _CHATTER = 0.02  # of a span, in a step: commands that keep moving by more are m
 _CALMING, _HASTE = 0.005, 4  # the log of the caution moves by this for each such excess, and faster beyond twice that
 _WORST_EXCESS, _LOST = 5, 30  # a step of the set-point counts for no more, unless the surprise shows the model lost
 MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
+_BEYOND = 0.02  # of the ground
 _STEADY, _PLAIN_MOVE = 0.15, 5  # spans of the commands that the context may have moved by; tolerances
 
 
 class Pilot:
-    def __init__(self, task: Task, design: Design) -> None:
+    def __init__(self, task: Task, design: Design, rests: Sequence[float]) -> None:
+        """`rests` are where the safe values leave the outputs."""
         self.design, self._task = design, task
         self.planner = planner = design.planner(task)
         self.observer, self._objective, self._optimizer = planner.observer, planner.objective, planner.optimizer
@@ -43,8 +45,12 @@ class Pilot:
         if task.rates:
             np.copyto(np.asarray(self._objective.speeds), np.multiply(task.rates[:outputs], design.dt))
             np.copyto(np.asarray(self._optimizer.slews), np.multiply(task.rates[outputs:], design.dt))
-        for i in range(outputs):
-            self._fence(i)
+        self._fences = list(map(self._fence, range(outputs), rests))
+        self._rests = rests
+        self._beyond: bool | None = None
+        others = [signal for i, signal in enumerate(task.rig.outputs) if i not in task.tracked]
+        self._guarded = not (design.unstable or task.angles) and any(signal.limited for signal in others)
+        self._reached = [math.nan] * outputs
 
     def step(
         self, y: list[float], sent: Sequence[float], resting: Collection[int], held: Collection[int]
@@ -56,10 +62,13 @@ class Pilot:
         objective.landing = self._landings[familiar]
         for i in self._task.tracked:
             objective.shares[i] = i not in resting
-            objective.ground[0, i], objective.ground[1, i] = frontier.bounds(i)
+            (low, high), signal = frontier.bounds(i), self._task.rig.outputs[i]
+            objective.ground[0, i] = max(low, signal.low + self.tolerances[i])
+            objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
         for j, drive in enumerate(self._drives):
             bounds = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
             optimizer.low[j], optimizer.high[j] = bounds
+        self._set_fences(y)
         self._accept_friction(y)
         if planned := self.planner.plan():
             self._calm(planned)
@@ -71,14 +80,32 @@ class Pilot:
         steady = (moved[outputs:] <= _STEADY * units)[units > 0].all()
         return bool(steady and moved[output] > _PLAIN_MOVE * self.tolerances[output])
 
-    def _fence(self, i: int) -> None:
+    def _fence(self, i: int, rest: float) -> tuple[float, float]:
+        """No margin takes more than half of the room between the output's rest and the end of its range."""
         signal, objective = self._task.rig.outputs[i], self._objective
         span = signal.high - signal.low if signal.limited else 2 * np.ptp(self.design.ground[:, i])
         margin = span * (_MARGIN if i in self._task.tracked else _UNTRACKED_MARGIN) + 4 * self.design.deviations[i]
         objective.margins[i] = margin = min(margin, span / 4) or 1.0
-        objective.fences[0, i], objective.fences[1, i] = signal.low + margin, signal.high - margin
         if signal.limited:
             self.goals[:, i] = (signal.low + signal.high) / 2
+        return min(signal.low + margin, (signal.low + rest) / 2), max(signal.high - margin, (signal.high + rest) / 2)
+
+    def _set_fences(self, y: list[float]) -> None:
+        """Another output's margin may hold a rig short of its set-point, but must never drive it beyond."""
+        beyond = self._guarded and sum(self._is_beyond(i, y[i]) for i in self._task.tracked) > 0
+        if beyond != self._beyond:
+            self._beyond = beyond
+            for i, fences in enumerate(self._fences):
+                free = beyond and i not in self._task.tracked
+                self._objective.fences[0, i], self._objective.fences[1, i] = (-math.inf, math.inf) if free else fences
+
+    def _is_beyond(self, i: int, y: float) -> bool:
+        """Whether it has passed a set-point that stands, and is not merely on its way back from an earlier one."""
+        goal, slack = self.goals[0, i], _BEYOND * self.frontier.width(i) + self.tolerances[i]
+        excess = math.copysign(1, goal - self._rests[i]) * (y - goal)
+        if excess < slack:
+            self._reached[i] = goal
+        return excess > slack and abs(goal - self._reached[i]) < slack
 
     def _accept_friction(self, y: list[float]) -> None:
         """To push for the last count of an encoder that stands still would only make the rig hunt."""

@@ -12,9 +12,9 @@ _WORSE, _SLACK = 120.0, 1.0  # in -2 log likelihood: the limit of Page's CUSUM, 
 
 
 class Succession:
-    def __init__(self, task: Task, design: Design, rows: Matrix) -> None:
+    def __init__(self, task: Task, design: Design, rows: Matrix, rests: list[float]) -> None:
         """`rows` are the latest of the logbook, without a break."""
-        self._task = task
+        self._task, self._rests = task, rests
         self.pilot = self._briefed(design, rows)
         self._previous: Pilot | None = None
         self._probation, self._deficit = 0, 0.0
@@ -40,6 +40,6 @@ class Succession:
         return worse
 
     def _briefed(self, design: Design, rows: Matrix) -> Pilot:
-        pilot = Pilot(self._task, design)
+        pilot = Pilot(self._task, design, self._rests)
         pilot.observer.follow(rows[-_CATCH_UP:])
         return pilot
