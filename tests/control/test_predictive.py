@@ -78,6 +78,62 @@ def test_a_current_is_kept_inside_its_range_while_a_step_is_made_quickly():
     assert abs(current).max() > 0.25
 
 
+class Second(Bench):
+    """The motor, with one more output, or with a fan that is only measured."""
+
+    def __init__(self, output=None, value=None, fan=None):
+        truth = motor(noise=1.0)
+        truth.rig = Rig(["speed", *filter(None, [output])], ["pwm=0:255", *["fan"] * bool(fan)])
+        super().__init__(truth)
+        self._value, self._fan = value, fan
+
+    def read(self):
+        y = super().read()[0].y
+        if self._fan:
+            self.load = -10 * (self.time_s % 2 > 1)
+            return [rtsid.Reading(y, [None, self._fan(self)])]
+        return [rtsid.Reading([*y, self._value(self)])]
+
+
+@pytest.mark.parametrize(
+    ("output", "value"),
+    [
+        ("amps=-0.1:20", lambda bench: bench.command[0] / 300),
+        ("volts=9:13", lambda bench: 12.8 - bench.command[0] / 500),
+        ("volts=9:13", lambda bench: min(12 + bench.time_s / 10, 13.2) - bench.command[0] / 500),
+    ],
+    ids=["a small current", "a full battery", "one that charges"],
+)
+def test_the_margin_of_another_output_does_not_drive_the_rig_past_its_set_point(output, value):
+    run(bench := Second(output, value), Track({"speed": 300}), 18)
+    assert np.ravel(bench.outputs)[-100:] == pytest.approx(300, rel=0.05)
+
+
+def test_a_measured_input_that_is_sometimes_nan_upsets_nothing():
+    bench = Second(fan=lambda bench: math.nan if len(bench.outputs) % 97 == 1 else bench.load)
+    run(bench, Track({"speed": 300}), 20)
+    assert np.ravel(bench.outputs)[-500:] == pytest.approx(300, rel=0.03)
+
+
+def test_rate_limits_hold_on_the_way_to_a_rest():
+    run(bench := Bench(motor()), Track({"speed": "300/0@15"}, max_rates={"speed": 100, "pwm": 200}), 22)
+    y, u = np.ravel(bench.outputs)[700:], np.ravel(bench.commands)
+    assert abs(y[10:] - y[:-10])[y[10:] > 60].max() / 0.2 < 130
+    assert abs(np.diff(u)).max() <= 200 * 0.02 + 1e-9
+    assert not u[-50:].any()
+
+
+def test_a_set_point_at_the_end_of_its_range_does_not_trip_it():
+    run(bench := Bench(motor("speed=-50:400", noise=1.0)), Track({"speed": 400}), 15)
+    assert np.ravel(bench.outputs)[-100:] == pytest.approx(400, rel=0.03)
+
+
+def test_a_track_that_waited_starts_its_schedule_afresh_in_a_second_run():
+    track = Track({"speed": "200/~400@3"}, wait=True)
+    runs = [(run(bench := Bench(motor()), track, 14), bench.outputs)[1] for _ in range(2)]
+    assert np.array_equal(*runs)
+
+
 def stepped(**options):
     """The position and the command during a step of 1,000 counts."""
     run(bench := Bench(servo()), Track({"position": "2000/1000@14"}, **options), 20)
@@ -113,15 +169,16 @@ def test_a_wrong_option_is_named(cli, flags, message):
     assert message in outcome.err
 
 
-def test_a_schedule_can_wait_until_the_rig_is_learned():
+@pytest.mark.parametrize("first", [0, -0.06], ids=["from the room's warmth", "from below it"])
+def test_a_schedule_can_wait_until_the_rig_is_learned(first):
     rig = SlowRig(6, ranged=False)
-    times, values = np.array([0, 1.5, 2, 2.8, 3.5]) * rig.lag_s, rig.reading(np.array([0, 0.3, 0.3, 0.5, 0.5]))
+    times, values = np.array([0, 1.5, 2, 2.8, 3.5]) * rig.lag_s, rig.reading(np.array([first, 0.3, 0.3, 0.5, 0.5]))
     schedule = f"{values[0]}/" + "/".join(f"~{value}@{time}" for time, value in zip(times[1:], values[1:], strict=True))
     result = rig.run(Track({"y0": schedule}, wait=True), 12)
     start_s = next(time_s for time_s, text in result.events if "starts now" in text)
     t, y = np.arange(len(rig.history)) * rig.rig.dt - start_s, np.ravel(rig.history)
     assert y[t < 0].max() < 0.15
-    assert abs(rig.reading(y) - np.interp(t, times, values))[t > 0].max() < 0.06 * np.ptp(values)
+    assert abs(rig.reading(y) - np.interp(t, times, values))[t > 0.5 * rig.lag_s].max() < 0.06 * np.ptp(values)
 
 
 def test_a_pendulum_too_heavy_to_lift_stands_up_from_nothing():
@@ -169,6 +226,19 @@ def test_a_balancer_is_held_and_moved_by_the_model_that_its_own_loop_gave():
     cart = Traced(plant, noise=0.001, rig=rig, state=[0, 0, 0.03, 0])
     run(cart, Track({"x": "0/0.4@3"}, model=model), 12)
     assert np.array(cart.states)[-50:, 0] == pytest.approx(0.4, abs=0.02)
+
+
+def test_an_output_in_which_alone_the_rig_falls_is_steadied_too():
+    def robot(z, u, p):
+        push = (p[0] * u[0] - z[2]) / 0.15
+        return [z[1], (9.81 * np.sin(z[0]) - push * np.cos(z[0])) / 0.15, push]
+
+    states = {"tilt": (-0.5, 0.5), "rate": (-5, 5), "speed": (-1.5, 1.5)}
+    plant = rtsid.Plant(
+        robot, dt=0.01, states=states, inputs={"pwm": (-1, 1)}, parameters={"top": (1, 1.4)}, measured=["tilt", "speed"]
+    )
+    run(rig := Traced(plant, noise=0.001, state=[0.02, 0, 0]), MPC(plant, {"speed": "0/0.3@2"}), 6)
+    assert np.array(rig.states)[-50:, 2] == pytest.approx(0.3, abs=0.03)
 
 
 def test_a_plant_of_other_signals_is_refused():

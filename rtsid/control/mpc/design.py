@@ -88,6 +88,8 @@ class Design:
     horizon: int
     sizes: Matrix
     """For each output: how far the commands can soon move it. Errors are weighed by this."""
+    shares: Matrix
+    """Of that weight: 1 for an output with a set-point."""
     deviations: Matrix
     """Of each sensor's noise."""
     penalties: Matrix
@@ -109,7 +111,7 @@ class Design:
     """The model's parts, for people."""
 
     def planner(self, task: Task) -> Planner:
-        objective = Objective(self.horizon, self.sizes, task.shares(self.sizes), task.angles)
+        objective = Objective(self.horizon, self.sizes, self.shares, task.angles)
         return Planner(self.estimation.observer(task), objective, self.usual, self.penalties)
 
 

@@ -15,7 +15,7 @@ from rtsid.control.linear import Loop, System
 from rtsid.control.mpc.design import Design, Estimation, Task
 from rtsid.control.mpc.lqg import Bounds, SmallSignals, Tuning
 from rtsid.control.mpc.subject import Subject, follow
-from rtsid.lti import Linear
+from rtsid.lti import Linear, spectral_radius
 from rtsid.model.narx import NarxModel
 
 _HORIZON, _LONGEST_HORIZON, _LONGEST_BRAKING = 40, 320, 120
@@ -35,6 +35,7 @@ _ALARMED = 2  # times the peak sensitivity, while the filter is alarmed
 _LANDING, _LAG_LANDING, _DELAY_LANDING = 4, 1.2, 0.7  # a young model takes some of a lag for a delay
 _FALLS = 3  # times in which an unstable rig falls by a factor of e
 _USUAL_BIAS = 3  # deviations, which 70% of a log stays under: more would sound the alarm all the time
+_UNSTABLE, _STEADYING = 1.01, 0.003  # a plan must not ignore an output in which alone an unstable rig falls
 _RUNGS = 32  # each makes the filter's variances half as large, and the penalty 1.4 times
 
 
@@ -42,8 +43,8 @@ class NoDesign(Exception):
     """Its text says why."""
 
 
-def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = ()) -> Design:
-    """`idle` are the commands that it need not know yet."""
+def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = (), strict: bool = False) -> Design:
+    """`idle` are the commands that it need not know yet. A `strict` design has the usual margins, or is refused."""
     system, tracked = subject.system(task), list(task.tracked)
     spans = np.ptp(subject.ground[:, : len(subject.noise)], axis=0) + 1e-12
     point = _strong_point(task, subject, system, spans)
@@ -51,19 +52,20 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
     sizes = np.linalg.norm(responses[: _SIZING + 1], axis=2).max(axis=0) + 3e-4 * spans
     _require_proof(task, subject, point, responses[_PROOF, tracked], sizes[tracked], idle)
     usual = system.slopes_by_taps(*point)
-    weights, deviations = task.shares(sizes) / sizes**2, np.sqrt(subject.noise) * subject.scales
+    shares = np.maximum(task.shares(sizes), _STEADYING * (spectral_radius(slopes.A) > _UNSTABLE))
+    weights, deviations = shares / sizes**2, np.sqrt(subject.noise) * subject.scales
     penalties = _BOLDEST**2 * (weights @ responses[_SOON] ** 2)
     units, seen = _context_units(task, subject, usual), np.pad(subject.drifts, (0, 2 * system.n_driven))
     drifts = np.minimum(seen, (units * _JUMP) ** 2 + seen * (units == 0)) + (units * _DRIFT) ** 2
     small = SmallSignals(task, system, slopes, deviations, weights)
     boldest = Tuning(_braking(task, responses, spans), np.maximum(penalties, 1e-3 * penalties.max()), drifts, 1.0)
-    tuning, loop = _tune(small, boldest, lateness, task.pace)
+    tuning, loop = _tune(small, boldest, lateness, task.pace, strict)
     estimation = _estimation(task, subject, tuning, units, _jumps(small, tuning, units, lateness, loop))
     margins = loop.margins()
     margins = margins._replace(crossover_hz=margins.crossover_hz / subject.dt)
     effects, settling = responses[_HORIZON] / sizes[:, None], min(loop.settling(), 10 * tuning.horizon)
     return Design(
-        estimation, subject.dt, tuning.horizon, sizes, deviations, tuning.penalties, usual, units, effects,
+        estimation, subject.dt, tuning.horizon, sizes, shares, deviations, tuning.penalties, usual, units, effects,
         _landing(task, small, system), margins, settling, small.problem.falls, subject.ground, subject.name,
     )  # fmt: skip
 
@@ -152,10 +154,10 @@ def _landing(task: Task, small: SmallSignals, system: Adapted) -> float:
     return max(float(_LAG_LANDING * lags[lags > 0].sum() / len(task.tracked) + _DELAY_LANDING * system.delay), _LANDING)
 
 
-def _tune(small: SmallSignals, boldest: Tuning, lateness: float, pace: float) -> tuple[Tuning, Loop]:
+def _tune(small: SmallSignals, boldest: Tuning, lateness: float, pace: float, strict: bool) -> tuple[Tuning, Loop]:
     peak = float(np.interp(pace, *_PEAK_BY_PACE))
     paced = Bounds(peak, max(peak, _BOUNDS.complement), _BOUNDS.late_sensitivity, 1, _BOUNDS.input_noise * max(pace, 1))
-    for bounds in dict.fromkeys((paced, _BOUNDS, _WIDE_BOUNDS, _LAST_BOUNDS)):
+    for bounds in dict.fromkeys((paced, _BOUNDS, *(() if strict else (_WIDE_BOUNDS, _LAST_BOUNDS)))):
         bounds, horizon, found = bounds._replace(lateness=lateness), boldest.horizon, None
         while horizon <= _LONGEST_HORIZON:
             found = _first_admitted(small, boldest._replace(horizon=horizon), bounds, pace) or found

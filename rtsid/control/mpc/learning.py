@@ -21,6 +21,7 @@ from rtsid.model.member import MEASUREMENT
 
 _MOST_READINGS = 12_000
 _NEIGHBOURS = 7
+_STRICT_TURNS = 10
 _NUDGE = 0.1  # of the weights' doubt: so little that the response follows it in proportion
 _LENIENCE = 1.1  # for each fit that was refused
 _FEWEST_ROWS = 50  # on either side of a change
@@ -43,7 +44,9 @@ def learn(request: Request) -> Answer:
         lessons = Lessons([each.fit for each in found], turn + 1)
         try:
             subject = _subject(request, search, found[0], rows, starts, doubted=changed or not request.proven)
-            return Answer(design(task, subject, request.lateness, request.idle), "", lessons, changed)
+            # A lone loop that has borne the excitation is not unstable, so a first model that needs more is wrong.
+            strict = not request.proven and len(task.tracked) == len(task.rig.outputs) and turn < _STRICT_TURNS
+            return Answer(design(task, subject, request.lateness, request.idle, strict), "", lessons, changed)
         except NoDesign as reason:
             return Answer(None, str(reason), request.lessons if changed else lessons, changed)
 

@@ -20,6 +20,7 @@ _CALMING, _HASTE = 0.005, 4  # the log of the caution moves by this for each suc
 _WORST_EXCESS, _LOST = 5, 30  # a step of the set-point counts for no more, unless the surprise shows the model lost
 MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
 _BEYOND = 0.02  # of the ground
+_HANDED_ON = 4.0
 _STEADY, _PLAIN_MOVE = 0.15, 5  # spans of the commands that the context may have moved by; tolerances
 
 
@@ -45,11 +46,9 @@ class Pilot:
         if task.rates:
             np.copyto(np.asarray(self._objective.speeds), np.multiply(task.rates[:outputs], design.dt))
             np.copyto(np.asarray(self._optimizer.slews), np.multiply(task.rates[outputs:], design.dt))
-        self._fences = list(map(self._fence, range(outputs), rests))
-        self._rests = rests
-        self._beyond: bool | None = None
-        others = [signal for i, signal in enumerate(task.rig.outputs) if i not in task.tracked]
-        self._guarded = not (design.unstable or task.angles) and any(signal.limited for signal in others)
+        np.copyto(np.asarray(self._objective.fences), np.transpose(list(map(self._fence, range(outputs), rests))))
+        self._fenced = [i for i, signal in enumerate(task.rig.outputs) if signal.limited and i not in task.tracked]
+        self._rests, self._beyond = rests, 0
         self._reached = [math.nan] * outputs
 
     def step(
@@ -68,11 +67,18 @@ class Pilot:
         for j, drive in enumerate(self._drives):
             bounds = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
             optimizer.low[j], optimizer.high[j] = bounds
-        self._set_fences(y)
+        if self._fenced:
+            self._yield_fences(y)
         self._accept_friction(y)
         if planned := self.planner.plan():
             self._calm(planned)
         return planned
+
+    def inherit(self, earlier: Pilot) -> None:
+        """Most of a great caution was the old model's fault, but a set-point that jerks will go on doing so."""
+        self.frontier.inherit(earlier.frontier)
+        self._planned = earlier._planned
+        self._set_caution(min(earlier.caution, _HANDED_ON))
 
     def explains(self, output: int) -> bool:
         """Whether it has lately moved, and the filter has needed no new load or gain for that."""
@@ -86,18 +92,19 @@ class Pilot:
         span = signal.high - signal.low if signal.limited else 2 * np.ptp(self.design.ground[:, i])
         margin = span * (_MARGIN if i in self._task.tracked else _UNTRACKED_MARGIN) + 4 * self.design.deviations[i]
         objective.margins[i] = margin = min(margin, span / 4) or 1.0
-        if signal.limited:
-            self.goals[:, i] = (signal.low + signal.high) / 2
+        self.goals[:, i] = (signal.low + signal.high) / 2 if signal.limited else self.design.ground[:, i].mean()
         return min(signal.low + margin, (signal.low + rest) / 2), max(signal.high - margin, (signal.high + rest) / 2)
 
-    def _set_fences(self, y: list[float]) -> None:
-        """Another output's margin may hold a rig short of its set-point, but must never drive it beyond."""
-        beyond = self._guarded and sum(self._is_beyond(i, y[i]) for i in self._task.tracked) > 0
-        if beyond != self._beyond:
-            self._beyond = beyond
-            for i, fences in enumerate(self._fences):
-                free = beyond and i not in self._task.tracked
-                self._objective.fences[0, i], self._objective.fences[1, i] = (-math.inf, math.inf) if free else fences
+    def _yield_fences(self, y: list[float]) -> None:
+        """Another output's margin may hold a rig short of its set-point, but must not keep it beyond."""
+        beyond = sum(self._is_beyond(i, y[i]) for i in self._task.tracked)
+        self._beyond = self._beyond + 1 if beyond else 0
+        if self._beyond > self.design.horizon // 2:
+            self._beyond, fences = 0, self._objective.fences
+            for i in self._fenced:
+                signal = self._task.rig.outputs[i]
+                fences[0, i] = (signal.low + y[i]) / 2 if y[i] < fences[0, i] + self.tolerances[i] else fences[0, i]
+                fences[1, i] = (signal.high + y[i]) / 2 if y[i] > fences[1, i] - self.tolerances[i] else fences[1, i]
 
     def _is_beyond(self, i: int, y: float) -> bool:
         """Whether it has passed a set-point that stands, and is not merely on its way back from an earlier one."""
@@ -124,6 +131,9 @@ class Pilot:
             max(self.caution * math.exp(_CALMING * (_HASTE if excess > 1 else 1) * excess), 1), self._most_caution
         )
         self._planned = planned
+        self._set_caution(caution)
+
+    def _set_caution(self, caution: float) -> None:
         if caution != self.caution:
             self.caution = caution
             for j, penalty in enumerate(self._penalties):

@@ -22,7 +22,7 @@ class Succession:
 
     def adopt(self, design: Design, rows: Matrix) -> None:
         self._previous, self.pilot = self.pilot, self._briefed(design, rows)
-        self.pilot.frontier.inherit(self._previous.frontier)
+        self.pilot.inherit(self._previous)
         self._probation, self._deficit = _PROBATION, 0.0
         self.designs += 1
 
