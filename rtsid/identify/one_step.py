@@ -28,7 +28,7 @@ from rtsid.model.narx import NarxModel, Shape
 _SECONDS = 1.5  # of counted work, after which no more parts are tried
 _FREEDOM = 8  # of the Student distribution of the innovations: spikes and steps of load make its tails
 _PERSISTENCE = 0.9995  # of a load
-_LONGEST_DELAY, _MOST_UNITS, _KNOTS = 20, 12, 4
+_LONGEST_DELAY, _MOST_UNITS, _KNOTS = 32, 12, 4
 _WARM_UP = 8  # rows of each run, in which the filter finds its state
 _PRICE, _PRICE_ROWS = 4, 500  # in cost, for a weight. It grows with the rows, or a long log would buy any part
 _HELD_BACK = 0.5  # the share of that for a weight with a tight prior

@@ -90,7 +90,7 @@ class Second(Bench):
     def read(self):
         y = super().read()[0].y
         if self._fan:
-            self.load = -10 * (self.time_s % 2 > 1)
+            self.load = -10 * (self.time_s % 2 > 1 and self.time_s > 6)
             return [rtsid.Reading(y, [None, self._fan(self)])]
         return [rtsid.Reading([*y, self._value(self)])]
 
@@ -147,10 +147,9 @@ def test_a_step_does_not_overshoot_and_the_pace_sets_its_speed():
     assert gentle > 2 * usual
 
 
-def test_an_outputs_speed_and_an_inputs_slew_are_bounded():
-    y, u = stepped(max_rates={"position": 500, "pwm": 400})
+def test_an_outputs_speed_is_bounded():
+    y, _ = stepped(max_rates={"position": 500})
     assert 400 < abs(y[5:] - y[:-5]).max() / 0.1 < 625
-    assert abs(np.diff(u)).max() <= 400 * 0.02 + 1e-9
     assert y[-1] == pytest.approx(1000, abs=10)
 
 

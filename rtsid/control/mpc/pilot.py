@@ -16,8 +16,8 @@ _MARGIN, _UNTRACKED_MARGIN = 0.035, 0.1  # of a range. Only an output with a set
 _WARY_LANDING = 20  # on new ground a one-way input lands three times as slowly, but by at most twice this much more
 _STUCK, _A_COUNT = 4, 2  # steps in which no reading changes; tolerances that take in a count to either side
 _CHATTER = 0.02  # of a span, in a step: commands that keep moving by more are made dearer
-_CALMING, _HASTE = 0.005, 4  # the log of the caution moves by this for each such excess, and faster beyond twice that
-_WORST_EXCESS, _LOST = 5, 30  # a step of the set-point counts for no more, unless the surprise shows the model lost
+_CALMING, _WORST_EXCESS = 0.005, 15  # the log of the caution moves by this for each such excess, up to so many
+_HASTE, _LOST = 4, 10  # times as fast, while the surprise is above this
 MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
 _BEYOND = 0.02  # of the ground
 _HANDED_ON = 4.0
@@ -77,7 +77,10 @@ class Pilot:
     def inherit(self, earlier: Pilot) -> None:
         """Most of a great caution was the old model's fault, but a set-point that jerks will go on doing so."""
         self.frontier.inherit(earlier.frontier)
-        self._planned = earlier._planned
+        self._planned, self._reached = earlier._planned, earlier._reached
+        for i in self._fenced:
+            self._objective.fences[0, i] = min(self._objective.fences[0, i], earlier._objective.fences[0, i])
+            self._objective.fences[1, i] = max(self._objective.fences[1, i], earlier._objective.fences[1, i])
         self._set_caution(min(earlier.caution, _HANDED_ON))
 
     def explains(self, output: int) -> bool:
@@ -126,9 +129,9 @@ class Pilot:
         moves = zip(planned, self._planned, self._drives, strict=True)
         move = sum(abs(new - old) / (drive.high - drive.low) for new, old, drive in moves) / len(planned)
         excess = -1 if self.planner.swinging else move / (_CHATTER * max(self._task.pace, 1)) - 1
-        excess = min(excess, _WORST_EXCESS * (3 if self.observer.surprise > _LOST else 1))
+        haste = _HASTE if excess > 1 and self.observer.surprise > _LOST else 1
         caution = min(
-            max(self.caution * math.exp(_CALMING * (_HASTE if excess > 1 else 1) * excess), 1), self._most_caution
+            max(self.caution * math.exp(_CALMING * haste * min(excess, _WORST_EXCESS)), 1), self._most_caution
         )
         self._planned = planned
         self._set_caution(caution)

@@ -8,7 +8,7 @@ from rtsid.control.mpc.design import Answer, Lessons, Task
 from rtsid.control.mpc.logbook import CAPACITY, Blocks, Logbook
 from rtsid.control.mpc.request import Request
 
-_STEPS_IN_A_DEAD_TIME = 10  # at most twice as many
+_STEPS_IN_A_DEAD_TIME = 16  # at most twice as many
 SURPRISED = 10.0
 _GROWTH, _FEWEST_NEW = 0.3, 30  # of the log, and in rows, between fits
 _SURPRISED_GROWTH, _SURPRISED_FEWEST = 0.08, 15
