@@ -20,7 +20,7 @@ from rtsid.errors import RigError
 _MOST_FAILED_PLANS, _LONGEST_THRASHING = 10, 500
 _SUSPECT = 300  # after a fit that followed an upset
 _NEARLY = 3  # tolerances
-_THRASHING = 8  # a caution that is as good a reason for a new fit as a surprise
+_THRASHING = 40  # a caution that is as good a reason for a new fit as a surprise
 _FEWEST_ROWS = 150  # before a given model may be replaced
 _ARRIVED = 0.02  # of the ground
 _DITHER_SIGMAS, _MOST_DITHER, _DITHER_CHANCE = 32, 0.05, 0.25  # of a held step's effect; of a span; of a new level

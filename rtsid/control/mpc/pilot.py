@@ -10,6 +10,7 @@ import numpy as np
 from rtsid.control.drive import Drive
 from rtsid.control.mpc.design import Design, Task
 from rtsid.control.mpc.frontier import Frontier
+from rtsid.control.mpc.reins import Reins
 
 _NOISE_PEAK = 6  # deviations
 _MARGIN, _UNTRACKED_MARGIN = 0.035, 0.1  # of a range. Only an output with a set-point has errors made up for
@@ -39,7 +40,9 @@ class Pilot:
         """A move costs as much as one this many times as large did in the design."""
         self._penalties, self._planned = design.penalties.tolist(), task.safe
         self._most_caution = _MOST_IF_UNSTABLE if design.unstable else MOST_CAUTION
-        self._stuck, self._last_y = 0, [math.nan]
+        self._stuck, self._last_y = 0, [math.nan] * outputs
+        self._reins = Reins(self._drives, design.effects, task.tracked)
+        self._reined = [] if design.unstable and len(task.tracked) < outputs else set(task.tracked) - set(task.angles)
         wary = design.landing + 2 * min(design.landing, _WARY_LANDING) * any(drive.way for drive in self._drives)
         self._landings = [math.exp(-(task.pace**2) / steps) for steps in (wary, design.landing)]
         np.copyto(np.asarray(self._objective.tolerances), self.tolerances)
@@ -64,9 +67,11 @@ class Pilot:
             (low, high), signal = frontier.bounds(i), self._task.rig.outputs[i]
             objective.ground[0, i] = max(low, signal.low + self.tolerances[i])
             objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
+        self._reins.note(sent)
+        runaways = {i: way for i in self._reined if (way := self._runs_on(i, y[i]))}
         for j, drive in enumerate(self._drives):
-            bounds = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
-            optimizer.low[j], optimizer.high[j] = bounds
+            low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
+            optimizer.low[j], optimizer.high[j] = self._reins.bounds(j, low, high, runaways)
         if self._fenced:
             self._yield_fences(y)
         self._accept_friction(y)
@@ -75,19 +80,27 @@ class Pilot:
         return planned
 
     def inherit(self, earlier: Pilot) -> None:
-        """Most of a great caution was the old model's fault, but a set-point that jerks will go on doing so."""
+        """A great caution is handed on too, as for a set-point that jerks, unless the old model was to blame."""
         self.frontier.inherit(earlier.frontier)
         self._planned, self._reached = earlier._planned, earlier._reached
+        self._reins.means = earlier._reins.means
         for i in self._fenced:
             self._objective.fences[0, i] = min(self._objective.fences[0, i], earlier._objective.fences[0, i])
             self._objective.fences[1, i] = max(self._objective.fences[1, i], earlier._objective.fences[1, i])
-        self._set_caution(min(earlier.caution, _HANDED_ON))
+        self._set_caution(min(earlier.caution, _HANDED_ON if earlier.observer.surprise > _LOST else self._most_caution))
 
     def explains(self, output: int) -> bool:
         """Whether it has lately moved, and the filter has needed no new load or gain for that."""
         outputs, moved, units = len(self.tolerances), np.ptp(self.observer.trail, axis=0), self.design.units
         steady = (moved[outputs:] <= _STEADY * units)[units > 0].all()
         return bool(steady and moved[output] > _PLAIN_MOVE * self.tolerances[output])
+
+    def _runs_on(self, i: int, y: float) -> float:
+        """The direction in which an output on unknown ground is moving away beyond its set-point, or 0."""
+        error = y - self.goals[0, i]
+        if abs(error) < self.tolerances[i] or self.frontier.knows(i, y) or not error * (y - self._last_y[i]) > 0:
+            return 0
+        return math.copysign(1, error) * (error * (y - self._rests[i]) > 0)
 
     def _fence(self, i: int, rest: float) -> tuple[float, float]:
         """No margin takes more than half of the room between the output's rest and the end of its range."""
