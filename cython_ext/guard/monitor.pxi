@@ -8,7 +8,7 @@ cdef class Monitor:
     cdef readonly list sensors, drives, answers
     cdef readonly long long ticks
     cdef readonly int level  # whose block ended on this tick, or -1
-    cdef readonly int runaway  # the output that runs away, or -1
+    cdef readonly int runaway  # the output that has just been found to run away, or -1
     cdef bint one_way
     cdef Ladder ladder
     cdef list growths
@@ -33,7 +33,7 @@ cdef class Monitor:
         cdef int i, outputs = self.ladder.outputs
         cdef bint doubted = False
         cdef Drive drive
-        self.ticks += 1
+        self.ticks, self.runaway = self.ticks + 1, -1
         for i in range(self.ladder.inputs):
             drive = <Drive>self.drives[i]
             drive.update(commands[i])

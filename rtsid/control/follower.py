@@ -65,6 +65,10 @@ class Follower:
         """A model that was fitted since an upset may have been fitted to a fault."""
         return self._since_upset > _SUSPECT and self.pilots.pilot.explains(output)
 
+    def intends(self, output: int) -> bool:
+        gauge = self._gauges[output]
+        return output in self._targets and gauge.slope * (self._targets[output] - gauge.value) > 0
+
     def observe(self, steps: Sequence[list[float]]) -> None:
         outputs = len(self._gauges)
         for step in steps:

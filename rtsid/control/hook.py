@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsid._tick import as_values
+from rtsid.guard.witness import Witness
 
 if TYPE_CHECKING:
     from rtsid.model.model import Model
@@ -33,7 +34,7 @@ Command = Sequence[float] | NDArray[np.float64] | float
 Design = Callable[[], Any]
 
 
-class Controller:
+class Controller(Witness):
     """Every hook that the loop knows. A user's class needs no base and only `step`; a function will do for that."""
 
     angles: Sequence[str] = ()
@@ -56,10 +57,6 @@ class Controller:
     def accept(self, design: Any) -> None:
         """The result of the requested function."""
 
-    def explains(self, output: int) -> bool:
-        """Whether its own model foresaw this output's latest move, so that the guard need not test the sensor."""
-        return False
-
 
 class Overlay(Controller):
     """A controller that adds something to another's commands, if there is another, and passes on its hooks."""
@@ -68,7 +65,9 @@ class Overlay(Controller):
         self.inner = controller
         self._inner_step = getattr(controller, "step", controller)
         self._width = 0
-        for hook in ("adopt", "request", "accept", "explains") if isinstance(controller, Controller) else ("adopt",):
+        for hook in (
+            ("adopt", "request", "accept", "explains", "intends") if isinstance(controller, Controller) else ("adopt",)
+        ):
             if hasattr(controller, hook):
                 setattr(self, hook, getattr(controller, hook))
 

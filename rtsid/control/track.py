@@ -130,6 +130,10 @@ class Track(Controller):
         follower = self._supervisor and self._supervisor.follower
         return bool(follower and follower.explains(output))
 
+    def intends(self, output: int) -> bool:
+        follower = self._supervisor and self._supervisor.follower
+        return bool(follower and follower.intends(output))
+
     def _begin(self, time_s: float, y: list[float]) -> Supervisor:
         task, self._cadence = self._task, Cadence(self._task.rig.dt, time_s)
         self._overture = Overture(self.setpoints, [y[j] for j in task.tracked], self._say) if self._wait else None

@@ -12,6 +12,7 @@ from rtsid.guard.dip import DipTest, Finding
 from rtsid.guard.dose import Dose
 from rtsid.guard.echo import Echo
 from rtsid.guard.travel import Travel
+from rtsid.guard.witness import Witness
 from rtsid.rig import Rig
 
 _PATIENCE_S, _PATIENCE_TICKS = 30.0, 30
@@ -24,10 +25,9 @@ class Guard:
 
     def __init__(
         self, rig: Rig, say: Callable[[str], None], angles: Sequence[str] = (), patience_s: float | None = None,
-        explains: Callable[[int], bool] | None = None,
+        witness: Witness | None = None,
     ) -> None:  # fmt: skip
-        """`explains` says whether a controller's own model foresaw an output's latest move."""
-        self._rig, self._say, self._explains = rig, say, explains or (lambda _: False)
+        self._rig, self._say, self._witness = rig, say, witness or Witness()
         ticks = max(_PATIENCE_S * rig.rate_hz, _PATIENCE_TICKS) if patience_s is None else patience_s * rig.rate_hz
         self._patience = math.ceil(min(ticks, 1e15))
         self._wraps = [signal.name in angles for signal in rig.outputs]
@@ -93,7 +93,7 @@ class Guard:
         if monitor.observe(y, commands) and not self._inquiry:
             doubted = [output for output, answers in enumerate(monitor.answers) if answers.doubt]
             self._inquiry = self._examine(doubted[0]) if doubted else self._listen()
-        if monitor.runaway >= 0:
+        if monitor.runaway >= 0 and not self._witness.intends(monitor.runaway):
             raise RigError(self._causes.runaway(monitor.runaway))
         if self._inquiry and next(self._inquiry, True):
             self._inquiry = self._test = None
@@ -111,7 +111,7 @@ class Guard:
 
     def _examine(self, output: int) -> Iterator[None]:
         monitor, answers = self._monitor, self._monitor.answers[output]
-        if self._explains(output):
+        if self._witness.explains(output):
             answers.excuse()
             return
         sound_at = monitor.ticks - self._ticks_since_sound(output)
@@ -130,7 +130,7 @@ class Guard:
             answers.resume()
         elif finding is Finding.ANSWERS:
             answers.acquit(test.finds_another_gain)
-        elif self._explains(output):
+        elif self._witness.explains(output):
             answers.excuse()
         else:
             self.spoiled_ticks = monitor.ticks - sound_at

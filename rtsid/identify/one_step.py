@@ -70,6 +70,7 @@ class OneStepSearch:
         self._probes = [Monotony(samples, which, *ends) for which, ends in limits.items() if samples.moved[which]]
         self.samples, self._budget = samples, Budget(_SECONDS)
         self._windows = CrossValidation.following(samples)
+        self._windows.softens = False
         self._weights = self._windows.weights * (samples.ages[self._windows.rows] >= _WARM_UP)[:, None]
         self._counts = np.maximum(np.count_nonzero(self._weights, axis=0), 1)
         steps = np.abs(np.diff(samples.y, axis=0))

@@ -85,7 +85,9 @@ class _Problem:
         """The errors. Every other pass uses the gains that the filter finds in this one."""
         self.budget.spend(self.member, self.validation)
         errors = self.validation.errors_by_gains(self.member, weights, self.gains, replays=False)
-        self.knees = _KNEE**2 * self.validation.powers(errors)[self.validation.band]
+        self.knees = (_KNEE if self.validation.softens else np.inf) ** 2 * self.validation.powers(errors)[
+            self.validation.band
+        ]
         return errors
 
     def softened(self, errors: Floats) -> Floats:

@@ -34,6 +34,8 @@ class CrossValidation:
         """`windows` are those of `Forecasts`, and `ends` says how far ahead each band reaches."""
         self.samples, self.horizon, self.windows, self.feedback = samples, horizon, windows, feedback
         _, begin, scored, free, stop, _ = windows.T
+        self.softens = True
+        """Whether a fit should soften its large errors. Not if the weights already do."""
         self.filtered, self.steps = int((free - begin).sum()), int((stop - begin).sum())
         rows = np.repeat(scored, stop - scored) + _ramps(stop - scored)
         ahead = np.maximum(rows + 1 - np.repeat(free, stop - scored), 1)

@@ -32,9 +32,8 @@ class Hooks:
         self.adopt = self._own("adopt")
         # A user's plain class may well have a `start` that means something else.
         ours = isinstance(controller, Controller)
-        self.start, self.request, self.accept, self.explains = (
-            self._own(name) if ours else None for name in ("start", "request", "accept", "explains")
-        )
+        self.start, self.request, self.accept = (self._own(n) if ours else None for n in ("start", "request", "accept"))
+        self.witness = controller if ours else None
 
     def _own(self, name: str) -> Callable[..., Any] | None:
         method = getattr(self.controller, name, None)

@@ -52,7 +52,7 @@ class Session:
             hooks.controller.angles = header.angles
             hooks.start(header.rig, self.journal.say)
         self.snapshots = Snapshots(header, self._estimators, hooks, inline=not self._real)
-        self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.explains)
+        self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.witness)
         self._loop = Loop(
             adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals, self._guard
         )

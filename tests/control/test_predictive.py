@@ -46,7 +46,7 @@ def test_a_ramp_is_followed_best_if_foreseen_and_still_well_if_live():
     for source in ("1000/" + "/".join(f"~{ramp(t)}@{t}" for t in np.arange(0.5, 25, 0.5)), ramp):
         run(bench := Bench(servo()), Track({"position": source}), 20)
         errors.append(abs(np.ravel(bench.outputs) - ramp(np.arange(len(bench.outputs)) * 0.02))[-200:].mean())
-    lagging = 400 / 0.5 * 0.1 / 2  # of a loop that is a tenth of a second behind, for the half of the time on a ramp
+    lagging = 400 / 0.5 * 0.15 / 2  # of a loop that is as far behind as the motor lags, on ramps for half the time
     assert errors[0] < 0.3 * errors[1]
     assert errors[1] < lagging
 

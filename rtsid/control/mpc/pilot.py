@@ -118,9 +118,11 @@ class Pilot:
         if self._beyond > self.design.horizon // 2:
             self._beyond, fences = 0, self._objective.fences
             for i in self._fenced:
-                signal = self._task.rig.outputs[i]
-                fences[0, i] = (signal.low + y[i]) / 2 if y[i] < fences[0, i] + self.tolerances[i] else fences[0, i]
-                fences[1, i] = (signal.high + y[i]) / 2 if y[i] > fences[1, i] - self.tolerances[i] else fences[1, i]
+                signal, near = self._task.rig.outputs[i], self._objective.margins[i] / 4
+                if y[i] < fences[0, i] + near:
+                    fences[0, i] = (signal.low + min(y[i], fences[0, i])) / 2
+                if y[i] > fences[1, i] - near:
+                    fences[1, i] = (signal.high + max(y[i], fences[1, i])) / 2
 
     def _is_beyond(self, i: int, y: float) -> bool:
         """Whether it has passed a set-point that stands, and is not merely on its way back from an earlier one."""

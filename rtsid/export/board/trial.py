@@ -55,7 +55,7 @@ class Trial:
 
     def planner(self) -> Controller:
         """It is told the present set-point and slope, as the board is."""
-        pilot, task = Pilot(self._task, self._design), self._task
+        pilot, task = Pilot(self._task, self._design, self._model.operating_point[0].tolist()), self._task
         ahead = pilot.planner.delay + 1 + np.arange(len(pilot.goals))[:, None]
 
         def step(k: int, y: Floats, u: Floats) -> Floats:

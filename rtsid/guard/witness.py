@@ -1,0 +1,13 @@
+"""What a controller with a model and set-points of its own can tell the guard. Others tell it nothing."""
+
+from __future__ import annotations
+
+
+class Witness:
+    def explains(self, output: int) -> bool:
+        """Whether its model foresaw this output's latest move, so that the sensor needs no test."""
+        return False
+
+    def intends(self, output: int) -> bool:
+        """Whether this output is on its way to its set-point, however quickly that gathers pace."""
+        return False
