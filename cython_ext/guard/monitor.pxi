@@ -64,11 +64,20 @@ cdef class Monitor:
         cdef Ladder ladder = self.ladder
         cdef int level = self.level
         cdef bint answered = answers.response.level == level and answers.update()
-        # Where it rests, a rig with one-way commands is in a deadband or on a stop, and shows nothing of its gain.
-        cdef bint resting = self.one_way and fabs(ladder.levels[level].blocks[output][0]) < 3 * answers.sensor.noise
-        if not resting and ladder.learn(level, output, answers.sensor.noise, answered) and ladder.best(output) == level:
+        if self.is_idle(output, answers.sensor):
+            return answers.doubt != NONE
+        if ladder.learn(level, output, answers.sensor.noise, answered) and ladder.best(output) == level:
             answers.consider(level, ladder.levels[level].weight[output])
         return answers.doubt != NONE
+
+    cdef bint is_idle(self, int output, Sensor sensor) noexcept:
+        """Light one-way commands that leave a rig at rest are in its deadband, and show nothing of its gain."""
+        cdef Level* level = &self.ladder.levels[self.level]
+        cdef int i
+        for i in range(self.ladder.inputs):
+            if fabs(level.blocks[self.ladder.outputs + i][0]) > DEAD_ZONE:
+                return False
+        return self.one_way and sensor.count > NOISE_TICKS and fabs(level.blocks[output][0]) < 3 * sensor.noise
 
     cdef bint commands_led(self, int output, Sensor sensor, bint even_slowly) noexcept:
         """Whether a command has moved, and not in answer to this reading.

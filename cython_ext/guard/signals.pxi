@@ -2,6 +2,7 @@
 
 cdef enum:
     LONGEST_BURST = 6  # ticks of wild readings that are still taken for spikes
+    NOISE_TICKS = 16  # until then, a first transient may pass for noise
 
 cdef double BEND_OF_NOISE = 1.954  # the mean |second difference| of white noise with a deviation of 1
 cdef double NOISE_OF_COUNTS = 0.4  # of the resolution: a counter at rest shows no noise, and may yet flicker
