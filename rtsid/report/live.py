@@ -58,8 +58,8 @@ class Screen:
             f"error  {_errors(status)} (next sample; 1 is as good as repeating the last)",
             f"tick   {_tick(status)}",
         ]
-        lines.append(f"model  {_trust(status, with_reason=True)}")
-        return Group(self._heading(status), table, *map(Text, filter(None, [*lines, status.controller, note])))
+        lines = [status.controller, *lines, f"model  {_trust(status, with_reason=True)}", note]
+        return Group(self._heading(status), table, *map(Text, filter(None, lines)))
 
     def _heading(self, status: Status) -> RenderableType:
         heading = Table.grid(padding=(0, 2))
@@ -106,7 +106,7 @@ def plain_line(status: Status, truth: dict[str, float], note: str) -> str:
     for name in status.parameters:
         views = _parameter_views(name, status, truth)
         parts.append(f"{name}: " + ", ".join(f"{label} {value:.3g}" for label, value in views.items()))
-    parts += [f"error {_errors(status)}", f"tick {_tick(status)}", f"model {_trust(status)}", status.controller, note]
+    parts += [status.controller, f"error {_errors(status)}", f"tick {_tick(status)}", f"model {_trust(status)}", note]
     return f"{status.time_s:7.1f} s  " + " | ".join(filter(None, parts))
 
 
@@ -132,7 +132,8 @@ def _trust(status: Status, with_reason: bool = False) -> str:
     if status.trust is None:
         return "none yet"
     ok, reasons = status.trust
-    return "trusted" if ok else "not trusted" + (f": {reasons[0]}" if with_reason and reasons else "")
+    doubt = "for saving not ready yet (control has its own)" if status.own_model else "not trusted"
+    return "trusted" if ok else doubt + (f": {reasons[0]}" if with_reason and reasons else "")
 
 
 def _sparkline(values: Sequence[float], low: float, high: float, bars: str) -> str:

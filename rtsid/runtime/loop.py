@@ -230,14 +230,15 @@ class Loop:
         command = self.actuator.acting if self.actuator.armed else None
         timing = (time_s, missed, lateness_us, self._timing.since_start())
         self._journal.add_tick(timing, command, self._estimators.parameters.values())
-        design = None if self.fault else self._snapshots.wanted_design()
-        if design or time_s >= self._publish_at_s:
+        if not self.fault:
+            self._snapshots.ask_for_design()
+        if time_s >= self._publish_at_s:
             self._publish_at_s = time_s + _PUBLISH_EVERY_S - 1e-9
             self._tell_listeners(len(self._untold))
             self._take_events()
             block = self._journal.seal(self.pairing.dt)
             self._untold.extend((listener, block) for listener in self.listeners)
-            self._snapshots.send(block, time_s, design)
+            self._snapshots.send(block, time_s)
             if self._period_s < _PUBLISH_EVERY_S / 2:
                 return
         # Waking a process is the dearest thing in a tick, so a fast loop wakes one a tick.

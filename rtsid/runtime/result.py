@@ -30,6 +30,8 @@ class Status(NamedTuple):
     """The median and the 99th percentile."""
     controller: str
     events: list[Event]
+    own_model: bool = False
+    """The controller fits a model of its own, so `trust` says nothing of the control."""
 
 
 @dataclass(frozen=True)

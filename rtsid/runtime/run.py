@@ -77,7 +77,7 @@ def run(
             adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
             physics.plant.name if physics else None, datetime.now().astimezone().isoformat(timespec="seconds"),
         )  # fmt: skip
-        session = Session(adapter, hooks, header, physics, clock, signals, patience)
+        session = Session(adapter, hooks, header, physics, clock, signals, patience, shown=watch is not None)
         stack.callback(session.snapshots.close)
         if record is not None:
             check_writable(record, overwrite)  # again, since opening the rig takes seconds

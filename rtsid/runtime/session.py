@@ -19,6 +19,7 @@ from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
 from rtsid.runtime.journal import Event, Journal
 from rtsid.runtime.loop import Loop
+from rtsid.runtime.modeller import verdict
 from rtsid.runtime.recorder import Recorder
 from rtsid.runtime.replay import model_marks
 from rtsid.runtime.result import Result, Status
@@ -37,7 +38,7 @@ _log = logging.getLogger("rtsid")
 class Session:
     def __init__(
         self, adapter: Adapter, hooks: Hooks, header: Header, physics: Discernment | None, clock: Clock,
-        signals: Signals, patience_s: float | None,
+        signals: Signals, patience_s: float | None, shown: bool,
     ) -> None:  # fmt: skip
         self._adapter, self._hooks, self._header, self._signals = adapter, hooks, header, signals
         self._real = isinstance(clock, MonotonicClock)
@@ -51,7 +52,7 @@ class Session:
         if hooks.controller and hooks.start:
             hooks.controller.angles = header.angles
             hooks.start(header.rig, self.journal.say)
-        self.snapshots = Snapshots(header, self._estimators, hooks, inline=not self._real)
+        self.snapshots = Snapshots(header, self._estimators, hooks, not self._real, shown)
         self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.witness)
         self._loop = Loop(
             adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals, self._guard
@@ -91,6 +92,7 @@ class Session:
 
     def finish(self) -> Result:
         loop, estimators = self._loop, self._estimators
+        self.snapshots.close()  # the last fit needs the processor
         loop.finish()
         if loop.pairing.takes_reports_as_they_stand:
             self._check_alignment()
@@ -109,6 +111,7 @@ class Session:
         model = (
             estimators.model(block.dt) if sound_samples is None else estimators.model_before(sound_samples, block.dt)
         )
+        self.snapshots.trust = verdict(model)
         if self._recorder:
             ending: dict[str, Any] = {"ticks": loop.ticks, "missed": loop.missed, "samples": estimators.samples}
             ending |= {"fault": loop.fault, "signal": self._signals.received, **model_marks(model)}
@@ -163,7 +166,7 @@ class Session:
             dict(zip(self._driven, loop.actuator.acting, strict=True)),
             identifier.errors(), dict(estimators.parameters), physics.estimates() if physics else {},
             self.snapshots.trust, (self._timing.quantile(COMPUTE, 0.5), self._timing.quantile(COMPUTE, 0.99)),
-            self._activity(), events,
+            self._activity(), events, self._hooks.request is not None,
         )  # fmt: skip
 
     def _activity(self) -> str:

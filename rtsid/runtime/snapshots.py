@@ -1,90 +1,119 @@
-"""The loop's side of the modeller: when to ask for a snapshot, and handing the answers to the controller."""
+"""The loop's side of the modeller and the designer: when to ask, and handing the answers to the controller."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
-from rtsid.control.hook import Design
 from rtsid.errors import RigError
 from rtsid.logs.recording import Block, Header
 from rtsid.model.model import Model
 from rtsid.rig import SLOWEST_HZ
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
-from rtsid.runtime.modeller import InlineModeller, Modeller, model_beside_the_loop
+from rtsid.runtime.modeller import InlineWorker, Modeller, design_beside_the_loop, make_design, model_beside_the_loop
 from rtsid.runtime.worker import Worker
 
 _SOONEST_S, _LATEST_S, _FEWEST_SAMPLES = 1.0, 30.0, 10
 _AGE_SHARE = 0.2  # a model that has learned for longer gains less from another second
+_BUSY_SHARE = 0.5  # of the time, at most, goes to models that no controller waits for
 _PARAMETERS_MOVED = 0.02
-_ANSWER_S = 120.0  # a model is about a second's work here, and may be a hundred on a busy Raspberry Pi
+_ANSWER_S = 120.0  # a model is a few seconds' work on a desktop, and may be a hundred on a busy Raspberry Pi
+
+
+class _Errand:
+    """A worker with at most one question open. A controller may be `waiting` for the answer."""
+
+    def __init__(self, worker: Worker | InlineWorker, waiting: bool) -> None:
+        self.worker, self._waiting = worker, waiting
+        self.open = False
+        self.took_s = self._checked_s = 0.0
+
+    def send(self, message: Any, asks: bool) -> None:
+        if not self.worker.send(message):
+            raise RigError("the process that makes the models has stopped, or cannot keep up.")
+        if asks:
+            self.open, self.took_s = True, 0.0
+
+    def check(self, time_s: float) -> None:
+        if not self.worker.alive:
+            raise RigError("the process that makes the models has stopped.")
+        if self.worker.suspended():
+            raise RigError("the process that makes the models is suspended.")
+        # No block counts for longer than the slowest period: a computer that slept took the worker with it.
+        self.took_s += self.open * min(time_s - self._checked_s, 1 / SLOWEST_HZ)
+        self._checked_s = time_s
+        if self._waiting and self.took_s > _ANSWER_S:
+            raise RigError(f"the process that makes the models has not answered for {_ANSWER_S:g} s.")
 
 
 class Snapshots:
-    def __init__(self, header: Header, estimators: Estimators, hooks: Hooks, inline: bool) -> None:
+    """Each model is the whole fit, the one that the run would save if it ended there. Unless `shown` or adopted, none
+    is made."""
+
+    def __init__(self, header: Header, estimators: Estimators, hooks: Hooks, inline: bool, shown: bool) -> None:
         self._estimators, self._hooks = estimators, hooks
-        wants_models = hooks.adopt is not None
-        self._modeller = (
-            InlineModeller(Modeller(estimators, wants_models))
-            if inline
-            else Worker(model_beside_the_loop, header, wants_models)
-        )
+        adopted = hooks.adopt is not None
+        self._modeller = self._designer = None
+        if adopted or shown:
+            self._modeller = _Errand(
+                InlineWorker(Modeller(estimators, adopted).answer)
+                if inline
+                else Worker(model_beside_the_loop, header, adopted),
+                waiting=adopted,
+            )
+        if hooks.request:
+            self._designer = _Errand(InlineWorker(make_design) if inline else Worker(design_beside_the_loop), True)
+        self._errands = [errand for errand in (self._designer, self._modeller) if errand]
         # Parameters are worth adopting before the first snapshot is.
-        self._model = estimators.model(header.rig.dt, refine=False) if wants_models and estimators.physics else None
+        self._model = estimators.model(header.rig.dt, refine=False) if adopted and estimators.physics else None
         self._adopted: Mapping[str, float] | None = None
-        self._asked_s = self._changed_s = self._sent_s = self._waited_s = 0.0
-        self._asked_samples = self._changes = self._unanswered = 0
-        self._designing = False
+        self._asked_s = self._changed_s = 0.0
+        self._asked_samples = self._changes = 0
         self.trust: tuple[bool, list[str]] | None = None
 
-    def wanted_design(self) -> Design | None:
-        return self._hooks.request() if self._hooks.request and not self._designing else None
+    def ask_for_design(self) -> None:
+        if self._designer and self._hooks.request and not self._designer.open and (design := self._hooks.request()):
+            self._designer.send(design, asks=True)
 
-    def send(self, block: Block, time_s: float, design: Design | None) -> None:
-        snapshot = bool(design) or self._due(time_s)
-        if not self._modeller.send((block.samples, block.dt, snapshot, design)):
-            raise RigError("the process that makes the models has stopped, or cannot keep up.")
-        self._require_answers(time_s)
-        if snapshot:
-            self._asked_s, self._asked_samples = time_s, self._estimators.samples
-            self._unanswered += 1
-            self._designing |= bool(design)
+    def send(self, block: Block, time_s: float) -> None:
+        for errand in self._errands:
+            errand.check(time_s)
+        if modeller := self._modeller:
+            if due := self._due(modeller, time_s):
+                self._asked_s, self._asked_samples = time_s, self._estimators.samples
+            modeller.send((block.samples, block.dt, due), due)
 
     def deliver(self) -> None:
         hooks = self._hooks
-        for kind, value in self._modeller.receive():
-            if kind == "fault":
-                raise RigError(value)
-            if kind == "trust":
-                self.trust = value
-                self._unanswered, self._waited_s = self._unanswered - 1, 0.0
-            elif kind == "model":
-                self._model, self._adopted = Model.from_bytes(value), None
-            elif hooks.accept:
-                self._designing = False
-                hooks.accept(value)
+        for errand in self._errands:
+            for kind, value in errand.worker.receive():
+                if kind == "fault":
+                    raise RigError(value)
+                if kind == "model":
+                    self._model, self._adopted = Model.from_bytes(value), None
+                    continue
+                errand.open = False
+                if kind == "trust":
+                    self.trust = value
+                elif hooks.accept:
+                    hooks.accept(value)
         if hooks.adopt and self._model is not None and self._stale():
             self._adopted = self._estimators.parameters
             hooks.adopt(self._estimators.with_parameters(self._model))
 
     def close(self) -> None:
-        self._modeller.finish(patience_s=0)
+        while self._errands:
+            self._errands.pop().worker.finish(patience_s=0)
 
-    def _require_answers(self, time_s: float) -> None:
-        if isinstance(self._modeller, Worker) and self._modeller.suspended():
-            raise RigError("the process that makes the models is suspended.")
-        # No block counts for longer than the slowest period: a computer that slept took the modeller with it.
-        self._waited_s = self._waited_s + min(time_s - self._sent_s, 1 / SLOWEST_HZ) if self._unanswered else 0.0
-        self._sent_s = time_s
-        if self._waited_s > _ANSWER_S:
-            raise RigError(f"the process that makes the models has not answered for {_ANSWER_S:g} s.")
-
-    def _due(self, time_s: float) -> bool:
+    def _due(self, modeller: _Errand, time_s: float) -> bool:
         if (changes := self._estimators.identifier.changes) != self._changes:
             self._changes, self._changed_s = changes, time_s
         pause_s = min(max(_SOONEST_S, _AGE_SHARE * (time_s - self._changed_s)), _LATEST_S)
+        if not self._hooks.adopt:
+            pause_s = max(pause_s, modeller.took_s / _BUSY_SHARE)
         fresh = self._estimators.samples - self._asked_samples
-        return not self._unanswered and time_s - self._asked_s >= pause_s and fresh >= _FEWEST_SAMPLES
+        return not modeller.open and time_s - self._asked_s >= pause_s and fresh >= _FEWEST_SAMPLES
 
     def _stale(self) -> bool:
         if self._adopted is None:

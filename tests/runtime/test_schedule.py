@@ -4,6 +4,7 @@ from scripted_rig import Motor, step_response, steps, true_step_response
 
 import rtsid
 from rtsid.logs.recording import read_recording
+from rtsid.runtime import modeller
 from rtsid.runtime.pairing import BACKLOG
 
 
@@ -116,6 +117,15 @@ def test_the_workers_snapshot_is_the_loops_own(tmp_path):
             identifier.gap()
         identifier.observe(y, u)
     assert identifier.model().to_bytes() == keeper.model.to_bytes()
+
+
+def test_the_live_verdict_is_on_the_model_that_would_be_saved(monkeypatch):
+    judged, seen, judge = [], [], modeller.verdict
+    monkeypatch.setattr(modeller, "verdict", lambda model: judged.append(model) or judge(model))
+    result = Motor().run(steps(), seconds=3.5, watch=lambda status: seen.append(status.trust))
+    shorter = Motor().run(steps(), seconds=0.02 * judged[-1].samples)
+    assert judged[-1].to_bytes() == shorter.model.to_bytes()
+    assert seen[-2:] == [judge(judged[-1]), judge(result.model)]
 
 
 def test_the_hook_gets_the_discerned_parameters():

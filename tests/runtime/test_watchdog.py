@@ -11,7 +11,7 @@ from scripted_rig import Motor, steps
 import rtsid
 from rtsid.logs.recording import read_recording
 from rtsid.runtime import actuator, recorder, snapshots
-from rtsid.runtime.modeller import InlineModeller
+from rtsid.runtime.modeller import InlineWorker
 from rtsid.runtime.watchdog import Watchdog
 from rtsid.runtime.worker import Worker
 
@@ -146,18 +146,27 @@ class Suspended(Worker):
         os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOWAIT)
 
 
+class Adopter:
+    def step(self, _):
+        return [200]
+
+    def adopt(self, _):
+        pass
+
+
 def test_a_suspended_modeller_stops_the_run(monkeypatch):
     monkeypatch.setattr(snapshots, "Worker", Suspended)
     motor = Motor()
-    assert "makes the models is suspended" in rtsid.run(motor, lambda _: [200], arm=True, seconds=60).fault
+    assert "makes the models is suspended" in rtsid.run(motor, Adopter(), arm=True, seconds=60).fault
     assert motor.commands == [200, 0]
 
 
-def test_a_modeller_that_no_longer_answers_stops_the_run(monkeypatch):
-    monkeypatch.setattr(InlineModeller, "receive", lambda _: [])
+def test_a_modeller_that_no_longer_answers_stops_the_run_of_a_controller_that_waits_for_it(monkeypatch):
+    monkeypatch.setattr(InlineWorker, "receive", lambda _: [])
     motor = Motor(rate_hz=5)
-    assert "has not answered" in motor.run(steps(), seconds=600).fault
+    assert "has not answered" in motor.run(Adopter(), seconds=600).fault
     assert (motor.pwm, motor.times[-1]) == (0, pytest.approx(122, abs=1))
+    assert Motor(rate_hz=5).run(steps(), seconds=130, watch=lambda _: None).fault is None
 
 
 def test_a_suspended_recorder_is_reported_and_catches_up_at_the_end(monkeypatch, tmp_path):
