@@ -256,6 +256,19 @@ cdef class StateSpace(Memory):
             self.output_into(&X[k, 0], &U[k, 0], &Y[k, 0], NULL, NULL)
         return outputs.reshape(batch + (self.n_outputs,))
 
+    def move(self, double[::1] x, u, bint stepping):
+        """For a twin, whose samples are too many for `step`: moves `x` on in place, and returns its outputs."""
+        cdef double[MOST_SIGNALS] inputs, y
+        cdef int i
+        if x.shape[0] != self.n_states or len(u) != self.n_inputs:
+            raise InputError(f"the model takes {self.n_inputs} inputs, not {len(u)}.")
+        for i in range(self.n_inputs):
+            inputs[i] = u[i]
+        if stepping:
+            self.step_into(&x[0], inputs, NULL, NULL)
+        self.output_into(&x[0], inputs, y, NULL, NULL)
+        return [y[i] for i in range(self.n_outputs)]
+
     def jacobians(self, x, u=()):
         """A and B of `step`, and C and D of `output`, at one point."""
         batch, states, inputs = batched(shaped(x, (self.n_states,), "x"), 1, shaped(u, (self.n_inputs,), "u"), 1)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rtsid.adapters.simulated import plant_inputs
+from rtsid.adapters.standins import find_subject, stand_in
 from rtsid.emulator.faults import Fault
 from rtsid.emulator.sketches import FramedSketch, Sketch, TextSketch
 from rtsid.errors import InputError
-from rtsid.plants import Plant, find
-from rtsid.plants.plant import bounds
-from rtsid.rig import Rig, Signal
+from rtsid.rig import Rig
+
+if TYPE_CHECKING:
+    from rtsid.adapters.standins import Subject
 
 PROTOCOLS = ("text", "framed")
 _MOST_HELD = 1 << 16
@@ -38,18 +39,21 @@ class Status(NamedTuple):
 
 
 class Bench:
-    """`noise` is each sensor's deviation. `delay` (samples) and `rate_hz` replace the plant's own. `drift` is the
-    error of the board's clock, such as 0.005. `echo` is for text lines, and `timeout_s` for frames.
+    """The plant may be a model, and takes the options of `SimulatedRig`. `delay` (samples) and `rate_hz` replace its
+    own. `drift` is the error of the board's clock, such as 0.005. `echo` is for text lines, and `timeout_s` for frames.
     """
 
     def __init__(
         self,
-        plant: Plant | str = "motor",
+        plant: Subject = "motor",
         protocol: str = "text",
         *,
         parameters: Mapping[str, float] | None = None,
         state: Sequence[float] | None = None,
-        noise: float | Sequence[float] = 0.0,
+        noise: float | Sequence[float] | None = None,
+        variant: int | None = None,
+        rig: Rig | None = None,
+        changes: Mapping[float, Mapping[str, float]] | None = None,
         delay: int | None = None,
         rate_hz: float | None = None,
         faults: Iterable[Fault | str] = (),
@@ -59,16 +63,14 @@ class Bench:
         echo: bool = True,
         timeout_s: float = 0.1,
     ) -> None:
-        plant = find(plant) if isinstance(plant, str) else plant
         if protocol not in PROTOCOLS:
             raise InputError(f'the emulator speaks {" or ".join(PROTOCOLS)}, not "{protocol}".')
-        inputs = plant_inputs(plant)
-        self.rig = Rig(map(Signal, plant.measured), inputs, 1 / plant.dt if rate_hz is None else rate_hz)
-        self.plant = plant = plant.replace(dt=self.rig.dt, delay=plant.delay if delay is None else delay)
-        self.protocol = protocol
-        self._noise = np.asarray(noise, float)
-        if self._noise.size not in (1, len(plant.measured)) or not np.all((self._noise >= 0) & (self._noise < np.inf)):
-            raise InputError(f"noise must be one deviation, or one for each of {', '.join(plant.measured)}.")
+        self.plant, self.protocol = find_subject(plant), protocol
+        self.stand_in = stand_in(
+            self.plant, rig=rig, parameters=parameters, noise=noise, seed=seed, state=state, rate_hz=rate_hz,
+            delay=delay, variant=variant,
+        )  # fmt: skip
+        self.rig = self.stand_in.rig
         self._rng, self._pace = np.random.default_rng(seed), 1 + drift
         self._boot: Callable[[int], Sketch] = (
             partial(TextSketch, self.rig, echo=echo)
@@ -78,12 +80,8 @@ class Bench:
         self._sketch: Sketch = self._boot(clock_start_us)
         self._booted_s = 0.0
 
-        self._p = plant.values(parameters)
-        self._z = np.clip(0, *bounds(plant.states)) if state is None else np.array(state, float)
-        self._measured = [list(plant.states).index(name) for name in plant.measured]
-        self._y: list[float] = self._z[self._measured].tolist()
-        self._delayed = deque([self._sketch.inputs] * plant.delay)
-        self._excess = [0.0] * len(inputs)  # the integral of (input - present input) since the last sample
+        self._y = self.stand_in.outputs()
+        self._excess = [0.0] * len(self.rig.inputs)  # the integral of (input - present input) since the last sample
         self._time_s, self._samples, self._received = 0.0, 0, 0  # by the board's crystal
 
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
@@ -94,6 +92,8 @@ class Bench:
         """How often the cable has been plugged in again."""
         for fault in faults:
             self.inject(Fault.parse(fault) if isinstance(fault, str) else fault)
+        for at_s, changed in (changes or {}).items():
+            self.change(changed, at_s)
 
     @property
     def plugged(self) -> bool:
@@ -104,9 +104,9 @@ class Bench:
         return self._next_s() / self._pace
 
     def status(self) -> Status:
-        outputs = dict(zip(self.plant.measured, self._z[self._measured].tolist(), strict=True))
         sketch = self._sketch
-        inputs = dict(zip(self.plant.inputs, sketch.inputs, strict=True))
+        outputs = dict(zip((s.name for s in self.rig.outputs), self.stand_in.outputs(), strict=True))
+        inputs = dict(zip((s.name for s in self.rig.inputs), sketch.inputs, strict=True))
         return Status(self._time_s / self._pace, outputs, inputs, sketch.armed, sketch.commands, self._received)
 
     def inject(self, fault: Fault) -> None:
@@ -115,8 +115,8 @@ class Bench:
 
     def change(self, parameters: Mapping[str, float], at_s: float = 0.0) -> None:
         """Give some of the plant's parameters new values."""
-        self.plant.values(parameters)  # a wrong name is refused now
-        self._schedule(at_s, partial(self._set_parameters, parameters))
+        self.stand_in.check(parameters)
+        self._schedule(at_s, partial(self.stand_in.change, parameters))
 
     def advance(self, now: float) -> None:
         while (next_s := self._next_s()) / self._pace <= now:
@@ -144,13 +144,10 @@ class Bench:
 
     def _next_s(self) -> float:
         planned = self._agenda[0][0] if self._agenda else math.inf
-        return min((self._samples + 1) * self.plant.dt, self._booted_s + self._sketch.timeout_at_s, planned)
+        return min((self._samples + 1) * self.rig.dt, self._booted_s + self._sketch.timeout_at_s, planned)
 
     def _schedule(self, at_s: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (at_s * self._pace, next(self._order), action))
-
-    def _set_parameters(self, parameters: Mapping[str, float]) -> None:
-        self._p = self.plant.values(dict(zip(self.plant.parameters, self._p, strict=True)) | dict(parameters))
 
     def _begin(self, kind: str) -> None:
         self._active[kind] += 1
@@ -165,20 +162,19 @@ class Bench:
 
     def _note_change(self, before: list[float]) -> None:
         if before is not (after := self._sketch.inputs):
-            since_s = self._time_s - self._samples * self.plant.dt
+            since_s = self._time_s - self._samples * self.rig.dt
             self._excess = [e + (b - a) * since_s for e, b, a in zip(self._excess, before, after, strict=True)]
 
     def _sample(self) -> None:
-        mean = [u + excess / self.plant.dt for u, excess in zip(self._sketch.inputs, self._excess, strict=True)]
+        mean = [u + excess / self.rig.dt for u, excess in zip(self._sketch.inputs, self._excess, strict=True)]
         self._excess, self._samples = [0.0] * len(mean), self._samples + 1
-        self._delayed.append(mean)
-        self._z = self.plant.advance(self._z, self._delayed.popleft(), self._p)
+        self.stand_in.advance(mean)
         active = self._active
         if not active["stuck"]:
-            self._y = (self._z[self._measured] + self._noise * self._rng.standard_normal(len(self._y))).tolist()
+            self._y = self.stand_in.measure()
         y = [math.nan] * len(self._y) if active["nan"] else self._y
         if active["spike"]:
-            y = [high + 10 * (high - low) for low, high in map(self.plant.states.__getitem__, self.plant.measured)]
+            y = [high + 10 * (high - low) for low, high in self.stand_in.ranges]
         if not active["reset"]:
             self._transmit(self._sketch.sample(y, mean, self._time_s - self._booted_s))
 

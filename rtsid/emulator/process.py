@@ -12,19 +12,21 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rtsid.emulator.bench import Bench, Status
 from rtsid.emulator.faults import Fault
 from rtsid.emulator.terminal import Terminal
 from rtsid.errors import InputError, RigError
-from rtsid.plants import Plant
+
+if TYPE_CHECKING:
+    from rtsid.adapters.standins import Subject
 
 
 class Emulator:
     """`with Emulator("motor", "framed", noise=2) as board:` serves `board.port`. The options are those of `Bench`."""
 
-    def __init__(self, plant: Plant | str = "motor", protocol: str = "text", **options: Any) -> None:
+    def __init__(self, plant: Subject = "motor", protocol: str = "text", **options: Any) -> None:
         bench = Bench(plant, protocol, **options)
         self.rig, self.plant = bench.rig, bench.plant
         self._folder = tempfile.mkdtemp(prefix="rtsid-")

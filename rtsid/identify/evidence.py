@@ -14,6 +14,7 @@ from rtsid.model.response import STUDENT, input_segments
 from rtsid.model.simulation import free_run
 
 _COVERED = 0.95
+_FEWEST_LEVELS = 8
 
 
 def gather(
@@ -25,7 +26,18 @@ def gather(
     ranges = np.array([signals.min(axis=0), _operating_point(member, samples), signals.max(axis=0)])
     intervals = np.array([_rms_interval(each, validation) for each in errors])
     margins = np.array([_margins(each, validation) for each in errors[:2]])
-    return Evidence(len(samples), validation.horizon, intervals, margins, ranges, noise, replicas)
+    steps = tuple(_resolution(y[measured]) for y, measured in zip(samples.y.T, samples.measured.T, strict=True))
+    return Evidence(len(samples), validation.horizon, intervals, margins, ranges, noise, replicas, resolution=steps)
+
+
+def _resolution(readings: Floats) -> float:
+    """The step of a converter or a counter. It allows for rounding in print, and for a few repaired readings."""
+    gaps = np.diff(np.unique(readings))
+    if len(gaps) < _FEWEST_LEVELS:
+        return 0.0
+    counts = gaps / np.quantile(gaps, 0.25, method="lower")
+    whole = (np.abs(counts - counts.round()) < 0.1) & (counts > 0.5)
+    return float(f"{gaps[whole].sum() / counts[whole].round().sum():.6g}") if whole.mean() > 0.8 else 0.0
 
 
 def _margins(errors: Floats, validation: CrossValidation) -> Floats:

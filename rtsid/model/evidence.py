@@ -36,6 +36,8 @@ class Evidence:
     """The weights as they would be without each fold of the samples."""
     held_out: bool = True
     """False for a process model. Its errors are on the samples fitted, and its replicas come from its likelihood."""
+    resolution: tuple[float, ...] = ()
+    """The step between each output's readings, or 0 if they lie on no grid. Empty if it is not known."""
 
     @property
     def judged_on(self) -> str:

@@ -72,6 +72,7 @@ class Model:
         require(evidence.errors.shape == (3, ny, 3) and evidence.ranges.shape == (3, ny + nu), "a table is cut short")
         require(evidence.replicas.shape == (FOLDS, len(self.member.weights)), "the replicas are cut short")
         require(evidence.noise.shape == (ny,) and evidence.margins.shape == (2, BANDS, ny), "the noise is cut short")
+        require(len(evidence.resolution) in (0, ny), "the resolution is cut short")
         require(len(self.trust.codes) == len(self.trust.reasons), "a reason is missing")
 
     @property

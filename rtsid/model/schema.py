@@ -97,6 +97,7 @@ class _Evidence1(Struct):
 class _Evidence(_Evidence1, omit_defaults=True):
     margins: np.ndarray
     held_out: bool = True
+    resolution: tuple[float, ...] = ()
 
 
 class _Description(Struct):

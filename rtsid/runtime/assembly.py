@@ -89,18 +89,19 @@ def _max_rate(text: str) -> tuple[str, float]:
 
 
 def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate_hz: float | None) -> Adapter:
-    from rtsid.adapters.simulated import SimulatedRig, plant_inputs
-    from rtsid.plants import find
+    from rtsid.adapters.simulated import SimulatedRig
+    from rtsid.adapters.standins import find_subject, stand_in
+    from rtsid.plants import Plant
 
-    plant = find(reference)
-    rig = Rig(outputs or plant.measured, inputs or plant_inputs(plant), 1 / plant.dt if rate_hz is None else rate_hz)
-    if [s.name for s in rig.driven] != list(plant.inputs) or not {s.name for s in rig.outputs} <= set(plant.states):
-        raise InputError(
-            f"{plant.name} has the outputs {', '.join(plant.states)}, "
-            f"and needs limits for the inputs {', '.join(plant.inputs)}, in that order."
-        )
-    noise = [_SIMULATED_NOISE * (plant.states[s.name][1] - plant.states[s.name][0]) for s in rig.outputs]
-    return SimulatedRig(plant.replace(dt=rig.dt), noise=noise, rig=rig)
+    subject, noise = find_subject(reference), None
+    own = stand_in(subject, rate_hz=rate_hz).rig
+    rig = Rig(outputs or own.outputs, inputs or own.inputs, own.rate_hz)
+    if rig.driven != rig.inputs:
+        raise InputError(f"{reference} needs limits for each of its inputs. Check --inputs.")
+    if isinstance(subject, Plant):
+        subject = subject.replace(dt=rig.dt)
+        noise = [_SIMULATED_NOISE * (high - low) for low, high in stand_in(subject, rig=rig).ranges]
+    return SimulatedRig(subject, noise=noise, rig=rig)
 
 
 def _users_adapter(reference: str, rig: Rig) -> Adapter:

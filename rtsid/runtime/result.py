@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rtsid.model.model import Model
     from rtsid.runtime.journal import Event
     from rtsid.runtime.timing import Timing
+    from rtsid.runtime.trace import Trace
 
 
 class Status(NamedTuple):
@@ -48,6 +49,7 @@ class Result:
     counts: dict[str, int] = field(repr=False)
     """What was dropped, skipped or lost, by kind."""
     events: list[Event] = field(repr=False)
+    trace: Trace = field(repr=False, compare=False)
 
     def summary(self) -> dict[str, Any]:
         model = self.model.summary()

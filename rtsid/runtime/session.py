@@ -26,6 +26,7 @@ from rtsid.runtime.result import Result, Status
 from rtsid.runtime.snapshots import Snapshots
 from rtsid.runtime.stopping import Interrupted, Signals
 from rtsid.runtime.timing import COMPUTE, Timing
+from rtsid.runtime.trace import Tracer
 from rtsid.usercode import describe
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Session:
         self._recorder: Recorder | None = None
         self._watch: Callable[[Status], None] | None = None
         self._told_rate = False
+        self._tracer = Tracer(header)
         self._driven = [signal.name for signal in header.rig.driven]
         self.journal = Journal(header)
         if hooks.controller and hooks.start:
@@ -65,7 +67,7 @@ class Session:
         if watch:
             self._watch = watch
             self._loop.listeners.append(lambda block: watch(self._status(block.events)))
-        self._loop.listeners.append(self._check_rate)
+        self._loop.listeners.append(self._take_block)
 
     def run(self, seconds: float | None, arm: bool, core: AbstractContextManager[None]) -> None:
         loop = self._loop
@@ -102,6 +104,7 @@ class Session:
         counts = {"gaps": estimators.gaps, "samples with a missing value": estimators.broken}
         counts |= {"samples dropped from a backlog": loop.pairing.dropped, **self._adapter.counts}
         block = self.journal.seal(loop.pairing.dt)
+        self._tracer.add(block)
         if self._recorder and not loop.ticks:
             self._recorder.withdraw()
             self._recorder = None
@@ -126,6 +129,7 @@ class Session:
         return Result(
             model, loop.ticks, loop.missed, estimators.samples, loop.fault, self._signals.received,
             self._timing, {kind: count for kind, count in counts.items() if count}, list(self.journal.events),
+            self._tracer.trace(),
         )  # fmt: skip
 
     def _sound_samples(self) -> int | None:
@@ -136,6 +140,10 @@ class Session:
         spoiled = min(math.ceil(ticks * max(samples / self._loop.ticks, 1)), samples - 1)
         self.journal.say(f"the model leaves out the last {spoiled} samples, which the fault may have spoiled.")
         return samples - spoiled
+
+    def _take_block(self, block: Block) -> None:
+        self._tracer.add(block)
+        self._check_rate(block)
 
     def _check_rate(self, block: Block) -> None:
         if abs(block.dt / self._header.rig.dt - 1) < _WRONG_RATE or self._told_rate:

@@ -11,13 +11,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from rtsid.adapters.standins import find_subject
 from rtsid.cli.output import JsonFlag, print_json
 from rtsid.cli.reading import print_lines
 from rtsid.emulator.bench import Bench
 from rtsid.emulator.faults import KINDS
 from rtsid.emulator.terminal import Terminal, clear_link
 from rtsid.errors import InputError
-from rtsid.plants import find
+from rtsid.plants import Plant
 from rtsid.rig import Signal
 from rtsid.runtime.stopping import Signals
 
@@ -26,11 +27,14 @@ Texts = list[str] | None
 
 
 def command(
-    plant: Annotated[str, typer.Argument(metavar="[PLANT]", help="A built-in plant, or FILE.py:NAME.")] = "motor",
+    plant: Annotated[str, typer.Argument(metavar="[PLANT]", help="A built-in, FILE.py:NAME or a model.")] = "motor",
     link: Annotated[Path | None, Option(metavar="PATH", help="A name for the port, such as /tmp/motor.")] = None,
     protocol: Annotated[str, Option(help="text or framed.")] = "text",
     rate: Annotated[float | None, Option(metavar="HZ", help="Samples a second.  [default: the plant's]")] = None,
-    noise: Annotated[float | None, Option(help="The sensors' deviation.  [default: 0.1% of each range]")] = None,
+    noise: Annotated[
+        float | None, Option(help="The sensors' deviation.  [default: a model's own, or 0.1% of each range]")
+    ] = None,
+    variant: Annotated[int | None, Option(min=0, help="Draw this variant from a model's uncertainty.")] = None,
     delay: Annotated[int | None, Option(metavar="SAMPLES", help="Until an input acts.  [default: the plant's]")] = None,
     changes: Annotated[Texts, Option("--set", metavar="NAME=VALUE[@SECONDS]", help="Change a parameter.")] = None,
     fault: Annotated[Texts, Option(metavar="KIND@START[+LENGTH]", help=f"One of {', '.join(KINDS)}.")] = None,
@@ -38,11 +42,14 @@ def command(
     seconds: Annotated[float | None, Option(min=0, help="How long.  [default: until Ctrl-C]")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Put a simulated plant behind a serial port, to try rtsid without hardware."""
-    physics = find(plant)
-    usual = [_NOISE_SHARE * (high - low) for low, high in map(physics.states.__getitem__, physics.measured)]
-    deviation = usual if noise is None else noise
-    bench = Bench(physics, protocol, noise=deviation, delay=delay, rate_hz=rate, faults=fault or (), seed=seed)
+    """Put a simulated plant, or a model's twin, behind a serial port, to try rtsid without hardware."""
+    subject = find_subject(plant)
+    deviation: float | list[float] | None = noise
+    if noise is None and isinstance(subject, Plant):
+        deviation = [_NOISE_SHARE * (high - low) for low, high in map(subject.states.__getitem__, subject.measured)]
+    bench = Bench(
+        subject, protocol, noise=deviation, variant=variant, delay=delay, rate_hz=rate, faults=fault or (), seed=seed
+    )
     for change in changes or ():
         bench.change(*_parse_change(change))
     with contextlib.ExitStack() as stack:
@@ -80,7 +87,7 @@ def _announce(bench: Bench, port: str, as_json: bool) -> None:
         run += ["--outputs", ",".join(outputs), *(["--inputs", ",".join(inputs)] if inputs else [])]
     print_lines(
         [
-            f"The {bench.plant.name} is on {port}, at {rig.rate_hz:g} Hz. Ctrl-C ends it. In another terminal, try:",
+            f"The {bench.stand_in.name} is on {port}, at {rig.rate_hz:g} Hz. Ctrl-C ends it. In another terminal, try:",
             f"  {shlex.join(run + ['--arm', '--excite'] * bool(inputs))}",
         ]
     )

@@ -32,7 +32,7 @@ def command(
     start: Annotated[Texts, Option(help="A line to send when an armed run starts.")] = None,
     stop: Annotated[Texts, Option(help="A line to send after the safe values.")] = None,
     adapter: Annotated[Text, Option(metavar="FILE.py:NAME", help="Your own adapter, instead of a port.")] = None,
-    simulate: Annotated[Text, Option(metavar="PLANT", help="A simulated rig, such as motor.")] = None,
+    simulate: Annotated[Text, Option(metavar="PLANT", help="A plant such as motor, or a saved model.")] = None,
     rate: Annotated[Number, Option(metavar="HZ", help="Ticks a second.  [default: the rig's]")] = None,
     seconds: Annotated[Number, Option(help="How long, from the first sample.  [default: until Ctrl-C]")] = None,
     inputs: Annotated[Texts, Option(metavar="NAME=LOW:HIGH[:SAFE]", help="A bare name is only observed.")] = None,

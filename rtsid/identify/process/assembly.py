@@ -95,9 +95,8 @@ class Assembly:
         ranges = np.array([[likelihood.y.min(), low], self._operating_point(), [likelihood.y.max(), high]])
         rows, horizon = sum(len(run.u) for run in likelihood.runs) * found.stride, likelihood.length * found.stride
         rows = min(rows, self._general.samples)
-        return Evidence(
-            rows, horizon, errors, margins, ranges, np.array([self._noise]), self._replicas(), held_out=False
-        )
+        noise, steps = np.array([self._noise]), self._general.evidence.resolution
+        return Evidence(rows, horizon, errors, margins, ranges, noise, self._replicas(), False, steps)
 
     def _operating_point(self) -> tuple[float, float]:
         """Halfway along the input's wider live side; or less far, if the output never got as far as that takes it."""

@@ -1,0 +1,56 @@
+"""The ways in which a rig may depart from its model. A twin acts them out, and `check` measures them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rtsid.model.evidence import FOLDS
+from rtsid.model.member import Floats
+from rtsid.model.model import Model
+
+
+class Departures(NamedTuple):
+    gain: float = 1.0
+    """A factor on what an input has beyond its deadband."""
+    lag: float = 1.0
+    """A factor on every time in the model. An integrator keeps its rate."""
+    delay: float = 0.0
+    """Seconds more until an input acts."""
+    friction: float = 0.0
+    """What an input loses towards 0, in its units."""
+    offset: float = 0.0
+    """What a load adds to an input, in its units."""
+
+    def felt(self, u: Floats, dead: Floats, integrators: int) -> Floats:
+        """The inputs that would do to the model what `u` does to the rig. `dead` is from `dead_spans`."""
+        left = np.sign(u) * np.maximum(np.abs(u) - self.friction, 0) + self.offset
+        lost = np.minimum(np.maximum(left, dead[0]), dead[1])
+        return np.asarray(lost + self.gain * self.lag**integrators * (left - lost))
+
+
+def dead_spans(model: Model) -> Floats:
+    """Rows of each input's least and greatest value that does nothing: 0 if it has no deadband."""
+    found = model.deadband
+    return np.array([found.get(name, (0.0, 0.0)) for name in model.inputs]).reshape(-1, 2).T
+
+
+def integrators(model: Model) -> int:
+    """Those that every output has."""
+    return min((gain.integrators for gain in model.gains.values()), default=0)
+
+
+def draw_variant(model: Model, seed: int) -> Model:
+    """Another model that the samples allow: a rival half the time, or else weights from the jackknife's normal."""
+    random, replicas = np.random.default_rng(seed), model.evidence.replicas
+    if model.rivals and random.random() < 0.5:
+        return model.with_member(model.rivals[random.integers(len(model.rivals))])
+    move = math.sqrt((FOLDS - 1) / FOLDS) * random.standard_normal(FOLDS) @ (replicas - replicas.mean(axis=0))
+    return model.with_member(model.member.with_weights(model.member.weights + move))
+
+
+def sensor_noise(model: Model) -> Floats:
+    """The error one sample ahead and that of a free run each hold all of the sensor's noise, and something else."""
+    return np.minimum(model.evidence.noise, model.evidence.errors[0, :, 0])

@@ -1,0 +1,30 @@
+"""Where a model's simulation starts when no reading says where the rig is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid.model.linearize import state_at
+from rtsid.model.member import Floats
+from rtsid.model.model import Model
+
+_TIME_CONSTANTS = 25  # they leave 1e-11 of the way
+_FEWEST_STEPS, _MOST_STEPS = 500, 1_000_000
+
+
+def resting_states(model: Model, u: Floats) -> list[Floats]:
+    """Each member's state once the rig has settled under a held `u`.
+
+    A rig that does not surely settle, such as a position or a balancer, stands still as near 0 as it was seen.
+    """
+    ny, (low, usual, high) = len(model.outputs), model.evidence.ranges
+    slowest = model.modes[0] if model.evidence.fitted and model.modes else None
+    lag = slowest.time_constant.value / model.dt if slowest else 0.0
+    if slowest and not (slowest.rate.high < 0 and lag < model.evidence.fitted):
+        return [state_at(member, np.clip(0, low, high)[:ny], u) for member in model.members]
+    states, held = [state_at(member, usual[:ny], u) for member in model.members], u.tolist()
+    for member, state in zip(model.members, states, strict=True):
+        move = member.state_space.move
+        for _ in range(round(min(_FEWEST_STEPS + _TIME_CONSTANTS * lag, _MOST_STEPS))):
+            move(state, held, True)
+    return states
