@@ -16,19 +16,21 @@ _WITHIN_A_TOKEN = re.compile(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)")
 _COLUMNS = 116
 
 
-def number(value: float) -> str:
-    """The fewest digits that give the same float."""
+def number(value: float, double: bool = False) -> str:
+    """The fewest digits that give the same float, or double."""
+    if double:
+        return repr(float(value))
     if not abs(value) <= _LARGEST:
         raise InputError(f"this model needs the number {value:.3g}, which a float cannot hold. Fit it in other units.")
     return f"{np.float32(value)!s}f" if abs(value) >= _SMALLEST else "0.0f"
 
 
-def row(values: Floats) -> str:
-    return "{" + ", ".join(map(number, values.tolist())) + "}"
+def row(values: Floats, double: bool = False) -> str:
+    return "{" + ", ".join(number(value, double) for value in values.tolist()) + "}"
 
 
-def initialiser(rows: Floats) -> str:
-    return "\n".join(_wrapped(f"    {text},") for text in map(row, rows))
+def initialiser(rows: Floats, double: bool = False) -> str:
+    return "\n".join(_wrapped(f"    {row(each, double)},") for each in rows)
 
 
 def strings(texts: Iterable[str]) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from importlib import resources
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -16,9 +17,9 @@ from rtsid.export import ctext
 from rtsid.export.footprint import Footprint
 from rtsid.export.tables import Centres, bounds, tables_of
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats
+from rtsid.model.member import Floats, Member
 from rtsid.model.model import Model
-from rtsid.model.simulation import FALLBACK_SHARE, UNFENCED
+from rtsid.model.rest import resting_states
 
 PREFIX = "rtsid"
 TOLERANCE = 1e-3  # of an output's deviation
@@ -31,20 +32,28 @@ class Header:
         check_prefix(prefix)
         check_spreads(model)
         self._model, self._prefix, self._centres = model, prefix, Centres.of(model)
-        members, self._shares, self._fences = model.members, model.shares, None
-        if model.blend and (np.abs(model.blend.fences) < UNFENCED).any():
-            members += (model.reference,)
-            self._shares = np.vstack([model.shares, np.full(len(model.outputs), FALLBACK_SHARE)])
-            self._fences = np.array([bounds(fence - self._centres.y).ravel() for fence in model.blend.fences])
+        members, self._shares, fences = model.running_members
+        self._fences = None if fences is None else np.array([bounds(each - self._centres.y).ravel() for each in fences])
         self._members = [tables_of(member, self._centres) for member in members]
         self.footprint = Footprint.of(model, self._members)
         self.notes = list(coarse_signals(model))
 
     def text(self) -> str:
+        remarks = [*(f"{'note':<14}{note}" for note in self.notes), f"{'on an AVR':<14}{self.footprint}"]
+        return self._render(template("predictor.h", self._prefix), remarks, stepping=False)
+
+    def stepper(self) -> str:
+        """The same equations in double precision, with a state that starts at rest in place of rows to predict from."""
+        model = self._model
+        states = resting_states(model, np.zeros(len(model.inputs)))
+        rest = [_stored(member, x, model.lags) for member, x in zip(model.running_members[0], states, strict=True)]
+        return self._render(template("predictor.h", self._prefix, double=True), [], stepping=True, rest=np.array(rest))
+
+    def _render(self, source: jinja2.Template, remarks: list[str], **more: Any) -> str:
         model, arrays = self._model, [item for member in self._members for item in member.arrays.items()]
-        preface = ["Written by `rtsid export`.", "", *model.describe(), *(f"{'note':<14}{n}" for n in self.notes)]
-        preface += [f"{'on an AVR':<14}{self.footprint}", "", *_places(model)]
-        return template("predictor.h", self._prefix).render(
+        preface = ["Written by `rtsid export`.", "", *model.describe(), *remarks, "", *_places(model)]
+        return source.render(
+            **more,
             model=model,
             preface=ctext.comment_lines(preface),
             fingerprint=f"{zlib.crc32(model.to_bytes()):08X}",
@@ -71,16 +80,29 @@ def is_beyond_avr(tables: Iterable[Floats]) -> bool:
 
 
 @cache
-def template(file: str, prefix: str) -> jinja2.Template:
+def template(file: str, prefix: str, double: bool = False) -> jinja2.Template:
     def source(name: str) -> str:
         text = resources.files("rtsid.export").joinpath(name).read_text("utf-8")
+        if double:
+            text = re.sub(r"\b(sin|cos|sqrt|fabs|floor|\d+\.\d+)f\b", r"\1", re.sub(r"\bfloat\b", "double", text))
         return re.sub(r"rtsid_|RTSID_", lambda old: f"{prefix if old[0].islower() else prefix.upper()}_", text)
 
     environment = jinja2.Environment(loader=jinja2.FunctionLoader(source), trim_blocks=True, keep_trailing_newline=True)
-    environment.filters.update(
-        {each.__name__: each for each in (ctext.number, ctext.row, ctext.initialiser, ctext.strings, ctext.comment)}
-    )
+    environment.filters.update(strings=ctext.strings, comment=ctext.comment)
+    for numeric in (ctext.number, ctext.row, ctext.initialiser):
+        environment.filters[numeric.__name__] = partial(numeric, double=double)
     return environment.get_template(file)
+
+
+def _stored(member: Member, state: Floats, lags: int) -> Floats:
+    """A state as stepper.h keeps it."""
+    if isinstance(member, LatentModel):
+        return state[: member.order]
+    scaling = member.scaling
+    newest_first = state[: member.order * len(scaling.y_scale)].reshape(member.order, -1)
+    return np.ravel(
+        scaling.y_centre + scaling.y_scale * newest_first[np.minimum(np.arange(lags)[::-1], member.order - 1)]
+    )
 
 
 def _places(model: Model) -> Iterator[str]:

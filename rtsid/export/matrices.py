@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -12,6 +11,7 @@ import msgspec
 import numpy as np
 
 from rtsid.errors import InputError
+from rtsid.export import matfile
 from rtsid.export.tables import check_known
 from rtsid.export.trees import Trees
 from rtsid.logs.names import require
@@ -68,15 +68,9 @@ def as_json(model: Model, point: Point) -> bytes:
 
 
 def as_mat(model: Model, point: Point) -> bytes:
-    from scipy.io import savemat
-
-    contents = _contents(model, point)
-    cells = {key: np.array(value, dtype=object) for key, value in contents.items() if isinstance(value, list)}
     # Signals' names need not be valid as a struct's fields, so the summary stays JSON.
     summary = msgspec.json.encode(model.summary(), enc_hook=plain).decode()
-    file = io.BytesIO()
-    savemat(file, contents | cells | {"summary_json": summary}, oned_as="column")
-    return file.getvalue()
+    return matfile.encode(_contents(model, point) | {"summary_json": summary})
 
 
 def _contents(model: Model, point: Point) -> dict[str, Any]:

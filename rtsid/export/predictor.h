@@ -8,12 +8,16 @@ static const float rtsid_{{ name }}[{{ rows.shape[0] }}][{{ rows.shape[1] }}] RT
 /*
 {{ preface }}
  *
+{% if stepping %}
+ * rtsid_step moves a state on by one sample, and rtsid_output reads it.
+{% else %}
  * rtsid_predict(y_past, u_past, y_next) gives the outputs one sample on. y_past
  * and u_past each hold RTSID_LAGS rows, oldest first. A row of u_past is what
  * was applied just after the same row of y_past was measured.
  *
  * Include this in one source file. In any other, define RTSID_DECLARATION_ONLY
  * before including it.
+{% endif %}
  */
 #ifndef RTSID_MODEL_{{ fingerprint }}_H
 #define RTSID_MODEL_{{ fingerprint }}_H
@@ -28,11 +32,13 @@ static const float rtsid_{{ name }}[{{ rows.shape[0] }}][{{ rows.shape[1] }}] RT
 #define RTSID_INPUT_NAMES {{ model.inputs | strings }}
 {% endif %}
 
+{% if not stepping %}
 #ifdef __cplusplus
 extern "C"
 #endif
 void rtsid_predict(const float *y_past, const float *u_past, float *y_next);
-{% if feedthrough %}
+{% endif %}
+{% if feedthrough and not stepping %}
 
 /* These outputs also follow the inputs of their own row. rtsid_predict holds the last ones, and this is told them. */
 #ifdef __cplusplus
@@ -134,7 +140,7 @@ static float rtsid_unbend(const float *sensor, int knots, float reading) {
 {% endif %}
 {% for member in members %}
 {% set n, shape, arrays, width = loop.index, member.shape, member.arrays, member.width %}
-{% set own = "rtsid_m%d_" % n %}
+{% set own, curved_sensor = "rtsid_m%d_" % n, "sensor_curves" in arrays and not stepping %}
 
 /* ---- Member {{ n }}: {{ member.name | comment }}, order {{ member.order }}{{ ", for when no other is left" if loop.last and fences is not none }} ---- */
 
@@ -195,7 +201,7 @@ static void {{ own }}predict(const float *y_past, const float *u_past, float *ne
     x[0] = 1.0f;
     for (int i = 0; i < RTSID_OUTPUTS; i++) {
 {% set state %}
-{% if "sensor_curves" in arrays %}
+{% if curved_sensor %}
 rtsid_unbend({{ own }}sensor_curves[i], {{ shape.sensor_knots }}, y_past[rtsid_row(%s) * RTSID_OUTPUTS + i] - centre)
 {%- else %}
 y_past[rtsid_row(%s) * RTSID_OUTPUTS + i]
@@ -203,7 +209,7 @@ y_past[rtsid_row(%s) * RTSID_OUTPUTS + i]
 {% endset %}
         const float centre = RTSID_READ(rtsid_y_centre[i]);
         float newer = {{ state % 0 }};
-        next[i] = x[1 + i] = newer{{ " - centre" if "sensor_curves" not in arrays }};
+        next[i] = x[1 + i] = newer{{ " - centre" if not curved_sensor }};
 {% if shape.lags > 1 %}
         for (int lag = 1; lag < {{ shape.lags }}; lag++) {
             const float older = {{ state % "lag" }};
@@ -249,7 +255,7 @@ y_past[rtsid_row(%s) * RTSID_OUTPUTS + i]
     for (int i = 0; i < RTSID_OUTPUTS; i++)
         next[i] = rtsid_clamp(next[i], RTSID_READ({{ own }}limits[i][0]), RTSID_READ({{ own }}limits[i][1]));
 {% endif %}
-{% if "sensor_curves" in arrays %}
+{% if curved_sensor %}
     for (int i = 0; i < RTSID_OUTPUTS; i++) next[i] = rtsid_bend({{ own }}sensor_curves[i] + 1, {{ shape.sensor_knots }}, next[i]);
 {% endif %}
 }
@@ -279,6 +285,9 @@ static int rtsid_within(const float *fence, const float *next) {
 }
 
 {% endif %}
+{% if stepping %}
+{% include "stepper.h" %}
+{% else %}
 {% if feedthrough %}
 void rtsid_predict(const float *y_past, const float *u_past, float *y_next) {
     rtsid_predict_under(y_past, u_past, u_past + (RTSID_LAGS - 1) * RTSID_INPUTS, y_next);
@@ -328,6 +337,7 @@ void rtsid_predict(const float *y_past, const float *u_past, float *y_next) {
 {% endfor %}
     for (int i = 0; i < RTSID_OUTPUTS; i++) y_next[i] = RTSID_READ(rtsid_y_centre[i]) + mean[i];
 }
+{% endif %}
 
 #endif /* RTSID_DECLARATION_ONLY */
 #endif

@@ -85,6 +85,14 @@ class Model:
         return self.blend.shares if self.blend else np.ones((1, len(self.outputs)))
 
     @property
+    def running_members(self) -> tuple[tuple[Member, ...], Floats, Floats | None]:
+        """`members`, `shares` and the fences. If there are any, `reference` comes last, for when no other is left."""
+        if not self.blend or (np.abs(self.blend.fences) >= simulation.UNFENCED).all():
+            return self.members, self.shares, None
+        last = np.full(len(self.outputs), simulation.FALLBACK_SHARE)
+        return (*self.members, self.reference), np.vstack([self.shares, last]), self.blend.fences
+
+    @property
     def state_space(self) -> StateSpace:
         """The compiled equations: a state, its step, its outputs, their Jacobians and a filter."""
         return self.member.state_space

@@ -13,17 +13,17 @@ _FEWEST_STEPS, _MOST_STEPS = 500, 1_000_000
 
 
 def resting_states(model: Model, u: Floats) -> list[Floats]:
-    """Each member's state once the rig has settled under a held `u`.
+    """The state of each of `running_members` once the rig has settled under a held `u`.
 
     A rig that does not surely settle, such as a position or a balancer, stands still as near 0 as it was seen.
     """
-    ny, (low, usual, high) = len(model.outputs), model.evidence.ranges
+    members, ny, (low, usual, high) = model.running_members[0], len(model.outputs), model.evidence.ranges
     slowest = model.modes[0] if model.evidence.fitted and model.modes else None
     lag = slowest.time_constant.value / model.dt if slowest else 0.0
-    if slowest and not (slowest.rate.high < 0 and lag < model.evidence.fitted):
-        return [state_at(member, np.clip(0, low, high)[:ny], u) for member in model.members]
-    states, held = [state_at(member, usual[:ny], u) for member in model.members], u.tolist()
-    for member, state in zip(model.members, states, strict=True):
+    if lag >= model.evidence.fitted or (slowest and slowest.rate.high >= 0):
+        return [state_at(member, np.clip(0, low, high)[:ny], u) for member in members]
+    states, held = [state_at(member, usual[:ny], u) for member in members], u.tolist()
+    for member, state in zip(members, states, strict=True):
         move = member.state_space.move
         for _ in range(round(min(_FEWEST_STEPS + _TIME_CONSTANTS * lag, _MOST_STEPS))):
             move(state, held, True)

@@ -97,13 +97,16 @@ def test_an_untrusted_model_is_exported_with_its_reasons(suffix, cli, tmp_path):
     outcome = cli("export", tmp_path / "model", "--to", tmp_path / f"m{suffix}")
     assert outcome.status == 0
     assert model.trust.reasons[0] in outcome.out
-    assert model.trust.reasons[0][:30].encode() in (tmp_path / f"m{suffix}").read_bytes()
+    assert (
+        model.trust.reasons[0][:30].encode("utf-16-le" if suffix == ".mat" else "utf-8")
+        in (tmp_path / f"m{suffix}").read_bytes()
+    )
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--to m.txt", "must end in .h, .mat or .json"),
+        ("--to m.txt", "must end in .h, .fmu, .mat or .json"),
         ("--to m.csv", "holds no samples"),
         ("--to m.h --at x=1", "--at applies to"),
         ("--to m.h --prefix 1st", "--prefix must be a letter"),

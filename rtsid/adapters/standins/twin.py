@@ -60,8 +60,8 @@ class Twin(StandIn):
         self._angles = [i for i, signal in enumerate(rig.outputs) if signal.name in model.angles]
         self._dead, self._integrators, self._model_dt = dead_spans(model), integrators(model), model.dt
         self.model = model if variant is None else draw_variant(model, variant)
-        self._shares = self.model.shares if self.model.blend else None
-        self._moves = [member.state_space.move for member in self.model.members]
+        self._members, self._shares, self._fences = self.model.running_members
+        self._moves = [member.state_space.move for member in self._members]
 
         resting = [signal.safe_value for signal in rig.inputs]
         self._sent = deque[Sequence[float]]([resting] * (_LONGEST_DELAY + 2), _LONGEST_DELAY + 2)  # newest first
@@ -126,7 +126,7 @@ class Twin(StandIn):
         if y is None:
             self._states = resting_states(self.model, u)
         elif (shown := np.ravel(np.asarray(y, float))).shape == (len(self.model.outputs),) and np.isfinite(shown).all():
-            self._states = [state_at(member, shown, u) for member in self.model.members]
+            self._states = [state_at(member, shown, u) for member in self._members]
         else:
             raise InputError(f"a twin's state is a value for each of {', '.join(self.model.outputs)}.")
         self._y = self._stepped_y = self._move(self._states, self._sent[0], False)
@@ -135,10 +135,13 @@ class Twin(StandIn):
         self._passed, self._integral = 0.0, 0 * u
 
     def _move(self, states: list[Floats], u: Sequence[float], stepping: bool) -> list[float]:
-        if self._shares is None:
+        if len(states) == 1:
             return self._moves[0](states[0], u, stepping)
-        each = [move(state, u, stepping) for move, state in zip(self._moves, states, strict=True)]
-        return list((self._shares * each).sum(axis=0).tolist())
+        each = np.array([move(state, u, stepping) for move, state in zip(self._moves, states, strict=True)])
+        if stepping and self._fences is not None:
+            within = (each[:-1] >= self._fences[:, 0]) & (each[:-1] <= self._fences[:, 1])
+            self._shares[:-1] *= np.all(within, axis=1, keepdims=True)
+        return list(np.average(each, axis=0, weights=self._shares).tolist())
 
     def _felt(self) -> list[float]:
         whole, part = divmod(max(self._departures.delay / self.rig.dt, 0), 1)

@@ -11,6 +11,7 @@ from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, split_commas
 from rtsid.errors import InputError
 from rtsid.export import matrices, spreadsheet
+from rtsid.export.fmu import PLATFORM, Fmu
 from rtsid.export.footprint import UNO_FLASH_BYTES, UNO_RAM_BYTES
 from rtsid.export.header import PREFIX, Header
 from rtsid.files import write_atomically
@@ -19,8 +20,8 @@ from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.samples import is_model_file
 from rtsid.model.model import Model, load
 
-_SUFFIXES = {"--at": (".mat", ".json"), "--linear": (".h", ".mat", ".json"), "--prefix": (".h",), "--ticks": (".csv",)}
-_SUFFIXES["--track"] = (".h",)
+_SUFFIXES = {"--at": (".mat", ".json"), "--prefix": (".h",), "--ticks": (".csv",)}
+_SUFFIXES |= {"--track": (".h",), "--linear": (".h", ".fmu", ".mat", ".json")}
 
 Texts = list[str] | None
 
@@ -34,7 +35,7 @@ class _Export(NamedTuple):
 
 def command(
     file: Annotated[Path, Argument(metavar="FILE", help="A model or a recording.")],
-    to: Annotated[Path, Option(metavar="FILE", help="Ending in .h, .mat or .json for a model, .csv for a recording.")],
+    to: Annotated[Path, Option(metavar="FILE", help=".h, .fmu, .mat or .json for a model, .csv for a recording.")],
     linear: Annotated[bool, Option("--linear", help="The best linear model of the same samples: far smaller.")] = False,
     at: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Where to linearise.  [default: a typical point]")
@@ -47,10 +48,10 @@ def command(
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a model or its controller as a C header, a model for MATLAB or JSON; or a recording as CSV."""
+    """Write a model or its controller as a C header, a model as an FMU, .mat or JSON; or a recording as CSV."""
     suffix = to.suffix.lower()
-    if suffix not in (".h", ".mat", ".json", ".csv"):
-        raise InputError(f"--to {to} must end in .h, .mat or .json for a model, or in .csv for a recording.")
+    if suffix not in (".h", ".fmu", ".mat", ".json", ".csv"):
+        raise InputError(f"--to {to} must end in .h, .fmu, .mat or .json for a model, or in .csv for a recording.")
     flags = {"--at": at, "--linear": linear, "--prefix": prefix is not None, "--ticks": ticks, "--track": track}
     for flag, given in flags.items():
         if given and suffix not in _SUFFIXES[flag]:
@@ -60,13 +61,15 @@ def command(
     reading.check_target(to, [file], overwrite)
     if suffix == ".csv":
         if is_model_file(file):
-            raise InputError(f"{file} is a model, and holds no samples. Export it to .h, .mat or .json.")
+            raise InputError(f"{file} is a model, and holds no samples. Export it to .h, .fmu, .mat or .json.")
         export = _recording(read_recording(file, brief=True), to, ticks)
     else:
         model = _model(file).linear if linear else _model(file)
         prefix = PREFIX if prefix is None else prefix
         if track:
             export = _controller(model, prefix, to, *map(split_commas, (track, inputs, outputs)))
+        elif suffix == ".fmu":
+            export = _fmu(model, to)
         else:
             export = _header(model, prefix) if suffix == ".h" else _matrices(model, at, suffix)
         export.facts["trust"] = model.summary()["trust"]
@@ -98,6 +101,18 @@ def _header(model: Model, prefix: str) -> _Export:
     ]
     facts = {"lags": model.lags, **size._asdict(), "fits_uno": size.fits_uno, "notes": header.notes}
     return _Export(header.text().encode(), facts, lines + header.notes)
+
+
+def _fmu(model: Model, to: Path) -> _Export:
+    fmu = Fmu(model, to.stem)
+    lines = [f"FMI 2.0 for co-simulation, with a sample every {model.dt:.4g} s. It starts at rest under inputs of 0."]
+    if fmu.has_library:
+        lines.append(f"It holds its C source, and a library for {PLATFORM}.")
+    else:
+        lines.append(
+            f"It holds only its C source, since there is no compiler here. `fmpy compile {to.name}` builds it."
+        )
+    return _Export(fmu.to_bytes(), {"platforms": [PLATFORM] * fmu.has_library}, lines)
 
 
 def _controller(
