@@ -13,6 +13,19 @@ import numpy as np
 
 from rtsid.errors import InputError
 
+
+cdef list copy_blocks(Memory owner):
+    return [block.copy() for block in owner.blocks]
+
+
+cdef int restore_blocks(Memory owner, list saved) except -1:
+    if [len(block) for block in saved] != [len(block) for block in owner.blocks]:
+        raise InputError("this state belongs to another kind or size of Identifier")
+    for block, values in zip(owner.blocks, saved):
+        np.copyto(block, values)
+    return 0
+
+
 include "identify/feedback.pxi"
 include "identify/forecasts.pxi"
 include "identify/store.pxi"

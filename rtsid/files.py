@@ -48,12 +48,26 @@ def write_or_rescue(path: StrPath, content: bytes, overwrite: bool) -> None:
     try:
         write_atomically(path, content, overwrite)
     except InputError as error:
-        try:
-            rescued = Path(tempfile.mkdtemp(prefix="rtsid-"), Path(path).name)
-            write_atomically(rescued, content)
-        except (OSError, InputError):
-            raise error from None
-        raise InputError(f"{error} The result is in {rescued} instead.") from error
+        if rescued := rescue(path, content):
+            raise InputError(f"{error} The result is in {rescued} instead.") from error
+        raise
+
+
+def rescue(path: StrPath, content: bytes) -> Path | None:
+    """Write it under the same name in the temporary folder, if that can be done."""
+    try:
+        rescued = Path(tempfile.mkdtemp(prefix="rtsid-"), Path(path).name)
+        write_atomically(rescued, content)
+    except (OSError, InputError):
+        return None
+    return rescued
+
+
+def same_file(first: object, second: object) -> bool:
+    """Whether both are paths, and lead to the same place."""
+    if isinstance(first, str | os.PathLike) and isinstance(second, str | os.PathLike):
+        return Path(first).resolve() == Path(second).resolve()
+    return False
 
 
 def check_writable(path: StrPath, overwrite: bool) -> None:

@@ -58,6 +58,10 @@ class Signal:
         """An input that has none is never driven, and is taken to rest at its limit nearest 0."""
         return self.clamp(0.0) if self.safe is None else self.safe
 
+    def check_setpoint(self, value: float) -> None:
+        if not (math.isfinite(value) and self.low <= value <= self.high):
+            raise InputError(f'the set-point of "{self.name}", {value:g}, is outside {self.low:g}:{self.high:g}.')
+
     def clamp(self, value: float) -> float:
         """Inside the limits, unless it is the safe value."""
         return value if value == self.safe else min(max(value, self.low), self.high)
@@ -91,6 +95,15 @@ class Rig:
     def driven(self) -> tuple[Signal, ...]:
         """What a command sets, in order."""
         return self.commands or tuple(signal for signal in self.inputs if signal.limited)
+
+    def require_signals(self, whose: str, outputs: Iterable[str], inputs: Iterable[str]) -> None:
+        """Of a model or a plant: the same names in the same order, whatever their case."""
+        for kind, known, signals in (("outputs", list(outputs), self.outputs), ("inputs", list(inputs), self.inputs)):
+            given = [signal.name for signal in signals]
+            if [name.casefold() for name in known] != [name.casefold() for name in given]:
+                raise InputError(
+                    f"the {whose}'s {kind} are {', '.join(known) or 'none'}, but the rig's are {', '.join(given)}."
+                )
 
     @property
     def dt(self) -> float:

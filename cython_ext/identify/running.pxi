@@ -27,6 +27,19 @@ cdef class Running(Narx):
         self.estimate, self.shadow = self.reserve(self.order), self.reserve(self.order)
         self.forget()
 
+    def __getstate__(self):
+        return copy_blocks(self), (
+            self.before, self.expected, self.shadow_expected, self.innovation, self.innovation_power, self.gain,
+            self.step_error, self.run_error,
+        )
+
+    def __setstate__(self, state):
+        restore_blocks(self, state[0])
+        (
+            self.before[:], self.expected[:], self.shadow_expected[:], self.innovation[:], self.innovation_power[:],
+            self.gain[:], self.step_error[:], self.run_error[:],
+        ) = state[1]
+
     cdef void forget(self) noexcept nogil:
         cdef int i
         for i in range(self.n_outputs):
@@ -98,6 +111,20 @@ cdef class ChangeDetector(Narx):
         Narx.__init__(self, member.shape, member.scaling, member.weights, member.noise, member.limits)
         self.frozen = self.reserve(self.n_weights)
         self.shadow = self.reserve(self.order)
+
+    def __getstate__(self):
+        return copy_blocks(self), (
+            self.expected, self.shadow_expected, self.load_step, self.drift, self.error, self.motion, self.misfit,
+            self.usual_misfit, self.usual_error, self.usual_motion, self.suspicion, self.lively_runs,
+        )
+
+    def __setstate__(self, state):
+        restore_blocks(self, state[0])
+        (
+            self.expected[:], self.shadow_expected[:], self.load_step[:], self.drift[:], self.error[:], self.motion[:],
+            self.misfit[:], self.usual_misfit[:], self.usual_error[:], self.usual_motion[:], self.suspicion[:],
+            self.lively_runs,
+        ) = state[1]
 
     cdef void fork(self, const double* measured) noexcept nogil:
         cdef int i

@@ -29,6 +29,17 @@ cdef class Store(Memory):
         self.smooth, self.low, self.high = self.reserve(width), self.reserve(2 * width), self.reserve(2 * width)
         self.serials[0] = 1
 
+    def __getstate__(self):
+        return copy_blocks(self), (
+            self.page, self.filled, self.victim, self.opened, self.victim_worth, self.seen,
+        )
+
+    def __setstate__(self, state):
+        restore_blocks(self, state[0])
+        (
+            self.page, self.filled, self.victim, self.opened, self.victim_worth, self.seen[:],
+        ) = state[1]
+
     cdef inline double span(self, int signal) noexcept nogil:
         return self.high[signal] - self.low[signal]
 

@@ -7,6 +7,7 @@ cdef class OnlineIdentifier(Memory):
     """Stores each sample, lets RLS and IMTI learn from it, scores them, and watches for a change."""
 
     cdef readonly long long samples, changes, _changed_at
+    cdef public bint _heeds_changes
     cdef readonly Store _store
     cdef readonly Running _linear, _trees
     cdef readonly RLS _rls
@@ -32,7 +33,7 @@ cdef class OnlineIdentifier(Memory):
         self._store = Store(self.ny + self.nu)
         self.history = max(self._linear.history, self._trees.history)
         self.inputs = self.reserve(self.history * self.nu)
-        self.lively = True
+        self.lively = self._heeds_changes = True
 
     def observe(self, y, u=()):
         """Learn from one sample: y was measured, and u acts from then until the next. A bad one changes nothing.
@@ -58,6 +59,26 @@ cdef class OnlineIdentifier(Memory):
     def gap(self):
         """Samples were lost, or a new run starts. Nothing is learned across a gap."""
         self.age = 0
+
+    def _skip_to(self, long long number):
+        """A gap, after which the samples are numbered from this one."""
+        self.age, self.samples = 0, number
+
+    def __getstate__(self):
+        parts = self._store, self._linear, self._trees, self._rls, self._forest, self.watch
+        return [part.__getstate__() for part in parts], copy_blocks(self), (
+            self.samples, self.changes, self._changed_at, self.step_motion, self.run_motion, self.phase, self.age,
+            self.scored, self.lively, self.seen, self.sample, self.smooth_at_fork, self.held,
+        )
+
+    def __setstate__(self, state):
+        for part, saved in zip((self._store, self._linear, self._trees, self._rls, self._forest, self.watch), state[0]):
+            part.__setstate__(saved)
+        restore_blocks(self, state[1])
+        (
+            self.samples, self.changes, self._changed_at, self.step_motion[:], self.run_motion[:], self.phase, self.age,
+            self.scored, self.lively, self.seen[:], self.sample[:], self.smooth_at_fork[:], self.held[:],
+        ) = state[2]
 
     @property
     def prediction(self):
@@ -161,13 +182,15 @@ cdef class OnlineIdentifier(Memory):
         self.phase, self.lively = 0, False
         for i in range(self.ny + self.nu):
             self.lively |= fabs(self._store.smooth[i] - self.smooth_at_fork[i]) > STIRRED * self._store.span(i)
-        if self.watch.judge(self.lively, self._rls.solution()):
-            self.changes += 1
-            self._changed_at, self.scored = self.samples, 0
-            self._store.outdate()
-            self._rls.clear()
-            self._forest.clear()
-            self._trees.forget()
+        if self.watch.judge(self.lively, self._rls.solution()) and self._heeds_changes:
+            self._note_change(self.changes + 1)
+
+    cpdef void _note_change(self, long long changes) noexcept:
+        self.changes, self._changed_at, self.scored = changes, self.samples, 0
+        self._store.outdate()
+        self._rls.clear()
+        self._forest.clear()
+        self._trees.forget()
 
 
 cdef inline void blend(double* mean_square, double value, double most, double rate) noexcept nogil:

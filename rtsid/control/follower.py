@@ -54,6 +54,8 @@ class Follower:
         self._since_upset = _SUSPECT + 1
         self._dither: list[float] = []
         self._random = Random(0)
+        self.planned_s: float | None = None
+        """The time of the first step of the latest plan, unless every input rests."""
         self.arrived = False
         """It has kept the outputs at their set-points for a horizon, at some time."""
 
@@ -106,10 +108,10 @@ class Follower:
             if not (braked and rest.shortfall(rest.level, self._gauges[j].value) < -_NEARLY * tolerance):
                 rest.update(self._targets[j], tolerance, design.settling, 0)
         if len(held := self._held()) == len(self._drives):
-            planned = task.safe
+            planned, self.planned_s = task.safe, None
         else:
             # A step's reading is the mean of its samples, and so stands for the middle of them.
-            first_s = time_s + design.dt * pilot.planner.delay - max(design.dt - dt, 0) / 2
+            first_s = self.planned_s = time_s + design.dt * pilot.planner.delay - max(design.dt - dt, 0) / 2
             setpoints.ahead(first_s, design.dt, pilot.goals, task.tracked)
             found = pilot.step(latest[:outputs], [latest[outputs + i] for i in task.driven], self.resting, held)
             self._failed_plans = 0 if found else self._failed_plans + 1

@@ -30,6 +30,14 @@ class Sample(NamedTuple):
     """The inputs: for a driven one the command that was last sent, and for another its latest reading."""
 
 
+class Plan(NamedTuple):
+    """The outputs that a controller expects, a row for each step."""
+
+    first_s: float
+    step_s: float
+    outputs: NDArray[np.float64]
+
+
 Command = Sequence[float] | NDArray[np.float64] | float
 Design = Callable[[], Any]
 
@@ -39,6 +47,8 @@ class Controller(Witness):
 
     angles: Sequence[str] = ()
     """The outputs that wrap at ±π. The loop sets this before `start`."""
+    prior: Model | None = None
+    """The model that it starts from. The run goes on learning from that."""
 
     def start(self, rig: Rig, say: Callable[[str], None]) -> None:
         """Called once the rig is known, before the first tick. `say` puts a sentence among the run's events."""
@@ -57,6 +67,10 @@ class Controller(Witness):
     def accept(self, design: Any) -> None:
         """The result of the requested function."""
 
+    def plan(self) -> Plan | None:
+        """For the live page."""
+        return None
+
 
 class Overlay(Controller):
     """A controller that adds something to another's commands, if there is another, and passes on its hooks."""
@@ -65,8 +79,11 @@ class Overlay(Controller):
         self.inner = controller
         self._inner_step = getattr(controller, "step", controller)
         self._width = 0
+        self.setpoints = getattr(controller, "setpoints", None)
         for hook in (
-            ("adopt", "request", "accept", "explains", "intends") if isinstance(controller, Controller) else ("adopt",)
+            ("adopt", "request", "accept", "explains", "intends", "plan")
+            if isinstance(controller, Controller)
+            else ("adopt",)
         ):
             if hasattr(controller, hook):
                 setattr(self, hook, getattr(controller, hook))

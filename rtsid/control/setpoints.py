@@ -116,6 +116,11 @@ class Setpoints(Mapping[str, float]):
                 coming = np.clip(coming + slope * times_s, signal.low, signal.high)
             table[:, columns[place]] = coming
 
+    @property
+    def latest(self) -> dict[str, float]:
+        """Those of the last sample. To look at them calls no function of the user's."""
+        return dict(zip(self._sources, self._recent[-1][1], strict=True)) if self._recent else {}
+
     def way(self, name: str) -> float:
         """From a schedule's first value to its furthest; 0 for any other set-point."""
         source = self._sources[name]
@@ -157,9 +162,7 @@ class Setpoints(Mapping[str, float]):
         return source
 
     def _within(self, name: str, value: float) -> float:
-        signal = self._signals.get(name) or Signal(name)
-        if not (math.isfinite(value) and signal.low <= value <= signal.high):
-            raise InputError(f'the set-point of "{name}", {value:g}, is outside {signal.low:g}:{signal.high:g}.')
+        (self._signals.get(name) or Signal(name)).check_setpoint(value)
         return float(value)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rtsid.control.cadence import Cadence
-from rtsid.control.hook import Command, Controller, Sample
+from rtsid.control.hook import Command, Controller, Plan, Sample
 from rtsid.control.mpc.design import Answer, Design, Task
 from rtsid.control.mpc.request import Request
 from rtsid.control.overture import Overture
@@ -40,13 +40,12 @@ class Track(Controller):
         pace: float = 1.0, max_rates: Mapping[str, float] | None = None, wait: bool = False,
     ) -> None:  # fmt: skip
         self.setpoints = Setpoints(setpoints)
-        self._model = load(model) if isinstance(model, str | os.PathLike) else model
+        self._model = self.prior = load(model) if isinstance(model, str | os.PathLike) else model
         self._freeze, self._pace, self._max_rates, self._wait = freeze, pace, dict(max_rates or {}), wait
         self._supervisor: Supervisor | None = None
         if not _GENTLEST <= pace <= _FASTEST:
             raise InputError(f"the pace must be from {_GENTLEST:g}, gentle, to {_FASTEST:g}, fast, not {pace:g}.")
-        # A planner does not need the settled gain. The designer checks what it needs instead.
-        if self._model and set(self._model.trust.codes) - {"gain_uncertain"}:
+        if self._model and not self._model.trust.fit_to_control:
             raise InputError(f"the model is not trusted, so it is not used. {' '.join(self._model.trust.reasons)}")
 
     @classmethod
@@ -126,6 +125,13 @@ class Track(Controller):
         assert self._supervisor
         self._supervisor.tutor.answer = answer
 
+    def plan(self) -> Plan | None:
+        follower = self._supervisor and self._supervisor.follower
+        if not follower or follower.planned_s is None:
+            return None
+        pilot = follower.pilots.pilot
+        return Plan(follower.planned_s, pilot.design.dt, pilot.planner.outputs)
+
     def explains(self, output: int) -> bool:
         follower = self._supervisor and self._supervisor.follower
         return bool(follower and follower.explains(output))
@@ -160,7 +166,7 @@ class Track(Controller):
             return None
         from rtsid.control.mpc.subject import Subject
 
-        _check_signals("model", self._model.outputs, self._model.inputs, self._task.rig)
+        self._task.rig.require_signals("model", self._model.outputs, self._model.inputs)
         return _designed(self._task, Subject.saved(self._task, self._model, list(self.setpoints.values())))
 
 
@@ -187,7 +193,7 @@ class MPC(Track):
         from rtsid.control.mpc.subject import Subject
 
         plant, task = self._plant, self._task
-        _check_signals("plant", plant.measured, plant.inputs, task.rig)
+        task.rig.require_signals("plant", plant.measured, plant.inputs)
         plant = plant if plant.dt == task.rig.dt else plant.replace(dt=task.rig.dt)
         return _designed(task, Subject.of_plant(task, plant, self._parameters, list(self.setpoints.values())))
 
@@ -199,12 +205,3 @@ def _designed(task: Task, subject: Subject) -> Design:
         return design(task, subject, lateness=task.rig.dt / subject.dt)
     except NoDesign as reason:
         raise InputError(f"the model gives no controller. {reason}") from None
-
-
-def _check_signals(whose: str, outputs: Iterable[str], inputs: Iterable[str], rig: Rig) -> None:
-    for kind, known, signals in (("outputs", list(outputs), rig.outputs), ("inputs", list(inputs), rig.inputs)):
-        given = [signal.name for signal in signals]
-        if [name.casefold() for name in known] != [name.casefold() for name in given]:
-            raise InputError(
-                f"the {whose}'s {kind} are {', '.join(known) or 'none'}, but the rig's are {', '.join(given)}."
-            )

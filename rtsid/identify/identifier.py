@@ -16,7 +16,8 @@ from rtsid.identify.samples import Samples
 from rtsid.identify.search import Effort, Running
 from rtsid.identify.snapshot import Subject, snapshot
 from rtsid.model.arguments import as_names, as_rows, check_dt
-from rtsid.model.member import Scaling, readings_of_gain
+from rtsid.model.experience import Experience
+from rtsid.model.member import Floats, Scaling, readings_of_gain
 from rtsid.model.model import Model
 from rtsid.model.narx import MOST_LAGS, NarxModel, Shape
 
@@ -57,6 +58,15 @@ class Identifier(OnlineIdentifier):
             NarxModel.blank(shapes[1], self._scaling, "IMTI"),
         )
         super().__init__(*self._blanks, trees=8 if ny + nu <= 6 else 2, tree_bytes=min(ny, 4) * (8 << 20))
+
+    @classmethod
+    def resume(cls, model: Model) -> Identifier:
+        """One that goes on from where the identifier of this model stopped, after a gap."""
+        if model.experience is None:
+            raise InputError("this model holds no samples to go on from. Fit it again from its log or recording.")
+        identifier = cls(model.outputs, model.inputs, model.dt, model.angles, model.experience.lags)
+        identifier.recall(model.experience)
+        return identifier
 
     def _check(self) -> None:
         names, lags = self.outputs + self.inputs, self.lags
@@ -103,22 +113,37 @@ class Identifier(OnlineIdentifier):
         outdated = int(np.searchsorted(table[:, -2], self._changed_at))
         subject = Subject(self.outputs, self.inputs, self.dt, self.samples, self.changes)
         with one_thread(), np.errstate(all="ignore"):
-            return snapshot(subject, stored, outdated, self._running(), self.lags, effort)
+            model = snapshot(subject, stored, outdated, self._running(), self.lags, effort)
+        return model.with_experience(self._experience(table))
 
     def before(self, samples: int) -> Identifier:
         """A new identifier that has learned from those of the first so many samples that are still stored."""
-        earlier, ny = Identifier(self.outputs, self.inputs, self.dt, self.angles, self.lags), len(self.outputs)
-        table = self._store.table()
-        table = table[table[:, -2] < samples]
-        starts = np.flatnonzero((table[1:, -1] != 0) | (np.diff(table[:, -2]) != 1)) + 1
-        for run in np.split(table, starts):
-            earlier.gap()
-            earlier.observe_many(run[:, :ny], run[:, ny:-2])
+        earlier, table = Identifier(self.outputs, self.inputs, self.dt, self.angles, self.lags), self._store.table()
+        if experience := self._experience(table[table[:, -2] < samples]):
+            earlier.recall(experience, changes_known=self._changed_at < samples)
         return earlier
 
     def tree(self) -> NarxModel:
         """The IMTI member as it stands, whether or not it would be chosen."""
         return self._running()[1].member
+
+    def _experience(self, table: Floats) -> Experience | None:
+        return Experience.of(table, self.changes, self._changed_at, self.dt, self.lags) if len(table) else None
+
+    def recall(self, experience: Experience, changes_known: bool = True) -> None:
+        """Learn the stored samples again. Where stretches are missing between them, a change could be imagined."""
+        ny, pending = len(self.outputs), changes_known and experience.changes > 0
+        self._heeds_changes = not changes_known
+        for number, rows in experience.stretches():
+            self._skip_to(number)
+            if pending and experience.changed_at <= number + len(rows):
+                before, rows = np.split(rows, [max(experience.changed_at - number, 0)])
+                self.observe_many(before[:, :ny], before[:, ny:])
+                self._note_change(experience.changes)
+                pending = False
+            self.observe_many(rows[:, :ny], rows[:, ny:])
+        self._heeds_changes = True
+        self.gap()
 
     def _running(self) -> list[Running]:
         ny = len(self.outputs)
@@ -130,6 +155,9 @@ class Identifier(OnlineIdentifier):
             )
             for blank, kernel, parts in zip(self._blanks, (self._linear, self._trees), learned, strict=True)
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.outputs, self.inputs, self.dt, self.angles, self.lags), self.__getstate__()
 
     def __repr__(self) -> str:
         signals = f"{', '.join(self.outputs)} from {', '.join(self.inputs) or 'no input'}"

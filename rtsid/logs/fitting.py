@@ -144,7 +144,8 @@ def learn(
 
     progress("Refining the model", 0.0)
     model = identifier.model(seconds=effort, progress=lambda share: progress("Refining the model", share))
-    model = _reviewed(model.replace(dt=first.dt), parts, lags).replace(units=first.units)
+    model = _reviewed(model.replace(dt=first.dt), parts, lags).with_experience(model.experience)
+    model = model.replace(units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
     notes += filter(None, [alignment_note(first), *wrap_notes(first, model.angles)])
     history = physics.history() if physics else _recorded_history(parts[-1])
@@ -175,13 +176,18 @@ def _check_alike(part: Samples, first: Samples) -> None:
 
 
 def _identifier(samples: Samples, angles: Sequence[str], lags: int | None) -> Identifier:
-    dt = samples.dt
+    dt, experience = samples.dt, None
     if samples.recording:  # exactly as the run built it
         header = samples.recording.header
         angles = angles or [name for name in header.angles if name in samples.outputs]
         dt, lags = header.rig.dt, header.lags if lags is None else lags
+        own = [[signal.name for signal in signals] for signals in (header.rig.outputs, header.rig.inputs)]
+        experience = header.experience if own == [list(samples.outputs), list(samples.inputs)] else None
     places = [require(name, samples.outputs, "--outputs", "Check --angles.") for name in angles]
-    return Identifier(samples.outputs, samples.inputs, dt, [samples.outputs[place] for place in places], lags)
+    identifier = Identifier(samples.outputs, samples.inputs, dt, [samples.outputs[place] for place in places], lags)
+    if experience:
+        identifier.recall(experience)
+    return identifier
 
 
 def _blocks(part: Samples) -> Iterator[tuple[bool, int, Floats, Floats]]:

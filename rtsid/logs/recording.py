@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
+import itertools
 import os
 import struct
 import zlib
@@ -20,10 +23,11 @@ from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.overview import Histogram, Tally
 from rtsid.logs.records import payloads
+from rtsid.model.experience import Experience
 from rtsid.rig import Rig
 
 MAGIC = msgpack.packb("rtsid recording")
-VERSION = 1
+VERSION = 2
 TICK_COLUMNS = ("time_s", "missed", "lateness_us", "compute_us")
 _PIECE_BYTES, _BRIEF_BYTES = 1 << 20, 8 << 20
 _EVENTS_KEPT = 5000  # from each end
@@ -38,6 +42,12 @@ class Header(msgspec.Struct, frozen=True):
     parameters: tuple[str, ...] = ()
     plant: str | None = None
     started: str = ""
+    experience: Experience | None = None
+    """What the run knew when it began. Only the first file has it."""
+    part: int = 1
+    """A long recording goes on in further files."""
+    samples_before: int = 0
+    """The whole samples in the earlier files."""
 
 
 class Block(msgspec.Struct, array_like=True):
@@ -112,15 +122,14 @@ class Recording(Rows):
     notes: list[str]
     """What is missing from the file."""
     overview: Overview
-    path: StrPath
-    size: int
-    """The bytes that were read. The file of a run that is still going has grown since."""
+    files: list[tuple[StrPath, int]]
+    """Each with the bytes that were read. The last file of a run that is still going has grown since."""
 
     @property
     def sound_samples(self) -> int | None:
         """If a sensor failed: how many whole samples came before that."""
         sound = (self.ending or {}).get("sound_samples")
-        return sound if isinstance(sound, int) and sound > 0 else None
+        return max(sound - self.header.samples_before, 1) if isinstance(sound, int) and sound > 0 else None
 
     @property
     def is_excerpt(self) -> bool:
@@ -131,9 +140,7 @@ class Recording(Rows):
         if not self.is_excerpt:
             yield self
             return
-        with _open(self.path) as file:
-            reader = _Reader(file, self.path, self.size)
-            yield from (Rows.of(self.header, *tables) for tables in reader.tables())
+        yield from (Rows.of(self.header, *tables) for tables in _Reader(self.header, self.files).tables())
 
     def history(self, name: str) -> tuple[Floats, Floats]:
         """Times and values of one of TICK_COLUMNS or of a parameter. Of a long run, an outline that ends as it did."""
@@ -170,20 +177,32 @@ def is_recording(path: StrPath) -> bool:
         return bool(file.read(len(MAGIC)) == MAGIC)
 
 
+def part_path(first: StrPath, part: int) -> Path:
+    """The number comes last, so that `*.rec` names each recording once."""
+    return Path(first if part == 1 else f"{first}.{part}")
+
+
+def later_parts(first: StrPath) -> list[Path]:
+    found = Path(first).parent.glob(f"{glob.escape(Path(first).name)}.*")
+    return [
+        path for path in found if path.suffix[1:].isdecimal() and path.stem == Path(first).name and is_recording(path)
+    ]
+
+
 def read_recording(
     path: StrPath, brief: bool = False, progress: Callable[[float], None] = lambda share: None
 ) -> Recording:
-    """With `brief`, a long one takes a bounded amount of memory."""
-    with _open(path) as file:
-        reader = _Reader(file, path, size := os.fstat(file.fileno()).st_size)
-        overview, kept = Overview(reader.header), (deque[Floats](), deque[Floats]())
-        for tables in reader.tables():
-            overview.add(Rows.of(reader.header, *tables))
-            for pieces, table in zip(kept, tables, strict=True):
-                pieces.extend([table] if len(table) or not pieces else [])
-                while brief and len(pieces) > 1 and sum(piece.nbytes for piece in pieces) > _BRIEF_BYTES:
-                    pieces.popleft()
-            progress(file.tell() / size)
+    """From this file to the run's last. With `brief`, a long one takes a bounded amount of memory."""
+    header, files = _files(path)
+    reader = _Reader(header, files)
+    overview, kept = Overview(header), (deque[Floats](), deque[Floats]())
+    for tables in reader.tables():
+        overview.add(Rows.of(header, *tables))
+        for pieces, table in zip(kept, tables, strict=True):
+            pieces.extend([table] if len(table) or not pieces else [])
+            while brief and len(pieces) > 1 and sum(piece.nbytes for piece in pieces) > _BRIEF_BYTES:
+                pieces.popleft()
+        progress(min(reader.bytes_read / sum(size for _, size in files), 1))
     rows, last = Rows.of(reader.header, *map(np.concatenate, kept)), reader.last
     events = [*reader.first_events, *reader.last_events]
     return Recording(
@@ -194,16 +213,33 @@ def read_recording(
         ending=last.ending,
         notes=reader.notes(),
         overview=overview,
-        path=path,
-        size=size,
+        files=files,
     )
 
 
-class _Reader:
-    """One pass through a file."""
+def _files(path: StrPath) -> tuple[Header, list[tuple[StrPath, int]]]:
+    header, size = _header_and_size(path)
+    first, files = str(path).removesuffix(f".{header.part}" * (header.part > 1)), [(path, size)]
+    with contextlib.suppress(InputError):  # there is no further file, or a power cut left it without a header
+        for part in itertools.count(header.part + 1):
+            following, size = _header_and_size(part_path(first, part))
+            if (following.started, following.rig, following.part) != (header.started, header.rig, part):
+                break
+            files.append((part_path(first, part), size))
+    return header, files
 
-    def __init__(self, file: BinaryIO, path: StrPath, size: int) -> None:
-        self.header, self._records = _read_header(file, path, size)
+
+def _header_and_size(path: StrPath) -> tuple[Header, int]:
+    with _open(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        return _read_header(file, path, size)[0], size
+
+
+class _Reader:
+    """One pass through a recording's files."""
+
+    def __init__(self, header: Header, files: list[tuple[StrPath, int]]) -> None:
+        self.header, self._files, self.bytes_read = header, files, 0
         rig = self.header.rig
         self._widths = (
             2 + len(rig.outputs) + len(rig.inputs),
@@ -218,12 +254,12 @@ class _Reader:
         """Samples and ticks, a piece at a time."""
         samples, ticks, lost, damaged = bytearray(), bytearray(), False, False
         row_bytes = 8 * self._widths[0]
-        for block in _blocks(self._records, row_bytes, 8 * self._widths[1]):
+        for block in _blocks(self._records(), row_bytes, 8 * self._widths[1]):
             if block is None or block.number <= self.last.number:
                 self._first_damage = self._first_damage if self._damages else self._rows
                 self._damages, damaged = self._damages + (not damaged), True
                 continue
-            if block.number != self.last.number + 1:
+            if block.number != self.last.number + 1 and (self.last.number >= 0 or self.header.part == 1):
                 self._drops, lost = self._drops + (not (damaged or lost)), True
             start, self.last = len(samples), block
             samples += block.samples
@@ -240,7 +276,7 @@ class _Reader:
         yield self._tables(samples, ticks)
 
     def notes(self) -> list[str]:
-        notes = []
+        notes = [f"it starts in mid-run, with file {self.header.part} of the recording."] * (self.header.part > 1)
         if self._drops:
             notes.append(f"{self._drops} stretches are missing, because the disk was full or too slow.")
         if self._damages:
@@ -249,6 +285,14 @@ class _Reader:
         if self.last.ending is None:
             notes.append(f"the run is still going or was cut off. Its {self._rows:,} samples so far are whole.")
         return notes
+
+    def _records(self) -> Iterator[bytes | None]:
+        for path, size in self._files:
+            with _open(path) as file:
+                before = self.bytes_read
+                for payload in _read_header(file, path, size)[1]:
+                    self.bytes_read = before + file.tell()
+                    yield payload
 
     def _tables(self, samples: bytearray, ticks: bytearray) -> tuple[Floats, Floats]:
         return np.frombuffer(samples, "<f8").reshape(-1, self._widths[0]), np.frombuffer(ticks, "<f8").reshape(
@@ -267,7 +311,7 @@ def _read_header(file: BinaryIO, path: StrPath, size: int) -> tuple[Header, Iter
     if file.read(len(MAGIC)) != MAGIC:
         raise InputError(f"{path} is not a recording. `rtsid run --record FILE` makes one.")
     version = file.read(1)
-    if version and version[0] != VERSION:
+    if version and not 1 <= version[0] <= VERSION:
         raise InputError(f"{path} has recording format {version[0]}, and this rtsid reads {VERSION}. Upgrade rtsid.")
     records = payloads(file, size)
     try:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
-LARGEST_BLOCK_BYTES = 16 << 20
+LARGEST_BLOCK_BYTES = 20 << 20  # a header may hold the 16 MiB of a model's samples
 
 # In msgpack: an array of two, an unsigned checksum, and the length of a bin.
 _START = re.compile(rb"\x92(?:([\x00-\x7f])|\xcc(.)|\xcd(..)|\xce(.{4}))(?:\xc4(.)|\xc5(..)|\xc6(.{4}))", re.S)

@@ -55,6 +55,11 @@ class Trust:
     def ok(self) -> bool:
         return not self.codes
 
+    @property
+    def fit_to_control(self) -> bool:
+        """A planner does not need the settled gain. Its designer checks what it needs instead."""
+        return set(self.codes) <= {"gain_uncertain"}
+
     def __bool__(self) -> bool:
         return self.ok
 

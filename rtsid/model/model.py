@@ -19,6 +19,7 @@ from rtsid.lti import Linear, TransferFunction, fit_transfer_function, fitted_fr
 from rtsid.model import explain, simulation, storage
 from rtsid.model.arguments import as_point, as_rows, check_dt
 from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
+from rtsid.model.experience import Experience
 from rtsid.model.linearize import drift, linearize, state_at
 from rtsid.model.member import Floats, Member, require, wrap
 from rtsid.model.response import Estimate, Gain, Mode, Response, dead_span
@@ -60,6 +61,8 @@ class Model:
     """Only from a file of version 1, whose free runs are those of several members. `member` is the first of them."""
     rivals: tuple[Member, ...] = ()
     """Other equations that the samples allow, if the replicas do not stand for them."""
+    experience: Experience | None = None
+    """The samples from which `Identifier.resume` goes on learning."""
 
     def __post_init__(self) -> None:
         ny, nu, evidence = len(self.outputs), len(self.inputs), self.evidence
@@ -74,6 +77,7 @@ class Model:
         require(evidence.noise.shape == (ny,) and evidence.margins.shape == (2, BANDS, ny), "the noise is cut short")
         require(len(evidence.resolution) in (0, ny), "the resolution is cut short")
         require(len(self.trust.codes) == len(self.trust.reasons), "a reason is missing")
+        require(not self.experience or self.experience.width == ny + nu, "its samples are of other signals")
 
     @property
     def members(self) -> tuple[Member, ...]:
@@ -185,6 +189,10 @@ class Model:
     def with_member(self, member: Member) -> Model:
         """The same with other equations, such as a rival's, to linearise or simulate. Its evidence is not theirs."""
         return self._copy(member=member, blend=None, rivals=())
+
+    def with_experience(self, experience: Experience | None) -> Model:
+        """With None, it holds none of the rig's samples, and its file is small."""
+        return self._copy(experience=experience)
 
     def simulate(self, u: ArrayLike, y_past: ArrayLike) -> Floats:
         """The outputs for each row of `u`. They begin with `y_past`, from which the state is estimated.

@@ -16,6 +16,7 @@ from msgspec.structs import asdict
 from rtsid._trees import FrozenForest
 from rtsid.errors import InputError
 from rtsid.model.evidence import BANDS, Evidence, Trust
+from rtsid.model.experience import Experience
 from rtsid.model.latent import LatentModel, LatentShape
 from rtsid.model.member import FAR, Member, Scaling, require
 from rtsid.model.narx import NarxModel, Shape
@@ -119,6 +120,7 @@ class _Version2(_Description, omit_defaults=True):
     evidence: _Evidence
     blend: _Blend | None
     rivals: tuple[_Narx | _Latent, ...] = ()
+    experience: Experience | None = None
 
 
 class _Member1(_Member):
@@ -144,6 +146,7 @@ def encode(model: Model) -> bytes:
         evidence=_Evidence(**_fields(_Evidence, model.evidence)),
         blend=_Blend(tuple(map(_stored, blend.members[1:])), blend.shares, blend.fences) if blend else None,
         rivals=tuple(map(_stored, model.rivals)),
+        experience=model.experience,
     )
     return msgspec.msgpack.encode(stored, enc_hook=plain)
 

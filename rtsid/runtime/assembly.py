@@ -12,8 +12,10 @@ from typing import Any
 from rtsid.adapters.base import Adapter
 from rtsid.control.hook import Controller
 from rtsid.errors import InputError
+from rtsid.files import same_file
 from rtsid.rig import Rig, Signal
 from rtsid.runtime.hooks import instantiate
+from rtsid.runtime.resume import model_to_resume
 from rtsid.runtime.rigfile import Settings
 from rtsid.usercode import describe, load_object
 
@@ -22,7 +24,7 @@ _SIMULATED_NOISE = 0.002  # of each measured state's range
 
 def run_options(settings: Settings) -> dict[str, Any]:
     same = ["arm", "seconds", "patience", "network", "noise", "angles", "lags"]
-    same += ["record", "overwrite", "realtime", "cpu"]
+    same += ["record", "record_size", "record_keep", "overwrite", "realtime", "cpu"]
     options = {name: getattr(settings, name) for name in same}
     if settings.plant:
         from rtsid.plants import find
@@ -61,9 +63,10 @@ def make_controller(settings: Settings, armed: bool) -> Any:
 def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
     if settings.track:
         from rtsid.control.track import Track
-        from rtsid.model.model import load
 
-        model = load(settings.model) if settings.model else None
+        model = model_to_resume(settings.model, settings.save) if settings.model else None
+        if model and not model.trust.fit_to_control and same_file(settings.model, settings.save):
+            model = None  # an earlier run was too short, and this one goes on where it stopped
         rates = dict(map(_max_rate, settings.max_rate))
         return Track.parse(
             settings.track, model, settings.freeze, pace=settings.pace, max_rates=rates, wait=settings.wait

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rtsid._tick import all_finite
 from rtsid.identify.identifier import Identifier
+from rtsid.identify.succession import fitted_samples
 from rtsid.logs.names import plant_places
 from rtsid.logs.recording import Header
 from rtsid.runtime.timing import DISCERN, IDENTIFY, Timing
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rtsid.model.model import Model
 
 _FIRST_EVERY, _MOST_EARLIER = 64, 256
+_PHYSICS_ROWS = 3000
 
 
 class Estimators:
@@ -23,6 +25,9 @@ class Estimators:
         rig = header.rig
         outputs, inputs = ([signal.name for signal in signals] for signals in (rig.outputs, rig.inputs))
         self.identifier = Identifier(outputs, inputs, rig.dt, angles=list(header.angles), lags=header.lags)
+        if header.experience:
+            self.identifier.recall(header.experience)
+        self._recalled = self.identifier.samples
         self.physics = physics
         self.parameters: Mapping[str, float] = physics.parameters if physics else {}
         self.samples = self.gaps = self.broken = 0
@@ -35,6 +40,16 @@ class Estimators:
             self._y_places = plant_places(physics.outputs, outputs, "--outputs")
             self._u_places = plant_places(physics.inputs, inputs, "--inputs")
             self._in_order = [self._y_places, self._u_places] == [[*range(len(outputs))], [*range(len(inputs))]]
+
+    def recall_physics(self, model: Model) -> None:
+        """The plant's estimators keep no samples, and need few: they see the last that the model was fitted to."""
+        if self.physics and (samples := fitted_samples(model)):
+            for row in range(max(len(samples) - _PHYSICS_ROWS, 0), len(samples)):
+                if not samples.ages[row]:
+                    self.physics.gap()
+                self.physics.observe(samples.y[row, self._y_places], samples.u[row, self._u_places])
+            self.physics.gap()
+            self.parameters = self.physics.parameters
 
     def observe(self, gap: bool, y: Sequence[float], u: Sequence[float]) -> None:
         if not (all_finite(y) and all_finite(u)):
@@ -63,18 +78,18 @@ class Estimators:
         return self.with_parameters(self.identifier.model(refine=refine).replace(dt=dt, units=self._units))
 
     def model_before(self, samples: int, dt: float) -> Model:
-        """Of the first so many samples alone."""
+        """Of the run's first so many samples, and those that it began with."""
         discerned = self._earlier[: 1 + samples // self._earlier_every][-1] if self._earlier else {}
-        return self.identifier.before(samples).model().replace(dt=dt, units=self._units, **discerned)
+        return self.identifier.before(self._recalled + samples).model().replace(dt=dt, units=self._units, **discerned)
 
     def with_parameters(self, model: Model) -> Model:
-        return model.replace(**self._discerned()) if self.physics else model
+        return model.replace(**self.discerned()) if self.physics else model
 
-    def _discerned(self) -> dict[str, Any]:
-        assert self.physics
-        return {"parameters": dict(self.parameters), "discerned": self.physics.estimates()}
+    def discerned(self) -> dict[str, Any]:
+        """As `Model.replace` takes it."""
+        return {"parameters": dict(self.parameters), "discerned": self.physics.estimates()} if self.physics else {}
 
     def _remember_parameters(self) -> None:
         if len(self._earlier) == _MOST_EARLIER:
             self._earlier, self._earlier_every = self._earlier[::2], 2 * self._earlier_every
-        self._earlier.append(self._discerned())
+        self._earlier.append(self.discerned())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 from rtsid.control.hook import Controller
@@ -33,7 +34,19 @@ class Hooks:
         # A user's plain class may well have a `start` that means something else.
         ours = isinstance(controller, Controller)
         self.start, self.request, self.accept = (self._own(n) if ours else None for n in ("start", "request", "accept"))
+        self.plan = self._own("plan") if ours else None
         self.witness = controller if ours else None
+        self.prior = controller.prior if ours else None
+
+    @property
+    def setpoints(self) -> Any:
+        """The controller's own mapping from names to numbers, which may be assigned to. Empty if it has none."""
+        found = getattr(self.controller, "setpoints", None)
+        return found if isinstance(found, Mapping) and hasattr(found, "__setitem__") else {}
+
+    def present_setpoints(self) -> dict[str, float]:
+        present = getattr(self.setpoints, "latest", self.setpoints).items()
+        return {name: float(value) for name, value in present if isinstance(name, str) and isinstance(value, Real)}
 
     def _own(self, name: str) -> Callable[..., Any] | None:
         method = getattr(self.controller, name, None)

@@ -52,6 +52,8 @@ class Loop:
         self.actuator = Actuator(adapter, self.watchdog)
         self.pairing = Pairing(adapter.rig)
         self.listeners: list[Callable[[Block], None]] = []
+        self.take_orders: Callable[[bool], None] | None = None
+        """Called before the controller in each tick, with whether the run is armed."""
         self._untold: deque[tuple[Callable[[Block], None], Block]] = deque()
         self._y: Sequence[float] = ()
         self.compared: tuple[Sequence[float], Sequence[float]] = ((), ())
@@ -132,6 +134,8 @@ class Loop:
                     self._guard.skip(before, missed + (not fresh))
                 if fresh:
                     self._guard.observe(self._y, before, readings[-1].u)
+            if self.take_orders:
+                self.take_orders(actuator.armed)
             command = self._guard.ease(self._control(time_s, fresh))
             timing.lap(CONTROL)
             self._require_punctuality()

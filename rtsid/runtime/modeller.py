@@ -7,26 +7,39 @@ blocks, and since an identifier depends only on its samples, the twin's models a
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from rtsid.control.hook import Design
+from rtsid.errors import InputError
+from rtsid.files import write_atomically
 from rtsid.logs.recording import Header, sample_rows
 from rtsid.model.model import Model
 from rtsid.runtime.estimators import Estimators
+from rtsid.runtime.keeper import Keeper
 from rtsid.runtime.timing import Timing
 from rtsid.usercode import describe
 
-Request = tuple[bytes, float, bool]
-"""New samples, the sample time, and whether a model is wanted. Plain tuples pickle fast."""
+Request = tuple[bytes, float, dict[str, Any] | None, bool]
+"""New samples; the sample time; if a model is wanted, its parameters; whether to save it. Plain tuples pickle fast."""
 
 _UNHURRIED = 10  # added to the niceness of a modeller that no controller waits for
 
 
 class Reply(NamedTuple):
     kind: str
-    """trust: a verdict. model: its bytes. design: what the function returned. fault: a sentence."""
+    """trust: a verdict. model: its bytes. design: what the function returned. fault, event: a sentence.
+    claim: the checksum of a file that is about to be saved."""
     value: Any
+
+
+class Uses(NamedTuple):
+    """What becomes of the models."""
+
+    adopted: bool
+    keeper: Keeper | None
+    show: Callable[[Model], None] | None
 
 
 def verdict(model: Model) -> tuple[bool, list[str]]:
@@ -34,22 +47,39 @@ def verdict(model: Model) -> tuple[bool, list[str]]:
 
 
 class Modeller:
-    def __init__(self, estimators: Estimators, adopted: bool) -> None:
-        self._estimators, self._adopted = estimators, adopted
+    def __init__(self, estimators: Estimators, uses: Uses) -> None:
+        self._estimators, self._uses = estimators, uses
+        self._failure = ""
 
     def answer(self, request: Request) -> Iterator[Reply]:
-        _, dt, wanted = request
-        if wanted:
-            model = self._estimators.model(dt)
-            if self._adopted:
-                yield Reply("model", model.to_bytes())
-            yield Reply("trust", verdict(model))
+        (_, dt, discerned, saves), (adopted, keeper, show) = request, self._uses
+        if discerned is None:
+            return
+        model = self._estimators.model(dt).replace(**discerned)
+        if adopted:  # a tick has no time for the samples
+            yield Reply("model", model.with_experience(None).to_bytes())
+        if show:
+            show(model)
+        yield Reply("trust", verdict(model))
+        if keeper and saves and not keeper.objection(model):
+            yield from self._save(keeper, model.to_bytes())
+
+    def _save(self, keeper: Keeper, content: bytes) -> Iterator[Reply]:
+        replaces = keeper.may_replace()
+        keeper.claim(checksum := zlib.crc32(content))
+        yield Reply("claim", checksum)  # first, since the run may end this process at any moment
+        try:
+            write_atomically(keeper.path, content, replaces)
+        except InputError as error:
+            if str(error) != self._failure:
+                self._failure = str(error)
+                yield Reply("event", f"the model so far is not saved: {error}")
 
 
-def model_beside_the_loop(requests: Iterator[Request], header: Header, adopted: bool) -> Iterator[Reply]:
-    os.nice(0 if adopted else _UNHURRIED)
+def model_beside_the_loop(requests: Iterator[Request], header: Header, uses: Uses) -> Iterator[Reply]:
+    os.nice(0 if uses.adopted else _UNHURRIED)
     twin = Estimators(header, Timing())
-    modeller = Modeller(twin, adopted)
+    modeller = Modeller(twin, uses)
     for request in requests:
         _, gaps, outputs, inputs = sample_rows(request[0], header.rig)
         for gap, y, u in zip(gaps, outputs.tolist(), inputs.tolist(), strict=True):

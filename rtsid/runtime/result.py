@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,6 +34,9 @@ class Status(NamedTuple):
     events: list[Event]
     own_model: bool = False
     """The controller fits a model of its own, so `trust` says nothing of the control."""
+    setpoints: Mapping[str, float] = {}
+    changes: int = 0
+    fault: str | None = None
 
 
 @dataclass(frozen=True)

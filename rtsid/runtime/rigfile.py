@@ -14,6 +14,7 @@ import msgspec
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.text.file import TextFile
+from rtsid.runtime.recorder import FILE_MB
 
 VERSION = 1
 MOST_CHARACTERS = 100_000
@@ -25,8 +26,9 @@ _LINES = ("start", "stop", "signal")
 _FILES = ("save", "record", "model", "network")
 _NAMES_OR_FILES = ("controller", "adapter", "plant", "simulate", "waveform")
 _NEEDS = {
-    **dict.fromkeys(("model", "freeze", "pace", "max_rate", "wait"), "track"),
+    **dict.fromkeys(("freeze", "pace", "max_rate", "wait"), "track"),
     **dict.fromkeys(("amplitude", "bias", "slew", "hold"), "waveform"),
+    **dict.fromkeys(("record_size", "record_keep"), "record"),
     **dict.fromkeys(("network", "noise"), "plant"),
     **dict.fromkeys(("signal", "columns", "time", "inputs_before", "command", "start", "stop"), "port"),
 }
@@ -73,6 +75,8 @@ class Settings(msgspec.Struct, frozen=True):
     controller: str | None = None
     save: str | None = None
     record: str | None = None
+    record_size: float = FILE_MB
+    record_keep: int | None = None
     overwrite: bool = False
     realtime: bool = True
     cpu: int | None = None

@@ -13,14 +13,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
-from rtsid.files import StrPath, check_writable
+from rtsid.files import StrPath, same_file
 from rtsid.logs.recording import Header
+from rtsid.model.model import Model
 from rtsid.rig import Rig
 from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.hooks import Hooks
+from rtsid.runtime.keeper import Keeper
 from rtsid.runtime.realtime import ANY_CORE, real_time
+from rtsid.runtime.recorder import FILE_MB, Destination
 from rtsid.runtime.result import Result, Status
-from rtsid.runtime.session import Session
+from rtsid.runtime.resume import model_to_resume
+from rtsid.runtime.session import Outlets, Session
+from rtsid.runtime.steering import Steering
 from rtsid.runtime.stopping import Interrupted, Signals
 from rtsid.usercode import describe
 
@@ -44,16 +49,23 @@ def run(
     angles: Sequence[str] = (),
     lags: int | None = None,
     patience: float | None = None,
+    model: Model | StrPath | None = None,
+    save: StrPath | Keeper | None = None,
     record: StrPath | None = None,
+    record_size: float = FILE_MB,
+    record_keep: int | None = None,
     overwrite: bool = False,
     realtime: bool = False,
     cpu: int | None = None,
     clock: Clock | None = None,
     watch: Callable[[Status], None] | None = None,
+    steering: Steering | None = None,
 ) -> Result:
     """Run the loop for `seconds` from the first sample, or until a signal. Without `arm`, no command is sent.
 
     `patience` is the seconds at full range that a rig gets before it has responded: by default 30, or 30 samples.
+    Learning goes on from `model`, or else from the one that the controller was given. `save` names a file that gets
+    the model from time to time and at the end. A recording's files have `record_size` MB, and `record_keep` stay.
     A run that cannot start raises InputError. One that fails later returns what it learned, with `fault` set.
     One that a signal ends raises KeyboardInterrupt once the rig is safe. Its `result` is what would have been
     returned, or None if the rig was still being opened.
@@ -62,13 +74,22 @@ def run(
         raise InputError(f"a run lasts a positive number of seconds, not {seconds:g}.")
     if patience is not None and not 0 < patience < math.inf:
         raise InputError(f"the patience is a positive number of seconds, not {patience:g}.")
-    if record is not None:
-        check_writable(record, overwrite)
+    destination = None if record is None else Destination(Path(record), record_size, record_keep)
+    if destination:
+        destination.check(overwrite)
+    keeper = save if save is None or isinstance(save, Keeper) else Keeper(save, overwrite or same_file(save, model))
+    if keeper and same_file(keeper.path, record):
+        raise InputError("--save and --record name the same file.")
+    prior = (
+        model if model is None or isinstance(model, Model) else model_to_resume(model, keeper.path if keeper else None)
+    )
     signals, clock = Signals(), clock or MonotonicClock()
     hooks, result = Hooks(controller, signals), None
     with contextlib.suppress(Interrupted), signals.caught(), contextlib.ExitStack() as stack:
         stack.callback(adapter.close)
-        physics = signals.call(_open, adapter, arm, clock, plant, network, noise)
+        signals.call(_open, adapter, arm)
+        opened = clock.now()
+        physics = signals.call(_physics, adapter.rig, plant, network, noise)
         if hooks.step and not adapter.rig.driven:
             raise InputError("there is no input to drive. Give one its limits, as in --inputs pwm=0:255.")
         if arm:
@@ -77,11 +98,15 @@ def run(
             adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
             physics.plant.name if physics else None, datetime.now().astimezone().isoformat(timespec="seconds"),
         )  # fmt: skip
-        session = Session(adapter, hooks, header, physics, clock, signals, patience, shown=watch is not None)
+        outlets = Outlets(destination, keeper, watch, steering)
+        session = Session(adapter, hooks, header, physics, clock, signals, patience, outlets, prior or hooks.prior)
         stack.callback(session.snapshots.close)
-        if record is not None:
-            check_writable(record, overwrite)  # again, since opening the rig takes seconds
-        session.attach(Path(record) if record else None, watch)
+        if destination:
+            destination.check(overwrite)  # again, since opening the rig takes seconds
+        session.attach()
+        if clock.now() - opened > _STALE_S:
+            with contextlib.suppress(Exception):  # the loop's first read meets it again
+                adapter.read()  # training or recalling took a while, and the port's buffer may have overflowed
         with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext(ANY_CORE) as core:
             session.run(seconds, arm and bool(adapter.rig.driven), core)
         result = session.finish()
@@ -112,11 +137,7 @@ def _require_safe_values(rig: Rig) -> None:
             )
 
 
-def _open(
-    adapter: Adapter, arm: bool, clock: Clock, plant: Plant | Discernment | None, network: StrPath | None,
-    noise: float | None,
-) -> Discernment | None:  # fmt: skip
-    """Open the link, and only then make the plant's estimators: the rig may be the one that knows the rate."""
+def _open(adapter: Adapter, arm: bool) -> None:
     adapter.will_arm = arm
     try:
         adapter.open()
@@ -124,15 +145,17 @@ def _open(
         raise
     except Exception as error:
         raise InputError(f"the adapter cannot be opened: {describe(error)}") from error
+
+
+def _physics(
+    rig: Rig, plant: Plant | Discernment | None, network: StrPath | None, noise: float | None
+) -> Discernment | None:
+    """Only once the link is open: the rig may be the one that knows the rate."""
     if plant is None:
         return None
     from rtsid.discern import Discernment, for_plant
 
     if isinstance(plant, Discernment):
         return plant
-    opened = clock.now()
-    same_rate = math.isclose(plant.dt, adapter.rig.dt, rel_tol=1e-3)
-    physics = for_plant(plant if same_rate else plant.replace(dt=adapter.rig.dt), network, noise)
-    if clock.now() - opened > _STALE_S:
-        adapter.read()  # compiling or training took a while, and the port's buffer may have overflowed
-    return physics
+    same_rate = math.isclose(plant.dt, rig.dt, rel_tol=1e-3)
+    return for_plant(plant if same_rate else plant.replace(dt=rig.dt), network, noise)

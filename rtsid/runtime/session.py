@@ -7,8 +7,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
@@ -18,12 +17,15 @@ from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
 from rtsid.runtime.journal import Event, Journal
+from rtsid.runtime.keeper import Keeper
 from rtsid.runtime.loop import Loop
-from rtsid.runtime.modeller import verdict
-from rtsid.runtime.recorder import Recorder
+from rtsid.runtime.modeller import Uses, verdict
+from rtsid.runtime.recorder import Destination, Recorder
 from rtsid.runtime.replay import model_marks
 from rtsid.runtime.result import Result, Status
+from rtsid.runtime.resume import resumed
 from rtsid.runtime.snapshots import Snapshots
+from rtsid.runtime.steering import Steering
 from rtsid.runtime.stopping import Interrupted, Signals
 from rtsid.runtime.timing import COMPUTE, Timing
 from rtsid.runtime.trace import Tracer
@@ -31,42 +33,65 @@ from rtsid.usercode import describe
 
 if TYPE_CHECKING:
     from rtsid.discern import Discernment
+    from rtsid.model.model import Model
 
 _WRONG_RATE = 0.05
 _log = logging.getLogger("rtsid")
 
 
+class Outlets(NamedTuple):
+    """Who gets what the run makes."""
+
+    record: Destination | None
+    keeper: Keeper | None
+    watch: Callable[[Status], None] | None
+    steering: Steering | None
+
+
 class Session:
     def __init__(
         self, adapter: Adapter, hooks: Hooks, header: Header, physics: Discernment | None, clock: Clock,
-        signals: Signals, patience_s: float | None, shown: bool,
+        signals: Signals, patience_s: float | None, outlets: Outlets, prior: Model | None,
     ) -> None:  # fmt: skip
         self._adapter, self._hooks, self._header, self._signals = adapter, hooks, header, signals
         self._real = isinstance(clock, MonotonicClock)
+        self.journal = Journal(header)
+        if prior:
+            header = self._header = resumed(header, prior, self.journal.say)
         self._timing = Timing()
         self._estimators = Estimators(header, self._timing, physics)
         self._recorder: Recorder | None = None
-        self._watch: Callable[[Status], None] | None = None
+        self._record, self._keeper, self._watch, self._steering = outlets
         self._told_rate = False
         self._tracer = Tracer(header)
         self._driven = [signal.name for signal in header.rig.driven]
-        self.journal = Journal(header)
         if hooks.controller and hooks.start:
             hooks.controller.angles = header.angles
             hooks.start(header.rig, self.journal.say)
-        self.snapshots = Snapshots(header, self._estimators, hooks, not self._real, shown)
+        uses = Uses(hooks.adopt is not None, self._keeper, self._steering.show_model if self._steering else None)
+        wanted = any((*uses, self._watch, self._steering))
+        self.snapshots = Snapshots(
+            header, self._estimators, hooks, not self._real, uses if wanted else None, self.journal.say
+        )
+        if prior and header.experience:
+            self._estimators.recall_physics(prior)
+        if prior:
+            self.snapshots.start_from(prior)
         self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.witness)
         self._loop = Loop(
             adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals, self._guard
         )
 
-    def attach(self, record: Path | None, watch: Callable[[Status], None] | None) -> None:
-        if record:
-            self._recorder = Recorder(record, self._header, self.journal.say)
+    def attach(self) -> None:
+        if self._record:
+            self._recorder = Recorder(self._record, self._header, self.journal.say)
             self._loop.listeners.append(self._recorder.add)
-        if watch:
-            self._watch = watch
+        if watch := self._watch:
             self._loop.listeners.append(lambda block: watch(self._status(block.events)))
+        if steering := self._steering:
+            steering.open(self._header.rig, self._hooks, self.journal.say)
+            self._loop.take_orders = steering.take_orders
+            self._loop.listeners.append(lambda block: steering.publish(self._status(block.events), block))
         self._loop.listeners.append(self._take_block)
 
     def run(self, seconds: float | None, arm: bool, core: AbstractContextManager[None]) -> None:
@@ -94,36 +119,46 @@ class Session:
 
     def finish(self) -> Result:
         loop, estimators = self._loop, self._estimators
+        if self._steering:
+            self._steering.end(_joined(loop.fault, loop.actuator.failure))
         self.snapshots.close()  # the last fit needs the processor
         loop.finish()
         if loop.pairing.takes_reports_as_they_stand:
             self._check_alignment()
         if loop.actuator.failure:
             self.journal.say(loop.actuator.failure)
-            loop.fault = " Also, ".join(filter(None, (loop.fault, loop.actuator.failure)))
+            loop.fault = _joined(loop.fault, loop.actuator.failure)
         counts = {"gaps": estimators.gaps, "samples with a missing value": estimators.broken}
         counts |= {"samples dropped from a backlog": loop.pairing.dropped, **self._adapter.counts}
         block = self.journal.seal(loop.pairing.dt)
         self._tracer.add(block)
+        if self._steering:
+            self._steering.publish(self._status(block.events), block)
         if self._recorder and not loop.ticks:
             self._recorder.withdraw()
             self._recorder = None
         if self._recorder:
             self._recorder.add(block)  # before the model, which may take a second
-        sound_samples = self._sound_samples()
+        events, sound_samples = list(block.events), self._sound_samples()
         model = (
             estimators.model(block.dt) if sound_samples is None else estimators.model_before(sound_samples, block.dt)
         )
         self.snapshots.trust = verdict(model)
+        if self._keeper and estimators.samples:
+            try:
+                self._keeper.save_last(model, self.journal.say)
+            except InputError as error:
+                loop.fault = _joined(loop.fault, str(error))
         if self._recorder:
             ending: dict[str, Any] = {"ticks": loop.ticks, "missed": loop.missed, "samples": estimators.samples}
             ending |= {"fault": loop.fault, "signal": self._signals.received, **model_marks(model)}
             ending["sound_samples"] = sound_samples
-            self._recorder.add(self.journal.seal(block.dt, ending))
+            self._recorder.add(last := self.journal.seal(block.dt, ending))
+            events += last.events
             self._recorder.close()
             counts["blocks lost from the recording"] = self._recorder.lost_blocks
         if self._watch:
-            events = block.events + self.journal.seal(block.dt).events
+            events += self.journal.seal(block.dt).events
             with contextlib.suppress(Exception):  # the model must not be lost to a watcher that has already failed
                 self._watch(self._status([event for event in events if event[1] != loop.fault]))
         return Result(
@@ -175,8 +210,13 @@ class Session:
             identifier.errors(), dict(estimators.parameters), physics.estimates() if physics else {},
             self.snapshots.trust, (self._timing.quantile(COMPUTE, 0.5), self._timing.quantile(COMPUTE, 0.99)),
             self._activity(), events, self._hooks.request is not None,
+            self._hooks.present_setpoints() if loop.actuator.armed else {}, identifier.changes, loop.fault,
         )  # fmt: skip
 
     def _activity(self) -> str:
         doing = "stopped safe" if self._loop.fault else str(getattr(self._hooks.controller, "status", ""))
         return ", ".join(filter(None, (doing, "no readings" * self._loop.silent)))
+
+
+def _joined(*faults: str | None) -> str | None:
+    return " Also, ".join(filter(None, faults)) or None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rtsid.errors import RigError
@@ -11,7 +11,15 @@ from rtsid.model.model import Model
 from rtsid.rig import SLOWEST_HZ
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
-from rtsid.runtime.modeller import InlineWorker, Modeller, design_beside_the_loop, make_design, model_beside_the_loop
+from rtsid.runtime.modeller import (
+    InlineWorker,
+    Modeller,
+    Uses,
+    design_beside_the_loop,
+    make_design,
+    model_beside_the_loop,
+    verdict,
+)
 from rtsid.runtime.worker import Worker
 
 _SOONEST_S, _LATEST_S, _FEWEST_SAMPLES = 1.0, 30.0, 10
@@ -48,18 +56,20 @@ class _Errand:
 
 
 class Snapshots:
-    """Each model is the whole fit, the one that the run would save if it ended there. Unless `shown` or adopted, none
-    is made."""
+    """Each model is the whole fit, the one that the run would save if it ended there. Without `uses`, none is made."""
 
-    def __init__(self, header: Header, estimators: Estimators, hooks: Hooks, inline: bool, shown: bool) -> None:
-        self._estimators, self._hooks = estimators, hooks
-        adopted = hooks.adopt is not None
+    def __init__(
+        self, header: Header, estimators: Estimators, hooks: Hooks, inline: bool, uses: Uses | None,
+        say: Callable[[str], None],
+    ) -> None:  # fmt: skip
+        self._estimators, self._hooks, self._say = estimators, hooks, say
+        self._keeper, adopted = uses and uses.keeper, hooks.adopt is not None
         self._modeller = self._designer = None
-        if adopted or shown:
+        if uses:
             self._modeller = _Errand(
-                InlineWorker(Modeller(estimators, adopted).answer)
+                InlineWorker(Modeller(estimators, uses).answer)
                 if inline
-                else Worker(model_beside_the_loop, header, adopted),
+                else Worker(model_beside_the_loop, header, uses),
                 waiting=adopted,
             )
         if hooks.request:
@@ -82,29 +92,45 @@ class Snapshots:
         if modeller := self._modeller:
             if due := self._due(modeller, time_s):
                 self._asked_s, self._asked_samples = time_s, self._estimators.samples
-            modeller.send((block.samples, block.dt, due), due)
+            saves = bool(due and self._keeper and self._keeper.take_turn(time_s))
+            modeller.send((block.samples, block.dt, self._estimators.discerned() if due else None, saves), due)
 
     def deliver(self) -> None:
         hooks = self._hooks
         for errand in self._errands:
             for kind, value in errand.worker.receive():
-                if kind == "fault":
-                    raise RigError(value)
-                if kind == "model":
-                    self._model, self._adopted = Model.from_bytes(value), None
-                    continue
-                errand.open = False
-                if kind == "trust":
-                    self.trust = value
-                elif hooks.accept:
-                    hooks.accept(value)
+                errand.open &= kind not in ("trust", "design")
+                self._take(kind, value)
         if hooks.adopt and self._model is not None and self._stale():
             self._adopted = self._estimators.parameters
             hooks.adopt(self._estimators.with_parameters(self._model))
 
     def close(self) -> None:
         while self._errands:
-            self._errands.pop().worker.finish(patience_s=0)
+            for kind, value in self._errands.pop().worker.finish(patience_s=0):
+                if kind == "claim":
+                    self._take(kind, value)
+
+    def start_from(self, model: Model) -> None:
+        """A saved model stands until the first that goes on from it."""
+        self.trust = verdict(model)
+        if self._hooks.adopt:
+            self._model = model
+
+    def _take(self, kind: str, value: Any) -> None:
+        match kind:
+            case "fault":
+                raise RigError(value)
+            case "event":
+                self._say(value)
+            case "model":
+                self._model, self._adopted = Model.from_bytes(value), None
+            case "trust":
+                self.trust = value
+            case "claim" if self._keeper:
+                self._keeper.claim(value)
+            case "design" if self._hooks.accept:
+                self._hooks.accept(value)
 
     def _due(self, modeller: _Errand, time_s: float) -> bool:
         if (changes := self._estimators.identifier.changes) != self._changes:

@@ -41,15 +41,17 @@ class Worker:
         )
         os.close(their_input)
         os.close(their_output)
+        self._outbox, self._inbox = bytearray(_framed((service, arguments))), bytearray()
         for descriptor in (self._requests, self._replies):
-            os.set_blocking(descriptor, False)
             with contextlib.suppress(AttributeError, OSError):  # Linux only, and only up to a quota
                 fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        while self._outbox:  # the arguments may be megabytes, which no tick is to carry
+            self._flush()
+        for descriptor in (self._requests, self._replies):
+            os.set_blocking(descriptor, False)
         self._readable = select.poll()
         self._readable.register(self._replies, select.POLLIN)
-        self._outbox, self._inbox = bytearray(), bytearray()
         self.alive = True
-        self.send((service, arguments))
 
     def suspended(self) -> bool:
         """As by SIGSTOP. Its pipe would go on taking messages for minutes."""

@@ -76,8 +76,8 @@ def test_a_damaged_recording_never_gives_a_wrong_sample(recorded, tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "new").write_bytes(MAGIC + b"\x02")
-    with pytest.raises(rtsid.InputError, match="format 2"):
+    (tmp_path / "new").write_bytes(MAGIC + b"\x03")
+    with pytest.raises(rtsid.InputError, match="format 3"):
         read_recording(tmp_path / "new")
 
 

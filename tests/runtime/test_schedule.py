@@ -116,7 +116,7 @@ def test_the_workers_snapshot_is_the_loops_own(tmp_path):
         if gap:
             identifier.gap()
         identifier.observe(y, u)
-    assert identifier.model().to_bytes() == keeper.model.to_bytes()
+    assert identifier.model().with_experience(None).to_bytes() == keeper.model.to_bytes()
 
 
 def test_the_live_verdict_is_on_the_model_that_would_be_saved(monkeypatch):

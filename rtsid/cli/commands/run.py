@@ -11,8 +11,9 @@ from rtsid.cli.output import JsonFlag, print_json
 from rtsid.cli.reading import Text, Texts, print_lines
 from rtsid.cli.running import live_view, print_result, run_until_stopped
 from rtsid.errors import InputError, RigError
-from rtsid.files import check_writable, write_or_rescue
+from rtsid.files import same_file
 from rtsid.runtime.assembly import make_adapter, make_controller, run_options
+from rtsid.runtime.keeper import Keeper
 from rtsid.runtime.result import Result
 from rtsid.runtime.rigfile import Settings, load_settings
 from rtsid.runtime.stopping import Signals
@@ -58,7 +59,9 @@ def command(
     hold: Annotated[Number, Option(metavar="SECONDS", help="Its time scale.  [default: 20 samples]")] = None,
     seed: Annotated[Count, Option(help="For random excitation.  [default: 0]")] = None,
     track: Annotated[Texts, Option(metavar="NAME=VALUE", help="Learn the rig, and follow a set-point.")] = None,
-    model: Annotated[Text, Option(metavar="FILE", help="Start --track from a saved model.")] = None,
+    model: Annotated[
+        Text, Option(metavar="FILE", help="Go on learning from a saved model, and start --track from it.")
+    ] = None,
     freeze: Annotated[Switch, Option("--freeze", help="Keep the first model that works for --track.")] = None,
     pace: Annotated[Number, Option(help="Of --track, from 0.1, gentle, to 2, fast.  [default: 1]")] = None,
     max_rate: Annotated[
@@ -66,8 +69,14 @@ def command(
     ] = None,
     wait: Annotated[Switch, Option("--wait", help="Start the schedule of --track once the rig is learned.")] = None,
     controller: Annotated[Text, Option(metavar="FILE.py:NAME", help="Your own function or class.")] = None,
-    save: Annotated[Text, Option(metavar="FILE", help="Save the model at the end.")] = None,
+    save: Annotated[Text, Option(metavar="FILE", help="Save the model, from time to time and at the end.")] = None,
     record: Annotated[Text, Option(metavar="FILE", help="Record samples, commands, timing and events.")] = None,
+    record_size: Annotated[
+        Number, Option(metavar="MB", help="Then it goes on in FILE.2, and so on.  [default: 100]")
+    ] = None,
+    record_keep: Annotated[
+        Count, Option(metavar="FILES", help="Delete all but the newest.  [default: keep all]")
+    ] = None,
     overwrite: Annotated[Switch, Option("--overwrite", help="Replace a model or recording that exists.")] = None,
     realtime: Annotated[Switch, Option(help="Ask for real-time priority.  [default: on]", show_default=False)] = None,
     cpu: Annotated[Count, Option(help="The core for the loop.  [default: it starts on the last]")] = None,
@@ -95,10 +104,8 @@ def command(
 
 
 def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Result, Settings]:
-    if settings.save:
-        check_writable(settings.save, settings.overwrite)
-        if settings.record and Path(settings.save).resolve() == Path(settings.record).resolve():
-            raise InputError("--save and --record name the same file.")
+    resumes = same_file(settings.save, settings.model)
+    keeper = Keeper(settings.save, settings.overwrite or resumes) if settings.save else None
     title = settings.port or settings.adapter or f"simulated {settings.simulate}"
     with live_view(title, settings.seconds, as_json) as watch:
         adapter, options = make_adapter(settings), run_options(settings)
@@ -106,18 +113,10 @@ def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Re
         if not settings.arm and (settings.excite or settings.waveform or settings.track or settings.controller):
             adapter.events.append("not armed, so the rig is only watched. Add --arm to drive it.")
         with Signals().caught():  # a second Ctrl-C must not cost the model
-            result = run_until_stopped(adapter, controller, watch=watch, **options)
+            result = run_until_stopped(adapter, controller, model=settings.model, save=keeper, watch=watch, **options)
             summary |= result.summary()
             if settings.track and controller:
                 summary["control"] = controller.summary()
-            if settings.save and result.samples:
-                _save(result, settings.save, settings.overwrite)
+            if keeper and keeper.saved:
                 summary["saved"] = settings.save
     return result, settings
-
-
-def _save(result: Result, path: str, overwrite: bool) -> None:
-    try:
-        write_or_rescue(path, result.model.to_bytes(), overwrite)
-    except InputError as error:
-        raise RigError(" Also, ".join(filter(None, (result.fault, str(error))))) from error

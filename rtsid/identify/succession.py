@@ -1,0 +1,65 @@
+"""Whether a new model may take the place of a saved one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid.identify.relevance import without_rests
+from rtsid.identify.samples import Samples
+from rtsid.model.member import Floats, wrap
+from rtsid.model.model import Model
+
+_WARM_UP, _WINDOWS = 30, 60
+_AS_GOOD = 1.25  # times the error of the model that was fitted to the samples
+_FEWER = 0.5
+
+
+def knows_less(new: Model, old: Model) -> str | None:
+    """Why the new model knows less, or None. An old model of another rig, or of one that has changed, knows nothing."""
+    if _signals(new) != _signals(old) or not old.evidence.fitted:
+        return None
+    if _standing(new) < _standing(old):
+        return f"it is not trusted. {new.trust.reasons[0]}"
+    if _standing(new) > _standing(old) or not np.isclose(new.dt, old.dt, rtol=0.02) or not _predicts_as_well(old, new):
+        return None
+    if new.evidence.fitted < _FEWER * old.evidence.fitted:
+        return f"it rests on {new.evidence.fitted:,} samples of the same rig, against {old.evidence.fitted:,}."
+    if old.experience and not _predicts_as_well(new, old):
+        return "it predicts the earlier samples worse, and this run's no better."
+    return None
+
+
+def fitted_samples(model: Model) -> Samples | None:
+    """Those of its stored samples that show the rig as it now is."""
+    if not (model.experience and model.evidence.fitted):
+        return None
+    table = model.experience.table()
+    stored = Samples.from_table(table, len(model.outputs), model.reference.scaling.angles)
+    lively = without_rests(stored.since(int(np.searchsorted(table[:, -2], model.experience.changed_at))))
+    return lively.since(max(len(lively) - model.evidence.fitted, 0))
+
+
+def _signals(model: Model) -> list[list[str]]:
+    return [[name.casefold() for name in names] for names in (model.outputs, model.inputs)]
+
+
+def _standing(model: Model) -> int:
+    return model.trust.ok + model.trust.fit_to_control
+
+
+def _predicts_as_well(model: Model, owner: Model) -> bool:
+    """In free runs over the owner's own samples."""
+    if (samples := fitted_samples(owner)) is None:
+        return True
+    rows = min(_WARM_UP + owner.horizon, int(samples.lengths.max()))
+    ends = np.flatnonzero(samples.ages >= rows - 1)
+    windows = ends[np.linspace(0, len(ends) - 1, _WINDOWS).astype(int), None] + np.arange(1 - rows, 1)
+    with np.errstate(all="ignore"):
+        return bool((_errors(model, samples, windows) <= _AS_GOOD * _errors(owner, samples, windows)).all())
+
+
+def _errors(model: Model, samples: Samples, windows: np.ndarray) -> Floats:
+    """For each output, the mean size of the errors: a few runs of an unstable rig would swamp their squares."""
+    y, known = samples.y[windows], min(_WARM_UP, 1 + windows.shape[1] // 3)
+    missed = wrap((model.simulate(samples.u[windows], y[:, :known]) - y).reshape(-1, y.shape[2]), samples.angles)
+    return np.abs(missed).mean(axis=0) + 1e-6 * samples.deviation
