@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -65,6 +66,14 @@ class Signal:
     def clamp(self, value: float) -> float:
         """Inside the limits, unless it is the safe value."""
         return value if value == self.safe else min(max(value, self.low), self.high)
+
+
+def name_and_number(text: str, example: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if name.strip():
+            return name.strip(), float(value)
+    raise InputError(f'"{text}" should be name=value, as in {example}.')
 
 
 Signals = Iterable[Signal | str]

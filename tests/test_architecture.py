@@ -8,6 +8,7 @@ import rtsid
 PACKAGE = Path(rtsid.__file__).parent
 LAYERS = [
     {"__main__", "cli", "testing"},
+    {"station"},
     {"report"},
     {"emulator"},
     {"runtime", "tuning"},
@@ -49,4 +50,4 @@ def test_every_public_name_resolves():
 def test_a_run_starts_without_the_slow_imports():
     code = "import sys, rtsid.cli.commands.run, rtsid.adapters.connect, rtsid.control.track; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"scipy", "matplotlib", "numba", "pandas", "control"} & set(loaded.split())
+    assert not {"scipy", "matplotlib", "numba", "pandas", "control", "aiohttp"} & set(loaded.split())

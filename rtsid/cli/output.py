@@ -12,6 +12,7 @@ from rich.console import Console
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output, and nothing else.")]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace a file that exists.")]
+RunOption = Annotated[int | None, typer.Option(metavar="PID", help="Which run, if several are live.")]
 
 # Without markup, a signal named "angle [deg]" stays text.
 stdout = Console(markup=False, highlight=False, emoji=False)

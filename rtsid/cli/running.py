@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from rtsid.cli.output import stdout
+from rtsid.report.keys import has_keyboard, restored
 from rtsid.report.live import show
 from rtsid.runtime.result import Result, Status
 from rtsid.runtime.run import run
@@ -18,20 +21,29 @@ _PATIENCE_S = 3.0
 
 
 @contextlib.contextmanager
-def live_view(title: str, seconds: float | None, as_json: bool, lines: bool = True) -> Iterator[Callable[..., None]]:
-    """Gives the function to call with each Status, and with the true parameters if they are known."""
+def live_view(
+    title: str, seconds: float | None, as_json: bool, lines: bool = True, keys: Path | None = None
+) -> Iterator[Callable[..., None]]:
+    """Gives the function to call with each Status, and with the true parameters if they are known.
+
+    `keys` is the socket of the run that the keyboard steers.
+    """
     logging.getLogger("rtsid").addHandler(logging.NullHandler())  # the command prints the fault itself
-    viewer = Worker(show, title, seconds, as_json, lines and not as_json)
 
     def watch(status: Status, truth: dict[str, float] | None = None, note: str = "") -> None:
         viewer.send((tuple(status), truth or {}, note))  # a plain tuple pickles several times faster
 
-    try:
+    with contextlib.ExitStack() as stack:
+        keyboard = (os.dup(0), keys) if keys and has_keyboard() else None
+        if keyboard:
+            stack.callback(os.close, keyboard[0])
+            stack.enter_context(restored(keyboard[0]))  # here as well as in the viewer, since either may be killed
+        lines, descriptors = lines and not as_json, keyboard[:1] if keyboard else ()
+        viewer = Worker(show, title, seconds, as_json, lines, keyboard, descriptors=descriptors)
+        stack.callback(viewer.finish, _PATIENCE_S)
         # A print in a user's controller must not spoil the JSON.
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             yield watch
-    finally:
-        viewer.finish(_PATIENCE_S)
 
 
 def run_until_stopped(*arguments: Any, **options: Any) -> Result:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -14,6 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from rtsid.report.keys import Keys, restored
 from rtsid.runtime.result import Status
 
 Update = tuple[Status, dict[str, float], str]
@@ -25,13 +28,19 @@ _TRACE_POINTS = 240
 _LINE_EVERY_S = 1.0
 
 
-def show(messages: Iterator[Any], title: str, seconds: float | None, on_stderr: bool, lines: bool) -> Iterator[None]:
-    """Draws on a terminal. Elsewhere it prints the events and, if `lines`, a line a second."""
+def show(
+    messages: Iterator[Any], title: str, seconds: float | None, on_stderr: bool, lines: bool,
+    keyboard: tuple[int, Path] | None,
+) -> Iterator[None]:  # fmt: skip
+    """Draws on a terminal. Elsewhere it prints the events and, if `lines`, a line a second.
+
+    `keyboard` has the terminal to take keys from, and the run's socket.
+    """
     console = Console(stderr=on_stderr, markup=False, highlight=False, emoji=False)
     updates = ((Status(*fields), truth, note) for fields, truth, note in messages)
     with contextlib.suppress(OSError):  # the terminal has hung up
         if console.is_terminal and not console.is_dumb_terminal:
-            _draw(updates, Screen(title, seconds, console), console)
+            _draw(updates, Screen(title, seconds, console), console, keyboard)
         else:
             _print_lines(updates, console, lines)
     yield from ()
@@ -42,14 +51,15 @@ class Screen:
         self._title, self._seconds, self._console = title, seconds, console
         self._traces: defaultdict[tuple[str, str], deque[float]] = defaultdict(lambda: deque(maxlen=_TRACE_POINTS))
 
-    def render(self, status: Status, truth: dict[str, float], note: str) -> RenderableType:
+    def render(self, status: Status, truth: dict[str, float], note: str) -> Group:
         table = Table.grid(padding=(0, 1))
         table.add_column(style="bold", no_wrap=True, max_width=16)
         table.add_column(style="dim", no_wrap=True)
         table.add_column(justify="right", no_wrap=True, min_width=9)
         table.add_column(no_wrap=True)
         for (name, value), predicted in zip(status.outputs.items(), status.predictions, strict=False):
-            self._add_rows(table, name, {"measured": value, "predicted": predicted}, "cyan")
+            wanted = {"set-point": status.setpoints[name]} if name in status.setpoints else {}
+            self._add_rows(table, name, {"measured": value, "predicted": predicted} | wanted, "cyan")
         for name, value in status.commands.items() if status.armed else ():
             self._add_rows(table, name, {"command": value}, "yellow")
         for name in status.parameters:
@@ -58,7 +68,12 @@ class Screen:
             f"error  {_errors(status)} (next sample; 1 is as good as repeating the last)",
             f"tick   {_tick(status)}",
         ]
-        lines = [status.controller, *lines, f"model  {_trust(status, with_reason=True)}", note]
+        lines = [
+            status.controller,
+            *lines,
+            f"model  {trust_words(status.trust, status.own_model, with_reason=True)}",
+            note,
+        ]
         return Group(self._heading(status), table, *map(Text, filter(None, lines)))
 
     def _heading(self, status: Status) -> RenderableType:
@@ -84,11 +99,20 @@ class Screen:
             table.add_row(Text("" if row else name), label, f"{trace[-1]:.4g}", line)
 
 
-def _draw(updates: Iterable[Update], screen: Screen, console: Console) -> None:
-    with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
+def _draw(updates: Iterable[Update], screen: Screen, console: Console, keyboard: tuple[int, Path] | None) -> None:
+    keys, body, names = keyboard and Keys(keyboard[1]), Group(), list[str]()
+    live = Live(
+        console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False,
+        get_renderable=lambda: Group(body, Text(keys.prompt(names), "bold")) if keys else body,
+    )  # fmt: skip
+    with live, restored(keyboard[0]) if keyboard else contextlib.nullcontext():
+        if keyboard and keys:
+            threading.Thread(target=keys.listen, args=(keyboard[0], live.refresh), daemon=True).start()
         for status, truth, note in updates:
             _print_events(status, console)
-            live.update(screen.render(status, truth, note), refresh=True)
+            body, names = screen.render(status, truth, note), list(status.setpoints)
+            live.refresh()
+        keys = None
 
 
 def _print_lines(updates: Iterable[Update], console: Console, lines: bool) -> None:
@@ -103,10 +127,13 @@ def _print_lines(updates: Iterable[Update], console: Console, lines: bool) -> No
 def plain_line(status: Status, truth: dict[str, float], note: str) -> str:
     signals = status.outputs | (status.commands if status.armed else {})
     parts = [" ".join(f"{name} {value:.4g}" for name, value in signals.items())]
+    if status.setpoints:
+        parts.append("set-point " + " ".join(f"{name} {value:.4g}" for name, value in status.setpoints.items()))
     for name in status.parameters:
         views = _parameter_views(name, status, truth)
         parts.append(f"{name}: " + ", ".join(f"{label} {value:.3g}" for label, value in views.items()))
-    parts += [status.controller, f"error {_errors(status)}", f"tick {_tick(status)}", f"model {_trust(status)}", note]
+    parts += [status.controller, f"error {_errors(status)}", f"tick {_tick(status)}"]
+    parts += [f"model {trust_words(status.trust, status.own_model)}", note]
     return f"{status.time_s:7.1f} s  " + " | ".join(filter(None, parts))
 
 
@@ -128,11 +155,11 @@ def _tick(status: Status) -> str:
     return f"{status.compute_us[0]:.0f} us (99%: {status.compute_us[1]:.0f} us), {status.missed} missed"
 
 
-def _trust(status: Status, with_reason: bool = False) -> str:
-    if status.trust is None:
+def trust_words(trust: tuple[bool, list[str]] | None, own_model: bool, with_reason: bool = False) -> str:
+    if trust is None:
         return "none yet"
-    ok, reasons = status.trust
-    doubt = "for saving not ready yet (control has its own)" if status.own_model else "not trusted"
+    ok, reasons = trust
+    doubt = "for saving not ready yet (control has its own)" if own_model else "not trusted"
     return "trusted" if ok else doubt + (f": {reasons[0]}" if with_reason and reasons else "")
 
 

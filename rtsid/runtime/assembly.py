@@ -5,7 +5,6 @@ Each part is imported only if it is asked for, since imports are most of the tim
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from typing import Any
 
@@ -13,7 +12,7 @@ from rtsid.adapters.base import Adapter
 from rtsid.control.hook import Controller
 from rtsid.errors import InputError
 from rtsid.files import same_file
-from rtsid.rig import Rig, Signal
+from rtsid.rig import Rig, Signal, name_and_number
 from rtsid.runtime.hooks import instantiate
 from rtsid.runtime.resume import model_to_resume
 from rtsid.runtime.rigfile import Settings
@@ -67,7 +66,7 @@ def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
         model = model_to_resume(settings.model, settings.save) if settings.model else None
         if model and not model.trust.fit_to_control and same_file(settings.model, settings.save):
             model = None  # an earlier run was too short, and this one goes on where it stopped
-        rates = dict(map(_max_rate, settings.max_rate))
+        rates = dict(name_and_number(text, "--max-rate angle=90") for text in settings.max_rate)
         return Track.parse(
             settings.track, model, settings.freeze, pace=settings.pace, max_rates=rates, wait=settings.wait
         )
@@ -81,14 +80,6 @@ def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
 
         return Excite(own, settings.seed)
     return None
-
-
-def _max_rate(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    with contextlib.suppress(ValueError):
-        if name.strip():
-            return name.strip(), float(value)
-    raise InputError(f'"{text}" should be name=value, as in --max-rate angle=90.')
 
 
 def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate_hz: float | None) -> Adapter:

@@ -78,6 +78,7 @@ class Settings(msgspec.Struct, frozen=True):
     record_size: float = FILE_MB
     record_keep: int | None = None
     overwrite: bool = False
+    serve: str | None = None
     realtime: bool = True
     cpu: int | None = None
 
@@ -132,14 +133,16 @@ def _convert(keys: Mapping[str, Any], where: str) -> dict[str, Any]:
             hint = f'Did you mean "{guesses[0]}"?' if guesses else "The keys are the flags of `rtsid run`."
             raise InputError(f'{where}there is no setting "{key}". {hint}')
         try:
-            converted[key] = msgspec.convert(_as_list(key, value), kinds[key], strict=False)
+            converted[key] = msgspec.convert(_normalised(key, value), kinds[key], strict=False)
         except msgspec.ValidationError as error:
             cause = re.sub(r"`| \| null| - at .*", "", str(error)).lower()
             raise InputError(f"{where}{key} = {value!r:.60} is wrong: {cause}.") from error
     return converted
 
 
-def _as_list(key: str, value: Any) -> Any:
+def _normalised(key: str, value: Any) -> Any:
+    if key == "serve" and type(value) is int:
+        return str(value)
     if key in _NAMES and isinstance(value, dict):
         value = [f"{name}={':'.join(map(str, v)) if isinstance(v, list) else v}" for name, v in value.items()]
     if key in _NAMES + _NUMBERS + _LINES and not isinstance(value, list | tuple):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from rtsid.errors import InputError
 from rtsid.logs import names
@@ -19,13 +18,6 @@ from rtsid.runtime.result import Status
 from rtsid.runtime.worker import Worker
 
 _PATIENCE_S = 2.0
-
-
-class Order(NamedTuple):
-    source: str
-    """For the recording: "the page", say."""
-    setpoints: dict[str, float] | None = None
-    """None is a stop."""
 
 
 class Steering:

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +19,7 @@ from rtsid.runtime.keeper import Keeper
 from rtsid.runtime.result import Result
 from rtsid.runtime.rigfile import Settings, load_settings
 from rtsid.runtime.stopping import Signals
+from rtsid.station.launch import station
 
 Number = float | None
 Count = int | None
@@ -78,6 +81,9 @@ def command(
         Count, Option(metavar="FILES", help="Delete all but the newest.  [default: keep all]")
     ] = None,
     overwrite: Annotated[Switch, Option("--overwrite", help="Replace a model or recording that exists.")] = None,
+    serve: Annotated[
+        Text, Option(metavar="[HOST:]PORT", help="A live page, for this computer alone unless a host is given.")
+    ] = None,
     realtime: Annotated[Switch, Option(help="Ask for real-time priority.  [default: on]", show_default=False)] = None,
     cpu: Annotated[Count, Option(help="The core for the loop.  [default: it starts on the last]")] = None,
     as_json: JsonFlag = False,
@@ -107,16 +113,22 @@ def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Re
     resumes = same_file(settings.save, settings.model)
     keeper = Keeper(settings.save, settings.overwrite or resumes) if settings.save else None
     title = settings.port or settings.adapter or f"simulated {settings.simulate}"
-    with live_view(title, settings.seconds, as_json) as watch:
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):  # a user's file may print as it loads
         adapter, options = make_adapter(settings), run_options(settings)
         controller = make_controller(settings, settings.arm)
-        if not settings.arm and (settings.excite or settings.waveform or settings.track or settings.controller):
-            adapter.events.append("not armed, so the rig is only watched. Add --arm to drive it.")
-        with Signals().caught():  # a second Ctrl-C must not cost the model
-            result = run_until_stopped(adapter, controller, model=settings.model, save=keeper, watch=watch, **options)
-            summary |= result.summary()
-            if settings.track and controller:
-                summary["control"] = controller.summary()
-            if keeper and keeper.saved:
-                summary["saved"] = settings.save
+    if not settings.arm and (settings.excite or settings.waveform or settings.track or settings.controller):
+        adapter.events.append("not armed, so the rig is only watched. Add --arm to drive it.")
+    # A second Ctrl-C must not cost the model.
+    with Signals().caught(), station(title, settings.serve, adapter.events.append) as (steering, setup):
+        if setup and setup.url:
+            print(f"The live page is at {setup.url}", file=sys.stderr if as_json else sys.stdout, flush=True)
+        keys = setup.path if setup and not settings.controller else None  # a user's controller may read them itself
+        with live_view(title, settings.seconds, as_json, keys=keys) as watch:
+            options |= {"model": settings.model, "save": keeper, "watch": watch, "steering": steering}
+            result = run_until_stopped(adapter, controller, **options)
+    summary |= result.summary()
+    if settings.track and controller:
+        summary["control"] = controller.summary()
+    if keeper and keeper.saved:
+        summary["saved"] = settings.save
     return result, settings
