@@ -25,6 +25,7 @@ from rtsid.logs.sources import Source
 from rtsid.logs.table import Floats
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
+from rtsid.notebook import Displayed
 
 if TYPE_CHECKING:
     from rtsid.plants.plant import Plant
@@ -37,7 +38,7 @@ _MOST_HISTORY = 4000
 
 
 @dataclass(frozen=True, repr=False)
-class Fit:
+class Fit(Displayed):
     model: Model
     rows: int
     gaps: int

@@ -24,6 +24,7 @@ from rtsid.model.linearize import drift, linearize, state_at
 from rtsid.model.member import Floats, Member, require, wrap
 from rtsid.model.response import Estimate, Gain, Mode, Response, dead_span
 from rtsid.model.simulation import Band, Blend
+from rtsid.notebook import Displayed
 
 SPAN = 0.2
 _MOST_READABLE_ORDER = 4
@@ -39,7 +40,7 @@ class Errors(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Displayed):
     """Made by `Identifier.model()` or `rtsid.load`. Whatever it says or does comes from its one `member`."""
 
     outputs: tuple[str, ...]

@@ -8,8 +8,10 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from rtsid.identify.succession import fitted_samples
 from rtsid.logs.fitting import Fit
 from rtsid.logs.samples import Log, Samples
+from rtsid.model.member import wrap
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
 from rtsid.report import dynamics, findings, running, signals
@@ -28,9 +30,16 @@ def is_report(path: Path) -> bool:
         return False
 
 
-def render(source: str, log: Log | None, fit: Fit | None, compared: Samples | None, held_out: bool) -> str:
-    """The sections that apply to what is given. `compared` are the samples for the free run."""
+def render(
+    source: str, log: Log | None, fit: Fit | None, compared: Samples | None, held_out: bool, embedded: bool = False,
+    more: Sequence[Section] = (),
+) -> str:  # fmt: skip
+    """The sections that apply to what is given, and `more`. An `embedded` report is a part of another page.
+
+    `compared` are the samples for the free run: by default those that the model keeps.
+    """
     model = fit.model if fit else None
+    compared = compared or (_own_samples(model) if model else None)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -45,9 +54,17 @@ def render(source: str, log: Log | None, fit: Fit | None, compared: Samples | No
             trust=model.trust if model else None,
             hints=_hints(log, fit),
             tiles=list(findings.headline(model)) if model and model.evidence.fitted else [],
-            sections=list(_sections(log, fit, compared, held_out)),
+            sections=[*_sections(log, fit, compared, held_out), *more],
+            embedded=embedded,
             side=SIDE,
         )
+
+
+def _own_samples(model: Model) -> Samples | None:
+    if (kept := fitted_samples(model)) is None:
+        return None
+    y, names = np.where(kept.measured, wrap(kept.y, kept.angles), np.nan), (list(model.outputs), list(model.inputs))
+    return Samples("the model", *names, y, kept.u, kept.ages == 0, model.dt, dict(model.units))
 
 
 def _facts(log: Log | None, model: Model | None) -> Iterator[str]:

@@ -38,6 +38,8 @@ class Uses(NamedTuple):
     """What becomes of the models."""
 
     adopted: bool
+    judged: bool
+    """Somebody looks at the verdict."""
     keeper: Keeper | None
     show: Callable[[Model], None] | None
 
@@ -52,7 +54,7 @@ class Modeller:
         self._failure = ""
 
     def answer(self, request: Request) -> Iterator[Reply]:
-        (_, dt, discerned, saves), (adopted, keeper, show) = request, self._uses
+        (_, dt, discerned, saves), (adopted, _, keeper, show) = request, self._uses
         if discerned is None:
             return
         model = self._estimators.model(dt).replace(**discerned)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rtsid.notebook import Displayed
+
 if TYPE_CHECKING:
     from rtsid.model.model import Model
     from rtsid.runtime.journal import Event
@@ -40,7 +42,7 @@ class Status(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Displayed):
     model: Model
     ticks: int
     missed: int

@@ -68,11 +68,13 @@ class Session:
         if hooks.controller and hooks.start:
             hooks.controller.angles = header.angles
             hooks.start(header.rig, self.journal.say)
-        uses = Uses(hooks.adopt is not None, self._keeper, self._steering.show_model if self._steering else None)
-        wanted = any((*uses, self._watch, self._steering))
-        self.snapshots = Snapshots(
-            header, self._estimators, hooks, not self._real, uses if wanted else None, self.journal.say
+        uses = Uses(
+            adopted=hooks.adopt is not None,
+            judged=bool(self._watch or self._steering),
+            keeper=self._keeper if self._real else None,  # a simulated run loses no hours to a power cut
+            show=self._steering.show_model if self._steering else None,
         )
+        self.snapshots = Snapshots(header, self._estimators, hooks, not self._real, uses, self.journal.say)
         if prior and header.experience:
             self._estimators.recall_physics(prior)
         if prior:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ from rtsid.runtime.modeller import (
 )
 from rtsid.runtime.worker import Worker
 
-_SOONEST_S, _LATEST_S, _FEWEST_SAMPLES = 1.0, 30.0, 10
+_SOONEST_S, _LATEST_S, _LATEST_IF_SHOWN_S, _FEWEST_SAMPLES = 1.0, 30.0, 120.0, 10
 _AGE_SHARE = 0.2  # a model that has learned for longer gains less from another second
 _BUSY_SHARE = 0.5  # of the time, at most, goes to models that no controller waits for
 _PARAMETERS_MOVED = 0.02
@@ -59,13 +60,13 @@ class Snapshots:
     """Each model is the whole fit, the one that the run would save if it ended there. Without `uses`, none is made."""
 
     def __init__(
-        self, header: Header, estimators: Estimators, hooks: Hooks, inline: bool, uses: Uses | None,
+        self, header: Header, estimators: Estimators, hooks: Hooks, inline: bool, uses: Uses,
         say: Callable[[str], None],
     ) -> None:  # fmt: skip
         self._estimators, self._hooks, self._say = estimators, hooks, say
-        self._keeper, adopted = uses and uses.keeper, hooks.adopt is not None
+        self._uses, self._keeper, adopted = uses, uses.keeper, uses.adopted
         self._modeller = self._designer = None
-        if uses:
+        if any(uses):
             self._modeller = _Errand(
                 InlineWorker(Modeller(estimators, uses).answer)
                 if inline
@@ -90,9 +91,11 @@ class Snapshots:
         for errand in self._errands:
             errand.check(time_s)
         if modeller := self._modeller:
-            if due := self._due(modeller, time_s):
+            ready = not modeller.open and self._estimators.samples - self._asked_samples >= _FEWEST_SAMPLES
+            saves = bool(ready and self._keeper and self._keeper.take_turn(time_s))
+            pause_s = self._pause_s(modeller, time_s)
+            if due := saves or (ready and time_s - self._asked_s >= pause_s):
                 self._asked_s, self._asked_samples = time_s, self._estimators.samples
-            saves = bool(due and self._keeper and self._keeper.take_turn(time_s))
             modeller.send((block.samples, block.dt, self._estimators.discerned() if due else None, saves), due)
 
     def deliver(self) -> None:
@@ -132,14 +135,13 @@ class Snapshots:
             case "design" if self._hooks.accept:
                 self._hooks.accept(value)
 
-    def _due(self, modeller: _Errand, time_s: float) -> bool:
+    def _pause_s(self, modeller: _Errand, time_s: float) -> float:
         if (changes := self._estimators.identifier.changes) != self._changes:
             self._changes, self._changed_s = changes, time_s
-        pause_s = min(max(_SOONEST_S, _AGE_SHARE * (time_s - self._changed_s)), _LATEST_S)
-        if not self._hooks.adopt:
-            pause_s = max(pause_s, modeller.took_s / _BUSY_SHARE)
-        fresh = self._estimators.samples - self._asked_samples
-        return not modeller.open and time_s - self._asked_s >= pause_s and fresh >= _FEWEST_SAMPLES
+        pause_s = max(_SOONEST_S, _AGE_SHARE * (time_s - self._changed_s))
+        if self._uses.adopted:
+            return min(pause_s, _LATEST_S)
+        return max(min(pause_s, _LATEST_IF_SHOWN_S), modeller.took_s / _BUSY_SHARE) if self._uses.judged else math.inf
 
     def _stale(self) -> bool:
         if self._adopted is None:

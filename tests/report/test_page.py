@@ -74,7 +74,7 @@ def test_a_log_without_named_signals_shows_its_data(report):
 def test_a_model_shows_its_parameters_with_their_intervals(report, model):
     page = report(model)
     low, high = rtsid.load(model).discerned["gain"]["interval"]
-    assert page.sections - {"Partition"} == OF_A_MODEL | {"Parameters"}
+    assert page.sections - {"Partition"} == OF_A_MODEL | {"Parameters", "Free run", "Residuals", "Residual tests"}
     assert f"{low:.4g} to {high:.4g}" in page.texts
 
 

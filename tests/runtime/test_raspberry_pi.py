@@ -1,8 +1,15 @@
 import configparser
+import json
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import rtsid
+from rtsid.logs.recording import read_recording
 from rtsid.runtime import host
 
 
@@ -33,3 +40,18 @@ def test_the_service_waits_for_its_board():
     service = configparser.ConfigParser(interpolation=None)
     service.read(Path(__file__).parents[2] / "examples/rtsid.service")
     assert service["Unit"]["Wants"] == service["Unit"]["After"] == "dev-ttyACM0.device"
+
+
+def test_the_service_resumes_its_model_and_drives_nothing(tmp_path):
+    service = configparser.ConfigParser(interpolation=None)
+    service.read(Path(__file__).parents[2] / "examples/rtsid.service")
+    *shell, line = shlex.split(service["Service"]["ExecStart"].replace("%%", "%").replace("$$", "$"))
+    line = line.replace("/home/pi/rtsid/.venv/bin/rtsid", f"{sys.executable} -P -m rtsid")
+    (tmp_path / "RIG.toml").write_text("simulate = 'motor'\ntrack = 'speed=300'\nseconds = 0.2")
+    samples = 0
+    for _ in range(2):
+        samples += json.loads(subprocess.check_output([*shell, line], cwd=tmp_path))["samples"]
+        (recording,) = tmp_path.glob("*.rec")
+        assert np.isnan(read_recording(recording).commands).all()
+        recording.unlink()
+    assert rtsid.load(tmp_path / "rig.model").samples == samples

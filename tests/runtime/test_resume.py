@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scripted_rig
+from live_run import until
 from scripted_rig import GAIN, Motor, step_response, steps, true_step_response
 
 import rtsid
 from rtsid.identify.succession import knows_less
 from rtsid.logs.recording import read_recording
+from rtsid.runtime.clock import MonotonicClock
 from rtsid.runtime.keeper import Keeper
 
 RELEASED = Path(__file__).parents[1] / "model/stored/motor-1.model"
@@ -126,16 +128,17 @@ def test_a_controller_adopts_the_saved_model_and_its_parameters_at_once():
 
 
 def test_a_model_is_saved_while_the_run_goes_on_and_replaced_at_its_end():
-    seen, step = {}, steps()
+    class Hurried(rtsid.SimulatedClock, MonotonicClock):
+        """Counts as real, and never sleeps but to let the modeller's process catch up."""
 
-    def looking(sample):
-        if Path("m").exists() and not seen:
-            seen[sample.time_s] = rtsid.load("m")
-        return step(sample)
+        def sleep_until(self, deadline):
+            super().sleep_until(deadline)
+            if deadline > 25 and not seen:
+                seen.append(rtsid.load(until(lambda: Path("m").exists() and "m")))
 
-    result = Motor(rate_hz=10).run(looking, seconds=30, save="m")
-    ((time_s, interim),) = seen.items()
-    assert (time_s < 25, interim.trust.ok, result.fault) == (True, True, None)
+    seen = []
+    result = Motor(Hurried(), rate_hz=10).run(steps(), seconds=30, save="m")
+    assert (seen[0].samples, seen[0].trust.ok, result.fault) == (201, True, None)
     assert Path("m").read_bytes() == result.model.to_bytes()
 
 

@@ -7,6 +7,8 @@ import pytest
 from live_run import Run, chromium, tracking, until
 from playwright.sync_api import expect
 
+import rtsid
+
 PATIENCE_MS = 120_000
 BOARD = """
 import rtsid
@@ -111,3 +113,10 @@ def test_a_stop_that_does_not_arrive_says_so(browser, folder):
         page.context.set_offline(True)
         page.get_by_role("button", name="Stop").click()
         expect(page.locator("#alarm")).to_contain_text("The stop did not reach the run")
+
+
+def test_in_a_notebook_the_report_is_drawn_and_styles_nothing_else(browser, model):
+    page = browser.new_page()
+    page.set_content(f"<h1>Notes</h1>{rtsid.load(model)._repr_html_()}")
+    expect(page.locator("path.model").first).to_have_css("stroke", "rgb(11, 102, 208)")
+    expect(page.locator("h1").first).to_have_css("font-size", "32px")
