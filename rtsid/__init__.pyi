@@ -20,6 +20,7 @@ from .errors import RigError as RigError
 from .identify.identifier import Identifier as Identifier
 from .learners.imti import IMTI as IMTI
 from .learners.rls import RLS as RLS
+from .logs.checking import check as check
 from .model.model import Model as Model
 from .model.model import load as load
 from .plants.plant import Plant as Plant

@@ -1,30 +1,131 @@
-"""Whether a saved model still fits new samples of its rig."""
+"""Whether a model still fits its rig, and what has changed."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import os
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
 
 from rtsid.errors import InputError
-from rtsid.logs.freerun import free_run
-from rtsid.logs.samples import Samples
-from rtsid.model.model import Model
+from rtsid.files import StrPath
+from rtsid.logs.changes import NEGLIGIBLE, Change, Diagnosis
+from rtsid.logs.columns.wraps import wrap_notes
+from rtsid.logs.freerun import free_run, settles
+from rtsid.logs.names import require
+from rtsid.logs.samples import ReadOptions, Samples, is_model_file, read_samples
+from rtsid.model.departures import sensor_noise
+from rtsid.model.member import Floats
+from rtsid.model.model import Model, load
+from rtsid.model.response import near_replicas
 
-_NEGLIGIBLE = 0.1  # of an output's usual change in one sample: a nearly exact model must not fail on a hair
+_TRIALS, _LEVELS = 8, 4
 
 
-class Verdict(NamedTuple):
+class OutputFit(NamedTuple):
     fits: bool
     error: float
     limit: float
+    unexplained: float
+    """The error that is left once the changes are allowed for."""
 
 
-def check(model: Model, samples: Samples, tolerance: float) -> dict[str, Verdict]:
-    """Free runs as long as those behind the model's own error, against a multiple of that error."""
-    if not model.evidence.fitted:
+@dataclass(frozen=True)
+class Verdict:
+    outputs: dict[str, OutputFit]
+    changes: tuple[Change, ...]
+    """Those that the samples show surely, even if they are too small to fail the check."""
+    notes: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(output.fits for output in self.outputs.values())
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def describe(self) -> list[str]:
+        lines = [f"{name}: free-run error {o.error:.3g} RMS, limit {o.limit:.3g}" for name, o in self.outputs.items()]
+        lines += map(str, self.changes)
+        louder = {change.signal: change.size.high for change in self.changes if change.kind == "noise"}
+        for name, output in self.outputs.items():
+            if not output.fits and output.unexplained > output.limit * max(louder.get(name, 1), 1):
+                lines.append(
+                    f'"{name}" has changed in another way, or was driven beyond what the model knows: an error of '
+                    f"{output.unexplained:.3g} is left" + (", so take these sizes as rough." if self.changes else ".")
+                )
+        return [*self.notes, *lines, *(["The model still fits."] if self.ok else [])]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "outputs": {name: output._asdict() for name, output in self.outputs.items()},
+            "changes": [{"kind": each.kind, "signal": each.signal, **asdict(each.size)} for each in self.changes],
+            "notes": list(self.notes),
+        }
+
+
+def check(model: Model | StrPath, newer: Any, tolerance: float = 2, **options: Unpack[ReadOptions]) -> Verdict:
+    """Does the model fit a log, a recording, a data frame, a run's trace, or a newer model of the same rig?
+
+    It does if its free runs err by at most `tolerance` times its own error. The options are those of `logs.fit`.
+    """
+    if not tolerance > 0:
+        raise InputError(f"--tolerance must be positive, not {tolerance:g}.")
+    model = model if isinstance(model, Model) else load(model)
+    newer = load(newer) if isinstance(newer, str | os.PathLike) and is_model_file(newer) else newer
+    if not all(each.evidence.fitted for each in (model, newer) if isinstance(each, Model)):
         raise InputError("the model has learned from too few samples to be checked against anything.")
-    verdicts, scaling = {}, model.reference.scaling
-    errors, steps = free_run(model, samples, model.horizon).rms, (scaling.y_scale * scaling.y_step).tolist()
-    for name, error, step in zip(model.outputs, errors, steps, strict=True):
-        limit = tolerance * max(model.errors[name].model.high, _NEGLIGIBLE * step)
-        verdicts[name] = Verdict(error <= limit, error, limit)
-    return verdicts
+    doubts, noise = list[Floats](), None
+    if isinstance(newer, Model):
+        samples, doubts = _simulated(model, newer)
+        noise = sensor_noise(newer)[[newer.outputs.index(name) for name in model.outputs]]
+    elif hasattr(newer, "between"):
+        samples = _traced(model, newer)
+    else:
+        advice = "Give the --signal that the model was fitted with, or name the columns with --columns."
+        samples = read_samples(newer, model.outputs, model.inputs, advice=advice, step_s=model.dt, **options)
+    errors, diagnosis = free_run(model, samples, model.horizon).rms, Diagnosis(model, samples, doubts)
+    scaling, left = model.reference.scaling, np.sqrt(np.nanmean(diagnosis.residuals.clip(-1e150, 1e150) ** 2, axis=0))
+    limits = tolerance * np.maximum(model.evidence.errors[0, :, 2], NEGLIGIBLE * scaling.y_scale * scaling.y_step)
+    if isinstance(newer, Model):  # its readings would have had its own errors too
+        errors = [
+            float(np.hypot(e, newer.errors[name].model.value)) for name, e in zip(model.outputs, errors, strict=True)
+        ]
+    outputs = {
+        name: OutputFit(error <= limit, error, limit, rest)
+        for name, error, limit, rest in zip(model.outputs, errors, limits.tolist(), left.tolist(), strict=True)
+    }
+    changes = (*diagnosis.changes(), *diagnosis.noise_changes(noise))
+    notes = [*samples.notes, *wrap_notes(samples, model.angles)]
+    if changes and not model.trust.ok:
+        notes.append("The model is not trusted, so what is named as a change may be its own error.")
+    return Verdict(outputs, changes, tuple(notes))
+
+
+def _traced(model: Model, trace: Any) -> Samples:
+    names = list(trace)
+    table = np.column_stack([trace[names[require(n, names, "the trace", "")]] for n in model.outputs + model.inputs])
+    steps = np.diff(trace.time_s, prepend=-np.inf)
+    dt, (y, u) = float(np.median(steps[1:])) if len(steps) > 1 else model.dt, np.hsplit(table, [len(model.outputs)])
+    return Samples("the trace", list(model.outputs), list(model.inputs), y, u, steps > 1.5 * dt, dt)
+
+
+def _simulated(model: Model, newer: Model) -> tuple[Samples, list[Floats]]:
+    """The newer model's answer to steps within the range that both have seen, and that of its near replicas."""
+    if (set(model.outputs), set(model.inputs)) != (set(newer.outputs), set(newer.inputs)):
+        raise InputError(f"the models have other signals: {model!r} and {newer!r}.")
+    ranges = np.array([[each.ranges[name] for name in newer.inputs] for each in (model, newer)]).reshape(2, -1, 2)
+    low, high = ranges[..., 0].max(axis=0), ranges[..., 1].min(axis=0)
+    if (low > high).any():
+        raise InputError("the models were fitted on ranges of input that do not overlap, so they cannot be compared.")
+    hold, (y0, u0) = model.horizon if settles(newer) else max(model.horizon // _LEVELS, 2), newer.operating_point
+    u = np.random.default_rng(0).uniform(low, high, (_TRIALS, _LEVELS + 1, len(low)))
+    u[:, 0] = u0
+    u = u.repeat(hold, axis=1)
+    order = [newer.outputs.index(name) for name in model.outputs], [newer.inputs.index(name) for name in model.inputs]
+    others = map(newer.with_member, near_replicas(newer.member, newer.evidence.replicas))
+    y, *doubts = (np.vstack(list(each.simulate(u, y0[None])))[:, order[0]] for each in (newer, *others))
+    gaps, inputs = np.arange(len(y)) % u.shape[1] == 0, np.vstack(list(u))[:, order[1]]
+    return Samples("the newer model", list(model.outputs), list(model.inputs), y, inputs, gaps, newer.dt), doubts

@@ -52,18 +52,10 @@ def free_run(model: Model, samples: Samples, horizon: int | None = None) -> Free
     """Of a very long log, evenly spread stretches are simulated."""
     check_sample_time(samples, model.dt, "the model")
     horizon = horizon or _horizon(model)
-    runs = [(run, min(max(_WARM_UP, model.lags), (run.stop - run.start + 3) // 4)) for run in samples.runs()]
-    starts = [(run, warm, range(run.start + warm, run.stop, horizon)) for run, warm in runs]
-    count = sum(len(rows) for _, _, rows in starts)
-    if not count:
-        raise InputError(f"{samples.source} has no two whole samples in a row to compare the model with.")
-    y, taken = np.full_like(samples.y, math.nan), 0
-    every = math.ceil(count / _MOST_STRETCHES)
-    for run, warm, rows in starts:
-        for start in rows[-taken % every :: every]:
-            stop = min(start + horizon, run.stop)
-            y[start:stop] = model.simulate(samples.u[start - warm : stop], samples.y[start - warm : start])[warm:]
-        taken += len(rows)
+    y = np.full_like(samples.y, math.nan)
+    for run, start, stop in stretches(model, samples, horizon, _MOST_STRETCHES):
+        warm = _warm_up(model, run)
+        y[start:stop] = model.simulate(samples.u[start - warm : stop], samples.y[start - warm : start])[warm:]
     residuals = samples.y - y
     if unseen := np.flatnonzero(np.isnan(residuals).all(axis=0)).tolist():
         raise InputError(
@@ -71,6 +63,22 @@ def free_run(model: Model, samples: Samples, horizon: int | None = None) -> Free
         )
     wrap(residuals, tuple(model.outputs.index(name) for name in model.angles))
     return FreeRun(horizon, y, residuals)
+
+
+def stretches(model: Model, samples: Samples, horizon: int, most: int) -> list[tuple[slice, int, int]]:
+    """For each, its run, its first row and the row after its last."""
+    every = [
+        (run, start, min(start + horizon, run.stop))
+        for run in samples.runs()
+        for start in range(run.start + _warm_up(model, run), run.stop, horizon)
+    ]
+    if not every:
+        raise InputError(f"{samples.source} has no two whole samples in a row to compare the model with.")
+    return every[:: math.ceil(len(every) / most)]
+
+
+def _warm_up(model: Model, run: slice) -> int:
+    return int(min(max(_WARM_UP, model.lags), (run.stop - run.start + 3) // 4))
 
 
 def validate(model: Model, samples: Samples) -> Validation:

@@ -12,12 +12,13 @@ _TIME_CONSTANTS = 25  # they leave 1e-11 of the way
 _FEWEST_STEPS, _MOST_STEPS = 500, 1_000_000
 
 
-def resting_states(model: Model, u: Floats) -> list[Floats]:
-    """The state of each of `running_members` once the rig has settled under a held `u`.
+def resting_states(model: Model, u: Floats, variant: Model | None = None) -> list[Floats]:
+    """The state of each of `running_members` once the rig has settled under a held `u`; or of a variant's.
 
     A rig that does not surely settle, such as a position or a balancer, stands still as near 0 as it was seen.
     """
-    members, ny, (low, usual, high) = model.running_members[0], len(model.outputs), model.evidence.ranges
+    members = (variant or model).running_members[0]
+    ny, (low, usual, high) = len(model.outputs), model.evidence.ranges
     slowest = model.modes[0] if model.evidence.fitted and model.modes else None
     lag = slowest.time_constant.value / model.dt if slowest else 0.0
     if lag >= model.evidence.fitted or (slowest and slowest.rate.high >= 0):

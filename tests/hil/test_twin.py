@@ -2,6 +2,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from boards import Link
 
@@ -82,6 +83,11 @@ def test_a_twin_plays_at_another_rate_than_its_model(motor):
     )
 
 
+def test_a_model_that_is_slower_than_any_run_plays_at_the_slowest_rate(motor):
+    slow = rtsid.SimulatedRig(motor.replace(dt=20), noise=0)
+    assert slow.rig.dt == 10 and played(slow, PWM.repeat(2, axis=0))[::2] == pytest.approx(true_speed(PWM), abs=2)
+
+
 def test_variants_spread_as_the_models_interval_says(motor):
     def gain(variant):
         speed = played(rtsid.SimulatedRig(motor, noise=0, variant=variant), np.repeat([[100], [200]], 200, axis=0))
@@ -90,6 +96,15 @@ def test_variants_spread_as_the_models_interval_says(motor):
     gains, interval = [gain(variant) for variant in range(40)], motor.gains["speed", "pwm"]
     assert gain(3) == gains[3]
     assert 2.571 * np.std(gains) == pytest.approx(interval.high - interval.value, rel=0.4)
+
+
+def test_the_variants_of_a_model_from_one_step_include_its_rivals():
+    power = np.repeat([0.0, 60], [30, 370])
+    heat = rtsid.plants.Heater().simulate([21, 21], power)[:, 1] + np.random.default_rng(0).normal(0, 0.5, 400)
+    model = rtsid.logs.fit(pd.DataFrame({"time_s": range(400), "power": power, "heat": heat}), "heat", "power").model
+    paths = np.array([played(rtsid.SimulatedRig(model, noise=0, variant=n), power[:, None])[:, 0] for n in range(8)])
+    assert model.rivals and 0.05 < np.abs(paths - paths[0]).max() < 2
+    assert np.abs(paths - heat).max() < 3
 
 
 def test_track_holds_a_twin_behind_a_port(motor_file):

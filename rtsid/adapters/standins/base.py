@@ -52,6 +52,10 @@ class StandIn(ABC):
     def measure(self) -> list[float]:
         return list(map(self._gauss, self.outputs(), self._noise))
 
+    def spike(self) -> list[float]:
+        """Readings far above their ranges."""
+        return [high + 10 * (high - low) for low, high in self.ranges]
+
     def check(self, changed: Mapping[str, float]) -> None:
         """Refuses what `change` would, so that a change for later is refused now."""
         for name, value in changed.items():

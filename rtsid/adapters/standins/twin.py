@@ -16,7 +16,7 @@ from rtsid.model.linearize import state_at
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.rest import resting_states
-from rtsid.rig import Rig, Signal
+from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
 _LONGEST_DELAY = 1000  # samples
 _MOST_LAG = 100.0
@@ -50,7 +50,8 @@ class Twin(StandIn):
             raise InputError("the model has learned from too few samples to play its rig.")
         outputs = [Signal(name, unit=model.units.get(name, "")) for name in model.outputs]
         inputs = [_input(model, name) for name in model.inputs]
-        rig = rig or Rig(outputs, inputs, 1 / model.dt if rate_hz is None else rate_hz)
+        own_hz = min(max(1 / model.dt, SLOWEST_HZ), FASTEST_HZ)
+        rig = rig or Rig(outputs, inputs, own_hz if rate_hz is None else rate_hz)
         check_signals("the model", rig, model.outputs, model.inputs)
         self._measured = [model.outputs.index(signal.name) for signal in rig.outputs]
         self._grids: list[tuple[int, float, float]] = []
@@ -59,8 +60,8 @@ class Twin(StandIn):
         super().__init__("twin", rig, model.ranges, noise, seed)
         self._angles = [i for i, signal in enumerate(rig.outputs) if signal.name in model.angles]
         self._dead, self._integrators, self._model_dt = dead_spans(model), integrators(model), model.dt
-        self.model = model if variant is None else draw_variant(model, variant)
-        self._members, self._shares, self._fences = self.model.running_members
+        self.model, self._variant = model, model if variant is None else draw_variant(model, variant)
+        self._members, self._shares, self._fences = self._variant.running_members
         self._moves = [member.state_space.move for member in self._members]
 
         resting = [signal.safe_value for signal in rig.inputs]
@@ -124,7 +125,7 @@ class Twin(StandIn):
     def _start(self, y: ArrayLike | None) -> None:
         u = np.array(self._sent[0], float)
         if y is None:
-            self._states = resting_states(self.model, u)
+            self._states = resting_states(self.model, u, self._variant)
         elif (shown := np.ravel(np.asarray(y, float))).shape == (len(self.model.outputs),) and np.isfinite(shown).all():
             self._states = [state_at(member, shown, u) for member in self._members]
         else:
