@@ -33,6 +33,9 @@ class CBoard:
     def send(self, data):
         self._c.exchange(data, len(data), ctypes.c_uint32(self._now_us))
 
+    def send_datagram(self, data):
+        self._c.exchange_datagram(data, len(data), ctypes.c_uint32(self._now_us))
+
     def run(self, ms, step_ms=1):
         """The messages sent meanwhile."""
         for _ in range(ms // step_ms):

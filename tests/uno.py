@@ -50,7 +50,7 @@ def build(*command):
 @functools.cache
 def _archive(hertz):
     compiler = [*_AVR, f"-DF_CPU={hertz}L"]
-    used = ["main.cpp", "HardwareSerial.cpp", "HardwareSerial0.cpp", "Print.cpp", "abi.cpp"]
+    used = ["main.cpp", "HardwareSerial.cpp", "HardwareSerial0.cpp", "Print.cpp", "abi.cpp", "IPAddress.cpp"]
     build(*compiler, *_CPP, "-w", "-c", *(CORE / name for name in used))
     build(*compiler, "-w", "-c", *CORE.glob("*.c"))
     build(*compiler, *WARNINGS, "-std=c99", "-pedantic", "-c", *SOURCES)

@@ -6,17 +6,42 @@
 
 #include "rtsid_link.h"
 
-class Rtsid {
+#ifdef RTSID_TWIN
+#define RTSID_NEEDS_REAL_PINS(count) static_assert(!count, "only an RtsidController can run with RTSID_TWIN")
+#else
+#define RTSID_NEEDS_REAL_PINS(count)
+#endif
+
+// What a link has, whatever carries its frames.
+class RtsidBase {
+  public:
+    bool armed() const { return link_.state == RTSID_ARMED; }
+
+    // A signal's value, by its place in the table.
+    float &operator[](uint8_t index) { return link_.values[index]; }
+
+  protected:
+    template <size_t count>
+    void configure(const rtsid_signal (&signals)[count], float rate_hz, rtsid_handler *measure, rtsid_handler *drive,
+                   uint32_t timeout_us, void (*send)(void *, const uint8_t *, uint8_t), void *context) {
+        static_assert(count <= RTSID_MOST_SIGNALS, "rtsid carries at most 8 signals");
+        // A period of 0 would hang poll(). These bounds are wider than the host's, so that it names a wrong rate.
+        const uint32_t period_us = 1e6f / constrain(rate_hz, 0.01f, 10000.0f) + 0.5f;
+        link_.config = {signals, count, period_us, timeout_us, measure, drive, send, context};
+    }
+
+    rtsid_link link_ = {};
+};
+
+class Rtsid : public RtsidBase {
   public:
     // Starts disarmed, and calls `drive` with the safe values. The rate is from 0.1 to 1000 Hz.
     template <size_t count>
     void begin(Stream &port, const rtsid_signal (&signals)[count], float rate_hz, rtsid_handler *measure,
                rtsid_handler *drive, uint32_t timeout_us = RTSID_TIMEOUT_US) {
-        static_assert(count <= RTSID_MOST_SIGNALS, "rtsid carries at most 8 signals");
-        // A period of 0 would hang poll(). These bounds are wider than the host's, so that it names a wrong rate.
-        const uint32_t period_us = 1e6f / constrain(rate_hz, 0.01f, 10000.0f) + 0.5f;
+        RTSID_NEEDS_REAL_PINS(count);
         port_ = &port;
-        link_.config = {signals, count, period_us, timeout_us, measure, drive, send, this};
+        configure(signals, rate_hz, measure, drive, timeout_us, send, this);
         rtsid_begin(&link_, micros());
     }
 
@@ -33,12 +58,7 @@ class Rtsid {
         rtsid_poll(&link_, micros());
     }
 
-    bool armed() const { return link_.state == RTSID_ARMED; }
-
-    // A signal's value, by its place in the table.
-    float &operator[](uint8_t index) { return link_.values[index]; }
-
-  private:
+  protected:
     // Longer than a byte at 4800 baud and than a USB frame, so a port that stays full this long has no reader.
     static const uint16_t STALL_US = 3000;
 
@@ -82,7 +102,51 @@ class Rtsid {
 
     Stream *port_ = nullptr;
     Flow flow_ = UNKNOWN;
-    rtsid_link link_ = {};
+};
+
+// For a sketch with a controller of its own. Each period it calls `measure`, `control` and `drive`. If RTSID_TWIN is
+// defined before this file is included, it calls only `control`, on the readings of a twin that the host plays.
+class RtsidController : public Rtsid {
+  public:
+    template <size_t count>
+    void begin(Stream &port, const rtsid_signal (&signals)[count], float rate_hz, rtsid_handler *measure,
+               rtsid_handler *control, rtsid_handler *drive, uint32_t timeout_us = RTSID_TIMEOUT_US) {
+#ifdef RTSID_TWIN
+        (void)measure, (void)drive;
+        port_ = &port;
+        configure(signals, rate_hz, nullptr, nullptr, timeout_us, send, static_cast<Rtsid *>(this));
+        rtsid_twin_begin(&link_);
+        steps().control = control;
+#else
+        steps() = {measure, control, drive};
+        Rtsid::begin(port, signals, rate_hz, step, drive, timeout_us);
+#endif
+    }
+
+#ifdef RTSID_TWIN
+    void poll() {
+        for (int waiting = port_->available(), next; waiting > 0 && (next = port_->read()) >= 0; waiting--)
+            rtsid_twin_receive(&link_, next, steps().control);
+        rtsid_twin_poll(&link_, micros());
+    }
+#endif
+
+  private:
+    struct Steps {
+        rtsid_handler *measure, *control, *drive;
+    };
+
+    // A handler has no context, so a sketch has one controller.
+    static Steps &steps() {
+        static Steps kept;
+        return kept;
+    }
+
+    static void step(float *values) {
+        steps().measure(values);
+        steps().control(values);
+        steps().drive(values);
+    }
 };
 
 #endif

@@ -7,7 +7,7 @@
 
 #define PROTOCOL_VERSION 1
 
-enum { GREETING, SAMPLE, ARM, COMMAND, STOP };
+enum { GREETING, SAMPLE, ARM, COMMAND, STOP, STAMP, TWIN_SAMPLE, TWIN_ANSWER };
 
 static bool is_driven(const rtsid_signal *signal) {
     return signal->role == RTSID_ROLE_INPUT || signal->role == RTSID_ROLE_COMMAND;
@@ -125,17 +125,29 @@ void rtsid_begin(rtsid_link *link, uint32_t now_us) {
     link->config.drive(link->values);
 }
 
-void rtsid_receive(rtsid_link *link, uint8_t byte) {
+/* True if the byte ends a sound frame, which `reader` then holds. */
+static bool take_byte(rtsid_link *link, uint8_t byte, rtsid_reader *reader) {
+    const uint8_t received = link->received;
     if (byte) {
         /* A count one past the buffer marks a frame that is too long. */
-        if (link->received < sizeof link->frame) link->frame[link->received] = byte;
-        if (link->received <= sizeof link->frame) link->received++;
-        return;
+        if (received < sizeof link->frame) link->frame[received] = byte;
+        if (received <= sizeof link->frame) link->received++;
+        return false;
     }
-    rtsid_reader reader;
-    if (link->received <= sizeof link->frame && rtsid_read_start(&reader, link->frame, link->received))
-        take_message(link, &reader);
     link->received = 0;
+    return received <= sizeof link->frame && rtsid_read_start(reader, link->frame, received);
+}
+
+/* True once in 131 ms. */
+static bool time_to_greet(rtsid_link *link, uint32_t now_us) {
+    const uint8_t before = link->greeted;
+    link->greeted = (uint8_t)(now_us >> 16) & 0xfe;
+    return link->greeted != before;
+}
+
+void rtsid_receive(rtsid_link *link, uint8_t byte) {
+    rtsid_reader reader;
+    if (take_byte(link, byte, &reader)) take_message(link, &reader);
 }
 
 void rtsid_hang_up(rtsid_link *link) { link->periods_disarmed = 0; }
@@ -157,7 +169,76 @@ void rtsid_poll(rtsid_link *link, uint32_t now_us) {
     }
     if (due) send_sample(link, now_us);
 
-    uint8_t slot = (uint8_t)(now_us >> 16) & 0xfe; /* changes every 131 ms */
-    if (link->state != RTSID_ARMED && slot != link->greeted) send_greeting(link);
-    link->greeted = slot;
+    if (time_to_greet(link, now_us) && link->state != RTSID_ARMED) send_greeting(link);
+}
+
+/* It must answer a sample from within the timeout, and while armed count on from the last one that was taken. */
+static bool take_stamp(rtsid_link *link, rtsid_reader *reader) {
+    const uint16_t age = (uint16_t)(link->sequence - rtsid_read_uint(reader)), count = rtsid_read_uint(reader);
+    const bool newer = link->state != RTSID_ARMED || (uint16_t)(count - link->stamp - 1) < 0x7fff;
+    if (!rtsid_read_done(reader) || !newer || age > link->config.timeout_us / link->config.period_us + 1) return false;
+    link->stamp = count;
+    return true;
+}
+
+void rtsid_receive_datagram(rtsid_link *link, const uint8_t *bytes, uint8_t size) {
+    bool fresh = false;
+    for (link->received = 0; size--;) {
+        rtsid_reader reader;
+        if (!take_byte(link, *bytes++, &reader)) continue;
+        rtsid_reader whole = reader;
+        const uint8_t length = rtsid_read_array(&reader);
+        const uint16_t kind = rtsid_read_uint(&reader);
+        if (fresh || kind == STOP) take_message(link, &whole);
+        fresh = kind == STAMP && length == 3 && take_stamp(link, &reader);
+    }
+}
+
+static void send_answer(rtsid_link *link) {
+    rtsid_writer writer;
+    rtsid_write_start(&writer, 3, TWIN_ANSWER);
+    rtsid_write_uint(&writer, link->sequence);
+    rtsid_write_array(&writer, link->config.count);
+    for (uint8_t i = 0; i < link->config.count; i++) rtsid_write_float(&writer, link->values[i]);
+    send_frame(link, &writer);
+}
+
+void rtsid_twin_begin(rtsid_link *link) {
+    if (link->config.count > RTSID_MOST_SIGNALS) link->config.count = RTSID_MOST_SIGNALS;
+    disarm(link, RTSID_DISARMED);
+    link->changed = false;
+}
+
+void rtsid_twin_receive(rtsid_link *link, uint8_t byte, rtsid_handler *control) {
+    rtsid_reader reader;
+    float values[RTSID_MOST_SIGNALS];
+    if (!take_byte(link, byte, &reader) || rtsid_read_array(&reader) != 3 || rtsid_read_uint(&reader) != TWIN_SAMPLE)
+        return;
+    const uint16_t step = rtsid_read_uint(&reader);
+    if (rtsid_read_array(&reader) != link->config.count) return;
+    for (uint8_t i = 0; i < link->config.count; i++) {
+        const rtsid_signal *signal = &link->config.signals[i];
+        values[i] = rtsid_read_float(&reader);
+        if (is_driven(signal)) clamp(&values[i], signal);
+        if (signal->role == RTSID_ROLE_OBSERVED) values[i] = link->values[i];
+    }
+    if (!rtsid_read_done(&reader)) return;
+    if (step != link->sequence) { /* a sample that comes again, since its answer was lost, is only answered again */
+        memcpy(link->values, values, link->config.count * sizeof *values);
+        link->sequence = step;
+        link->state = RTSID_ARMED;
+        control(link->values);
+    }
+    link->changed = true;
+    send_answer(link);
+}
+
+void rtsid_twin_poll(rtsid_link *link, uint32_t now_us) {
+    if (link->changed) link->commanded_us = now_us;
+    link->changed = false;
+    if (now_us - link->commanded_us >= link->config.period_us + link->config.timeout_us) link->state = RTSID_DISARMED;
+    if (time_to_greet(link, now_us) && link->state != RTSID_ARMED) {
+        send_greeting(link);
+        send_answer(link);
+    }
 }

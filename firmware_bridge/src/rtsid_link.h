@@ -13,6 +13,7 @@ extern "C" {
 #define RTSID_MOST_SIGNALS 8
 #define RTSID_LONGEST_NAME 24 /* bytes; longer names and units are cut */
 #define RTSID_LONGEST_UNIT 12
+#define RTSID_LONGEST_DATAGRAM 72 /* a stamp and the longest request to arm */
 #define RTSID_TIMEOUT_US 100000UL
 
 enum { RTSID_ROLE_OUTPUT, RTSID_ROLE_INPUT, RTSID_ROLE_OBSERVED, RTSID_ROLE_COMMAND };
@@ -57,7 +58,7 @@ typedef struct {
     float held[RTSID_MOST_SIGNALS];   /* `values` when last looked at */
     float excess[RTSID_MOST_SIGNALS]; /* the integral of (input - held) since the last sample */
     uint32_t due_us, sampled_us, commanded_us;
-    uint16_t sequence, periods_disarmed;
+    uint16_t sequence, periods_disarmed, stamp;
     uint8_t greeted, next_greeting, received;
     bool changed;
     uint8_t frame[9 + 5 * RTSID_MOST_SIGNALS];
@@ -74,6 +75,15 @@ void rtsid_hang_up(rtsid_link *link);
 
 /* Applies the newest command or the timeout, and sends a sample when one is due. Call it as often as you can. */
 void rtsid_poll(rtsid_link *link, uint32_t now_us);
+
+/* In place of rtsid_receive, for UDP and the like. It drops a command that is late, overtaken or replayed. */
+void rtsid_receive_datagram(rtsid_link *link, const uint8_t *bytes, uint8_t size);
+
+/* In place of rtsid_begin, rtsid_receive and rtsid_poll, while the host plays the rig. `control` gets each of the twin's
+ * samples, and sets the observed inputs. `measure` and `drive` are never called. */
+void rtsid_twin_begin(rtsid_link *link);
+void rtsid_twin_receive(rtsid_link *link, uint8_t byte, rtsid_handler *control);
+void rtsid_twin_poll(rtsid_link *link, uint32_t now_us);
 
 #ifdef __cplusplus
 }

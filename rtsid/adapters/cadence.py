@@ -45,5 +45,9 @@ class Cadence:
         period_s, steps = self.arrival_period_s(), self.clock_steps_s(units, time)
         if steps and math.isclose(fmean(steps), period_s, rel_tol=0.25):
             period_s = fmean(steps)
-        plain = float(f"{1 / period_s:.2g}")  # within a resonator's error of 50 Hz, the sketch means 50
-        return plain if math.isclose(plain, 1 / period_s, rel_tol=0.005) else float(f"{1 / period_s:.3g}")
+        return plain_rate(1 / period_s)
+
+
+def plain_rate(measured_hz: float) -> float:
+    plain = float(f"{measured_hz:.2g}")  # within a resonator's error of 50 Hz, the sketch means 50
+    return plain if math.isclose(plain, measured_hz, rel_tol=0.005) else float(f"{measured_hz:.3g}")

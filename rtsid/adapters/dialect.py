@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rtsid.adapters.base import Reading
 from rtsid.errors import InputError
-from rtsid.logs.names import require
+from rtsid.logs.names import listed, require
 from rtsid.rig import Rig, Signal
+
+REORDERED_S = 1.0
+"""A datagram may be so far behind the newest. A sample from further back is that of a board that was reset."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,18 @@ class Settings:
     inputs_before: bool = False
     columns: tuple[str, ...] = ()
     time: str | None = None
+    datagrams: bool = False
+    """Messages may come twice or out of order, in both directions."""
 
     def refuse_text_options(self, board: str) -> None:
         for key in ("command", "start", "stop", "inputs_before", "columns", "time"):
             if getattr(self, key):
                 raise InputError(f"{self.port} is {board}, and --{key.replace('_', '-')} is only for text lines.")
+
+    def refuse_options(self, options: Iterable[str], known: Sequence[str]) -> None:
+        if stray := next((key for key in options if key not in known), None):
+            advice = f"It has {listed(known)}." if known else "Leave it out."
+            raise InputError(f'{self.port} has no --option "{stray}". {advice}')
 
     def choose(self, offered: Sequence[Signal], flag: str) -> list[Signal]:
         """The signals named by a flag, from those that a board describes. Limits can be narrowed, never widened."""

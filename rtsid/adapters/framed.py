@@ -10,7 +10,7 @@ import numpy as np
 from rtsid.adapters import frames
 from rtsid.adapters.base import Reading
 from rtsid.adapters.columns import Columns
-from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.dialect import REORDERED_S, Dialect, Settings
 from rtsid.adapters.frames import Greeting, Role, State
 from rtsid.adapters.strays import STALE_S
 from rtsid.errors import InputError, RigError
@@ -52,7 +52,7 @@ class FramedDialect(Dialect):
         self._gap, self._losses = False, 0
         self._arming: tuple[int, float] | None = None  # the sample that the request names, and when to give up
         self._armed = False
-        self._message = b""
+        self._message, self._stamps = b"", 0
 
     def connected(self, now: float, will_arm: bool) -> None:
         self._reader, self.greetings, self._recognised = frames.FrameReader(), {}, False
@@ -65,7 +65,12 @@ class FramedDialect(Dialect):
             if isinstance(message, frames.Sample):
                 self.certain = True
                 if self._recognised and now >= self._fresh_s and len(message.values) == len(self._known):
-                    readings.append(self._reading(message, now))
+                    readings += [] if self._overtaken(message) else [self._reading(message, now)]
+            elif isinstance(message, frames.TwinAnswer):
+                raise InputError(
+                    f"the sketch on {self.settings.port} has RTSID_TWIN defined, so it reads no sensor. "
+                    "Play its rig with `rtsid emulate MODEL --board PORT`, or upload it without that line."
+                )
             elif isinstance(message, Greeting):
                 self.certain = True
                 self._greeted(message)
@@ -80,7 +85,10 @@ class FramedDialect(Dialect):
 
     def unprompted(self, now: float) -> bytes:
         self.speaks_at_s = now + _REPEAT_AFTER * self._timeout_s
-        return self._message
+        if not (self.settings.datagrams and self._last):
+            return self._message
+        self._stamps = (self._stamps + 1) % (1 << 16)
+        return frames.encode(frames.Stamp(self._last.sequence, self._stamps)) + self._message
 
     def unrecognised(self) -> str:
         if self.certain:
@@ -169,6 +177,14 @@ class FramedDialect(Dialect):
         self._places = [[own.name for own in settable].index(signal.name) for signal in driven]
         self._columns.select(rig)
         self.rig = rig
+
+    def _overtaken(self, sample: frames.Sample) -> bool:
+        if not (self.settings.datagrams and self._last):
+            return False
+        behind = (self._last.sequence - sample.sequence) % (1 << 16)
+        late = behind <= max(REORDERED_S / self._period_s, 1)
+        self.counts["samples out of order"] += late
+        return late
 
     def _reading(self, sample: frames.Sample, now: float) -> Reading:
         gap, self._gap = self._advance_clock(sample, now) or self._gap, False

@@ -67,13 +67,32 @@ class Stop(msgspec.Struct, tag=4, array_like=True):
     pass
 
 
+class Stamp(msgspec.Struct, tag=5, array_like=True):
+    """Goes before an arm or a command in a datagram, so that the board can tell one that is late or replayed."""
+
+    sequence: int
+    count: int
+
+
+class TwinSample(msgspec.Struct, tag=6, array_like=True):
+    """A twin's readings, for one step of the controller on the board."""
+
+    step: int
+    values: list[float]
+
+
+class TwinAnswer(msgspec.Struct, tag=7, array_like=True):
+    step: int
+    values: list[float]
+
+
 class Foreign(msgspec.Struct):
     """A greeting in another version of the protocol."""
 
     version: int
 
 
-Message = Greeting | Sample | Arm | Command | Stop
+Message = Greeting | Sample | Arm | Command | Stop | Stamp | TwinSample | TwinAnswer
 _pack = Packer(use_single_float=True).pack  # a double has 32 bits on AVR
 _unpack = msgspec.msgpack.Decoder(Message).decode
 

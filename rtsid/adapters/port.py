@@ -57,7 +57,42 @@ class Port(Protocol):
     def close(self) -> None: ...
 
 
-class SerialPort:
+class DescriptorPort:
+    """What every port of the operating system does with its descriptor, which is -1 while it is closed."""
+
+    failsafe: Failsafe
+    _fd = -1
+
+    def read(self) -> bytes:
+        data = b""
+        while len(data) < MOST_BYTES_A_READ and select.select([self._fd], [], [], 0)[0]:
+            try:
+                chunk = os.read(self._fd, MOST_BYTES_A_READ)
+            except BlockingIOError:
+                break
+            except OSError:
+                chunk = b""
+            if not chunk and not data:
+                raise OSError(errno.EIO, "the device is gone")
+            if not chunk:
+                break
+            data += chunk
+        return data
+
+    def write(self, data: bytes) -> int:
+        return self.failsafe.write(data)  # pyserial's own write can spin on a full buffer
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def wait(self, until: float) -> None:
+        select.select([self._fd] if self._fd >= 0 else [], [], [], max(0.0, until - time.monotonic()))
+
+
+class SerialPort(DescriptorPort):
     def __init__(self, name: str, baud: int) -> None:
         if not 0 < baud < 1 << 31:
             raise InputError(f"the baud rate must be positive, such as 115200, not {baud}.")
@@ -67,7 +102,6 @@ class SerialPort:
         self._opened: tuple[str, int] | None = None
         self._spent: tuple[str, int] | None = None  # what was open when the device went away
         self._serial: serial.Serial | None = None
-        self._fd = -1
         self.failsafe = Failsafe()
         self.hangs_up = self.restarted = False
         self._native_usb = False
@@ -106,36 +140,8 @@ class SerialPort:
             return False
         return True
 
-    def read(self) -> bytes:
-        data = b""
-        while len(data) < MOST_BYTES_A_READ and select.select([self._fd], [], [], 0)[0]:
-            try:
-                chunk = os.read(self._fd, MOST_BYTES_A_READ)
-            except BlockingIOError:
-                break
-            except OSError:
-                chunk = b""
-            if not chunk and not data:
-                raise OSError(errno.EIO, "the device is gone")
-            if not chunk:
-                break
-            data += chunk
-        return data
-
-    def write(self, data: bytes) -> int:
-        return self.failsafe.write(data)  # pyserial's own write can spin on a full buffer
-
     def busy(self) -> bool:
         return self._serial is not None and self._serial.out_waiting > 0
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    def wait(self, until: float) -> None:
-        select.select([self._fd] if self._serial else [], [], [], max(0.0, until - time.monotonic()))
 
     def close(self) -> None:
         if self._serial is None:

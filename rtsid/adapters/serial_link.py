@@ -1,4 +1,4 @@
-"""The adapter for any board on a serial port: recognition, pacing and reconnection."""
+"""The adapter for any board on a serial port or a socket: recognition, pacing and reconnection."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ LISTEN_S = 0.02
 RETRY_EVERY_S = 0.25
 DRAIN_S = 1.0
 LINGER_S = 0.1  # a USB bridge takes 67 ms to pass its last 64 bytes on at 9600 baud
+_SAFE_REPEATS, _REPEAT_EVERY_S = 10, 0.03
 
 
 class SerialAdapter(Adapter):
@@ -195,3 +196,27 @@ class SerialAdapter(Adapter):
         if self._dialect.events:
             self.events += self._dialect.events
             self._dialect.events.clear()
+
+
+class DatagramAdapter(SerialAdapter):
+    """Nothing says whether a datagram has arrived, so the safe message is repeated until it must be the last to."""
+
+    _repeats = 0
+
+    def arm(self) -> None:
+        self._repeats = 0
+        super().arm()
+
+    def read(self) -> Sequence[Reading]:
+        readings = super().read()
+        if readings and self._repeats:  # a board that was out of reach has missed the others
+            self._repeats -= 1
+            self._guarded(self._outbox.insist, self._dialect.safe_message())
+        return readings
+
+    def _drain(self) -> None:
+        self._repeats = _SAFE_REPEATS
+        for _ in range(_SAFE_REPEATS):
+            self._port.sleep(_REPEAT_EVERY_S)
+            self._outbox.insist(self._dialect.safe_message())
+        super()._drain()

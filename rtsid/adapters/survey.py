@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from serial.tools import list_ports
 
+from rtsid.adapters.address import scheme_of
 from rtsid.adapters.baud import BAUD_RATES, MOST_CHUNKS, PATIENCE_S, Chunks, has_text, hear, is_noise, readable_rates
 from rtsid.adapters.cadence import Cadence
 from rtsid.adapters.dialect import Dialect, Settings
@@ -58,6 +59,8 @@ def serial_ports() -> list[dict[str, str]]:
 
 def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> Survey:
     """Nothing is written, except that a TCLab, if said to be one, is asked for its readings."""
+    if scheme_of(name):
+        raise InputError(f"probe is for serial ports. To see what {name} sends, use `rtsid run` without --arm.")
     port = SerialPort(name, baud or BAUD_RATES[0])
     port.open()
     try:

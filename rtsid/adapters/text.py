@@ -10,7 +10,7 @@ from dataclasses import replace
 from rtsid.adapters.base import Reading
 from rtsid.adapters.cadence import Cadence
 from rtsid.adapters.columns import Columns
-from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.dialect import REORDERED_S, Dialect, Settings
 from rtsid.adapters.steady import SteadyLines
 from rtsid.adapters.strays import EchoReader, StaleFilter
 from rtsid.adapters.template import CommandTemplate, line_bytes
@@ -62,7 +62,7 @@ class TextDialect(Dialect):
                     raise InputError(self.unrecognised())
                 return []
             records = self._listen(records, now)
-        return [self._reading(record) for record in records]
+        return [reading for record in records if (reading := self._reading(record))]
 
     def unprompted(self, now: float) -> bytes:
         self._started, self.speaks_at_s = True, self._start_times.pop() if self._start_times else math.inf
@@ -83,6 +83,11 @@ class TextDialect(Dialect):
         if self._heard:
             last = f", such as {reader.messages[-1][:60]!a}" if reader.messages else ""
             return f"{port} sent {self._heard} bytes but no samples{last}. Check --baud, or try `rtsid probe`."
+        if self.settings.datagrams:
+            return (
+                f"{port} sent nothing in {self.patience_s():g} s. The firmware bridge needs --protocol framed, and a "
+                "sketch that sends to a fixed port of this computer needs --option listen=PORT."
+            )
         if self.settings.start and not self._started:
             return f"{port} sent nothing in {self.patience_s():g} s, and --start lines are sent only with --arm."
         return (
@@ -98,6 +103,8 @@ class TextDialect(Dialect):
                 f'commands go out as text, such as "{example}". If this program is killed, it cannot make the rig '
                 "safe: give the sketch a timeout, or use the firmware bridge."
             )
+        if self._driven and self.settings.datagrams:
+            self.events.append("a sketch cannot tell a line that UDP delivers late. Use frames, or tcp://.")
         return b"" if self._started else self.unprompted(0)
 
     def command(self, values: Sequence[float], now: float) -> tuple[bytes, Sequence[float]]:
@@ -175,7 +182,7 @@ class TextDialect(Dialect):
             if find(signal.name, derived.names) is None and (near := _misspelled(signal.name, derived.names)):
                 self.events.append(f'the board does not print "{signal.name}", but it prints "{near}". Check --inputs.')
 
-    def _reading(self, record: Record) -> Reading:
+    def _reading(self, record: Record) -> Reading | None:
         if record.names is not self._names:
             assert self.rig
             self._names, self._columns = record.names, Columns(self.settings, record.names, self._dt)
@@ -184,6 +191,9 @@ class TextDialect(Dialect):
             self._clock = RigClock.find(record.names, units, self._dt, self.settings.time)
         time_s, gap = None, record.gap
         if self._clock:
+            if self.settings.datagrams and 0 < self._clock.behind_s(record.values) <= max(REORDERED_S, self._dt):
+                self.counts["samples out of order"] += 1
+                return None
             time_s, late = self._clock.advance(record.values)
             gap |= late
             if time_s is not None:

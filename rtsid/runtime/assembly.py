@@ -5,7 +5,10 @@ Each part is imported only if it is asked for, since imports are most of the tim
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import tomllib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rtsid.adapters.base import Adapter
@@ -36,6 +39,7 @@ def make_adapter(settings: Settings) -> Adapter:
     if sum(bool(source) for source in (settings.port, settings.adapter, settings.simulate)) != 1:
         raise InputError("name the rig with one of --port, --adapter and --simulate. `rtsid probe` lists the ports.")
     outputs, inputs = ([Signal.parse(text) for text in texts] for texts in (settings.outputs, settings.inputs))
+    options = {key: _typed(text) for key, text in _pairs(settings.option, "--option").items()}
     if settings.port:
         from rtsid.adapters.connect import serial_adapter
 
@@ -43,11 +47,14 @@ def make_adapter(settings: Settings) -> Adapter:
             settings.port, baud=settings.baud, outputs=outputs, inputs=inputs, rate_hz=settings.rate,
             command=settings.command, start=settings.start, stop=settings.stop, signals=settings.signal,
             inputs_before=settings.inputs_before, protocol=settings.protocol, columns=settings.columns,
-            time=settings.time,
+            time=settings.time, addresses=_pairs(settings.map, "--map"), dbc=settings.dbc, options=options,
         )  # fmt: skip
     if settings.simulate:
+        if options:
+            raise InputError("--option is for --adapter and --port, not for --simulate.")
         return _simulated(settings.simulate, outputs, inputs, settings.rate)
-    return _users_adapter(str(settings.adapter), Rig(outputs, inputs, 50 if settings.rate is None else settings.rate))
+    rig = Rig(outputs, inputs, 50 if settings.rate is None else settings.rate)
+    return _users_adapter(str(settings.adapter), rig, options)
 
 
 def make_controller(settings: Settings, armed: bool) -> Any:
@@ -82,6 +89,22 @@ def _built_in_controller(settings: Settings, own: Any) -> Controller | None:
     return None
 
 
+def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise InputError(f"{flag} takes NAME=VALUE.")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _typed(text: str) -> Any:
+    """A number, a truth value or quoted text, as in TOML. Anything else is text."""
+    with contextlib.suppress(ValueError, RecursionError):
+        value = tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")["value"]
+        if isinstance(value, int | float | str) and "#" not in text:
+            return value
+    return text
+
+
 def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate_hz: float | None) -> Adapter:
     from rtsid.adapters.simulated import SimulatedRig
     from rtsid.adapters.standins import find_subject, stand_in
@@ -98,12 +121,18 @@ def _simulated(reference: str, outputs: list[Signal], inputs: list[Signal], rate
     return SimulatedRig(subject, noise=noise, rig=rig)
 
 
-def _users_adapter(reference: str, rig: Rig) -> Adapter:
-    """A class is given the rig that the flags describe, if it takes an argument."""
+def _users_adapter(reference: str, rig: Rig, options: Mapping[str, Any]) -> Adapter:
+    """A class is given the options by name, after the rig that the flags describe if it takes another argument."""
     found = load_object(reference)
+    if options and not isinstance(found, type):
+        raise InputError(f"--option needs a class to give it to, and {reference} is none.")
     try:
         if isinstance(found, type):
-            found = found(rig) if inspect.signature(found).parameters else found()
+            first = next(iter(inspect.signature(found).parameters.values()), None)
+            takes_rig = (
+                first and first.name not in options and first.kind not in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
+            )
+            found = found(rig, **options) if takes_rig else found(**options)
     except Exception as error:
         raise InputError(f"{reference} cannot be created: {describe(error)}") from error
     if not isinstance(found, Adapter) or not hasattr(found, "events"):

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from rtsid.adapters.address import scheme_of
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.text.file import TextFile
@@ -19,18 +20,18 @@ from rtsid.runtime.recorder import FILE_MB
 VERSION = 1
 MOST_CHARACTERS = 100_000
 
-_NAMES = ("inputs", "outputs", "track", "max_rate", "angles", "columns")
+_NAMES = ("inputs", "outputs", "track", "max_rate", "angles", "columns", "map")
 """Lists that may also be written with commas, or as a table."""
 _NUMBERS = ("amplitude", "bias", "slew")
-_LINES = ("start", "stop", "signal")
-_FILES = ("save", "record", "model", "network")
+_LINES = ("start", "stop", "signal", "option")
+_FILES = ("save", "record", "model", "network", "dbc")
 _NAMES_OR_FILES = ("controller", "adapter", "plant", "simulate", "waveform")
 _NEEDS = {
     **dict.fromkeys(("freeze", "pace", "max_rate", "wait"), "track"),
     **dict.fromkeys(("amplitude", "bias", "slew", "hold"), "waveform"),
     **dict.fromkeys(("record_size", "record_keep"), "record"),
     **dict.fromkeys(("network", "noise"), "plant"),
-    **dict.fromkeys(("signal", "columns", "time", "inputs_before", "command", "start", "stop"), "port"),
+    **dict.fromkeys(("signal", "columns", "time", "inputs_before", "command", "start", "stop", "map", "dbc"), "port"),
 }
 
 
@@ -43,6 +44,9 @@ class Settings(msgspec.Struct, frozen=True):
     start: tuple[str, ...] = ()
     stop: tuple[str, ...] = ()
     adapter: str | None = None
+    map: tuple[str, ...] = ()
+    dbc: str | None = None
+    option: tuple[str, ...] = ()
     simulate: str | None = None
     rate: float | None = None
     seconds: float | None = None
@@ -94,6 +98,7 @@ def load_settings(path: StrPath | None, flags: Mapping[str, Any]) -> Settings:
     if given.keys() & {"port", "adapter", "simulate"}:
         stored = {key: value for key, value in stored.items() if key not in ("port", "adapter", "simulate")}
     settings = Settings(**stored | given)
+    scheme_of(settings.port or "")  # it refuses a password, before the port is shown anywhere
     for key in given.keys() & _NEEDS.keys():  # a file may keep them for the runs that need them
         if not getattr(settings, _NEEDS[key]):
             raise InputError(f"--{key.replace('_', '-')} needs --{_NEEDS[key]}.")
@@ -143,7 +148,7 @@ def _convert(keys: Mapping[str, Any], where: str) -> dict[str, Any]:
 def _normalised(key: str, value: Any) -> Any:
     if key == "serve" and type(value) is int:
         return str(value)
-    if key in _NAMES and isinstance(value, dict):
+    if key in (*_NAMES, "option") and isinstance(value, dict):
         value = [f"{name}={':'.join(map(str, v)) if isinstance(v, list) else v}" for name, v in value.items()]
     if key in _NAMES + _NUMBERS + _LINES and not isinstance(value, list | tuple):
         value = [value]

@@ -45,6 +45,11 @@ void exchange(const uint8_t *bytes, int size, uint32_t now_us) {
     rtsid_poll(&link, now_us);
 }
 
+void exchange_datagram(const uint8_t *bytes, int size, uint32_t now_us) {
+    rtsid_receive_datagram(&link, bytes, (uint8_t)size);
+    rtsid_poll(&link, now_us);
+}
+
 /* Kept armed, which is when damage can do most. Prints how many commands it took that were not (100, 1). */
 int main(void) {
     int wrong = 0;

@@ -1,22 +1,24 @@
 """What the loop relies on, whichever adapter it has."""
 
 import math
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import pytest
 from boards import MOTOR, Link, TclabBoard
+from devices import DEVICES, MOSQUITTO
 from uno import Uno, needs_avr
 
 from rtsid.adapters.base import Adapter
 from rtsid.adapters.simulated import SimulatedRig
 from rtsid.emulator import Bench
 from rtsid.plants import Motor
-from rtsid.runtime.clock import SimulatedClock
+from rtsid.runtime.clock import Clock, MonotonicClock, SimulatedClock
 
 
 class Case(NamedTuple):
     adapter: Adapter
-    clock: SimulatedClock
+    clock: Clock
 
     def tick(self, count, command=None):
         readings, deadline = [], self.clock.now()
@@ -45,30 +47,42 @@ CASES = {
 }
 
 
-@pytest.fixture(params=[pytest.param(name, marks=needs_avr if ".ino" in name else ()) for name in CASES])
-def case(request):
-    case = CASES[request.param]()
-    case.adapter.open()
-    case.adapter.read()
-    yield case
-    case.adapter.close()
-    case.adapter.close()
+NETWORKS = ["tcp text", "udp framed", "can", "mqtt", "modbus"]
+
+
+def needs(name):
+    return [needs_avr] * (".ino" in name) + [pytest.mark.skip("needs mosquitto")] * (name == "mqtt" and not MOSQUITTO)
+
+
+@pytest.fixture(params=[pytest.param(name, marks=needs(name)) for name in [*CASES, *NETWORKS]])
+def case(request, tmp_path):
+    with ExitStack() as stack:
+        if request.param in CASES:
+            case = CASES[request.param]()
+        else:
+            case = Case(stack.enter_context(DEVICES[request.param](tmp_path)).adapter(), MonotonicClock())
+        case.adapter.open()
+        case.adapter.read()
+        yield case
+        case.adapter.close()
+        case.adapter.close()
 
 
 def test_it_rests_until_armed_and_gives_one_whole_reading_a_tick(case):
     rig, readings = case.adapter.rig, case.tick(15)
-    assert len(readings) == pytest.approx(15, abs=1)
+    punctual = isinstance(case.clock, SimulatedClock)  # a busy machine holds a device in real time up
+    assert len(readings) == pytest.approx(15, abs=1 if punctual else 10)
     for reading in readings:
         assert len(reading.y) == len(rig.outputs) and all(map(math.isfinite, reading.y))
-        assert reading.y == pytest.approx(readings[0].y, abs=1)
+        assert reading.y == pytest.approx(readings[0].y, abs=1 if punctual else 8)
         assert reading.u is None or len(reading.u) == len(rig.inputs)
-        assert not reading.gap
+        assert not (reading.gap and punctual)
     if readings[0].time_s is not None:
         assert readings[-1].time_s - readings[0].time_s == pytest.approx((len(readings) - 1) * rig.dt, rel=0.01)
 
 
 def test_a_command_moves_the_rig_and_is_reported_and_a_safe_stop_lets_it_fall_back(case):
-    adapter, rest = case.adapter, case.tick(2)[-1].y[0]
+    adapter, rest = case.adapter, case.tick(5)[-1].y[0]
     command = [0.8 * signal.high for signal in adapter.rig.driven]
     adapter.arm()
     driven = case.tick(20, command)[-1]
@@ -80,7 +94,9 @@ def test_a_command_moves_the_rig_and_is_reported_and_a_safe_stop_lets_it_fall_ba
     assert not adapter.disarmed
 
 
-def test_closing_needs_no_opening():
+def test_closing_needs_no_opening(tmp_path):
+    for name in NETWORKS:
+        DEVICES[name](tmp_path).adapter().close()
     for name in ("simulated", "text", "framed", "tclab"):
         adapter = CASES[name]().adapter
         adapter.close()

@@ -35,8 +35,8 @@ _MOST_UNPACKED_BYTES = 4_000_000_000
 def read(path: Path, reading: Reading) -> list[Table]:
     if reading.dbc is None:
         raise InputError("it is a CAN log. Name the DBC file that describes its frames, with --dbc.")
-    described = _described(reading.dbc)
-    wanted = {key: kind for key, kind in described.items() if _is_wanted(kind.name, reading)}
+    known = described(reading.dbc)
+    wanted = {key: kind for key, kind in known.items() if _is_wanted(kind.name, reading)}
     units = {f"{kind.name}.{signal.name}": signal.unit or "" for kind in wanted.values() for signal in kind.signals}
     buses: dict[Any, Messages] = defaultdict(Messages)
     names: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -49,7 +49,7 @@ def read(path: Path, reading: Reading) -> list[Table]:
         for frame in _until_damage(frames, notes):
             key = frame.arbitration_id, frame.is_extended_id
             if frame.is_error_frame or frame.is_remote_frame or (kind := wanted.get(key)) is None:
-                skipped["frames that the DBC file lacks"] += key not in described
+                skipped["frames that the DBC file lacks"] += key not in known
                 continue
             try:
                 values = kind.decode(frame.data, decode_choices=False)
@@ -85,7 +85,7 @@ def _is_wanted(message: str, reading: Reading) -> bool:
     return is_wanted(message, reading.wanted) or any(name.startswith("bus_") for name in reading.wanted)
 
 
-def _described(dbc: StrPath) -> dict[tuple[int, bool], Any]:
+def described(dbc: StrPath) -> dict[tuple[int, bool], Any]:
     """Each message, by its identifier and whether that is an extended one."""
     try:
         check_bytes(Path(dbc).stat().st_size, _LARGEST_DBC_BYTES)

@@ -111,6 +111,10 @@ class RigClock:
                 return cls(index, unit_of(names[index], units[index]), period_s)
         return None
 
+    def behind_s(self, values: Sequence[float]) -> float:
+        """How long before the newest sample this one was taken. NaN while the clock's unit is not known."""
+        return (self._last - values[self.index]) * SECONDS_IN[self._unit] if self._unit else math.nan
+
     def advance(self, values: Sequence[float]) -> tuple[float | None, bool]:
         """Seconds since the first sample, which never go back, and whether samples were lost before this one.
 
