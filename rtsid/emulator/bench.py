@@ -7,16 +7,16 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from rtsid.adapters.standins import find_subject, stand_in
-from rtsid.emulator.faults import Fault
+from rtsid.emulator.faults import Fault, as_faults
 from rtsid.emulator.sketches import FramedSketch, Sketch, TextSketch
 from rtsid.errors import InputError
-from rtsid.rig import Rig
 
 if TYPE_CHECKING:
     from rtsid.adapters.standins import Subject
@@ -52,8 +52,6 @@ class Bench:
         state: Sequence[float] | None = None,
         noise: float | Sequence[float] | None = None,
         variant: int | None = None,
-        rig: Rig | None = None,
-        changes: Mapping[float, Mapping[str, float]] | None = None,
         delay: int | None = None,
         rate_hz: float | None = None,
         faults: Iterable[Fault | str] = (),
@@ -67,7 +65,7 @@ class Bench:
             raise InputError(f'the emulator speaks {" or ".join(PROTOCOLS)}, not "{protocol}".')
         self.plant, self.protocol = find_subject(plant), protocol
         self.stand_in = stand_in(
-            self.plant, rig=rig, parameters=parameters, noise=noise, seed=seed, state=state, rate_hz=rate_hz,
+            self.plant, parameters=parameters, noise=noise, seed=seed, state=state, rate_hz=rate_hz,
             delay=delay, variant=variant,
         )  # fmt: skip
         self.rig = self.stand_in.rig
@@ -90,10 +88,7 @@ class Bench:
         self._sent = self._held = b""
         self.plugs = 0
         """How often the cable has been plugged in again."""
-        for fault in faults:
-            self.inject(Fault.parse(fault) if isinstance(fault, str) else fault)
-        for at_s, changed in (changes or {}).items():
-            self.change(changed, at_s)
+        self.schedule({}, as_faults(faults))
 
     @property
     def plugged(self) -> bool:
@@ -112,6 +107,14 @@ class Bench:
     def inject(self, fault: Fault) -> None:
         self._schedule(fault.at_s, partial(self._begin, fault.kind))
         self._schedule(fault.at_s + fault.seconds, partial(self._end, fault.kind))
+
+    def schedule(self, changes: Mapping[float, Mapping[str, float]], faults: Iterable[Fault]) -> None:
+        """Their times count from now."""
+        now_s = self._time_s / self._pace
+        for fault in faults:
+            self.inject(replace(fault, at_s=now_s + fault.at_s))
+        for at_s, parameters in changes.items():
+            self.change(parameters, now_s + at_s)
 
     def change(self, parameters: Mapping[str, float], at_s: float = 0.0) -> None:
         """Give some of the plant's parameters new values."""
@@ -174,7 +177,7 @@ class Bench:
             self._y = self.stand_in.measure()
         y = [math.nan] * len(self._y) if active["nan"] else self._y
         if active["spike"]:
-            y = [high + 10 * (high - low) for low, high in self.stand_in.ranges]
+            y = self.stand_in.spike()
         if not active["reset"]:
             self._transmit(self._sketch.sample(y, mean, self._time_s - self._booted_s))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rtsid.errors import InputError
@@ -42,3 +43,8 @@ class Fault:
         if not (match := re.fullmatch(r"(\w+)@(\d*\.?\d+)(?:\+(\d*\.?\d+))?", text.strip())):
             raise InputError(f'"{text}" should be kind@start or kind@start+length, such as unplug@10+2.')
         return cls(match[1], float(match[2]), float(match[3] or cls.seconds))
+
+
+def as_faults(faults: Iterable[Fault | str]) -> list[Fault]:
+    listed = [faults] if isinstance(faults, str) else faults
+    return [Fault.parse(fault) if isinstance(fault, str) else fault for fault in listed]

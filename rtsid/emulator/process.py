@@ -8,7 +8,7 @@ import os
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -50,6 +50,10 @@ class Emulator:
     def change(self, **parameters: float) -> None:
         """Give some of the plant's parameters new values."""
         self._ask(Bench.change, parameters)
+
+    def schedule(self, changes: Mapping[float, Mapping[str, float]], faults: Sequence[Fault]) -> None:
+        """Their times count from now."""
+        self._ask(Bench.schedule, changes, faults)
 
     def close(self) -> None:
         with suppress(OSError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -44,6 +44,11 @@ def ticks_csv(recording: Recording) -> Iterator[bytes]:
     yield _heading([*recording.ticks, *map(_title, recording.header.rig.driven), *recording.parameters])
     for rows in recording.pieces():
         yield from _lines([*rows.ticks.values(), *rows.commands.T, *rows.parameters.values()])
+
+
+def columns_csv(time_s: np.ndarray, columns: Mapping[str, np.ndarray]) -> Iterator[bytes]:
+    yield _heading([_free(list(columns), "time_s", "elapsed_s"), *columns])
+    yield from _lines([np.round(time_s, 9), *columns.values()])
 
 
 def _free(taken: Sequence[str], *choices: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtsid.errors import InputError
+from rtsid.files import StrPath, write_atomically
 from rtsid.logs.names import listed
 from rtsid.logs.recording import TICK_COLUMNS, Block, Floats, Header
 from rtsid.runtime.step_response import StepResponse, measure_step
@@ -54,6 +55,11 @@ class Trace(Mapping[str, Floats]):
         """How a signal answered a set-point that stepped `to` a value. It has settled within `band` of the step."""
         part = self.between(at_s, until_s)
         return measure_step(part.time_s, part[name], to, band, before=self.between(stop_s=at_s)[name])
+
+    def to_csv(self, path: StrPath, overwrite: bool = True) -> None:
+        from rtsid.export.spreadsheet import columns_csv
+
+        write_atomically(path, columns_csv(self.time_s, self._signals), overwrite)
 
     def to_pandas(self) -> Any:
         """A data frame, indexed by time."""

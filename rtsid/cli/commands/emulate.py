@@ -5,19 +5,23 @@ import math
 import re
 import shlex
 import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from rtsid.adapters.standins import find_subject
-from rtsid.cli.output import JsonFlag, print_json
+from rtsid.adapters.standins import find_subject, stand_in
+from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json
 from rtsid.cli.reading import print_lines
 from rtsid.emulator.bench import Bench
+from rtsid.emulator.board_under_test import Played, play
 from rtsid.emulator.faults import KINDS
 from rtsid.emulator.terminal import Terminal, clear_link
 from rtsid.errors import InputError
+from rtsid.files import check_writable
 from rtsid.plants import Plant
 from rtsid.rig import Signal
 from rtsid.runtime.stopping import Signals
@@ -36,17 +40,39 @@ def command(
     ] = None,
     variant: Annotated[int | None, Option(min=0, help="Draw this variant from a model's uncertainty.")] = None,
     delay: Annotated[int | None, Option(metavar="SAMPLES", help="Until an input acts.  [default: the plant's]")] = None,
-    changes: Annotated[Texts, Option("--set", metavar="NAME=VALUE[@SECONDS]", help="Change a parameter.")] = None,
+    changes: Annotated[
+        Texts, Option("--set", metavar="NAME=VALUE[@SECONDS]", help="Change a parameter, or a --board's set-point.")
+    ] = None,
     fault: Annotated[Texts, Option(metavar="KIND@START[+LENGTH]", help=f"One of {', '.join(KINDS)}.")] = None,
     seed: Annotated[int, Option(min=0, help="For the noise and the faults.")] = 0,
     seconds: Annotated[float | None, Option(min=0, help="How long.  [default: until Ctrl-C]")] = None,
+    board: Annotated[str | None, Option(metavar="PORT", help="Play the rig of the controller on this board.")] = None,
+    baud: Annotated[int, Option(help="Of --board.")] = 115200,
+    lock_step: Annotated[bool, Option("--lock-step", help="Time waits for --board, and for nothing else.")] = False,
+    to: Annotated[Path | None, Option(metavar="FILE.csv", help="Save what --board read and answered.")] = None,
+    overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Put a simulated plant, or a model's twin, behind a serial port, to try rtsid without hardware."""
+    """Put a simulated plant, or a model's twin, behind a serial port, or before a board's own controller."""
     subject = find_subject(plant)
     deviation: float | list[float] | None = noise
     if noise is None and isinstance(subject, Plant):
         deviation = [_NOISE_SHARE * (high - low) for low, high in map(subject.states.__getitem__, subject.measured)]
+    if board is None and (lock_step or to):
+        raise InputError("--lock-step and --to need --board.")
+    if board is not None:
+        if link or rate or protocol != "text" or not seconds:
+            raise InputError("--board needs --seconds, and takes no --link, --rate or --protocol.")
+        if to:
+            check_writable(to, overwrite)
+        options: dict[str, Any] = {"noise": deviation, "variant": variant, "delay": delay, "seed": seed}
+        options |= {"faults": fault or (), "baud": baud, "lock_step": lock_step}
+        parameters, set_points = _split_changes(changes or (), stand_in(subject).parameters)
+        played = play(subject, board, seconds, set_points, changes=parameters, **options)
+        if to:
+            played.trace.to_csv(to, overwrite)
+        _tell(played, as_json)
+        return
     bench = Bench(
         subject, protocol, noise=deviation, variant=variant, delay=delay, rate_hz=rate, faults=fault or (), seed=seed
     )
@@ -68,6 +94,36 @@ def _parse_change(text: str) -> tuple[dict[str, float], float]:
     if not match:
         raise InputError(f'--set "{text}" should be name=value or name=value@seconds, such as gain=8@20.')
     return {match[1].strip(): float(match[2])}, float(match[3] or 0)
+
+
+def _split_changes(
+    texts: Iterable[str], parameters: Collection[str]
+) -> tuple[dict[float, dict[str, float]], dict[str, dict[float, float]]]:
+    """The rig's parameters by time, and the board's set-points by name."""
+    changes, set_points = defaultdict[float, dict[str, float]](dict), defaultdict[str, dict[float, float]](dict)
+    for changed, at_s in map(_parse_change, texts):
+        for name, value in changed.items():
+            if name in parameters:
+                changes[at_s][name] = value
+            else:
+                set_points[name][at_s] = value
+    return changes, set_points
+
+
+def _tell(played: Played, as_json: bool) -> None:
+    trace = played.trace
+    signals = {
+        name: {"least": float(v.min()), "most": float(v.max()), "last": float(v[-1])} for name, v in trace.items()
+    }
+    if as_json:
+        print_json({"samples": len(trace.time_s), "dt": played.dt, "late": played.late, "signals": signals})
+        return
+    late = f", and answered {played.late:,} of them late" * bool(played.late)
+    lines = [
+        f"{name}: from {v['least']:.5g} to {v['most']:.5g}, and {v['last']:.5g} at the end"
+        for name, v in signals.items()
+    ]
+    print_lines([f"The board took {len(trace.time_s):,} samples at {1 / played.dt:.5g} Hz{late}.", *lines])
 
 
 def _input_flag(signal: Signal) -> str:
