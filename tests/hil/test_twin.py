@@ -1,3 +1,6 @@
+import json
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,6 +115,18 @@ def test_track_holds_a_twin_behind_a_port(motor_file):
     result = Link(bench).run(rtsid.Track({"speed": 300}, rtsid.load(motor_file)), seconds=3)
     assert result.fault is None
     assert bench.status().outputs["speed"] == pytest.approx(300, rel=0.1)
+
+
+def test_emulate_puts_a_saved_model_behind_a_port_at_1_khz(motor_file, tmp_path):
+    command = [sys.executable, "-m", "rtsid", "emulate", motor_file, "--rate=1000", "--protocol=framed", "--json"]
+    with subprocess.Popen([*command, "--link", tmp_path / "port"], stdout=subprocess.PIPE) as emulator:
+        try:
+            adapter = rtsid.serial_adapter(json.loads(emulator.stdout.readline())["port"])
+            trace = rtsid.run(adapter, seconds=0.5).trace
+        finally:
+            emulator.terminate()
+    assert np.median(np.diff(trace.time_s)) == pytest.approx(0.001)
+    assert trace["speed"].std() == pytest.approx(3, rel=0.3)
 
 
 def test_run_simulates_a_saved_model(motor_file, cli):
