@@ -3,12 +3,16 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.buffer cimport PyBUF_WRITE
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport M_PI, asinh, copysign, cos, exp, fabs, isfinite, log, remainder, sin, sqrt
-from libc.string cimport memcpy, memset
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.math cimport (
+    M_PI, NAN, asinh, copysign, cos, exp, expf, fabs, isfinite, isnan, log, logf, remainder, sin, sqrt, sqrtf
+)
+from libc.string cimport memcpy, memmove, memset
 from linalg cimport axpy, clamp, dot, eliminate, outer, substitute, triangle_at, triangle_size
 
-from rtsid._learner cimport read_rows, read_vector
+from rtsid._learner cimport read_readings, read_rows, read_vector
 from rtsid._statespace cimport MEASUREMENT, NO_SLOPES, PROCESS, Slopes, StateSpace
 
 import numpy as np
@@ -37,7 +41,25 @@ cdef inline bint all_finite(const double* values, int count) noexcept nogil:
     return isfinite(total)
 
 
+cdef inline object region(void* start, Py_ssize_t size):
+    """Of an object's own memory, to save or to restore."""
+    return PyMemoryView_FromMemory(<char*>start, size, PyBUF_WRITE)
+
+
+cdef cnp.ndarray rows_of_readings(Y, int width):
+    """As `read_rows`, but NaN passes: it stands for a reading that was not taken."""
+    try:
+        missing = np.isnan(np.asarray(Y, float))
+    except (TypeError, ValueError):
+        return read_rows(Y, width, "y")
+    rows = read_rows(np.where(missing, 0.0, np.asarray(Y, float)), width, "y")
+    rows[missing.reshape(rows.shape)] = NAN
+    return rows
+
+
 include "physics/equations.pxi"
+include "physics/formula.pxi"
+include "physics/stiff.pxi"
 include "physics/dynamics.pxi"
 include "physics/sampled.pxi"
 include "physics/signals.pxi"
@@ -47,7 +69,11 @@ include "physics/estimator.pxi"
 include "physics/noise.pxi"
 include "physics/mistiming.pxi"
 include "physics/hypothesis.pxi"
+include "physics/drift.pxi"
 include "physics/landmarks.pxi"
+include "physics/joint.pxi"
 include "physics/bank.pxi"
+include "physics/sweep.pxi"
 include "physics/context.pxi"
 include "physics/actor_critic.pxi"
+include "physics/recurrent.pxi"

@@ -10,7 +10,7 @@ from filterpy.kalman import ExtendedKalmanFilter
 from scipy.linalg import solve_discrete_are
 
 from rtsid import CDN, Discerner
-from rtsid.discern import GradientDescent, Protocol, train
+from rtsid.discern import GradientDescent
 from rtsid.plants import PoleCart
 
 PLANT = PoleCart()
@@ -151,7 +151,7 @@ def with_outliers(run, seed=1):
 
 
 def print_table():
-    poles, trained = random_poles(300, 10), train(PLANT, Protocol(closed_loop=True, noise=0.001))
+    poles = random_poles(300, 10)
     trials = {
         "no noise, ±5 N": (balance(poles, 50, noise=0, dither=5), 1e-5),
         "noise 0.001": (balance(poles, 50), 0.001),
@@ -162,7 +162,7 @@ def print_table():
     }
     for name, (run, noise) in trials.items():
         peers = [KalmanPeer(noise, drift).observe_many(run.y, run.u) for drift in (0.02, 0.05, 0.2)]
-        ours = (Discerner(PLANT), CDN(PLANT), CDN(PLANT, trained), GradientDescent(PLANT))
+        ours = (Discerner(PLANT), CDN(PLANT), CDN.published(PLANT), GradientDescent(PLANT))
         histories = [estimator.observe_many(run.y, run.u) for estimator in ours]
         histories.append(min(peers, key=lambda history, truth=run.truth: error_percent(history, truth)))
         hold, cells = len(run.y) // len(poles), []

@@ -11,72 +11,85 @@ cdef enum:
 # Shares of a prior deviation:
 cdef double CONVERGED = 0.025
 cdef double DRIFT = 0.085
-cdef double TOLD = 0.25  # the most that a deviation may be, of this and of the value, for the data to tell
 
-cdef double BLIND = 0.005  # the most of a parameter that may lie along directions that the data cannot see
+cdef double PROPOSAL_DOUBT = 3  # widens a network's deviation, since it has seen the same samples
 cdef double DRIFT_CHANCE = 0.002
 cdef double FREQUENT_CHANGES = 0.008  # a sample: above this, a surprise is no longer put down to a knock
 cdef double CHANGE_MEMORY = 1000  # samples
 
 
-cdef class Bank(Estimator):
+cdef class Bank(JointFilter):
     cdef Hypothesis storage[ROOM]
     cdef Hypothesis* bank[ROOM]  # the oldest first; those past `size` are spare
     cdef Hypothesis leader
     cdef Channel channels[MOST]
-    cdef int size, width, until_drift
-    cdef bint logarithmic[MOST]  # by parameter
+    cdef int size, until_drift
+    cdef bint constant[MOST]  # by parameter
     cdef bint hidden[MOST]  # by state
-    cdef double floor[WIDEST]  # limits, prior mean and prior deviation, in the filters' coordinates
-    cdef double ceiling[WIDEST]
-    cdef double centre[WIDEST]
-    cdef double spread[WIDEST]
-    cdef double slopes[MOST * WIDEST]  # of the last step taken
+    cdef double proposed[MOST]  # by a network, for this sample
+    cdef double proposed_deviation[MOST]
+    cdef bint disputed  # some proposal is far from the leader's estimate
     cdef Mistiming mistiming
     cdef Landmarks landmarks
     cdef double recent_changes, recent_samples
 
     def __init__(self, plant, noise, logarithmic):
         """`noise` has each output's deviation, or NaN where it is not known. `logarithmic` is by parameter."""
-        Estimator.__init__(self, plant)
-        cdef int i, state
-        cdef double low, high, first
-        self.size, self.width = 1, self.states + self.count
+        JointFilter.__init__(self, plant, logarithmic)
+        cdef int i, n = self.states
+        cdef double first
+        self.size = 1
         for i in range(ROOM):
             self.bank[i] = &self.storage[i]
-        for i in range(self.width):
-            low, high = self.dynamics.low[i], self.dynamics.high[i]
-            if i < self.states:
-                self.hidden[i], first = True, (low + high) / 2
-            else:
-                first = clamp(plant.nominal[self.names[i - self.states]], low, high)
-                self.logarithmic[i - self.states] = logarithmic[i - self.states]
-                if logarithmic[i - self.states]:
-                    low, high, first = log(low), log(high), log(first)
-            self.floor[i], self.ceiling[i] = low, high
-            self.centre[i], self.spread[i] = (low + high) / 2, (high - low) / sqrt(12)
-            isolate(self.bank[0], i, first, self.spread[i] ** 2, self.width)
+        for i in range(n):
+            self.hidden[i] = True
+            isolate(self.bank[0], i, self.centre[i], self.spread[i] ** 2, self.width)
+        for i, name in enumerate(self.names):
+            first = clamp(plant.nominal[name], self.dynamics.low[n + i], self.dynamics.high[n + i])
+            first = log(first) if logarithmic[i] else first
+            isolate(self.bank[0], n + i, first, self.spread[n + i] ** 2, self.width)
+            self.constant[i] = name in plant.constant
         for i in range(self.outputs):
-            state = self.measured[i]
-            self.hidden[state] = False
-            open_channel(&self.channels[i], noise[i], self.ceiling[state] - self.floor[state])
+            if self.measured[i] < self.states:
+                self.hidden[self.measured[i]] = False
+            open_channel(&self.channels[i], noise[i], self.dynamics.sensor_span[i])
         self.bank[0].weight = 1
         self.mistiming.doubt = -5
         self.landmarks = Landmarks(self.dynamics)
         self.recent_changes, self.recent_samples = 1, 300
         self.report(self.bank[0])
 
+    def __getstate__(self):
+        return Estimator.__getstate__(self), [self.bank[k] - &self.storage[0] for k in range(ROOM)]
+
+    def __setstate__(self, saved):
+        Estimator.__setstate__(self, saved[0])
+        for k in range(ROOM):
+            self.bank[k] = &self.storage[<int>saved[1][k]]
+
+    cdef list regions(self):
+        return Estimator.regions(self) + [
+            region(self.storage, sizeof(self.storage)),
+            region(&self.leader, sizeof(Hypothesis)),
+            region(self.channels, sizeof(self.channels)),
+            region(&self.size, sizeof(int)),
+            region(&self.until_drift, sizeof(int)),
+            region(self.sensed, sizeof(self.sensed)),
+            region(&self.mistiming, sizeof(Mistiming)),
+            region(&self.landmarks.kept, sizeof(Visits)),
+            region(&self.recent_changes, sizeof(double)),
+            region(&self.recent_samples, sizeof(double)),
+        ]
+
     cdef int start(self, const double* y) except -1:
+        cdef double noise[MOST]
         cdef int i, k
         self.mistiming.has_usual = False
-        for k in range(self.size):
-            for i in range(self.states):
-                isolate(self.bank[k], i, self.centre[i], 4 * self.spread[i] ** 2, self.width)
-            for i in range(self.outputs):
-                isolate(self.bank[k], self.measured[i], y[i], self.channels[i].variance, self.width)
-                self.bank[k].surprise[i] = 0
         for i in range(self.outputs):
             self.channels[i].recent, self.channels[i].strays, self.channels[i].reading = 0, 0, y[i]
+            noise[i] = self.channels[i].variance
+        for k in range(self.size):
+            self.place(self.bank[k], y, noise)
         memcpy(self.leader.mean, self.bank[0].mean, self.states * sizeof(double))
         return 0
 
@@ -89,6 +102,7 @@ cdef class Bank(Estimator):
         self.merge()
         cdef int old = self.size, lead = self.heaviest()
         feel_input(&self.mistiming, self.dynamics, self.leader.mean, u, self.estimate)
+        self.landmarks.visit(self.leader.mean, u, self.leader.age + 1)
         self.suppose_change(hazard)
         for i in range(self.outputs):
             missed[i] = self.channels[i].variance * exp(self.channels[i].disturbance)
@@ -99,14 +113,30 @@ cdef class Bank(Estimator):
             self.size = old
             evidence[lead] += 0.1
         self.weigh(evidence)
-        self.landmarks.visit(self.leader.mean, u, self.leader.age)
         for i in range(self.outputs):
-            judge_timing(&self.mistiming, self.measured[i], self.channels[i].variance, self.bank[lead].surprise[i])
+            if isnan(y[i]):
+                continue
+            judge_timing(&self.mistiming, self.push_on(i), self.channels[i].variance, self.bank[lead].surprise[i])
             attend(&self.channels[i], y[i], self.leader.surprise[i], self.leader.calm > SETTLED, self.leader.resting)
             lost |= self.channels[i].strays >= MOST_STRAYS
         if lost:  # these are no outliers: the rig was knocked, or hit a stop
             self.start(y)
         return 0
+
+    cdef inline double push_on(self, int output) noexcept:
+        if self.measured[output] < self.states:
+            return self.mistiming.push[self.measured[output]]
+        return dot(self.shown + output * self.width, self.mistiming.push, self.states)
+
+    cdef void propose(self, int j, double value, double deviation) noexcept:
+        """Where a network sees parameter j. If it disputes the leader, the next hypothesis of a change starts there."""
+        cdef int i = self.states + j
+        if self.logarithmic[j]:
+            value, deviation = log(value), deviation / value
+        self.proposed[j], self.proposed_deviation[j] = value, min(PROPOSAL_DOUBT * deviation, self.spread[i])
+        self.disputed = j > 0 and self.disputed
+        if (value - self.leader.mean[i]) ** 2 > 9 * (deviation**2 + self.leader.covariance[i * (self.width + 1)]):
+            self.disputed = True
 
     cdef void suppose_change(self, double hazard) noexcept:
         """Add the hypothesis that the parameters have just jumped and, now and then, that they have drifted."""
@@ -116,7 +146,7 @@ cdef class Bank(Estimator):
         cdef double mean
         duplicate(born, self.bank[0], width)
         for k in range(1, self.size):
-            absorb(born, self.bank[k], width)
+            absorb(born, self.bank[k], self.count, width)
         born.calm = 0
         self.until_drift = (self.until_drift + DRIFT_EVERY - 1) % DRIFT_EVERY
         if self.until_drift == 0:
@@ -124,16 +154,23 @@ cdef class Bank(Estimator):
             born = self.bank[self.size]
             duplicate(born, drifted, width)
             for i in range(self.states, width):
-                drifted.covariance[i * width + i] += (DRIFT * self.spread[i]) ** 2
+                if not self.constant[i - self.states]:
+                    drifted.covariance[i * width + i] += (DRIFT * self.spread[i]) ** 2
             drifted.weight = DRIFT_CHANCE
         for i in range(self.states, width):  # where changes are rare, a parameter is likely to stay near its value
+            if self.constant[i - self.states]:
+                continue
+            born.drift[i - self.states] = Drift(0, 0, 0)
+            if self.disputed:
+                isolate(born, i, self.proposed[i - self.states], self.proposed_deviation[i - self.states] ** 2, width)
+                continue
             mean = self.centre[i] + (self.leader.mean[i] - self.centre[i]) / (1 + 100 * hazard)
             isolate(born, i, mean, self.spread[i] ** 2, width)
         born.weight, born.changes, born.age = hazard, born.changes + 1, 0
         self.size += 1
 
     cdef void disturb(self, Hypothesis* h, const double* missed, double knocks) noexcept:
-        """Widen the state by what the equations miss in a sample.
+        """Widen the state by what the equations miss in a sample, and the parameters by their drift.
 
         A large surprise may have been a knock, the more so the rarer changes are. That widens it further.
         """
@@ -144,22 +181,24 @@ cdef class Bank(Estimator):
             axpy(doubt * self.mistiming.push[i], self.mistiming.push, h.covariance + i * width, self.states)
         for i in range(self.outputs):
             variance[i] = missed[i] + knocks * clamp(h.surprise[i] ** 2 - 7, 0, 1e4) * self.channels[i].variance
-            h.covariance[self.measured[i] * (width + 1)] += variance[i]
+            if self.measured[i] < self.states:
+                h.covariance[self.measured[i] * (width + 1)] += variance[i]
+        for j in range(self.count):
+            i = self.states + j
+            if h.covariance[i * (width + 1)] < self.spread[i] ** 2:
+                h.covariance[i * (width + 1)] += h.drift[j].rate
         for j in range(self.states):
             if self.hidden[j]:  # by as much as would show in the outputs as their own widening does
                 visibility = 100 / self.spread[j] ** 2
                 for i in range(self.outputs):
-                    visibility += self.slopes[self.measured[i] * width + j] ** 2 / variance[i]
+                    visibility += self.sensed[i * width + j] ** 2 / variance[i]
                 h.covariance[j * (width + 1)] += 1 / visibility
 
     cdef double update(self, Hypothesis* h, const double* y, const double* u) except? -1:
         """Condition the previous state and the parameters on y, then step. Returns the log likelihood of y."""
         cdef Hypothesis before
         cdef double about[WIDEST]
-        cdef double predicted[MOST]
-        cdef double p[MOST]
         cdef double evidence = 0, error, tolerance
-        cdef const double* slope
         cdef bint moving
         cdef int i, j, iteration, n = self.states, width = self.width
         duplicate(&before, h, width)
@@ -167,19 +206,14 @@ cdef class Bank(Estimator):
             memcpy(about, h.mean, width * sizeof(double))
             if iteration:
                 duplicate(h, &before, width)
-            self.to_values(about, p)
-            self.dynamics.step(about, u, p, predicted, self.slopes)
-            for j in range(self.count):
-                if self.logarithmic[j]:
-                    for i in range(n):
-                        self.slopes[i * width + n + j] *= p[j]
+            self.linearise(about, u)
             evidence = 0
             for i in range(self.outputs):
-                slope = self.slopes + self.measured[i] * width
-                error = self.difference(self.measured[i], y[i], predicted[self.measured[i]])
-                for j in range(width):
-                    error -= slope[j] * (h.mean[j] - about[j])
-                evidence += condition(h, i, slope, error, self.channels[i].variance, width)
+                if isnan(y[i]):
+                    h.surprise[i] = 0
+                    continue
+                error = self.miss(h, about, i, y[i])
+                evidence += condition(h, i, self.sensed + i * width, error, self.channels[i].variance, width)
             confine(h, self.floor, self.ceiling, n, width)
             if not (isfinite(evidence) and all_finite(h.mean, width) and all_finite(h.covariance, width * width)):
                 duplicate(h, &before, width)
@@ -190,7 +224,11 @@ cdef class Bank(Estimator):
                 moving |= (h.mean[i] - about[i]) ** 2 > tolerance
             if not moving:
                 break
-        propagate(h, about, predicted, self.slopes, n, width)
+        for j in range(n, width):
+            if h.age > SETTLED and not self.constant[j - n]:
+                i = j * (width + 1)
+                learn_drift(&h.drift[j - n], h.mean[j] - before.mean[j], before.covariance[i], h.covariance[i], h.age)
+        propagate(h, about, self.predicted, self.slopes, n, width)
         return evidence
 
     cdef void weigh(self, const double* evidence) noexcept:
@@ -234,7 +272,7 @@ cdef class Bank(Estimator):
                 cost = (a.weight + b.weight) * log_volume(a, b, self.states, self.width) - own[k] - own[k + 1]
                 if cost < least:
                     least, cheapest = cost, k
-            absorb(self.bank[cheapest], self.bank[cheapest + 1], self.width)
+            absorb(self.bank[cheapest], self.bank[cheapest + 1], self.count, self.width)
             for k in range(cheapest + 1, self.size - 1):
                 self.bank[k], self.bank[k + 1] = self.bank[k + 1], self.bank[k]
             self.size -= 1
@@ -242,12 +280,6 @@ cdef class Bank(Estimator):
     cdef void report(self, const Hypothesis* h) noexcept:
         duplicate(&self.leader, h, self.width)
         self.to_values(h.mean, self.estimate)
-
-    cdef inline void to_values(self, const double* mean, double* p) noexcept:
-        cdef int j, n = self.states
-        for j in range(self.count):
-            p[j] = exp(mean[n + j]) if self.logarithmic[j] else mean[n + j]
-            p[j] = clamp(p[j], self.dynamics.low[n + j], self.dynamics.high[n + j])
 
     @property
     def state(self):
@@ -259,34 +291,23 @@ cdef class Bank(Estimator):
         """Each sensor's standard deviation, as learned so far."""
         return {name: sqrt(self.channels[i].variance) for i, name in enumerate(self.plant.measured)}
 
-    def estimates(self):
-        """For each parameter: its value, deviation, 95% interval, and the flags cannot_tell and at_limit."""
+    def _posterior(self):
+        """The parameters' coordinates, their deviations, and their shares in ways that the data cannot see."""
         cdef double noise[MOST]
         cdef double scale[MOST]
         cdef double blind[MOST]
-        cdef double value, deviation, prior, low, high, reach
         cdef int i, n = self.states, diagonal = self.width + 1
         for i in range(n):
             noise[i] = sqrt(max(self.leader.covariance[i * diagonal], 0))
         for i in range(self.outputs):
-            noise[self.measured[i]] = sqrt(self.channels[i].variance)
+            if self.measured[i] < n:
+                noise[self.measured[i]] = sqrt(self.channels[i].variance)
         for i in range(self.count):
             scale[i] = self.spread[n + i] * (self.estimate[i] if self.logarithmic[i] else 1)
         self.landmarks.find_blindness(self.estimate, scale, noise, self.leader.age, blind)
-        found = {}
+        centre, variances = np.empty(self.count), np.empty(self.count)
         for i in range(self.count):
-            value, prior = self.estimate[i], self.spread[n + i]
-            low, high = self.dynamics.low[n + i], self.dynamics.high[n + i]
-            deviation = min(sqrt(max(self.leader.covariance[(n + i) * diagonal], 0) + blind[i] * prior**2), prior)
-            reach = 1.96 * deviation
-            found[self.names[i]] = {
-                "value": value,
-                "deviation": deviation * scale[i] / prior,
-                "interval": (
-                    max(value * exp(-reach) if self.logarithmic[i] else value - reach, low),
-                    min(value * exp(reach) if self.logarithmic[i] else value + reach, high),
-                ),
-                "cannot_tell": blind[i] > BLIND or deviation > TOLD * (min(prior, 1) if self.logarithmic[i] else prior),
-                "at_limit": not self.floor[n + i] < self.leader.mean[n + i] < self.ceiling[n + i],
-            }
-        return found
+            centre[i] = self.leader.mean[n + i]
+            variances[i] = max(self.leader.covariance[(n + i) * diagonal], 0) + blind[i] * self.spread[n + i] ** 2
+            variances[i] += lag_variance(&self.leader.drift[i])
+        return centre, np.sqrt(variances), np.array([blind[i] for i in range(self.count)])

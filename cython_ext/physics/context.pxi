@@ -34,7 +34,7 @@ cdef class Follower(Estimator):
     def __init__(self, plant, scaling, Bank observer):
         """`observer` is fed each sample too, and supplies the states that are not measured."""
         Estimator.__init__(self, plant)
-        if observer is None and self.outputs < self.states:
+        if observer is None and not set(plant.states) <= set(plant.measured):
             raise InputError(f'"{plant.name}" does not measure every state, so it needs an observer.')
         self.observer, self.watched, self.compared = observer, len(scaling.watched), len(scaling.compared)
         self.features = self.watched + self.inputs + self.compared + self.count
@@ -58,6 +58,10 @@ cdef class Follower(Estimator):
         if self.observer is not None:
             self.observer.filled = 0
 
+    cdef list regions(self):
+        own = [region(self.context, sizeof(self.context)), region(self.previous, sizeof(self.previous))]
+        return Estimator.regions(self) + own
+
     cdef int take(self, const double* y, const double* u) except -1:
         if self.observer is not None:
             self.observer.take(y, u)
@@ -68,14 +72,17 @@ cdef class Follower(Estimator):
         if self.observer is not None:
             memcpy(self.previous, self.observer.leader.mean, self.states * sizeof(double))
         for i in range(self.outputs):
-            self.previous[self.measured[i]] = y[i]
+            if self.measured[i] < self.states and (self.observer is None or not isnan(y[i])):
+                self.previous[self.measured[i]] = y[i]
         return 0
 
     cdef int learn(self, const double* y, const double* u) except -1:
         cdef double before[MOST]
         memcpy(before, self.previous, self.states * sizeof(double))
         self.start(y)
-        return self.follow(before, u, self.previous)
+        if all_finite(before, self.states) and all_finite(self.previous, self.states):
+            self.follow(before, u, self.previous)
+        return 0
 
     cdef int follow(self, const double* before, const double* u, const double* after) except -1:
         raise NotImplementedError

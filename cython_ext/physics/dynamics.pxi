@@ -1,94 +1,63 @@
-# From a plant's derivative, compiled or in Python, to one sample's step and its slopes.
+# From a plant's equations to one sample's step, its readings, and their slopes.
 
-cdef double PROBE = 1e-7  # of a range: the step of a finite difference
-cdef double MARGIN = 0.1  # of a range: how far noise may carry a state outside the equations' domain
-cdef double ABSURD = 1e3  # ranges: beyond this the state is at fault, not the equations
-
-
-class Diverged(RigError):
-    """The equations were asked about a state that no rig could be in."""
+cdef double COARSE_PROBE = 1e-5  # of a range: for differences of a step that itself takes differences
 
 
 @cython.final
 cdef class Dynamics:
-    """`address` is that of compiled Equations, or 0. `function` runs in their absence, and explains their failures."""
+    """`output` is None for a plant without an output equation. A `stiff` plant takes exponential steps."""
 
-    cdef Equations compiled
-    cdef object function, plant
-    cdef cnp.ndarray z_argument, u_argument, p_argument
-    cdef readonly int states, inputs, parameters, substeps
+    cdef readonly Formula derivative, output
+    cdef readonly int states, inputs, parameters, sensors, substeps
+    cdef bint stiff
     cdef double h
     cdef double low[WIDEST]  # of the states, then the parameters
     cdef double high[WIDEST]
     cdef double span[WIDEST]  # of the states, then the inputs
+    cdef double sensor_span[MOST]
+    cdef int source[MOST]  # what each sensor reads: its place among the states, then the outputs
 
-    def __init__(self, plant, function, size_t address, int substeps):
-        self.plant, self.function, self.compiled = plant, function, <Equations>address
-        self.states, self.inputs, self.parameters = len(plant.states), len(plant.inputs), len(plant.parameters)
-        if max(self.states, self.inputs, self.parameters) > MOST:
-            raise InputError(f"a plant may have at most {MOST} states, {MOST} inputs and {MOST} parameters.")
-        self.substeps, self.h = substeps, plant.dt / substeps
-        self.z_argument, self.u_argument = np.zeros(self.states), np.zeros(self.inputs)
-        self.p_argument = np.zeros(self.parameters)
-        for i, (low, high) in enumerate([*plant.states.values(), *plant.parameters.values()]):
-            self.low[i], self.high[i] = low, high
+    def __init__(self, plant, Formula derivative, Formula output, int substeps, bint stiff):
+        self.derivative, self.output, self.sensors = derivative, output, len(plant.measured)
+        self.states, self.inputs, self.parameters = derivative.states, derivative.inputs, derivative.parameters
+        self.substeps, self.h, self.stiff = substeps, plant.dt / substeps, stiff
+        self.low, self.high = derivative.low, derivative.high
         for i, (low, high) in enumerate([*plant.states.values(), *plant.inputs.values()]):
             self.span[i] = high - low
-
-    cdef inline int rate(self, const double* z, const double* u, const double* p, double* out) except -1:
-        if self.compiled != NULL and self.compiled(z, u, p, out) == 0 and all_finite(out, self.states):
-            return 0
-        return self.careful_rate(z, u, p, out)
-
-    cdef int careful_rate(self, const double* z, const double* u, const double* p, double* out) except -1:
-        cdef double inside[MOST]
-        cdef double outside = 0
-        cdef int i
-        fault = self.attempt(z, u, p, out)
-        if fault is None:
-            return 0
-        for i in range(self.states):
-            inside[i] = clamp(z[i], self.low[i], self.high[i])
-            outside = max(outside, fabs(z[i] - inside[i]) / (self.high[i] - self.low[i]))
-        # A level measured just below zero must not stop a plant that takes its square root.
-        if 0 < outside < MARGIN and self.attempt(inside, u, p, out) is None:
-            return 0
-        names = [*self.plant.states, *self.plant.inputs, *self.plant.parameters]
-        values = [z[i] for i in range(self.states)] + [u[i] for i in range(self.inputs)]
-        values += [p[i] for i in range(self.parameters)]
-        point = ", ".join([f"{name}={value:.4g}" for name, value in zip(names, values)])
-        kind = RigError if outside < ABSURD and all_finite(z, self.states) else Diverged
-        raise kind(f'the derivative of "{self.plant.name}" {fault} at {point}.')
-
-    cdef str attempt(self, const double* z, const double* u, const double* p, double* out):
-        """What went wrong, or None."""
-        cdef int i
-        if self.function is None:
-            self.compiled(z, u, p, out)
-        else:
-            memcpy(data(self.z_argument), z, self.states * sizeof(double))
-            memcpy(data(self.u_argument), u, self.inputs * sizeof(double))
-            memcpy(data(self.p_argument), p, self.parameters * sizeof(double))
-            try:
-                result = self.function(self.z_argument, self.u_argument, self.p_argument)
-            except (Exception, SystemExit) as error:
-                return f"raised {describe(error)}"
-            try:
-                if isinstance(result, (float, int)):
-                    result = (result,)
-                if len(result) != self.states:
-                    return f"returned {len(result)} values for {self.states} states"
-                for i in range(self.states):
-                    out[i] = result[i]
-            except (TypeError, LookupError):
-                return f"returned {result!r:.60}, not a sequence of {self.states} numbers,"
-        for i, name in enumerate(self.plant.states) if not all_finite(out, self.states) else ():
-            if not isfinite(out[i]):
-                return f'returned {"NaN" if out[i] != out[i] else "infinity"} for "{name}"'
-        return None
+        for i, (name, (low, high)) in enumerate(plant.sensors.items()):
+            self.source[i], self.sensor_span[i] = [*plant.states, *plant.outputs].index(name), high - low
 
     cdef int step(self, const double* start, const double* u, const double* p, double* z, double* slopes) except -1:
-        """One sample by Runge-Kutta. `slopes`, unless NULL, gets d z / d (start, p), a row for each state."""
+        """One sample on. `slopes`, unless NULL, gets d z / d (start, p), a row for each state."""
+        if self.stiff:
+            return self.stiff_step(start, u, p, z, slopes)
+        return self.runge_kutta_step(start, u, p, z, slopes)
+
+    cdef int stiff_step(self, const double* start, const double* u, const double* p, double* z,
+                        double* slopes) except -1:
+        cdef double first[WIDEST]
+        cdef double point[WIDEST]
+        cdef double probe = 0
+        cdef int i, j, n = self.states, width = n + self.parameters
+        memcpy(first, start, n * sizeof(double))
+        memcpy(first + n, p, self.parameters * sizeof(double))
+        for j in range(-1, 0 if slopes == NULL else width):
+            memcpy(point, first, width * sizeof(double))
+            if j >= 0:
+                probe = COARSE_PROBE * (first[j] if j >= n and self.low[j] > 0 else self.high[j] - self.low[j])
+                probe = -probe if first[j] + probe > self.high[j] else probe
+                point[j] += probe
+            for _ in range(self.substeps):
+                exponential_step(self.derivative, point, u, self.h)
+            for i in range(n):
+                if j < 0:
+                    z[i] = point[i]
+                else:
+                    slopes[i * width + j] = (point[i] - z[i]) / probe
+        return 0
+
+    cdef inline int runge_kutta_step(self, const double* start, const double* u, const double* p, double* z,
+                                     double* slopes) except -1:
         cdef int i, n = self.states, substep
         cdef double h = self.h
         cdef double first[MOST]
@@ -99,34 +68,21 @@ cdef class Dynamics:
         for i in range(n):
             z[i] = start[i]
         for substep in range(self.substeps):
-            self.rate(z, u, p, first)
+            self.derivative.at(z, u, p, first)
             for i in range(n):
                 point[i] = z[i] + h / 2 * first[i]
-            self.rate(point, u, p, second)
+            self.derivative.at(point, u, p, second)
             for i in range(n):
                 point[i] = z[i] + h / 2 * second[i]
-            self.rate(point, u, p, third)
+            self.derivative.at(point, u, p, third)
             if slopes != NULL:
                 memcpy(point + n, p, self.parameters * sizeof(double))
                 self.carry_slopes(point, u, third, slopes, substep == 0)
             for i in range(n):
                 point[i] = z[i] + h * third[i]
-            self.rate(point, u, p, fourth)
+            self.derivative.at(point, u, p, fourth)
             for i in range(n):
                 z[i] += h / 6 * (first[i] + 2 * second[i] + 2 * third[i] + fourth[i])
-        return 0
-
-    cdef inline int slope(self, double* point, const double* u, const double* rate, int j, double* column) except -1:
-        """Of the derivative, which is `rate` at point = (z, p), along component j."""
-        cdef double kept = point[j], probe = PROBE * (self.high[j] - self.low[j])
-        cdef int i
-        if kept + probe > self.high[j]:
-            probe = -probe
-        point[j] = kept + probe
-        self.rate(point, u, point + self.states, column)
-        point[j], probe = kept, 1 / probe
-        for i in range(self.states):
-            column[i] = (column[i] - rate[i]) * probe
         return 0
 
     cdef int carry_slopes(self, double* point, const double* u, const double* rate, double* slopes,
@@ -142,7 +98,7 @@ cdef class Dynamics:
         cdef double* term = buffers[0]
         cdef double* following = buffers[1]
         for j in range(width):
-            self.slope(point, u, rate, j, column)
+            self.derivative.slope(point, u, rate, j, column)
             for i in range(n):
                 jacobian[i * width + j] = self.h * column[i]
         if fresh:
@@ -164,23 +120,48 @@ cdef class Dynamics:
                 slopes[k] += term[k]
         return 0
 
-    cdef int read_point(self, z, u, p, double* point) except -1:
-        """point = (z, u, p)."""
-        read_vector(z, point, self.states, "z")
-        read_vector(u, point + self.states, self.inputs, "u")
-        return read_vector(p, point + self.states + self.inputs, self.parameters, "p")
+    cdef int read(self, const double* z, const double* u, const double* p, double* y, double* slopes) except -1:
+        """What the sensors show. `slopes`, unless NULL, gets d y / d (z, p), a row for each sensor."""
+        cdef double point[WIDEST]
+        cdef double outputs[MOST]
+        cdef double column[MOST]
+        cdef int i, j, n = self.states, width = n + self.parameters
+        if self.output is not None:
+            self.output.at(z, u, p, outputs)
+        for i in range(self.sensors):
+            y[i] = z[self.source[i]] if self.source[i] < n else outputs[self.source[i] - n]
+        if slopes == NULL:
+            return 0
+        memcpy(point, z, n * sizeof(double))
+        memcpy(point + n, p, self.parameters * sizeof(double))
+        for j in range(width):
+            if self.output is not None:
+                self.output.slope(point, u, outputs, j, column)
+            for i in range(self.sensors):
+                slopes[i * width + j] = self.source[i] == j if self.source[i] < n else column[self.source[i] - n]
+        return 0
 
-    def derivative(self, z, u, p):
+    def read_many(self, Z, U, P):
+        """The readings at each row of Z, under its own row of U and of P."""
+        Z, U, P = read_rows(Z, self.states, "z"), read_rows(U, self.inputs, "u"), read_rows(P, self.parameters, "p")
+        cdef Py_ssize_t row, rows = same_length(Z, U, P)
+        cdef cnp.ndarray out = np.empty((rows, self.sensors))
+        for row in range(rows):
+            self.read(data(Z) + row * self.states, data(U) + row * self.inputs, data(P) + row * self.parameters,
+                      data(out) + row * self.sensors, NULL)
+        return out
+
+    def measure(self, z, u, p):
         cdef double point[3 * MOST]
-        cdef cnp.ndarray out = np.empty(self.states)
-        self.read_point(z, u, p, point)
-        self.rate(point, point + self.states, point + self.states + self.inputs, data(out))
+        cdef cnp.ndarray out = np.empty(self.sensors)
+        self.derivative.read_point(z, u, p, point)
+        self.read(point, point + self.states, point + self.states + self.inputs, data(out), NULL)
         return out
 
     def advance(self, z, u, p):
         cdef double point[3 * MOST]
         cdef cnp.ndarray out = np.empty(self.states)
-        self.read_point(z, u, p, point)
+        self.derivative.read_point(z, u, p, point)
         self.step(point, point + self.states, point + self.states + self.inputs, data(out), NULL)
         return out
 
@@ -210,7 +191,7 @@ cdef class Dynamics:
     def linearize(self, z, u, p):
         cdef double point[3 * MOST]
         cdef cnp.ndarray A = np.empty((self.states, self.states)), B = np.empty((self.states, self.inputs))
-        self.read_point(z, u, p, point)
+        self.derivative.read_point(z, u, p, point)
         self.linear_step(point, point + self.states + self.inputs, data(A), data(B))
         return A, B
 
@@ -221,7 +202,7 @@ cdef class Dynamics:
         cdef double kept, probe
         cdef int i, j, n = self.states, m = self.inputs
         for j in range(n + m):
-            kept, probe = point[j], 10 * PROBE * self.span[j]
+            kept, probe = point[j], (COARSE_PROBE if self.stiff else 10 * PROBE) * self.span[j]
             point[j] = kept + probe
             self.step(point, point + n, p, above, NULL)
             point[j] = kept - probe

@@ -3,6 +3,7 @@
 cdef class Estimator(Signals):
     cdef tuple names
     cdef double estimate[MOST]
+    cdef double seen[MOST]  # the inputs of the output equation at this sample
     cdef int filled  # samples since the last gap, up to `slots`
 
     def __init__(self, plant):
@@ -12,16 +13,19 @@ cdef class Estimator(Signals):
         self.names = tuple(plant.parameters)
 
     def observe(self, y, u=()):
-        """One sample: `y` was measured, in the order of the plant's `measured`, and `u` was applied after it."""
+        """One sample: `y` was measured, in the order of the plant's `measured`, and `u` was applied after it.
+
+        NaN in y means that this sensor was not read in this sample.
+        """
         cdef double outputs[MOST]
         cdef double inputs[MOST]
-        read_vector(y, outputs, self.outputs, "y")
+        read_readings(y, outputs, self.outputs, "y")
         read_vector(u, inputs, self.inputs, "u")
         self.take(outputs, inputs)
 
     def observe_many(self, Y, U):
         """The same as `observe` on each row. Returns the parameters after each."""
-        Y, U = read_rows(Y, self.outputs, "y"), read_rows(U, self.inputs, "u")
+        Y, U = rows_of_readings(Y, self.outputs), read_rows(U, self.inputs, "u")
         cdef Py_ssize_t row, rows = same_length(Y, U, Y)
         cdef cnp.ndarray history = np.empty((rows, self.count))
         for row in range(rows):
@@ -39,9 +43,26 @@ cdef class Estimator(Signals):
         """The estimates by name, in the plant's order."""
         return {self.names[i]: self.estimate[i] for i in range(self.count)}
 
+    def __getstate__(self):
+        return [bytes(part) for part in self.regions()]
+
+    def __setstate__(self, saved):
+        for part, content in zip(self.regions(), saved, strict=True):
+            part[:] = content
+
+    cdef list regions(self):
+        """All the memory that samples change. A subclass adds its own."""
+        return [
+            region(data(self.line), self.line.nbytes),
+            region(&self.oldest, sizeof(int)),
+            region(&self.filled, sizeof(int)),
+            region(self.estimate, sizeof(self.estimate)),
+        ]
+
     cdef int take(self, const double* y, const double* u) except -1:
         cdef int filled = self.filled
         self.filled = 0  # a failure is a gap
+        self.seen_inputs(self.slot(0), <const double*>self.slot(1) if self.slots > 1 else u, self.seen)
         if filled < self.slots:  # the input that acted on this sample is unknown
             self.start(y)
         else:

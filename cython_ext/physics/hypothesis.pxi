@@ -3,12 +3,19 @@
 cdef double OUTLIERS = 0.05  # their share of the readings
 
 
+cdef struct Drift:  # see drift.pxi
+    double rate  # the variance that a parameter gains in a sample
+    double trend  # its corrections, summed with the weights by which the filter forgets
+    double chance  # the variance of that sum if the rate is right
+
+
 cdef struct Hypothesis:
     double weight
     double changes  # how many more the story has had than the others, on average
     double age  # samples since the last of them, on average
     double calm  # samples since the last change or drift
     bint resting  # the state moves no more than its uncertainty explains
+    Drift drift[MOST]  # by parameter
     double surprise[MOST]  # each output's last innovation, in deviations
     double mean[WIDEST]  # the states, then the parameters' coordinates
     double covariance[WIDEST * WIDEST]  # width by width, packed at the front
@@ -26,7 +33,7 @@ cdef inline void isolate(Hypothesis* h, int index, double mean, double variance,
     h.mean[index], h.covariance[index * width + index] = mean, variance
 
 
-cdef void absorb(Hypothesis* a, const Hypothesis* b, int width) noexcept nogil:
+cdef void absorb(Hypothesis* a, const Hypothesis* b, int count, int width) noexcept nogil:
     """Give a the weight, mean and covariance of the mixture of both."""
     cdef double share = b.weight / (a.weight + b.weight), lean
     cdef double apart[WIDEST]
@@ -40,6 +47,10 @@ cdef void absorb(Hypothesis* a, const Hypothesis* b, int width) noexcept nogil:
             a.covariance[i * width + j] += share * (
                 b.covariance[i * width + j] - a.covariance[i * width + j] + lean * apart[j]
             )
+    for i in range(count):
+        a.drift[i].rate += share * (b.drift[i].rate - a.drift[i].rate)
+        a.drift[i].trend += share * (b.drift[i].trend - a.drift[i].trend)
+        a.drift[i].chance += share * (b.drift[i].chance - a.drift[i].chance)
     a.changes += share * (b.changes - a.changes)
     a.calm += share * (b.calm - a.calm)
     a.age += share * (b.age - a.age)

@@ -6,14 +6,19 @@ cdef enum:
 cdef double LEAST_CONTRAST = 0.003  # between the effects of parameters, below which they count as the same
 
 
+cdef struct Visits:
+    int size
+    double now  # in samples
+    double points[LANDMARKS][WIDEST]  # states, then inputs
+    double room[LANDMARKS]  # the squared distance to the nearest other, when it was kept
+    double seen[LANDMARKS]
+
+
 @cython.final
 cdef class Landmarks:
     cdef Dynamics dynamics
-    cdef int size, width
-    cdef double now  # in samples
-    cdef double points[LANDMARKS][WIDEST]  # states, then inputs
-    cdef double room[LANDMARKS]  # the squared distance to the nearest other, when it was kept
-    cdef double seen[LANDMARKS]
+    cdef int width
+    cdef Visits kept
     cdef double scale[WIDEST]
 
     def __init__(self, Dynamics dynamics):
@@ -26,41 +31,41 @@ cdef class Landmarks:
         cdef double point[WIDEST]
         cdef double nearest = 1e300, least = 1e300, distance
         cdef int i, k, victim = 0
-        self.now += 1
+        self.kept.now += 1
         memcpy(point, z, self.dynamics.states * sizeof(double))
         memcpy(point + self.dynamics.states, u, self.dynamics.inputs * sizeof(double))
-        for k in range(self.size):
-            if self.seen[k] < self.now - age:
+        for k in range(self.kept.size):
+            if self.kept.seen[k] < self.kept.now - age:
                 least, victim = -1, k
                 continue
             distance = 0
             for i in range(self.width):
-                distance += ((point[i] - self.points[k][i]) * self.scale[i]) ** 2
+                distance += ((point[i] - self.kept.points[k][i]) * self.scale[i]) ** 2
             nearest = min(nearest, distance)
-            if self.room[k] < least:
-                least, victim = self.room[k], k
-        if self.size < LANDMARKS:
-            least, victim = -1, self.size
-            self.size += 1
+            if self.kept.room[k] < least:
+                least, victim = self.kept.room[k], k
+        if self.kept.size < LANDMARKS:
+            least, victim = -1, self.kept.size
+            self.kept.size += 1
         if nearest > least:
-            memcpy(self.points[victim], point, self.width * sizeof(double))
-            self.room[victim], self.seen[victim] = nearest, self.now
+            memcpy(self.kept.points[victim], point, self.width * sizeof(double))
+            self.kept.room[victim], self.kept.seen[victim] = nearest, self.kept.now
 
     cdef int find_blindness(self, const double* p, const double* scale, const double* noise, double age,
                             double* share) except -1:
-        """Each parameter's share in the directions along which the derivative does not change at any landmark.
+        """Each parameter's share in the directions along which the equations do not change at any landmark.
 
         A filter cannot see these by itself: it takes the wandering of its own linearisation for information. An
         effect that `noise` on the states could have made does not count. Parameters are in units of `scale`.
         """
-        cdef double effects[LANDMARKS][2][MOST * MOST]
-        cdef double weight[MOST]
+        cdef double effects[LANDMARKS][2][WIDEST * MOST]
+        cdef double weight[WIDEST]
         cdef double excess[MOST * MOST]  # the effects' Gram matrix, less that of the noise
         cdef double signal[MOST]
         cdef double blur[MOST]
-        cdef int i, j, k, used = 0, n = self.dynamics.states, count = self.dynamics.parameters
-        for k in range(self.size):
-            if self.seen[k] >= self.now - age:
+        cdef int i, j, k, used = 0, n = self.dynamics.states + self.dynamics.sensors, count = self.dynamics.parameters
+        for k in range(self.kept.size):
+            if self.kept.seen[k] >= self.kept.now - age:
                 try:
                     self.measure_effects(k, p, scale, NULL, effects[used][0])
                     self.measure_effects(k, p, scale, noise, effects[used][1])
@@ -86,21 +91,25 @@ cdef class Landmarks:
 
     cdef int measure_effects(self, int k, const double* p, const double* scale, const double* noise,
                              double* out) except -1:
-        """d derivative / d p at a landmark, a row for each state."""
+        """The slopes by the parameters at a landmark: a row for each state's derivative, then for each sensor."""
         cdef int i, j, n = self.dynamics.states, count = self.dynamics.parameters
         cdef double point[WIDEST]
         cdef double rate[MOST]
         cdef double column[MOST]
+        cdef double slopes[MOST * WIDEST]
         for i in range(n):
-            point[i] = self.points[k][i]
+            point[i] = self.kept.points[k][i]
             if noise != NULL:
                 point[i] += -noise[i] if (k + 1) >> (i % 4) & 1 else noise[i]
         memcpy(point + n, p, count * sizeof(double))
-        self.dynamics.rate(point, self.points[k] + n, p, rate)
+        self.dynamics.read(point, self.kept.points[k] + n, p, rate, slopes)
+        self.dynamics.derivative.at(point, self.kept.points[k] + n, p, rate)
         for j in range(count):
-            self.dynamics.slope(point, self.points[k] + n, rate, n + j, column)
+            self.dynamics.derivative.slope(point, self.kept.points[k] + n, rate, n + j, column)
             for i in range(n):
                 out[i * count + j] = column[i] * scale[j]
+            for i in range(self.dynamics.sensors):
+                out[(n + i) * count + j] = slopes[i * (n + count) + n + j] * scale[j]
         return 0
 
 

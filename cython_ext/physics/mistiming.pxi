@@ -24,9 +24,9 @@ cdef int feel_input(Mistiming* mistiming, Dynamics dynamics, const double* z, co
     return 0
 
 
-cdef void judge_timing(Mistiming* mistiming, int state, double noise, double surprise) noexcept nogil:
+cdef void judge_timing(Mistiming* mistiming, double push, double noise, double surprise) noexcept nogil:
     """The doubt grows while surprises keep to one side of the pushes that stand out from the noise."""
-    cdef double push = mistiming.push[state], weight = push * push / (push * push + 10 * noise)
+    cdef double weight = push * push / (push * push + 10 * noise)
     cdef double along = copysign(min(surprise * surprise, 9), surprise * push)
     mistiming.doubt += 0.1 * weight * ((along if mistiming.side > 0 else -along) - 0.7)
     mistiming.side += 0.03 * weight * (along - mistiming.side)

@@ -28,6 +28,8 @@ cdef class Regulator(Signals):
         """
         if not plant.inputs:
             raise InputError(f'the plant "{plant.name}" has no input to control it with.')
+        if not set(plant.measured) <= set(plant.states):
+            raise InputError(f'a regulator needs sensors that read states, and "{plant.name}" has an output equation.')
         Signals.__init__(self, plant)
         goal, costs, ranges = goal or {}, costs or {}, plant.states | plant.inputs
         for kind, given, known in (("goal", goal, plant.states), ("costs", costs, ranges)):

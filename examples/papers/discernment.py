@@ -91,7 +91,7 @@ def run(seed: int, poles: int) -> dict[str, dict[str, Trace]]:
         else:
             steps = _balance(plant, rng, poles, setting)
         estimators = {
-            "CDN": CDN(plant),
+            "CDN": CDN.published(plant),
             "Gradient descent": GradientDescent(plant),
             "EKF": JointFilter(plant, setting),
             "Discerner, ours": Discerner(plant, noise=setting.noise),

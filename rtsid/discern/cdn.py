@@ -1,62 +1,101 @@
-"""Holmstrom, Santiago and Lendaris's context discerning network, and the gradient descent they contrast it with."""
+"""Context discerning networks: ours, and Holmstrom, Santiago and Lendaris's with its baseline."""
 
 from __future__ import annotations
 
 import math
 from pathlib import Path
+from typing import Any
 
-from rtsid._physics import Actor, Descent
+from rtsid._physics import Actor, Descent, Recurrent
 from rtsid.discern.discerner import Discerner
-from rtsid.discern.network import Network
+from rtsid.discern.estimates import Estimates
+from rtsid.discern.network import Network, PublishedNetwork, load_network
+from rtsid.discern.published import actor, train_published
 from rtsid.discern.scaling import scaling_for
-from rtsid.discern.training import train
+from rtsid.discern.training import network_coordinates, train
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.plants.plant import Plant
 
 SHIPPED = Path(__file__).with_name("polecart.cdn")
+SHIPPED_PUBLISHED = Path(__file__).with_name("polecart-published.cdn")
+
+_BRIEF_EPOCHS = 5000
 
 
-class CDN(Actor):
-    """`network` is a file from `rtsid train`. The pole-cart comes with one; any other plant gets a brief training.
+class CDN:
+    """`network` is a file from `rtsid train`. The pole-cart comes with one; any other plant is trained for a minute.
 
-    The network needs the whole state. Where that is not measured, a Discerner supplies the rest: `discerner`, which
-    `observe` then feeds, or one of its own.
+    `observe` feeds `discerner` too, which takes the network's estimates as hypotheses.
     """
 
     def __init__(
-        self, plant: Plant, network: StrPath | Network | None = None, discerner: Discerner | None = None
+        self,
+        plant: Plant,
+        network: StrPath | Network | PublishedNetwork | None = None,
+        discerner: Discerner | None = None,
     ) -> None:
-        observer = _observer(plant, discerner)
-        self.network = _network_for(plant, network)
-        super().__init__(plant, self.network.scaling, observer, self.network.hidden, self.network.weights)
+        if discerner is not None and discerner.plant is not plant:
+            raise InputError("the discerner must be of the same plant.")
+        if network is None:
+            network = shipped(plant) or train(plant, epochs=_BRIEF_EPOCHS)
+        self.plant, self.network, self._coordinates = plant, network_for(plant, network), network_coordinates(plant)
+        self._kernel: Recurrent | Actor
+        if isinstance(self.network, Network):
+            self._kernel = Recurrent(plant, self.network, discerner)
+        else:
+            discerner = discerner or _observer(plant)
+            self._kernel = actor(plant, self.network, discerner)
+        self._discerner = discerner
+        self.observe, self.observe_many, self.gap = self._kernel.observe, self._kernel.observe_many, self._kernel.gap
+
+    @classmethod
+    def published(cls, plant: Plant) -> CDN:
+        """The paper's network, which needs exact sensors and broad excitation. A Discerner supplies hidden states."""
+        epochs = max(10, 2000 // (1 + plant.substeps))  # a second or two in Python
+        return cls(plant, shipped(plant, SHIPPED_PUBLISHED) or train_published(plant, epochs=epochs, candidates=1))
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The estimates by name, in the plant's order. `estimates` says how good they are."""
+        return self._kernel.parameters
+
+    def estimates(self) -> Estimates:
+        """As the Discerner's. The paper's network does not know its errors, so it can never tell."""
+        scale, values = self._coordinates, list(self.parameters.values())
+        deviations, strange = self._kernel._posterior() if isinstance(self._kernel, Recurrent) else (scale.prior, True)
+        return scale.report(scale.of(values), scale.prior if strange else deviations)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CDN, (self.plant, self.network, self._discerner), self._kernel.__getstate__()
+
+    def __setstate__(self, state: Any) -> None:
+        self._kernel.__setstate__(state)
 
 
 class GradientDescent(Descent):
-    """The baseline: after each sample, one step down the slope of the error that the network is trained on."""
+    """The baseline: after each sample, one step down the slope of the error that the paper's network is trained on."""
 
     def __init__(self, plant: Plant, rate: float = 0.1) -> None:
         if not 0 < rate < math.inf:
             raise InputError(f"the rate must be positive, not {rate}.")
-        super().__init__(plant, scaling_for(plant), _observer(plant, None), rate)
+        super().__init__(plant, scaling_for(plant), _observer(plant), rate)
 
 
-def _observer(plant: Plant, discerner: Discerner | None) -> Discerner | None:
-    if discerner is None:
-        return Discerner(plant) if len(plant.measured) < len(plant.states) else None
-    if discerner.plant is not plant:
-        raise InputError("the discerner must be of the same plant.")
-    return discerner
+def shipped(plant: Plant, path: Path = SHIPPED) -> Network | PublishedNetwork | None:
+    network = load_network(path)
+    return None if network.mismatch(plant) else network
 
 
-def _network_for(plant: Plant, given: StrPath | Network | None) -> Network:
-    network = given if isinstance(given, Network) else Network.load(SHIPPED if given is None else given)
-    mismatch = network.plant.mismatch(plant)
-    if mismatch is None:
-        return network
-    if given is None:
-        return train(plant, epochs=max(10, 2000 // (1 + plant.substeps)), candidates=1)  # a second or two in Python
-    source = "the network" if given is network else given
-    raise InputError(
-        f'{source} was trained for another plant, "{network.plant.name}": {mismatch}. Make one with `rtsid train`.'
-    )
+def network_for(plant: Plant, given: StrPath | Network | PublishedNetwork) -> Network | PublishedNetwork:
+    network = given if isinstance(given, Network | PublishedNetwork) else load_network(given)
+    if mismatch := network.mismatch(plant):
+        source = "the network" if given is network else given
+        raise InputError(
+            f'{source} was trained for another plant, "{network.plant.name}": {mismatch}. Make one with `rtsid train`.'
+        )
+    return network
+
+
+def _observer(plant: Plant) -> Discerner | None:
+    return None if set(plant.states) <= set(plant.measured) else Discerner(plant)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from rtsid._physics import Bank
+from rtsid.discern.estimates import Coordinates, Estimates
 from rtsid.discern.scaling import scaling_for
 from rtsid.errors import InputError
 from rtsid.plants.plant import Plant
@@ -26,9 +28,21 @@ class Discerner(Bank):
     """
 
     def __init__(self, plant: Plant, noise: Noise = None) -> None:
-        uneven = scaling_for(plant).logarithmic
-        logarithmic = [name in uneven or 0 < _WIDE * low < high for name, (low, high) in plant.parameters.items()]
-        super().__init__(plant, _deviations(plant, noise), logarithmic)
+        self.coordinates = Coordinates(plant, _on_log_scale(plant))
+        super().__init__(plant, _deviations(plant, noise), self.coordinates.logarithmic)
+
+    def estimates(self) -> Estimates:
+        """For each parameter: its value, deviation, 95% interval, and the flags cannot_tell and at_limit."""
+        return self.coordinates.report(*self._posterior())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Discerner, (self.plant,), self.__getstate__()
+
+
+def _on_log_scale(plant: Plant) -> list[bool]:
+    """For each parameter, whether the estimators move its logarithm."""
+    uneven = scaling_for(plant).logarithmic
+    return [name in uneven or 0 < _WIDE * low < high for name, (low, high) in plant.parameters.items()]
 
 
 def _deviations(plant: Plant, noise: Noise) -> list[float]:

@@ -1,29 +1,37 @@
-"""The Discerner and the network side by side, as `run` and `fit` use them."""
+"""The estimators of a plant's parameters, as `run` and `fit` use them."""
 
 from __future__ import annotations
 
-from typing import Any
+import time
 
 import numpy as np
 
-from rtsid.discern.cdn import CDN
+from rtsid.discern.cdn import CDN, network_for, shipped
 from rtsid.discern.discerner import Discerner, Noise
-from rtsid.discern.network import Network
+from rtsid.discern.estimates import Estimates
+from rtsid.discern.network import Network, PublishedNetwork
 from rtsid.files import StrPath
-from rtsid.plants.plant import Array, Plant
+from rtsid.plants.plant import Array, Plant, on_trial
+
+_SHARE_OF_A_TICK = 0.5  # the most that the Discerner may take, where a network can stand in
+_EVALUATIONS = 8  # steps with slopes that it takes in a usual sample
+_AGREES = 0.1  # of a value
 
 
 class Discernment:
-    """`observe(y, u)` and `gap()` feed both."""
+    """`observe(y, u)` and `gap()` feed both, or the one that there is. The Discerner leads, where there is one."""
 
-    def __init__(self, discerner: Discerner, cdn: CDN) -> None:
-        self.plant: Plant = cdn.plant
+    def __init__(self, discerner: Discerner | None, cdn: CDN | None) -> None:
+        leader, first = discerner or cdn, cdn or discerner
+        assert leader and first
+        self.discerner, self.cdn, self._leader, self.plant = discerner, cdn, leader, leader.plant
         self.outputs, self.inputs = self.plant.measured, tuple(self.plant.inputs)
-        self.discerner, self.cdn = discerner, cdn
-        self.observe, self.gap = cdn.observe, cdn.gap
+        self.observe, self.gap = first.observe, first.gap
 
     def observe_many(self, Y: Array, U: Array) -> Array:
         """Returns the parameters to steer by, after each row."""
+        if not (self.discerner and self.cdn):
+            return self._leader.observe_many(Y, U)
         history = np.empty((len(Y), len(self.plant.parameters)))
         for row, y, u in zip(history, Y, U, strict=True):
             self.observe(y, u)
@@ -32,15 +40,49 @@ class Discernment:
 
     @property
     def parameters(self) -> dict[str, float]:
-        """The ones to steer by: the Discerner's, since the network needs broad excitation and little noise."""
-        return self.discerner.parameters
+        """The ones to steer by."""
+        return self._leader.parameters
 
-    def estimates(self) -> dict[str, dict[str, Any]]:
-        """For each parameter, the Discerner's estimate and, under "cdn", the network's value."""
-        network = self.cdn.parameters
-        return {name: {**estimate, "cdn": network[name]} for name, estimate in self.discerner.estimates().items()}
+    def estimates(self) -> Estimates:
+        """For each parameter, the leader's estimate and, under "cdn", the network's value if it is known to be good."""
+        estimates = self._leader.estimates()
+        for name, own in self.cdn.estimates().items() if self.cdn else ():
+            estimates[name]["cdn"] = own["value"] if _vouched_for(own, estimates[name]) else None
+        return estimates
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Discernment, (self.discerner, self.cdn)
 
 
-def for_plant(plant: Plant, network: StrPath | Network | None = None, noise: Noise = None) -> Discernment:
+def for_plant(
+    plant: Plant, network: StrPath | Network | PublishedNetwork | None = None, noise: Noise = None, live: bool = True
+) -> Discernment:
+    """Without a network, given or shipped, the Discerner works alone. In a `live` run it may be too slow."""
     discerner = Discerner(plant, noise)
-    return Discernment(discerner, CDN(plant, network, discerner))
+    found = shipped(plant) if network is None else network_for(plant, network)
+    if live and isinstance(found, Network) and _discerner_seconds(plant) > _SHARE_OF_A_TICK * plant.dt:
+        return Discernment(None, CDN(plant, found))
+    return Discernment(discerner, CDN(plant, found, discerner) if found else None)
+
+
+def _vouched_for(own: dict, leading: dict) -> bool:
+    """By the network's own interval where that is narrow and meets the leader's, or by being close to the leader."""
+    (low, high), (least, most) = own["interval"], leading["interval"]
+    if leading["cannot_tell"]:
+        return False
+    meets = own["deviation"] <= _AGREES * abs(own["value"]) and not own["cannot_tell"] and low <= most and least <= high
+    return meets or abs(own["value"] - leading["value"]) <= _AGREES * abs(leading["value"])
+
+
+@on_trial()
+def _discerner_seconds(plant: Plant) -> float:
+    """For one sample, from the quickest of a few steps."""
+    if plant.compiled:
+        return 0.0
+    times = []
+    for z, u, p in list(zip(*plant.trial_points(), strict=True))[:5]:
+        began = time.perf_counter()
+        plant.dynamics.advance(z, u, p)
+        times.append(time.perf_counter() - began)
+    slopes = len(plant.states) + len(plant.parameters)
+    return _EVALUATIONS * min(times) * (1 + (slopes if plant.stiff else slopes / 4))

@@ -1,4 +1,4 @@
-"""Simulated experiments to train and score a network on. In each epoch the plant has new, random parameters."""
+"""Simulated experiments for the paper's network. In each epoch the plant has new, random parameters."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rtsid._physics import Regulator
 from rtsid.errors import InputError
 from rtsid.plants.plant import Array, Plant, bounds
 
+SCORED_STEPS = 50
 _SETTLING_STEPS = 20  # of a closed loop, before the steps that count
 
 

@@ -23,8 +23,8 @@ def scaling_for(plant: Plant) -> Scaling:
         return np.array([plant.derivative(z, u, p) - plant.derivative(z, u, other) for z, u, p, other in rows])
 
     usual = effect(Z)
-    if not usual.any():
-        raise InputError(f'the derivative of "{plant.name}" does not depend on its parameters.')
+    if not usual.any() and (plant.dynamics.read_many(Z, U, P) == plant.dynamics.read_many(Z, U, other_P)).all():
+        raise InputError(f'the equations of "{plant.name}" do not depend on its parameters.')
     watched = {
         name: limits
         for (name, limits), column in zip(plant.states.items(), np.eye(len(plant.states), dtype=bool), strict=True)

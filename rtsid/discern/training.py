@@ -1,90 +1,89 @@
-"""Training a context discerning network for a plant, and scoring it."""
+"""Training the recurrent network for a plant, on simulated runs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict
-from typing import NamedTuple
+from importlib.util import find_spec
 
 import numpy as np
 
-from rtsid._physics import Actor, Follower, Trainer
-from rtsid.discern.network import Network, Signature
-from rtsid.discern.protocols import Protocol, Transitions
-from rtsid.discern.scaling import scaling_for
+from rtsid.discern.estimates import Coordinates
+from rtsid.discern.network import Network, Record, Signature, layer_shapes
+from rtsid.discern.rehearsal import ANY_RUN, Conditions, Runs, rehearse
+from rtsid.discern.senses import Senses
 from rtsid.errors import InputError
-from rtsid.plants.plant import Plant, bounds, on_trial
+from rtsid.plants.plant import Array, Plant, bounds, on_trial
 
-EPOCHS, CANDIDATES = 10_000, 4
-PAPER = Protocol()
-SCORED_STEPS = 50
+EPOCHS = 9000
 
-_STEPS = 25
-_EPOCHS_A_BATCH = 100
-_LEARNING_RATE = 0.003
-_FIRST_WEIGHTS = 0.6
+_UNITS, _FEWEST_EQUATIONS = 16, 6
+_SAMPLES = 512  # of a run
+_FEWEST_RUNS, _MOST_RUNS, _CALIBRATING_RUNS = 100, 3000, 200
+_MOST_EVALUATIONS = 2e7  # of a derivative in plain Python: about a minute
 
 
-class Score(NamedTuple):
-    error_percent: dict[str, float]
-    """Of each parameter, 50 steps after a change: the median. It is of the range where that includes zero."""
-    steps: float | None
-    """The median until every estimate stays within 10%. None if most changes are not followed in 50 steps."""
-
-
-@on_trial()
 def train(
     plant: Plant,
-    protocol: Protocol = PAPER,
+    conditions: Conditions = ANY_RUN,
     *,
     seed: int = 0,
     epochs: int = EPOCHS,
-    candidates: int = CANDIDATES,
     progress: Callable[[int], object] = lambda epochs: None,
 ) -> Network:
-    """Train several networks from random weights, and keep the one whose model then predicts fresh data best."""
-    if seed < 0 or epochs < 1 or candidates < 1:
-        raise InputError("the seed must be zero or more, and the epochs and candidates at least 1.")
-    plant, rng = fully_measured(plant), np.random.default_rng(seed)
-    scaling, count = scaling_for(plant), len(plant.parameters)
-    hidden = max(12, 6 * count)
-    features = len(scaling.watched) + len(scaling.inputs) + len(scaling.compared) + count
-    first_weights = rng.uniform(-1, 1, (candidates, 2, (features + 1) * hidden + count * (hidden + 1))) * _FIRST_WEIGHTS
-    trainers = [Trainer(plant, scaling, hidden, actor, critic) for actor, critic in first_weights]
-    for done in range(0, epochs, _EPOCHS_A_BATCH):
-        batch = min(_EPOCHS_A_BATCH, epochs - done)
-        lessons = protocol.run(plant, rng, batch, _STEPS)[:3]
-        for trainer in trainers:
-            trainer.learn_epochs(*lessons, _STEPS, *_LEARNING_RATE * (1 - np.array([done, done + batch]) / epochs))
-        progress(batch)
+    """An epoch is one step of descent. The deviations are then scaled to hold on runs that it has not seen."""
+    if seed < 0 or epochs < 1:
+        raise InputError("the seed must be zero or more, and the epochs at least 1.")
+    if not plant.parameters:
+        raise InputError(f'the plant "{plant.name}" has no parameters to discern.')
+    if not (find_spec("jax") and find_spec("optax")):
+        raise InputError(
+            'training a network needs JAX: pip install "rtsid[train]". The paper\'s network needs nothing, but suits '
+            "only exact sensors: CDN.published(plant), or `rtsid train --published`."
+        )
+    from rtsid.discern import backprop
 
-    def miss(trainer: Trainer) -> float:
-        estimates = Actor(plant, scaling, None, hidden, trainer.actor)._follow_rows(*fresh[:3])
-        predicted = plant.dynamics.advance_many(fresh.before[1:], fresh.u[1:], estimates[:-1])
-        errors = (predicted - fresh.after[1:])[:, [list(plant.states).index(name) for name in scaling.compared]]
-        return float(np.log1p(np.sum((errors / list(scaling.compared.values())) ** 2, axis=1)).mean())
-
-    best = trainers[0]
-    if candidates > 1:
-        fresh = protocol.run(plant, rng, 400, _STEPS)
-        best = min(trainers, key=miss)
-    record = {**asdict(protocol), "seed": seed, "epochs": epochs, "candidates": candidates}
-    return Network(Signature.of(plant), scaling, hidden, best.actor.tolist(), record)
+    rng = np.random.default_rng(seed)
+    with on_trial():
+        runs = rehearse(plant, rng, _affordable_runs(plant, epochs), _SAMPLES, conditions)
+        fresh = rehearse(plant, rng, min(_CALIBRATING_RUNS, runs.y.shape[1]), _SAMPLES, conditions)
+    senses = Senses.of(plant, np.diff(runs.channels, axis=0)[~runs.starts[1:]])
+    count, equations = len(plant.parameters), max(_FEWEST_EQUATIONS, len(plant.measured) + 2)
+    sizes = _UNITS, count + 1 + (count > 2), equations
+    weights = _first_weights(layer_shapes(senses.features, count, *sizes), rng)
+    weights = backprop.descend(weights, _lessons(plant, senses, runs), epochs, rng, progress)
+    weights["answer"][0, count:] += np.log(backprop.reach(weights, _lessons(plant, senses, fresh)) / 1.96)
+    flat = np.concatenate([table.ravel() for table in weights.values()]).astype("<f4")
+    record: Record = {"seed": seed, "epochs": epochs, **conditions.describe()}
+    return Network(Signature.of(plant), senses, *sizes, flat.tobytes(), record)
 
 
-def fully_measured(plant: Plant) -> Plant:
-    """Training simulates the whole state."""
-    return plant if len(plant.measured) == len(plant.states) else plant.replace(measured=None)
+def network_coordinates(plant: Plant) -> Coordinates:
+    return Coordinates(plant, (bounds(plant.parameters)[0] > 0).tolist())
 
 
-def score(follower: Follower, trial: Transitions) -> Score:
-    """`trial` has epochs of SCORED_STEPS."""
-    low, high = bounds(follower.plant.parameters)
-    errors = np.abs(follower._follow_rows(*trial[:3]) - trial.truth) / np.where(low > 0, trial.truth, high - low)
-    errors = errors.reshape(-1, SCORED_STEPS, len(low))
-    last_miss = np.max((errors > 0.1).any(axis=2) * np.arange(1, SCORED_STEPS + 1), axis=1)
-    steps = float(np.median(last_miss + 1))
-    final = 100 * np.median(errors[:, -1], axis=0)
-    return Score(
-        dict(zip(follower.plant.parameters, final.tolist(), strict=True)), None if steps > SCORED_STEPS else steps
-    )
+def _affordable_runs(plant: Plant, epochs: int) -> int:
+    evaluations = _SAMPLES * plant.substeps * (1 + len(plant.states) if plant.stiff else 4)
+    most = _MOST_RUNS if plant.compiled else min(_MOST_RUNS, _MOST_EVALUATIONS / evaluations)
+    return int(max(min(epochs // 3, most), _FEWEST_RUNS))
+
+
+def _lessons(plant: Plant, senses: Senses, runs: Runs) -> tuple[Array, Array, Array]:
+    whole = ~np.any([np.roll(runs.starts, lag, axis=0) for lag in range(senses.lags)], axis=0)[..., None]
+    scale = network_coordinates(plant)
+    truth = (2 * scale.of(runs.truth) - scale.low - scale.high) / (scale.high - scale.low)
+    parts = senses.look(runs.channels, runs.u) * whole, whole, truth
+    return tuple(part.astype(np.float32).swapaxes(1, 2) for part in parts)
+
+
+def _first_weights(shapes: dict[str, tuple[int, int]], rng: np.random.Generator) -> dict[str, Array]:
+    """Nearly linear equations, filters and noise that move slowly, and a context for each parameter."""
+    sizes = {"first": 0.5, "second": 0.5, "equations": 0.3, "recur": 1, "steer": 0.3, "read": 1, "answer": 0.1}
+    weights = {name: rng.normal(0, sizes[name] / np.sqrt(shape[0]), shape) for name, shape in shapes.items()}
+    for table in weights.values():
+        table[0] = 0
+    count, equations = shapes["answer"][1] // 2, shapes["steer"][1] // 4
+    weights["equations"][shapes["first"][0] :] *= 0.1
+    weights["steer"][0] = np.r_[np.repeat([0, -2, 0, -2], equations), -2]
+    weights["answer"][0, count:] = -1
+    weights["answer"][1 : 1 + count, :count] += np.eye(count) / 2
+    return {name: table.astype(np.float32) for name, table in weights.items()}

@@ -17,7 +17,7 @@ from rtsid.logs import freerun
 from rtsid.logs.alignment import alignment_note
 from rtsid.logs.columns.wraps import wrap_notes
 from rtsid.logs.free_swing import with_free_swing_checked
-from rtsid.logs.names import listed, plant_places, require
+from rtsid.logs.names import listed, require
 from rtsid.logs.one_loop import with_process_model
 from rtsid.logs.parts import read_like, read_parts
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names
@@ -28,13 +28,14 @@ from rtsid.model.narx import NarxModel
 from rtsid.notebook import Displayed
 
 if TYPE_CHECKING:
+    from rtsid.discern.rehearsal import Example
+    from rtsid.logs.physical import PhysicalFit
     from rtsid.plants.plant import Plant
 
 Progress = Callable[[str, float], None]
 """Is told what is being done, and the share of that which is done."""
 
-_BLOCK_ROWS = 2048
-_MOST_HISTORY = 4000
+_BLOCK_ROWS, _MOST_EXAMPLE_ROWS = 2048, 50_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,7 +130,7 @@ def learn(
             raise InputError(f"{first.source}: no row has a value for each of {listed([name, *first.inputs])}.")
     identifier = _identifier(first, as_names(angles), lags)
     rows = sum(part.rows for part in parts)
-    physics = _Physics(plant, network, noise, first, rows) if plant else None
+    physics = _physics(plant, network, noise, first, rows) if plant else None
     gaps = -1
     for part, before in zip(parts, itertools.accumulate((part.rows for part in parts), initial=0), strict=False):
         sound = identifier.samples + part.sound_samples
@@ -151,10 +152,13 @@ def learn(
     notes += filter(None, [alignment_note(first), *wrap_notes(first, model.angles)])
     history = physics.history() if physics else _recorded_history(parts[-1])
     if physics:
-        model = model.replace(parameters=physics.estimator.parameters, discerned=physics.estimator.estimates())
+        progress("Fitting the parameters", 0.0)
+        fitted = physics.estimates()
+        model = model.replace(parameters={name: found["value"] for name, found in fitted.items()}, discerned=fitted)
+        notes += physics.notes(fitted)
     elif history:
         model = _with_recorded_parameters(model, parts[-1], history)
-        notes.append("The parameters are those that the run ended with. Give --plant to discern them again.")
+        notes.append("The parameters are those that the run ended with. Give --plant to fit them to all of it.")
     validation = freerun.validate(model, held_out) if held_out else None
     return Fit(model, rows, gaps, notes, history, validation, identifier.tree())
 
@@ -204,40 +208,26 @@ def _blocks(part: Samples) -> Iterator[tuple[bool, int, Floats, Floats]]:
         before, joined = before + len(piece.y), run.stop == len(piece.y)
 
 
-class _Physics:
-    def __init__(self, plant: Plant, network: StrPath | None, noise: float | None, first: Samples, rows: int) -> None:
-        from rtsid.discern import for_plant
+def plant_example(plant: Plant, path: Source) -> tuple[Plant, Example]:
+    """For a network to be trained on runs like this log's: the plant at its rate, and its path and noise."""
+    from rtsid.logs.physical import example_from, plant_on, plant_signals
 
-        self._y = plant_places(plant.measured, first.outputs, "--outputs")
-        self._u = plant_places(list(plant.inputs), first.inputs, "--inputs")
-        dt = first.recording.header.rig.dt if first.recording else first.dt
-        self.estimator = for_plant(plant if plant.dt == dt else plant.replace(dt=dt), network, noise)
-        self._dt, self._every = first.dt, 1 + rows // _MOST_HISTORY
-        self._history: list[Floats] = [np.empty((0, 1 + len(self.estimator.parameters)))]
+    (part,) = read_parts(path, plant.measured, list(plant.inputs), lambda task, share: None)
+    blocks = itertools.takewhile(lambda block: block[1] < _MOST_EXAMPLE_ROWS, _blocks(part))
+    plant = plant_on(plant, part)
+    return plant, example_from(plant, [(fresh, *plant_signals(plant, part, y, u)) for fresh, _, y, u in blocks])
 
-    def observe(self, gap: bool, row: int, y: Floats, u: Floats) -> None:
-        if gap:
-            self.estimator.gap()
-        # The estimators of a plant take whole samples, so one that lacks a reading is a gap to them.
-        whole = np.isfinite(y[:, self._y].sum(axis=1))
-        for start, stop in np.flatnonzero(np.diff(whole, prepend=False, append=False)).reshape(-1, 2).tolist():
-            if start:
-                self.estimator.gap()
-            values = self.estimator.observe_many(y[start:stop, self._y], u[start:stop, self._u])
-            timed = np.column_stack([(row + np.arange(start, stop)) * self._dt, values])
-            self._history.append(timed[-(row + start) % self._every :: self._every].copy())
-        if not whole[-1]:
-            self.estimator.gap()
 
-    def history(self) -> dict[str, Floats]:
-        table = np.concatenate(self._history)
-        return {name: table[:, [0, place]] for place, name in enumerate(self.estimator.parameters, 1)}
+def _physics(plant: Plant, network: StrPath | None, noise: float | None, first: Samples, rows: int) -> PhysicalFit:
+    from rtsid.logs.physical import PhysicalFit  # only a fit with a plant loads its kernels
+
+    return PhysicalFit(plant, network, noise, first, rows)
 
 
 class _Estimate(msgspec.Struct):
     value: float
     interval: tuple[float, float]
-    cdn: float
+    cdn: float | None = None
 
 
 class _Ending(msgspec.Struct):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rtsid.model.response import Estimate, Mode
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from rtsid.model.model import Model
 
 _MOST_MODES, _MOST_GAINS = 6, 16
+_TIED = 0.9  # a correlation of two parameters that is worth a remark
 _READABLE = 0.1  # the misfit up to which a transfer function is worth printing
 
 
@@ -103,8 +105,19 @@ def _parameter(model: Model, name: str) -> str:
         case {"cannot_tell": True}:
             return f"{text}, but these samples cannot tell"
         case {"interval": (float(low), float(high)), **rest}:
-            return f"{text} ({low:.4g} to {high:.4g})" + (", at the end of its range" if rest.get("at_limit") else "")
+            return ", ".join([f"{text} ({low:.4g} to {high:.4g})", *_remarks(rest)])
     return text
+
+
+def _remarks(found: Mapping[Any, Any]) -> Iterator[str]:
+    if found.get("drifting"):
+        yield "at the end of the log"
+    if found.get("at_limit"):
+        yield "at the end of its range"
+    correlations = found.get("correlations")
+    for other, correlation in correlations.items() if isinstance(correlations, dict) else ():
+        if isinstance(correlation, float) and abs(correlation) > _TIED:
+            yield f"correlation {correlation:.2f} with {other}"
 
 
 def _amount(model: Model, name: str, value: float, digits: int) -> str:

@@ -8,8 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from rtsid._physics import BUILT_IN_ADDRESSES
-from rtsid.plants.jit import Compiled
+from rtsid.plants import jit
 from rtsid.plants.plant import Plant
 
 
@@ -20,7 +19,7 @@ class _BuiltIn(Plant):
         name, usual = type(self).__name__.lower(), dict(self.usual)
         if changes.get("dt", usual["dt"]) != usual["dt"]:
             usual["substeps"] = None
-        super().__init__(Compiled(BUILT_IN_ADDRESSES[name]), **{"name": name, **usual, **changes})
+        super().__init__(jit.BuiltIn(name), **{"name": name, **usual, **changes})
 
 
 class PoleCart(_BuiltIn):

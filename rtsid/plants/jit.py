@@ -1,4 +1,4 @@
-"""Compiling a user's derivative with numba, where it is installed and able."""
+"""Compiling a user's equations with numba, where it is installed and able."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rtsid._physics import BUILT_IN_ADDRESSES
+
 Array = NDArray[np.float64]
 
 
@@ -23,40 +25,50 @@ class Compiled:
     owner: object = None
 
 
-def compile_derivative(derivative: Callable[..., Any], Z: Array, U: Array, P: Array) -> Compiled | None:
-    """None unless the result agrees with the Python function at every row of Z, U and P."""
+class BuiltIn(Compiled):
+    """Its `owner` is its name, since the address differs in another process."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(BUILT_IN_ADDRESSES[name], name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BuiltIn, (self.owner,)
+
+
+def compile_formula(formula: Callable[..., Any], size: int, Z: Array, U: Array, P: Array) -> Compiled | None:
+    """It gives `size` values. None unless the result agrees with the Python function at every row of Z, U and P."""
     if not find_spec("numba"):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            function = _compile(derivative, Z.shape[1], U.shape[1], P.shape[1])
+            function = _compile(formula, size, Z.shape[1], U.shape[1], P.shape[1])
     except Exception:  # numba refuses in many ways, and the plain function always works
         return None
-    out, pointer = np.empty(Z.shape[1]), function.ctypes.argtypes[0]
+    out, pointer = np.empty(size), function.ctypes.argtypes[0]
     for point in zip(Z, U, P, strict=True):
         failed = function.ctypes(*(part.ctypes.data_as(pointer) for part in (*point, out)))
-        if failed or not np.allclose(out, derivative(*(part.copy() for part in point)), rtol=1e-9, atol=1e-12):
+        if failed or not np.allclose(out, formula(*(part.copy() for part in point)), rtol=1e-9, atol=1e-12):
             return None
     return Compiled(function.address, function)
 
 
-def _compile(derivative: Callable[..., Any], states: int, inputs: int, parameters: int) -> Any:
+def _compile(formula: Callable[..., Any], size: int, states: int, inputs: int, parameters: int) -> Any:
     import numba
 
-    plain = getattr(derivative, "py_func", derivative)
+    plain = getattr(formula, "py_func", formula)
     _offer_helpers(plain, {plain})
     inner, carray = numba.njit(plain, boundscheck=True), numba.carray
     pointer = numba.types.CPointer(numba.float64)
 
     def equations(z: Any, u: Any, p: Any, out: Any) -> int:
         try:
-            rates = np.asarray(inner(carray(z, states), carray(u, inputs), carray(p, parameters))).ravel()
+            values = np.asarray(inner(carray(z, states), carray(u, inputs), carray(p, parameters))).ravel()
         except Exception:  # the kernel calls the Python function to learn why
             return 1
-        if len(rates) != states:
+        if len(values) != size:
             return 1
-        for i in range(states):
-            out[i] = rates[i]
+        for i in range(size):
+            out[i] = values[i]
         return 0
 
     return numba.cfunc(numba.intc(pointer, pointer, pointer, pointer))(equations)

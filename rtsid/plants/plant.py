@@ -6,16 +6,17 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rtsid._physics import Diverged, Dynamics, SampledPlant
+from rtsid._physics import Diverged, Dynamics, Formula, SampledPlant
 from rtsid._statespace import StateSpace
 from rtsid.errors import InputError, RigError
 from rtsid.plants import jit
+from rtsid.rig import Rig
 
 Array = NDArray[np.float64]
 Ranges = Mapping[str, tuple[float, float]]
@@ -23,15 +24,19 @@ Parameters = Mapping[str, float] | ArrayLike | None
 
 LONGEST_DELAY = 1000
 MOST_SUBSTEPS = 1024
+_MOST_STIFF = 64  # substeps that are exponential
+_EXPONENTIAL_COST = 4  # of its matrices, in evaluations for each one that it makes
 
 
 class Plant:
     """`derivative(z, u, p)` gets the states, inputs and parameters as arrays, in the order named, and returns dz/dt.
 
-    Each name comes with its usual range, and estimates of a parameter stay inside it. `measured` names the states
-    that the rig reports (all by default), `angles` those that it may report wrapped, and an input acts `delay` samples
-    late. `nominal` holds typical parameter values. A sample takes `substeps` Runge-Kutta steps: by default, as many
-    as the equations need.
+    Each name comes with its usual range, and estimates of a parameter stay inside it. `output(z, u, p)` returns the
+    `outputs`, for sensors that read no state as it is. It gets the `commanded` inputs as they were before the sample,
+    since a loop sets them after reading. `measured` names what the rig reports (by default the outputs, or else all
+    states), `angles` what it may report wrapped, and an input acts `delay` samples late. `nominal` holds typical
+    parameter values. Those that are `constant` never change, and those that are `drifting` do even within one log.
+    A sample takes `substeps` Runge-Kutta steps: by default, as many as needed, or exponential ones if that is cheaper.
     """
 
     def __init__(
@@ -42,10 +47,15 @@ class Plant:
         inputs: Ranges | None = None,
         parameters: Ranges | None = None,
         *,
+        output: Callable[[Array, Array, Array], Any] | None = None,
+        outputs: Ranges | None = None,
+        commanded: Iterable[str] = (),
         measured: Iterable[str] | None = None,
         delay: int = 0,
         angles: Iterable[str] = (),
         nominal: Mapping[str, float] | None = None,
+        constant: Iterable[str] = (),
+        drifting: Iterable[str] = (),
         substeps: int | None = None,
         name: str | None = None,
     ) -> None:
@@ -57,13 +67,22 @@ class Plant:
         self.name = name or str(getattr(derivative, "__name__", "plant"))
         self.states, self.inputs = _ranges("states", states), _ranges("inputs", inputs or {})
         self.parameters = _ranges("parameters", parameters or {})
-        names = [*self.states, *self.inputs, *self.parameters]
+        self._output, self.outputs = output, _ranges("outputs", outputs or {})
+        if not (callable(output) if self.outputs else output is None):
+            raise InputError("output and outputs go together: a function of (z, u, p), and the names that it returns.")
+        names = [*self.states, *self.inputs, *self.parameters, *self.outputs]
         if twice := next((name for name in names if names.count(name) > 1), None):
-            raise InputError(f'"{twice}" is named twice among the states, inputs and parameters.')
-        self.measured = _among("measured", self.states if measured is None else measured, self.states)
-        if not self.measured:
-            raise InputError("a plant needs at least one measured state.")
-        self.angles = _among("angles", angles, self.states)
+            raise InputError(f'"{twice}" is named twice among the states, inputs, parameters and outputs.')
+        readable = self.states | self.outputs
+        self.measured = _among("measured", (self.outputs or self.states) if measured is None else measured, readable)
+        if not (self.measured and self.states):
+            raise InputError("a plant needs at least one state, and something that is measured.")
+        self.sensors = {name: readable[name] for name in self.measured}
+        self.angles, self.commanded = _among("angles", angles, readable), _among("commanded", commanded, self.inputs)
+        self.constant = _among("constant", constant, self.parameters)
+        self.drifting = _among("drifting", drifting, self.parameters)
+        if both := [name for name in self.constant if name in self.drifting]:
+            raise InputError(f'"{both[0]}" cannot be both constant and drifting.')
         self.delay = _count("delay", delay, 0, LONGEST_DELAY)
         self.nominal = {name: _middle(low, high) for name, (low, high) in self.parameters.items()}
         for known in _among("nominal", nominal := nominal or {}, self.parameters):
@@ -71,23 +90,48 @@ class Plant:
                 raise InputError(f'nominal: "{known}" must be a finite number, not {nominal[known]!r}.')
             self.nominal[known] = float(nominal[known])
         self._stated: dict[str, Any] = {"nominal": nominal, "substeps": substeps}
-        self._check_derivative()
-        self.substeps = self._enough_substeps() if substeps is None else _count("substeps", substeps, 1, MOST_SUBSTEPS)
-        self._plain = self._dynamics(self.substeps)
+        self._formulas = self._make_formulas(derivative if isinstance(derivative, jit.Compiled) else None, None)
+        self._check_formulas()
+        stated = None if substeps is None else _count("substeps", substeps, 1, MOST_SUBSTEPS)
+        self.substeps, self.stiff = (stated, False) if stated else self._cheapest_steps()
+        self._plain = Dynamics(self, *self._formulas, self.substeps, self.stiff)
 
     def __repr__(self) -> str:
         return f"<Plant {self.name}: {', '.join(self.inputs)} -> {', '.join(self.measured)}, dt={self.dt:g}>"
 
     def replace(self, **changes: Any) -> Plant:
         """The same equations with some of the constructor's arguments changed, such as `dt` or `measured`."""
-        kept = ("dt", "states", "inputs", "parameters", "measured", "delay", "angles", "name")
-        arguments = {name: getattr(self, name) for name in kept} | self._stated
+        arguments = self._arguments()
         if changes.get("dt", self.dt) != self.dt:
             arguments["substeps"] = None
         changed = Plant(self._derivative, **arguments | changes)
-        if "_compiled" in vars(self) and not changes.keys() & {"states", "inputs", "parameters"}:
+        if "_compiled" in vars(self) and not changes.keys() & {"states", "inputs", "parameters", "output", "outputs"}:
             changed._compiled = self._compiled
         return changed
+
+    def on_rig(self, rig: Rig) -> Plant:
+        """At that rig's rate, and with the inputs that it drives as the `commanded` ones."""
+        changes: dict[str, Any] = {} if math.isclose(self.dt, rig.dt, rel_tol=1e-3) else {"dt": rig.dt}
+        if self.outputs:
+            observed = {signal.name.casefold() for signal in rig.inputs if rig.driven and not signal.limited}
+            changes["commanded"] = [name for name in self.inputs if rig.driven and name.casefold() not in observed]
+        return self.replace(**changes) if changes else self
+
+    def _arguments(self) -> dict[str, Any]:
+        kept = ("dt", "states", "inputs", "parameters", "outputs", "commanded", "measured", "delay", "angles")
+        arguments = {name: getattr(self, name) for name in (*kept, "constant", "drifting", "name")}
+        return arguments | self._stated | {"output": self._output}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Plant, **self._arguments()), (self._derivative,)
+
+    def __deepcopy__(self, memo: object) -> Plant:
+        return self  # nothing changes a plant
+
+    @cached_property
+    def fully_measured(self) -> Plant:
+        """The same equations on a rig that reports its states, and nothing else."""
+        return self if self.measured == tuple(self.states) else self.replace(measured=self.states)
 
     def values(self, p: Parameters = None) -> Array:
         """Parameters in the plant's order. Those that a mapping leaves out are nominal."""
@@ -109,6 +153,17 @@ class Plant:
         acting = u[np.maximum(np.arange(len(u)) - self.delay, 0)]
         return self._plain.simulate(z, acting[:, None] if u.ndim == 1 else acting, self.values(p))
 
+    def measure(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Array:
+        """What the sensors show in a state, without noise; or in each row of what `simulate` gave for these inputs."""
+        z, u, values = np.asarray(z, dtype=np.float64), np.asarray(u, dtype=np.float64), self.values(p)
+        if z.ndim < 2:
+            return self._plain.measure(z, u, values)
+        u = u[:, None] if u.ndim == 1 else u
+        if u.shape[1:] == (len(self.inputs),):
+            lags = self.delay + np.isin(list(self.inputs), self.commanded)
+            u = np.take_along_axis(u, np.maximum(np.arange(len(u))[:, None] - lags, 0), axis=0)
+        return self._plain.read_many(z, u, np.tile(values, (len(z), 1)))
+
     def linearize(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> tuple[Array, Array]:
         """A and B of `advance` about a point."""
         return self._plain.linearize(z, u, self.values(p))
@@ -124,26 +179,26 @@ class Plant:
             raise InputError(f"p must be {len(self.parameters)} finite numbers, not {p!r:.60}.")
         if not (0 <= noise < math.inf and 0 <= disturbance < math.inf):
             raise InputError(f"noise and disturbance must be 0 or more, not {noise} and {disturbance}.")
-        measured = [list(self.states).index(name) for name in self.measured]
-        table = np.tile([noise**2, disturbance**2, 0.0, 0.0], (len(measured), 1))
-        return SampledPlant(self.dynamics, measured, self.delay, values, table)
+        table = np.tile([noise**2, disturbance**2, 0.0, 0.0], (len(self.measured), 1))
+        return SampledPlant(self.dynamics, self.delay, [name in self.commanded for name in self.inputs], values, table)
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        """What the estimators run: compiled, if numba is installed and can compile the derivative."""
-        if isinstance(self._derivative, jit.Compiled) or self._compiled is None:
-            return self._plain
-        return Dynamics(self, self._derivative, self._compiled.address, self.substeps)
+        """What the estimators run: compiled, if numba is installed and can compile the equations."""
+        return Dynamics(self, *self._make_formulas(*self._compiled), self.substeps, self.stiff)
 
     @property
     def compiled(self) -> bool:
-        return self._compiled is not None
+        derivative, output = self._compiled
+        return bool(derivative and (output or not self._output))
 
     @cached_property
-    def _compiled(self) -> jit.Compiled | None:
-        if isinstance(self._derivative, jit.Compiled):
-            return self._derivative
-        return jit.compile_derivative(self._derivative, *self.trial_points())
+    def _compiled(self) -> tuple[jit.Compiled | None, jit.Compiled | None]:
+        points, derivative = self.trial_points(), self._derivative
+        output = jit.compile_formula(self._output, len(self.outputs), *points) if self._output else None
+        if isinstance(derivative, jit.Compiled):
+            return derivative, output
+        return jit.compile_formula(derivative, len(self.states), *points), output
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array, Array]:
         """Rows of states, inputs and parameters, uniform in their ranges."""
@@ -160,34 +215,40 @@ class Plant:
         z[0], u[0] = (np.clip(0, *bounds(part)) for part in (self.states, self.inputs))
         return z, u, p
 
-    def _dynamics(self, substeps: int) -> Dynamics:
-        if isinstance(self._derivative, jit.Compiled):
-            return Dynamics(self, None, self._derivative.address, substeps)
-        return Dynamics(self, self._derivative, 0, substeps)
+    def _make_formulas(self, rates: jit.Compiled | None, reads: jit.Compiled | None) -> tuple[Formula, Formula | None]:
+        function = self._derivative if callable(self._derivative) else None
+        derivative = Formula(self, "states", function, rates.address if rates else 0)
+        needed = any(name in self.outputs for name in self.measured)
+        return derivative, Formula(self, "outputs", self._output, reads.address if reads else 0) if needed else None
 
-    def _check_derivative(self) -> None:
-        dynamics = self._dynamics(1)
+    def _check_formulas(self) -> None:
         with on_trial():
-            for point in zip(*self.trial_points(), strict=True):
-                dynamics.derivative(*point)
+            for formula in filter(None, self._formulas):
+                for point in zip(*self.trial_points(), strict=True):
+                    formula(*point)
 
-    def _enough_substeps(self) -> int:
-        """Double them until that no longer changes a step."""
+    def _cheapest_steps(self) -> tuple[int, bool]:
+        """The substeps, and whether they are exponential: the first, by cost, that doubling no longer changes."""
         points, widths = self.trial_points(), np.ptp(bounds(self.states), axis=0)
-        coarse, fault = None, "are too fast"
-        for substeps in (2**power for power in range(MOST_SUBSTEPS.bit_length() + 1)):
+        n, slopes, fault = len(self.states), len(self.states) + len(self.parameters), "are too fast"
+        evaluations = {False: 4 + slopes, True: _EXPONENTIAL_COST * (1 + n) * (1 + slopes)}
+        counts = [2**power for power in range(MOST_SUBSTEPS.bit_length())]
+        ways = [(count, stiff) for count in counts for stiff in (False, True) if count <= _MOST_STIFF or not stiff]
+
+        @cache
+        def step(substeps: int, stiff: bool) -> Array:
+            return Dynamics(self, *self._formulas, substeps, stiff).advance_many(*points)
+
+        for substeps, stiff in sorted(ways, key=lambda way: way[0] * evaluations[way[1]]):
             try:
                 with np.errstate(all="ignore"):
-                    fine = self._dynamics(substeps).advance_many(*points)
+                    change = np.max(np.abs(step(2 * substeps, stiff) - step(substeps, stiff)) / widths, axis=1)
             except RigError as error:
-                coarse, fault = None, fault if isinstance(error, Diverged) else f"fail within a sample ({error})"
+                fault = fault if isinstance(error, Diverged) else f"fail within a sample ({error})"
                 continue
-            if coarse is not None:
-                change = np.max(np.abs(fine - coarse) / widths, axis=1)
-                # The odd point straddles a kink, such as dry friction, where no number of steps is exact.
-                if np.quantile(change, 0.9) < 1e-4 and change.max() < 0.02:
-                    return substeps // 2
-            coarse = fine
+            # The odd point straddles a kink, such as dry friction, where no number of steps is exact.
+            if np.quantile(change, 0.9) < 1e-4 and change.max() < 0.02:
+                return substeps, stiff
         raise InputError(
             f'the equations of "{self.name}" {fault} for {MOST_SUBSTEPS} steps in dt={self.dt:g} s. '
             "Narrow the ranges, or replace the fastest state by its steady value."

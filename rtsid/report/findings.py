@@ -77,12 +77,15 @@ def parameter_section(model: Model, history: Mapping[str, Floats]) -> Section:
             else ""
         )
         interval = span(*found["interval"]) if "interval" in found else ""
-        rows.append([name, remark, number(value), interval, number(found["cdn"]) if "cdn" in found else ""])
+        others = found.get("last", value), found.get("cdn")
+        rows.append([name, remark, number(value), interval, *("" if each is None else number(each) for each in others)])
     charts = [
         chart(name, "time (s)", [Series(values[:, 0], values[:, 1], "model")]) for name, values in history.items()
     ]
-    grid = Grid(["parameter", "", "value", "95% interval", "the network's value"], rows, 2)
-    return Section("Parameters", "The plant's physical parameters, as discerned by the last sample.", charts, [grid])
+    grid = Grid(["parameter", "", "value", "95% interval", "at the last sample", "the network's value"], rows, 2)
+    fitted = any("last" in found for found in (model.discerned or {}).values())
+    how = "fitted to the whole log, beside their course" if fitted else "as discerned by the last sample"
+    return Section("Parameters", f"The plant's physical parameters, {how}.", charts, [grid])
 
 
 def _gain_unit(model: Model, output: str, cause: str, gain: Gain) -> str:

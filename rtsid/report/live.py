@@ -96,7 +96,7 @@ class Screen:
         bars = _ASCII_BARS if self._console.options.ascii_only else _BARS
         for row, (label, trace) in enumerate(traces.items()):
             line = Text(_sparkline(trace, min(finite), max(finite), bars), f"dim {colour}" if row else colour)
-            table.add_row(Text("" if row else name), label, f"{trace[-1]:.4g}", line)
+            table.add_row(Text("" if row else name), label, _shown(label, trace[-1], 4), line)
 
 
 def _draw(updates: Iterable[Update], screen: Screen, console: Console, keyboard: tuple[int, Path] | None) -> None:
@@ -131,7 +131,7 @@ def plain_line(status: Status, truth: dict[str, float], note: str) -> str:
         parts.append("set-point " + " ".join(f"{name} {value:.4g}" for name, value in status.setpoints.items()))
     for name in status.parameters:
         views = _parameter_views(name, status, truth)
-        parts.append(f"{name}: " + ", ".join(f"{label} {value:.3g}" for label, value in views.items()))
+        parts.append(f"{name}: " + ", ".join(f"{label} {_shown(label, value, 3)}" for label, value in views.items()))
     parts += [status.controller, f"error {_errors(status)}", f"tick {_tick(status)}"]
     parts += [f"model {trust_words(status.trust, status.own_model)}", note]
     return f"{status.time_s:7.1f} s  " + " | ".join(filter(None, parts))
@@ -144,7 +144,14 @@ def _print_events(status: Status, console: Console) -> None:
 
 def _parameter_views(name: str, status: Status, truth: dict[str, float]) -> dict[str, float]:
     views = {"true": truth[name]} if name in truth else {}
-    return views | {"discerned": status.parameters[name], "CDN": status.estimates[name]["cdn"]}
+    views["discerned"], estimate = status.parameters[name], status.estimates[name]
+    if "cdn" in estimate:
+        views["CDN"] = math.nan if estimate["cdn"] is None else estimate["cdn"]
+    return views
+
+
+def _shown(label: str, value: float, digits: int) -> str:
+    return "unsure" if label == "CDN" and math.isnan(value) else f"{value:.{digits}g}"
 
 
 def _errors(status: Status) -> str:

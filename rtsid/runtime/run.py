@@ -104,6 +104,8 @@ def run(
         if destination:
             destination.check(overwrite)  # again, since opening the rig takes seconds
         session.attach()
+        if physics and not physics.discerner:
+            session.journal.say("The plant's equations are too slow for the tick, so the network alone discerns.")
         if clock.now() - opened > _STALE_S:
             with contextlib.suppress(Exception):  # the loop's first read meets it again
                 adapter.read()  # training or recalling took a while, and the port's buffer may have overflowed
@@ -157,5 +159,4 @@ def _physics(
 
     if isinstance(plant, Discernment):
         return plant
-    same_rate = math.isclose(plant.dt, rig.dt, rel_tol=1e-3)
-    return for_plant(plant if same_rate else plant.replace(dt=rig.dt), network, noise)
+    return for_plant(plant.on_rig(rig), network, noise)

@@ -1,90 +1,177 @@
+"""The recurrent network: what it finds, its training, its file, and its three implementations."""
+
+import ctypes
 import shutil
 from pathlib import Path
 
 import msgpack
 import numpy as np
 import pytest
-from balancing import balance, error_percent, random_poles
-from own_plants import lag, python_polecart
+from balancing import KalmanPeer, balance, error_percent, mujoco_simulator, random_poles, with_outliers
+from headers import STRICT, run
+from own_plants import PLANT_FILE, cell, discharge, lag, python_polecart, steps
 
 from rtsid import CDN, InputError
-from rtsid.discern import GradientDescent, Protocol, train
-from rtsid.discern.cdn import SHIPPED
-from rtsid.discern.network import Network
-from rtsid.discern.training import score
-from rtsid.plants import Heater, Motor, Pendulum, PoleCart
+from rtsid.discern import backprop, training
+from rtsid.discern.cdn import SHIPPED, SHIPPED_PUBLISHED
+from rtsid.discern.network import Network, Signature, layer_shapes, load_network
+from rtsid.discern.senses import Senses
+from rtsid.export.network import network_header
+from rtsid.plants import Motor, Pendulum, PoleCart
 
 pytestmark = pytest.mark.usefixtures("plain_python")
-STORED = Path(__file__).with_name("heater-v1.cdn")
-PLANT_FILE = """
-import rtsid
-def lag(z, u, p):
-    return [p[0] * u[0] - z[0]]
-plant = rtsid.Plant(lag, dt=0.1, states={"x": (-5, 5)}, inputs={"u": (-1, 1)}, parameters={"gain": (1, 5)})
-"""
+SWAPS = balance(random_poles(100, 0), 50)
 
 
-def test_the_shipped_network_is_the_papers_and_beats_gradient_descent():
-    plant = PoleCart()
-    cdn, trial = CDN(plant), Protocol().run(plant, np.random.default_rng(7), 200, 50)
-    assert (list(cdn.network.scaling.watched), list(cdn.network.scaling.compared)) == (
-        ["theta", "omega"],
-        ["v", "omega"],
+def followed(cdn, y, u):
+    """Rows of the values, the deviations and whether each is told."""
+    rows = []
+    for sample in zip(y, u, strict=True):
+        cdn.observe(*sample)
+        rows.append([[each["value"], each["deviation"], not each["cannot_tell"]] for each in cdn.estimates().values()])
+    return np.moveaxis(rows, -1, 0)
+
+
+def untrained(plant, channels):
+    """A network of random weights, and those by layer."""
+    senses = Senses.of(plant, np.diff(channels, axis=0))
+    weights = training._first_weights(
+        layer_shapes(senses.features, len(plant.parameters), 8, 5, 6), np.random.default_rng(0)
     )
-    assert len(cdn.network.weights) == (7 + 1) * 12 + (12 + 1) * 2
-    ours = score(cdn, trial)
-    assert ours.steps <= 6 and max(ours.error_percent.values()) < 1
-    assert all((score(GradientDescent(plant, rate), trial).steps or 50) > 3 * ours.steps for rate in (0.03, 0.1, 0.3))
+    flat = np.concatenate([table.ravel() for table in weights.values()])
+    return Network(Signature.of(plant), senses, 8, 5, 6, flat.astype("<f4").tobytes(), {}), weights
 
 
-def test_inference_equals_the_documented_formula():
-    plant, run = PoleCart(), balance([(0.4, 1.1)], 30, dither=5)
-    cdn, context = CDN(plant), np.zeros(2)
-    weights, sizes = np.array(cdn.network.weights), list(cdn.network.scaling.compared.values())
-    first, second = weights[:96].reshape(8, 12), weights[96:].reshape(2, 13)
-
-    def parameters():
-        return 0.76 + 0.74 * context[0], 0.02 * 75 ** ((context[1] + 1) / 2)
-
-    for before, u, after in zip(run.y[:-1], run.u, run.y[1:], strict=False):
-        errors = np.arcsinh((plant.advance(before, u, parameters()) - after)[[1, 3]] / sizes)
-        hidden = np.tanh(np.r_[1, before[2] / (np.pi / 4), before[3], u / 5, errors, context] @ first)
-        context = np.clip(context + 0.47 * np.tanh(second @ np.r_[1, hidden]), -1, 1)
-    assert cdn.observe_many(run.y, run.u)[-1] == pytest.approx(parameters(), rel=1e-8)
+def turning():
+    plant, u = Pendulum(), steps(200, -1, 1, 10)
+    return plant, np.angle(np.exp(1j * plant.simulate([0, 0], u, [10, 0.3, 60])[:, :1])), u[:, None]
 
 
-def test_the_command_makes_the_shipped_network(cli, tmp_path):
-    outcome = cli("train", "--save", tmp_path / "again.cdn", "--json")
-    assert outcome.status == 0 and outcome.json["cdn"]["steps"] <= 6
-    # Another mathematics library rounds differently, which training amplifies a little.
-    assert Network.load(tmp_path / "again.cdn").weights == pytest.approx(Network.load(SHIPPED).weights, abs=0.01)
+def battery(**changes):
+    return cell(**changes), *(part[:, None] for part in discharge(200))
 
 
-def test_training_in_closed_loop_helps_in_closed_loop():
-    plant, run = PoleCart(), balance(random_poles(60, 1), 50)
-    network = train(plant, Protocol(closed_loop=True, noise=0.001), epochs=4000, candidates=1)
-    ours, papers = (error_percent(CDN(plant, n).observe_many(run.y, run.u), run.truth) for n in (network, None))
-    assert ours < 0.7 * papers
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (lambda: SWAPS, 0.7),
+        (lambda: with_outliers(SWAPS), 0.7),
+        (lambda: balance(random_poles(40, 2), 100, simulator=mujoco_simulator), 0.8),
+    ],
+    ids=["noise", "outliers", "MuJoCo"],
+)
+def test_in_a_noisy_loop_it_beats_a_tuned_kalman_filter(make, limit):
+    y, u, truth = make()
+    ours, peers = (error_percent(each.observe_many(y, u), truth) for each in (CDN(PoleCart()), KalmanPeer()))
+    assert ours < limit * peers
 
 
-def test_a_plant_without_a_network_gets_one():
-    plant = Pendulum(measured=None)
-    errors = score(CDN(plant), Protocol().run(plant, np.random.default_rng(7), 100, 50)).error_percent
-    assert errors["g_over_l"] < 10 and errors["gain"] < 15
+@pytest.mark.parametrize(("noise", "dither"), [(0.001, 1), (0.0003, 3), (0.004, 1), (0.001, 0)])
+def test_it_knows_its_errors(noise, dither):
+    y, u, truth = balance(random_poles(30, 1), 100, noise=noise, dither=dither)
+    values, deviations, told = followed(CDN(PoleCart()), y, u)
+    errors = np.abs(np.log(values / truth))
+    assert np.mean(errors < 1.96 * deviations / values) > 0.85
+    assert np.mean((errors > 0.5) * told) < 0.06  # most of them just after a swap
 
 
-def test_a_users_plant_is_trained_and_then_used_by_fit(cli, tmp_path, monkeypatch):
+def test_it_cannot_tell_from_signals_unlike_those_of_its_training():
+    cdn = CDN(PoleCart())
+    assert followed(cdn, SWAPS.y[:50], SWAPS.u[:50])[2, -1].all()
+    assert not followed(cdn, SWAPS.y[:50] + np.array([30, 0, 0, 0]), SWAPS.u[:50])[2, -1].any()
+
+
+def test_it_stays_accurate_for_far_longer_than_it_was_trained():
+    y, u, _ = balance([(0.8, 0.6)], 30_000)
+    assert CDN(PoleCart()).observe_many(y, u)[-5000:].mean(axis=0) == pytest.approx([0.8, 0.6], rel=0.03)
+
+
+@pytest.mark.parametrize("make", [turning, battery])
+def test_the_kernel_runs_the_network_that_is_trained(make):
+    plant, y, u = make()
+    channels = np.hstack([y, u]) if plant.outputs else y
+    network, weights = untrained(plant, channels)
+    features = network.senses.look(channels, u)[network.senses.lags :, :, None]
+    means = backprop.run(weights, backprop.blank_memory(weights, 1), features, np.ones((len(features), 1, 1)))[1]
+    scale = training.network_coordinates(plant)
+    expected = scale.values((scale.low + scale.high + (scale.high - scale.low) * np.array(means[..., 0], float)) / 2)
+    assert np.ptp(expected, axis=0).min() > 0
+    assert CDN(plant, network).observe_many(y, u)[network.senses.lags :] == pytest.approx(expected, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (PoleCart(), SWAPS.y[:600].copy(), SWAPS.u[:600]),
+        turning,
+        lambda: battery(delay=2),
+        lambda: battery(commanded=["amps"]),
+    ],
+    ids=["shipped", "wrapping", "delayed", "commanded"],
+)
+def test_the_exported_c_gives_the_same(make, cli, tmp_path):
+    plant, y, u = make()
+    network = (
+        load_network(SHIPPED)
+        if plant.name == "polecart"
+        else untrained(plant, np.hstack([y, u]) if plant.outputs else y)[0]
+    )
+    network.save(tmp_path / "net.cdn")
+    assert cli("export", tmp_path / "net.cdn", "--to", tmp_path / "net.h", "--prefix", "rig").status == 0
+    (tmp_path / "net.c").write_text("""#include "net.h"
+        static rig_cdn cdn;
+        void follow(int rows, const float *y, const float *u, float *out) {
+            rig_cdn_begin(&cdn);
+            for (int k = 0; k < rows; k++) {
+                rig_cdn_observe(&cdn, y + k * RIG_CDN_OUTPUTS, u + k * RIG_CDN_INPUTS);
+                for (int j = 0; j < RIG_CDN_PARAMETERS; j++)
+                    *out++ = cdn.value[j], *out++ = cdn.deviation[j], *out++ = cdn.told[j];
+            }
+        }""")
+    run(tmp_path, "gcc", "-std=c99", *STRICT, "-shared", "-fPIC", "net.c", "-lm", "-o", "net.so")
+    y[100] = np.nan
+    arrays = y.astype(np.float32), u.astype(np.float32), np.zeros((len(y), len(plant.parameters), 3), np.float32)
+    ctypes.CDLL(str(tmp_path / "net.so")).follow(len(y), *(array.ctypes.data_as(ctypes.c_void_p) for array in arrays))
+    found, expected = np.moveaxis(arrays[2], -1, 0)[:, 10:], followed(CDN(plant, network), y, u)[:, 10:]
+    assert found[:2] == pytest.approx(expected[:2], rel=0.02) and np.mean(found[2] == expected[2]) > 0.99
+
+
+def test_the_shipped_network_fits_an_uno(tmp_path):
+    (tmp_path / "net.h").write_text(network_header(load_network(SHIPPED)))
+    (tmp_path / "main.c").write_text(
+        '#include "net.h"\nrtsid_cdn cdn; float v[5];\n'
+        "int main(void) { rtsid_cdn_begin(&cdn); for (;;) rtsid_cdn_observe(&cdn, v, v + 4); }\n"
+    )
+    run(tmp_path, "avr-gcc", "-mmcu=atmega328p", "-Os", "-std=c99", *STRICT, "main.c", "-lm", "-o", "main.elf")
+    text, data, bss = map(int, run(tmp_path, "avr-size", "main.elf").splitlines()[1].split()[:3])
+    assert text + data < 30_000 and data + bss < 1000
+
+
+def test_the_papers_network_is_not_exported(cli, tmp_path):
+    outcome = cli("export", SHIPPED_PUBLISHED, "--to", tmp_path / "net.h")
+    assert outcome.status == 2 and "rtsid train" in outcome.err
+
+
+def test_a_users_plant_is_trained_like_its_log_and_scored_honestly(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("rig.py").write_text(PLANT_FILE)
-    outcome = cli("train", "rig.py:plant", "--epochs", 600, "--candidates", 1)
-    assert outcome.status == 0 and "plant.cdn" in outcome.out and "gradient descent" in outcome.out
+    plant, u = lag(lambda z, u, p: [p[0] * u[0] - z[0]], dt=0.05, parameters={"gain": (1, 5)}), steps(600, -1, 1, 10)
+    x = plant.simulate([0], u, [3]) + np.random.default_rng(0).normal(0, 0.01, (600, 1))
+    np.savetxt("log.csv", np.column_stack([0.05 * np.arange(600), u, x]), delimiter=",", header="time,u,x", comments="")
+    claimed = cli("train", "rig.py:plant", "--like", "log.csv", "--epochs", 500, "--json").json["cdn"]
+    error = 100 * np.median(np.abs(CDN(plant, "plant.cdn").observe_many(x, u)[50:] / 3 - 1))
+    assert error < claimed["worst_tenth_percent"]["gain"] < 20 and claimed["held_percent"]["gain"] > 85
+    gain = cli("fit", "log.csv", "--plant", "rig.py:plant", "--network", "plant.cdn", "--json").json["model"][
+        "discerned"
+    ]["gain"]
+    assert (gain["value"], gain["cdn"]) == pytest.approx((3, 3), rel=0.1)
     assert "exists" in cli("train", "rig.py:plant").err
-    u = np.random.default_rng(0).uniform(-1, 1, 200)
-    x = lag(lambda z, u, p: [3 * u[0] - z[0]], dt=0.1).simulate([0], u)
-    np.savetxt("log.csv", np.column_stack([u, x]), delimiter=",", header="u,x", comments="")
-    fit = ("fit", "log.csv", "--inputs", "u", "--outputs", "x", "--dt", 0.1, "--plant", "rig.py:plant", "--json")
-    gain = cli(*fit, "--network", "plant.cdn").json["model"]["discerned"]["gain"]
-    assert (gain["value"], gain["cdn"]) == pytest.approx((3, 3), rel=0.05)
+
+
+def test_training_without_its_library_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(training, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"rtsid\[train\]"):
+        CDN(Motor())
 
 
 @pytest.mark.parametrize(
@@ -92,10 +179,12 @@ def test_a_users_plant_is_trained_and_then_used_by_fit(cli, tmp_path, monkeypatc
     [
         (["robot"], 'no plant "robot"'),
         (["missing.py:plant"], "no such file"),
-        (["--dither", 0.1], "needs --closed-loop"),
-        (["--closed-loop", "--dither", 3], "dither must be"),
+        (["--published", "--dither", 0.1], "needs --closed-loop"),
+        (["--dither", 3], "dither must be"),
         (["--noise", -1], "noise must be"),
         (["--rate", 0], "--rate"),
+        (["--like", "missing.csv"], "missing.csv"),
+        (["--like", "a.csv", "--rate", 10], "--like"),
         (["--save", "nowhere/a.cdn"], "no folder"),
     ],
 )
@@ -110,6 +199,7 @@ def test_a_wrong_call_of_train_gets_one_message(cli, tmp_path, monkeypatch, argu
     [
         (Motor(), "its states were x, v"),
         (PoleCart(dt=0.01), "its dt was 0.02 s"),
+        (PoleCart(measured=["x", "theta"]), "it measured x, v"),
         (PoleCart(parameters={"mass": (0.02, 3), "length": (0.02, 1.5)}), '"mass" ranged from 0.02 to 1.5'),
         (lag(lambda z, u, p: -z, states=PoleCart().states, inputs={"force": (-5, 5)}, parameters=PoleCart().parameters),
          "its equations differed"),
@@ -124,19 +214,17 @@ def test_a_network_knows_its_plant_by_the_equations():
     assert CDN(python_polecart(), SHIPPED).network == CDN(PoleCart(delay=1)).network
 
 
-def test_a_network_of_version_1_opens():
-    assert CDN(Heater(), STORED).network.training["epochs"] == 500
-
-
-def test_a_damaged_network_is_refused(tmp_path):
-    path, content = Path(shutil.copy(SHIPPED, tmp_path)), SHIPPED.read_bytes()
-    flipped = (content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :] for at in range(0, len(content), 7))
+@pytest.mark.parametrize("shipped", [SHIPPED, SHIPPED_PUBLISHED])
+def test_a_damaged_network_is_refused(tmp_path, shipped):
+    path, content = Path(shutil.copy(shipped, tmp_path)), shipped.read_bytes()
+    places = [*range(0, 70, 7), *range(70, len(content), 211)]
+    flipped = (content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :] for at in places)
     for damaged in (b"", b"time,pwm\n", b"\x91" * 100_000, content[:-1], *flipped):
         path.write_bytes(damaged)
-        with pytest.raises(InputError, match=r"polecart\.cdn"):
+        with pytest.raises(InputError, match="polecart"):
             CDN(PoleCart(), path)
-    path.write_bytes(msgpack.packb({"format": "rtsid-cdn", "version": 2}))
-    with pytest.raises(InputError, match="version 2"):
-        Network.load(path)
+    path.write_bytes(msgpack.packb({"format": "rtsid-cdn", "version": 3}))
+    with pytest.raises(InputError, match="version 3"):
+        load_network(path)
     with pytest.raises(InputError, match="cannot read"):
-        Network.load(tmp_path / "missing.cdn")
+        load_network(tmp_path / "missing.cdn")

@@ -2,7 +2,7 @@ import balancing
 import numpy as np
 import pytest
 from balancing import KalmanPeer, balance, error_percent, random_poles, settling_steps
-from own_plants import lag, measure, steps
+from own_plants import CELL, cell, discharge, lag, measure, steps
 from scipy.optimize import least_squares
 
 from rtsid import Discerner, InputError, Plant
@@ -90,7 +90,7 @@ def test_on_a_constant_rig_it_nears_batch_least_squares():
     y = measure(MOTOR, EXCITED, 5)
     batch = least_squares(lambda p: (MOTOR.simulate([0], EXCITED, p) - y)[:, 0], [3, 0.3, 10])
     best = 5 * np.sqrt(np.diag(np.linalg.inv(batch.jac.T @ batch.jac)))
-    estimates = fed(MOTOR, y, EXCITED).estimates().values()
+    estimates = fed(Motor(constant=MOTOR.parameters), y, EXCITED).estimates().values()
     assert np.all(np.abs([estimate["value"] for estimate in estimates] - batch.x) < 2 * best)
     assert all(0.9 < estimate["deviation"] / least < 2.5 for estimate, least in zip(estimates, best, strict=True))
 
@@ -99,6 +99,49 @@ def test_it_follows_slow_drift():
     time = np.arange(400)
     run = balance(np.column_stack([0.6 + 0.3 * np.sin(time / 70), 0.7 + 0.4 * np.cos(time / 100)]), 10)
     assert error_percent(Discerner(PoleCart()).observe_many(run.y, run.u), run.truth) < 3
+
+
+@pytest.mark.parametrize("growth", [1.02, 1.2, 2])
+def test_the_intervals_hold_under_wear(growth):
+    held, gain = [], np.geomspace(1, growth, 8000)
+    for seed in range(4):
+        plant, u = lag(), steps(8000, -1, 1, seed=seed)
+        y, discerner = measure(plant, gain * u, 0.01, [2, 0.3], seed=seed), Discerner(plant)
+        for end in range(50, 8001, 50):
+            discerner.observe_many(y[end - 50 : end], u[end - 50 : end])
+            low, high = discerner.estimates()["gain"]["interval"]
+            held.append(low <= 2 * gain[end - 1] <= high)
+        assert high - low < 0.03 * high
+    assert np.mean(held) > 0.85
+
+
+def test_a_constant_parameter_is_kept_through_a_change_of_another():
+    u = steps(1000, -1, 1)
+    y = measure(lag(), np.where(np.arange(1000) < 990, u, 2 * u), 0.01, [2, 0.3])
+    free, held = (fed(plant, y, u).estimates()["tau"] for plant in (lag(), lag(constant=["tau"])))
+    assert held["value"] == pytest.approx(0.3, rel=0.01) and held["deviation"] < 0.1 * free["deviation"]
+
+
+def test_a_battery_is_discerned_through_its_output_equation():
+    discerner = fed(cell(), *discharge())
+    assert discerner.parameters == pytest.approx(CELL, rel=0.03) and not untold(discerner)
+
+
+def test_a_sensor_may_be_slower_than_the_others():
+    plant, u = Cart(measured=["theta", "x"]), steps(1500, -3, 3, 3)
+    y = measure(plant, u, 0.002)
+    y[np.arange(1500) % 7 != 2, 1] = np.nan
+    assert fed(plant, y, u).parameters == pytest.approx(plant.nominal, rel=0.01)
+
+
+def test_an_inductance_that_shows_only_after_each_step_can_be_told():
+    def motor(z, u, p):
+        return (u[0] - p[0] * z[0] - 0.05 * z[1]) / p[1], 500 * z[0] - z[1]
+
+    states, ranges = {"amps": (-6, 6), "speed": (-250, 250)}, {"ohms": (0.5, 10), "henries": (5e-4, 2e-2)}
+    plant, u = Plant(motor, 0.02, states, {"volts": (-12, 12)}, ranges), steps(400, -12, 12, 10)
+    discerner = fed(plant, measure(plant, u, 0.01, [2, 0.003]), u)
+    assert discerner.parameters["henries"] == pytest.approx(0.003, rel=0.02) and not untold(discerner)
 
 
 def test_a_knock_is_not_taken_for_a_new_pole():
@@ -146,7 +189,7 @@ def test_a_stiff_plant_is_discerned():
         motor, 0.02, states, {"volts": (-12, 12)}, {"torque": (50, 2000), "drag": (0.1, 5)}, measured=["speed"]
     )
     u = steps(150, -12, 12, 10)
-    assert plant.substeps > 4
+    assert plant.stiff
     assert Discerner(plant).observe_many(measure(plant, u, 0.5, [400, 1]), u)[-1] == pytest.approx([400, 1], rel=0.05)
 
 

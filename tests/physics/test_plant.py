@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from balancing import gymnasium_simulator, textbook_step
-from own_plants import lag, python_polecart
+from own_plants import CELL, cell, discharge, lag, python_polecart, steps
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
@@ -55,12 +55,53 @@ def test_a_step_agrees_with_an_adaptive_solver(name):
     assert plant.advance(z, u) == pytest.approx(exact, rel=1e-3, abs=1e-3)
 
 
-def test_fast_equations_get_the_substeps_they_need():
-    plant = lag(parameters={"gain": (0.5, 5), "tau": (0.0005, 1)})
-    assert plant.advance([0], [1], [2, 0.0005]) == pytest.approx([2])
-    assert lag().substeps == 1 < plant.replace(dt=0.005).substeps < plant.substeps
+def test_stiff_equations_take_one_exact_step():
+    def motor(z, u, p):
+        return (u[0] - 2 * z[0] - 0.05 * z[1]) / p[0], 500 * z[0] - z[1]
+
+    plant = Plant(motor, 0.02, {"amps": (-6, 6), "speed": (-250, 250)}, {"volts": (-12, 12)}, {"henries": (1e-6, 1e-2)})
+    assert (plant.stiff, plant.substeps) == (True, 1) and not lag().stiff
+    for henries in (1e-6, 1e-4, 1e-2):
+        exact = expm(0.02 * np.array([[-2 / henries, -0.05 / henries, 1 / henries], [500, -1, 0], [0, 0, 0]]))[:2]
+        assert plant.advance([1, 50], [9], [henries]) == pytest.approx(exact @ [1, 50, 9], rel=1e-6)
+        assert np.hstack(plant.linearize([1, 50], [9], [henries])) == pytest.approx(exact, rel=0.01, abs=1e-3)
+
+
+def test_stiff_and_curved_equations_agree_with_an_implicit_solver():
+    def fan(z, u, p):
+        return (u[0] - 2 * z[0] - 0.05 * z[1]) / 1e-4, p[0] * z[0] - 0.02 * z[1] * abs(z[1])
+
+    plant = Plant(fan, 0.02, {"amps": (-6, 6), "speed": (-250, 250)}, {"volts": (-12, 12)}, {"torque": (100, 900)})
+    assert plant.stiff
+    for z, u, p in zip(*plant.draw(np.random.default_rng(3), 5), strict=True):
+        exact = solve_ivp(lambda t, x, u=u, p=p: fan(x, u, p), (0, 0.02), z, "Radau", rtol=1e-9, atol=1e-9).y[:, -1]
+        assert plant.advance(z, u, p) == pytest.approx(exact, abs=0.05)
+
+
+def test_equations_that_explode_within_a_sample_are_refused():
     with pytest.raises(InputError, match="too fast"):
-        lag(parameters={"gain": (0.5, 5), "tau": (1e-9, 1e-8)})
+        lag(lambda z, u, p: [1e9 * p[0] * z[0]])
+
+
+def test_an_output_equation_gives_the_readings():
+    volts, amps = discharge(400)
+    plant = cell()
+    states = plant.simulate([0.9, 0], amps, CELL)
+    assert plant.measured == ("volts",)
+    assert plant.measure(states, amps, CELL)[:, 0] == pytest.approx(volts, abs=0.008)
+    late = cell(commanded=["amps"], measured=["sag", "volts"]).measure(states, amps, CELL)
+    assert late[1:, 1] == pytest.approx(volts[1:] + 0.03 * np.diff(amps), abs=0.008)
+    assert late[:, 0] == pytest.approx(states[:, 1])
+
+
+@pytest.mark.parametrize("changes", [{}, {"commanded": ["amps"]}, {"delay": 2}, {"commanded": ["amps"], "delay": 1}])
+def test_the_state_space_has_the_output_equation(changes):
+    plant, amps = cell(**changes), np.r_[0, 0, 0, steps(60, -2, 5, 3)]
+    system, expected = plant.state_space(CELL), plant.measure(plant.simulate([0.9, 0], amps, CELL), amps, CELL)
+    state = np.r_[0.9, np.zeros(system.n_states - 1)]
+    for u, y in zip(amps[:, None], expected, strict=True):
+        assert system.output(state, u) == pytest.approx(y)
+        state = system.step(state, u)
 
 
 def test_dry_friction_does_not_count_as_fast():
@@ -116,6 +157,10 @@ def test_a_broken_derivative_is_named_when_the_plant_is_made(derivative, message
         ({"inputs": {"x": (0, 1)}}, '"x" is named twice'),
         ({"measured": ["y"]}, 'has x, but no "y"'),
         ({"angles": "theta"}, 'no "theta"'),
+        ({"outputs": {"y": (0, 1)}}, "go together"),
+        ({"output": lambda z, u, p: z}, "go together"),
+        ({"output": lambda z, u, p: [1, 2], "outputs": {"y": (0, 1)}}, "output of .* 2 values for 1 outputs"),
+        ({"constant": ["gain"], "drifting": ["gain"]}, "both constant and drifting"),
         ({"delay": 0.5}, "whole number"),
         ({"nominal": {"mass": 1}}, 'no "mass"'),
         ({"nominal": {"gain": math.nan}}, "nominal"),

@@ -32,24 +32,25 @@ class Equations(StandIn):
             raise InputError(f"only a learned model has variants. Give {plant.name} other parameters instead.")
         inputs = [driven(name, *limits) for name, limits in plant.inputs.items()]
         rig = rig or Rig(plant.measured, inputs, 1 / plant.dt if rate_hz is None else rate_hz)
-        check_signals(plant.name, rig, list(plant.states), list(plant.inputs))
-        super().__init__(plant.name, rig, plant.states, 0.0 if noise is None else noise, seed)
+        check_signals(plant.name, rig, [*plant.states, *plant.outputs], list(plant.inputs))
+        super().__init__(plant.name, rig, plant.states | plant.outputs, 0.0 if noise is None else noise, seed)
         if rate_hz is not None or delay is not None:
             plant = plant.replace(dt=rig.dt, delay=plant.delay if delay is None else delay)
         self.plant, self.parameters = plant, dict(plant.nominal)
         self.change(parameters or {})
         self.state = np.clip(0.0, *bounds(plant.states)) if state is None else np.array(state, float)
-        self._measured = [list(plant.states).index(signal.name) for signal in rig.outputs]
-        self._under_way: deque[Sequence[float]] = deque([[s.safe_value for s in rig.inputs]] * plant.delay)
-        self._advance = plant.dynamics.advance
+        self._acting: Sequence[float] = [signal.safe_value for signal in rig.inputs]
+        self._under_way: deque[Sequence[float]] = deque([self._acting] * plant.delay)
+        read = tuple(signal.name for signal in rig.outputs)
+        self._dynamics = (plant if read == plant.measured else plant.replace(measured=read)).dynamics
 
     def advance(self, u: Sequence[float]) -> None:
         self._under_way.append(u)
-        self.state = self._advance(self.state, self._under_way.popleft(), self._values)
+        self._acting = self._under_way.popleft()
+        self.state = self._dynamics.advance(self.state, self._acting, self._values)
 
     def outputs(self) -> list[float]:
-        state = self.state.tolist()
-        return [state[place] for place in self._measured]
+        return self._dynamics.measure(self.state, self._acting, self._values).tolist()
 
     def change(self, changed: Mapping[str, float]) -> None:
         super().change(changed)

@@ -9,11 +9,13 @@ from typer import Argument, Option
 
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, split_commas
+from rtsid.discern.network import is_network_file, load_network
 from rtsid.errors import InputError
 from rtsid.export import matrices, spreadsheet
 from rtsid.export.fmu import PLATFORM, Fmu
 from rtsid.export.footprint import UNO_FLASH_BYTES, UNO_RAM_BYTES
 from rtsid.export.header import PREFIX, Header
+from rtsid.export.network import network_header
 from rtsid.files import write_atomically
 from rtsid.logs.names import listed
 from rtsid.logs.recording import Recording, is_recording, read_recording
@@ -34,7 +36,7 @@ class _Export(NamedTuple):
 
 
 def command(
-    file: Annotated[Path, Argument(metavar="FILE", help="A model or a recording.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A model, a network or a recording.")],
     to: Annotated[Path, Option(metavar="FILE", help=".h, .fmu, .mat or .json for a model, .csv for a recording.")],
     linear: Annotated[bool, Option("--linear", help="The best linear model of the same samples: far smaller.")] = False,
     at: Annotated[
@@ -59,22 +61,22 @@ def command(
     if (inputs or outputs) and not track:
         raise InputError("--inputs and --outputs apply to a controller. Say what it follows, with --track NAME=VALUE.")
     reading.check_target(to, [file], overwrite)
+    prefix = PREFIX if prefix is None else prefix
     if suffix == ".csv":
         if is_model_file(file):
             raise InputError(f"{file} is a model, and holds no samples. Export it to .h, .fmu, .mat or .json.")
         export = _recording(read_recording(file, brief=True), to, ticks)
+    elif is_network_file(file):
+        export = _network(file, suffix == ".h" and not (linear or track), prefix)
     else:
         model = _model(file).linear if linear else _model(file)
-        prefix = PREFIX if prefix is None else prefix
         if track:
             export = _controller(model, prefix, to, *map(split_commas, (track, inputs, outputs)))
         elif suffix == ".fmu":
             export = _fmu(model, to)
         else:
             export = _header(model, prefix) if suffix == ".h" else _matrices(model, at, suffix)
-        export.facts["trust"] = model.summary()["trust"]
-        if not model.trust.ok:
-            export.lines.extend(["This model is NOT trusted, and the file says so:", *model.trust.reasons])
+        _add_trust(export, model)
     write_atomically(to, export.content, overwrite)
     if export.sketch:
         write_atomically(to.with_suffix(".ino"), export.sketch.encode(), False)
@@ -82,6 +84,12 @@ def command(
         print_json({"exported": str(to), **export.facts})
     else:
         reading.print_lines([f"Wrote {to}: {export.lines[0]}", *export.lines[1:]])
+
+
+def _add_trust(export: _Export, model: Model) -> None:
+    export.facts["trust"] = model.summary()["trust"]
+    if not model.trust.ok:
+        export.lines.extend(["This model is NOT trusted, and the file says so:", *model.trust.reasons])
 
 
 def _model(file: Path) -> Model:
@@ -101,6 +109,15 @@ def _header(model: Model, prefix: str) -> _Export:
     ]
     facts = {"lags": model.lags, **size._asdict(), "fits_uno": size.fits_uno, "notes": header.notes}
     return _Export(header.text().encode(), facts, lines + header.notes)
+
+
+def _network(file: Path, plainly: bool, prefix: str) -> _Export:
+    if not plainly:
+        raise InputError(f"{file} is a network. Export it to .h, with no option but --prefix.")
+    network = load_network(file)
+    text, names = network_header(network, prefix), list(network.plant.parameters)
+    line = f"{prefix}_cdn_observe discerns {listed(names)}. Its weights take {len(network.weights):,} bytes of flash."
+    return _Export(text.encode(), {"parameters": names, "weight_bytes": len(network.weights)}, [line])
 
 
 def _fmu(model: Model, to: Path) -> _Export:

@@ -88,7 +88,7 @@ class Subject(NamedTuple):
     @classmethod
     def of_plant(cls, task: Task, plant: Plant, parameters: Parameters, goals: Sequence[float]) -> Subject:
         dynamics, nothing = partial(plant.state_space, parameters), np.empty(0)
-        ranges = np.transpose([plant.states[name] for name in plant.measured])
+        ranges = np.transpose(list(plant.sensors.values()))
         spans, noise = np.ptp(ranges, axis=0), np.full(len(plant.measured), _PLANT_NOISE**2)
         ground = np.hstack([ranges, np.transpose([(each.low, each.high) for each in task.rig.driven])])
         subject = cls(dynamics, plant.name, plant.dt, noise, spans, nothing, np.zeros(len(plant.states)), ground, spans)
