@@ -1,5 +1,6 @@
 """What a model keeps from run to run: python benchmarks/long_runs.py [holding] [pieces] [week]"""
 
+import gc
 import logging
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import numpy as np
 import rtsid
 
 HOUR_S, DAY_S = 3600, 86_400
+LEVELS = 45, 130
 RIG = {"outputs": ["level=-20:400"], "inputs": ["pump=0:100"]}
 
 
@@ -43,8 +45,9 @@ class Tank(rtsid.Adapter):
 
 
 def error(model, rig):
-    """Of a free run on fresh steps over the ground that every run here covers, in % of the true output's deviation."""
-    truth, u = Tank(0), np.random.default_rng(99).uniform(25, 65, 50).repeat(40)
+    """Of a free run on fresh steps between the LEVELS, in % of the true output's deviation."""
+    pushes = 200 * (1 - np.sqrt(1 - np.array(LEVELS) / (300 * rig.gain)))
+    truth, u = Tank(0), 8 + np.random.default_rng(99).uniform(*pushes, 50).repeat(40)
     truth.gain, truth.lag = rig.gain, rig.lag
     y = np.array([0.0, *map(truth.advance, u[:-1])])
     return 100 * np.sqrt(np.mean((model.simulate(u[100:], y[100:200])[100:, 0] - y[200:]) ** 2)) / y[200:].std()
@@ -77,15 +80,16 @@ def pieces():
 
 
 def resident_mb():
+    gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
 
 
 def week(seed=0):
     """At 1 Hz under --track, with a new set-point every 5 minutes. Each row is a run from the saved file."""
     tank, rng = Tank(seed), np.random.default_rng(seed)
-    changes = {int(1.3 * DAY_S): ("gain", 0.75), int(3.4 * DAY_S): ("lag", 20.0), int(5.2 * DAY_S): ("gain", 1.1)}
+    changes = {int(1.1 * DAY_S): ("gain", 0.75), int(3.4 * DAY_S): ("lag", 20.0), int(5.2 * DAY_S): ("gain", 1.1)}
     faults = {int(0.8 * DAY_S): "stuck", int(2.6 * DAY_S): "silent", int(4.5 * DAY_S): "stuck"}
-    goals, failing = rng.uniform(45, 130, 7 * DAY_S // 300 + 2), []
+    goals, failing = rng.uniform(*LEVELS, 7 * DAY_S // 300 + 2), []
 
     def script(tank):
         if tank.samples in changes:
@@ -107,6 +111,10 @@ def week(seed=0):
             figures = f"error {error(model, tank):.2f}%{kept}, trusted {model.trust.ok}, {model.changes} changes"
             sizes = f"file {path.stat().st_size / 1e6:.2f} MB, process {resident_mb():.0f} MB"
             print(f"day {tank.samples / DAY_S:.2f}: {figures}; {sizes}. {fault}", flush=True)
+    fresh = Tank(seed)
+    fresh.gain, fresh.lag = tank.gain, tank.lag
+    model = fresh.run(rtsid.Track({"level": lambda _: goals[fresh.samples // 300]}), HOUR_S).model
+    print(f"a first hour on the rig as it has become: error {error(model, fresh):.2f}%")
 
 
 if __name__ == "__main__":

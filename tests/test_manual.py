@@ -34,7 +34,12 @@ def test_the_examples_run(page, tmp_path):
     script = "\n".join([*blocks(page, "sh"), "python page.py"])
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     with (tmp_path / "page.log").open("w+") as log:  # not a pipe, which a job in the background would hold open
-        options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "stdout": log, "stderr": log}
+        options = {
+            "cwd": tmp_path,
+            "env": os.environ | {"PATH": path, "TMPDIR": str(tmp_path)},
+            "stdout": log,
+            "stderr": log,
+        }
         status = subprocess.run(["bash", "-ec", f"trap 'kill $(jobs -p) || true' EXIT\n{script}"], **options).returncode
         log.seek(0)
         assert status == 0, log.read()

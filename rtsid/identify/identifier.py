@@ -113,8 +113,8 @@ class Identifier(OnlineIdentifier):
         outdated = int(np.searchsorted(table[:, -2], self._changed_at))
         subject = Subject(self.outputs, self.inputs, self.dt, self.samples, self.changes)
         with one_thread(), np.errstate(all="ignore"):
-            model = snapshot(subject, stored, outdated, self._running(), self.lags, effort)
-        return model.with_experience(self._experience(table))
+            model, changed_at = snapshot(subject, stored, outdated, self._running(), self.lags, effort)
+        return model.with_experience(self._experience(table, changed_at))
 
     def before(self, samples: int) -> Identifier:
         """A new identifier that has learned from those of the first so many samples that are still stored."""
@@ -127,8 +127,9 @@ class Identifier(OnlineIdentifier):
         """The IMTI member as it stands, whether or not it would be chosen."""
         return self._running()[1].member
 
-    def _experience(self, table: Floats) -> Experience | None:
-        return Experience.of(table, self.changes, self._changed_at, self.dt, self.lags) if len(table) else None
+    def _experience(self, table: Floats, later_change: int | None = None) -> Experience | None:
+        changes = (self.changes, self._changed_at) if later_change is None else (self.changes + 1, later_change)
+        return Experience.of(table, *changes, self.dt, self.lags) if len(table) else None
 
     def recall(self, experience: Experience, changes_known: bool = True) -> None:
         """Learn the stored samples again. Where stretches are missing between them, a change could be imagined."""

@@ -13,7 +13,8 @@ from rtsid.model.narx import Shape
 _BLOCK, _PATIENCE = 64, 4
 _STIRRED, _DITHERED = 0.1, 0.015  # of a signal's range
 _PIECES, _SHORTEST_SIDE = 48, 100
-_CHANGED = 1.7  # times the squared error that two models leave, if one must do for both sides
+_CHANGED = 0.7  # of the squared error that two models leave: what is added if one must do for both sides
+_PLENTY = 4000  # rows. Beyond them chance adds less, and a change is diluted by all that agrees (benchmarks: "week")
 
 
 def without_rests(samples: Samples) -> Samples:
@@ -78,7 +79,10 @@ def suspected_change(samples: Samples) -> int:
     unsteady = max(_gain_of_splitting(a.sum(axis=0)[None], b.sum(axis=0)[None], ny)[0] for a, b in sides if len(b))
     shared = _overlap(*np.split(np.hstack([samples.y, samples.u]), [starts[at]])) > 0.4
     revisited = shared[:ny].all() or (nu and shared[ny:].all())
-    return int(starts[at]) if ratios[at] > _CHANGED * unsteady and revisited else 0
+    if not (revisited and ratios[at] > unsteady * (1 + _CHANGED * min(np.sqrt(_PLENTY / n), 1))):
+        return 0
+    # The split may be a piece early, and a few rows of the old rig spoil a fit.
+    return int(next((start for start in starts[at + 1 : at + 2] if n - start > _PLENTY), starts[at]))
 
 
 def _overlap(first: Floats, second: Floats) -> Floats:

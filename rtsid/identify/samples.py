@@ -23,6 +23,8 @@ class Samples:
     angles: tuple[int, ...]
     glitches: int = 0
     """How many readings were replaced by the mean of their neighbours."""
+    numbers: Floats | None = None
+    """Of each row, among all the samples that were learned."""
 
     @classmethod
     def from_table(cls, table: Floats, n_outputs: int, angles: tuple[int, ...]) -> Samples:
@@ -36,12 +38,13 @@ class Samples:
         glitches = _spikes(y, broken) if not _spikes(u, broken).any() else np.zeros(y.shape, bool)
         rows, columns = np.nonzero(glitches)
         y[rows, columns] = (y[rows - 1, columns] + y[rows + 1, columns]) / 2
-        return cls(y, measured, u, starts, angles, len(rows))
+        return cls(y, measured, u, starts, angles, len(rows), table[:, -2])
 
     def subset(self, kept: np.ndarray) -> Samples:
         rows = np.flatnonzero(kept)
         broken = (np.diff(rows, prepend=-2) > 1) | (self.ages[rows] == 0)
-        return Samples(self.y[rows], self.measured[rows], self.u[rows], np.flatnonzero(broken), self.angles)
+        starts, numbers = np.flatnonzero(broken), None if self.numbers is None else self.numbers[rows]
+        return Samples(self.y[rows], self.measured[rows], self.u[rows], starts, self.angles, numbers=numbers)
 
     def since(self, row: int) -> Samples:
         return self.subset(np.arange(len(self)) >= row) if row else self

@@ -41,23 +41,28 @@ class Subject(NamedTuple):
 
 def snapshot(
     subject: Subject, stored: Samples, outdated: int, running: Sequence[Running], lags: int | None, effort: Effort
-) -> Model:
-    """`outdated` counts the stored samples from before the last change that was seen on the tick."""
+) -> tuple[Model, int | None]:
+    """`outdated` counts the stored samples from before the last change that was seen on the tick.
+
+    If the fit finds a later one, the number of the first sample after it comes with the model.
+    """
     samples = stored.since(outdated)
     doubts = list(trust.doubt_amount(samples.usable, subject.changes > 0))
     if samples.usable < _FEWEST_TO_FIT:
-        return _ignorant(subject, samples, Trust.of(doubts))
+        return _ignorant(subject, samples, Trust.of(doubts)), None
+    changed_at = None
     samples, start = without_rests(samples), partial(Search, running=running, lags=lags, effort=effort)
     if effort.refine and (split := suspected_change(samples)):
         search = _newest_or_all(samples.since(split), samples, start)
-        if search.samples is not samples:
+        if search.samples is not samples and search.samples.numbers is not None:
+            changed_at = int(search.samples.numbers[0])
             subject = subject._replace(changes=subject.changes + 1)
             doubts += trust.doubt_amount(search.samples.usable, changed=True)
     elif effort.refine and outdated > len(samples) / 2 and not doubts:
         search = _newest_or_all(samples, without_rests(stored), start)
     else:
         search = start(samples)
-    return _assemble(subject, search, doubts, tuple(_notes(subject, stored, search)))
+    return _assemble(subject, search, doubts, tuple(_notes(subject, stored, search))), changed_at
 
 
 def _newest_or_all(newest: Samples, everything: Samples, start: Callable[..., Search]) -> Search:

@@ -35,8 +35,8 @@ def fitted_samples(model: Model) -> Samples | None:
         return None
     table = model.experience.table()
     stored = Samples.from_table(table, len(model.outputs), model.reference.scaling.angles)
-    lively = without_rests(stored.since(int(np.searchsorted(table[:, -2], model.experience.changed_at))))
-    return lively.since(max(len(lively) - model.evidence.fitted, 0))
+    newest = stored.since(int(np.searchsorted(table[:, -2], model.experience.changed_at)))
+    return without_rests(newest) if newest.usable else None
 
 
 def _signals(model: Model) -> list[list[str]]:
@@ -53,7 +53,10 @@ def _predicts_as_well(model: Model, owner: Model) -> bool:
         return True
     rows = min(_WARM_UP + owner.horizon, int(samples.lengths.max()))
     ends = np.flatnonzero(samples.ages >= rows - 1)
-    windows = ends[np.linspace(0, len(ends) - 1, _WINDOWS).astype(int), None] + np.arange(1 - rows, 1)
+    # Where a rig is only held, any model is right. So the windows are spread by how far the outputs move in them.
+    motion = np.cumsum(np.square((samples.y[ends] - samples.y[ends - rows // 2]) / samples.deviation).sum(axis=1))
+    chosen = np.searchsorted(motion, np.linspace(0, motion[-1], _WINDOWS + 2)[1:-1])
+    windows = ends[chosen, None] + np.arange(1 - rows, 1)
     with np.errstate(all="ignore"):
         return bool((_errors(model, samples, windows) <= _AS_GOOD * _errors(owner, samples, windows)).all())
 

@@ -103,12 +103,12 @@ def _draw(updates: Iterable[Update], screen: Screen, console: Console, keyboard:
     keys, body, names = keyboard and Keys(keyboard[1]), Group(), list[str]()
     live = Live(
         console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False,
-        get_renderable=lambda: Group(body, Text(keys.prompt(names), "bold")) if keys else body,
+        get_renderable=lambda: Group(body, Text(keys.prompt(names), "bold")) if keys and body.renderables else body,
     )  # fmt: skip
     with live, restored(keyboard[0]) if keyboard else contextlib.nullcontext():
-        if keyboard and keys:
-            threading.Thread(target=keys.listen, args=(keyboard[0], live.refresh), daemon=True).start()
-        for status, truth, note in updates:
+        for number, (status, truth, note) in enumerate(updates):
+            if keyboard and keys and not number:  # only now, since an adapter may ask a question as it opens
+                threading.Thread(target=keys.listen, args=(keyboard[0], live.refresh), daemon=True).start()
             _print_events(status, console)
             body, names = screen.render(status, truth, note), list(status.setpoints)
             live.refresh()

@@ -78,3 +78,20 @@ def test_an_edited_file_with_a_right_checksum_is_refused_or_simulates(name):
         else:
             assert model.simulate(np.zeros((80, len(model.inputs))), np.zeros((40, len(model.outputs)))).shape[0] == 80
     assert 250 < refused < 500
+
+
+def test_stored_samples_are_learned_again_and_edited_ones_are_refused_or_learned():
+    content = (STORED / "samples-2.model").read_bytes()
+    again = rtsid.Identifier.resume(Model.from_bytes(content)).model(refine=False)
+    assert (again.samples, again.gains["speed", "pwm"].value) == (100, pytest.approx(2, rel=0.05))
+    refused = 0
+    for key in msgpack.unpackb(content)["model"]["experience"]:
+        for value in (None, -1, 0, 3, 2**63, 1e300, [], [-5], [2**63], [50, 50], b"\xff" * 1600, b"\x7f" * 1600):
+            file = msgpack.unpackb(content)
+            file["model"]["experience"][key] = value
+            file["crc32"] = zlib.crc32(msgpack.packb(file["model"]))
+            try:
+                assert rtsid.Identifier.resume(Model.from_bytes(msgpack.packb(file))).samples == 100
+            except InputError:
+                refused += 1
+    assert refused > 70

@@ -150,3 +150,8 @@ def test_a_run_that_gets_no_sample_leaves_the_path_as_it_was(tmp_path):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old.rec": b"yesterday"}
     Motor().run(record=tmp_path / "old.rec", overwrite=True)
     assert len(read_recording(tmp_path / "old.rec").y) == 100
+
+
+def test_format_2_opens_with_its_further_file_and_what_the_run_began_with(cli):
+    assert len(read_recording(STORED / "format-2.rec").y) == 20
+    assert cli("replay", STORED / "format-2.rec", "--json").json["samples"] == 120

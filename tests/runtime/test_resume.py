@@ -73,6 +73,16 @@ def test_a_resumed_identifier_is_the_one_that_never_stopped():
     assert resumed.model(refine=False).to_bytes() == unbroken.model(refine=False).to_bytes()
 
 
+def test_a_change_that_only_the_fit_found_is_not_forgotten():
+    y, u = changing_rig(1400)
+    identifier = rtsid.Identifier(["y"], ["u"], 0.1)
+    identifier._heeds_changes = False
+    identifier.observe_many(y, u)
+    later = rtsid.Identifier.resume(identifier.model()).model(refine=False)
+    assert (identifier.changes, later.changes) == (0, 1)
+    assert later.gains["y", "u"].value == pytest.approx(2, rel=0.03)
+
+
 def test_a_model_keeps_a_bounded_number_of_samples_and_among_them_the_lively_ones():
     y, u = (values[:1000] for values in changing_rig(2000))
     identifier = rtsid.Identifier(["y"], ["u"], 0.1)
