@@ -46,17 +46,6 @@ cdef inline object region(void* start, Py_ssize_t size):
     return PyMemoryView_FromMemory(<char*>start, size, PyBUF_WRITE)
 
 
-cdef cnp.ndarray rows_of_readings(Y, int width):
-    """As `read_rows`, but NaN passes: it stands for a reading that was not taken."""
-    try:
-        missing = np.isnan(np.asarray(Y, float))
-    except (TypeError, ValueError):
-        return read_rows(Y, width, "y")
-    rows = read_rows(np.where(missing, 0.0, np.asarray(Y, float)), width, "y")
-    rows[missing.reshape(rows.shape)] = NAN
-    return rows
-
-
 include "physics/equations.pxi"
 include "physics/formula.pxi"
 include "physics/stiff.pxi"

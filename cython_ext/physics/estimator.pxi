@@ -23,9 +23,11 @@ cdef class Estimator(Signals):
         read_vector(u, inputs, self.inputs, "u")
         self.take(outputs, inputs)
 
-    def observe_many(self, Y, U):
-        """The same as `observe` on each row. Returns the parameters after each."""
-        Y, U = rows_of_readings(Y, self.outputs), read_rows(U, self.inputs, "u")
+    def observe_many(self, Y, U=None):
+        """`observe` each row, and return the parameters after each. One data frame may hold outputs and inputs."""
+        from rtsid.model.arguments import as_samples
+
+        Y, U = as_samples(Y, U, self.plant.measured, tuple(self.plant.inputs))
         cdef Py_ssize_t row, rows = same_length(Y, U, Y)
         cdef cnp.ndarray history = np.empty((rows, self.count))
         for row in range(rows):

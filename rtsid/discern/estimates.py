@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtsid.estimate import ParameterEstimate
 from rtsid.plants.plant import Array, Plant, bounds
 
-Estimates = dict[str, dict[str, Any]]
+Estimates = dict[str, ParameterEstimate]
 
 # The data can tell a parameter whose deviation is at most this share of the prior's, and of the value on a log scale.
 _TOLD = 0.25
@@ -49,4 +49,5 @@ class Coordinates:
             "cannot_tell": cannot_tell.tolist(),
             "at_limit": (room <= deviations * ~cannot_tell).tolist(),
         }
-        return {name: {key: column[j] for key, column in columns.items()} for j, name in enumerate(self._ranges)}
+        rows = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
+        return dict(zip(self._ranges, map(ParameterEstimate, rows), strict=True))

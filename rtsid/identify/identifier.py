@@ -15,7 +15,7 @@ from rtsid.errors import InputError
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Effort, Running
 from rtsid.identify.snapshot import Subject, snapshot
-from rtsid.model.arguments import as_names, as_rows, check_dt
+from rtsid.model.arguments import as_names, as_samples, check_dt
 from rtsid.model.experience import Experience
 from rtsid.model.member import Floats, Scaling, readings_of_gain
 from rtsid.model.model import Model
@@ -83,11 +83,7 @@ class Identifier(OnlineIdentifier):
 
     def observe_many(self, Y: Any, U: Any = None) -> None:
         """`observe` each row, at compiled speed. One data frame may hold outputs and inputs. A bad row stops all."""
-        y = as_rows(Y, self.outputs, "Y", missing=True)
-        if U is None and self.inputs and not hasattr(Y, "columns"):
-            raise InputError("U is missing. Only a data frame can hold both the outputs and the inputs.")
-        u = as_rows(Y if U is None else U, self.inputs, "U") if self.inputs else np.empty((len(y), 0))
-        self._observe_rows(y, u)
+        self._observe_rows(*as_samples(Y, U, self.outputs, self.inputs))
 
     def model(
         self,

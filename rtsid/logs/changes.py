@@ -14,12 +14,13 @@ import numpy as np
 from scipy import optimize, signal
 
 from rtsid._statespace import fill_missing
+from rtsid.estimate import Estimate
 from rtsid.logs.freerun import stretches
 from rtsid.logs.samples import Samples
 from rtsid.model.departures import Departures, dead_spans, integrators, sensor_noise
 from rtsid.model.member import Floats, wrap
 from rtsid.model.model import Model
-from rtsid.model.response import STUDENT, Estimate, margin, near_replicas
+from rtsid.model.response import STUDENT, margin, near_replicas
 
 # The least of each change that is named: in logs of the factors, samples, and shares of an input's range.
 _WORTH_NAMING = {"gain": 0.03, "lag": 0.05, "delay": 0.3, "friction": 0.015, "offset": 0.015, "noise": math.log(1.5)}

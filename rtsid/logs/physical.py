@@ -10,6 +10,7 @@ from rtsid.discern import Discerner, for_plant
 from rtsid.discern.batch import Stretch, fit_whole
 from rtsid.discern.estimates import Estimates
 from rtsid.discern.rehearsal import Example
+from rtsid.estimate import ParameterEstimate
 from rtsid.files import StrPath
 from rtsid.identify.held import fresh_readings
 from rtsid.logs.names import plant_places
@@ -99,7 +100,7 @@ class PhysicalFit:
         moves = plant.dynamics.advance_many(states, inputs, np.tile(starts[0], (len(inputs), 1))) - states
         steps = np.sqrt(np.mean(moves**2, axis=0))
         fitted = fit_whole(plant, self._discerner.coordinates, self._log, starts, np.median(noises, axis=0), steps)
-        return {name: last[name] | found | {"last": last[name]["value"]} for name, found in fitted.items()}
+        return {name: ParameterEstimate(last[name] | found, last=last[name].value) for name, found in fitted.items()}
 
     def notes(self, fitted: Estimates) -> Iterator[str]:
         if self._kept < self._seen:

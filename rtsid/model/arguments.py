@@ -46,6 +46,14 @@ def as_rows(table: Any, names: Sequence[str], what: str, missing: bool = False) 
     return rows
 
 
+def as_samples(Y: Any, U: Any, outputs: Sequence[str], inputs: Sequence[str]) -> tuple[Floats, Floats]:
+    """One data frame may hold both."""
+    y = as_rows(Y, outputs, "Y", missing=True)
+    if U is None and inputs and not hasattr(Y, "columns"):
+        raise InputError("U is missing. Only a data frame can hold both the outputs and the inputs.")
+    return y, as_rows(Y if U is None else U, inputs, "U") if inputs else np.empty((len(y), 0))
+
+
 def as_point(values: Any, names: Sequence[str], what: str) -> Floats:
     point = _numbers(values, what).ravel()
     if len(point) != len(names):

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rtsid.model.response import Estimate, Mode
+from rtsid.estimate import Estimate
+from rtsid.model.response import Mode
 
 if TYPE_CHECKING:
     from rtsid.model.model import Model

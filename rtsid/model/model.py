@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from rtsid._statespace import StateSpace
 from rtsid.errors import InputError
+from rtsid.estimate import Estimate
 from rtsid.files import StrPath, write_atomically
 from rtsid.lti import Linear, TransferFunction, fit_transfer_function, fitted_frequencies
 from rtsid.model import explain, simulation, storage
@@ -22,7 +23,7 @@ from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
 from rtsid.model.experience import Experience
 from rtsid.model.linearize import drift, linearize, state_at
 from rtsid.model.member import Floats, Member, require, wrap
-from rtsid.model.response import Estimate, Gain, Mode, Response, dead_span
+from rtsid.model.response import Gain, Mode, Response, dead_span
 from rtsid.model.simulation import Band, Blend
 from rtsid.notebook import Displayed
 
@@ -201,11 +202,11 @@ class Model(Displayed):
         NaN in `y_past` is an output that was not measured. A `u` of three axes is a batch of runs, which share one
         `y_past` or have one each.
         """
-        if isinstance(u, np.ndarray) and u.ndim == 3:
-            pasts: Any = y_past if np.ndim(y_past) == 3 else [y_past] * len(u)
+        if isinstance(u, np.ndarray | list) and _axes(u) == 3:
+            pasts: Any = y_past if _axes(y_past) == 3 else [y_past] * len(u)
             if len(pasts) != len(u):
                 raise InputError(f"u has {len(u)} runs, but y_past has {len(pasts)}.")
-            return np.array(list(map(self.simulate, u, pasts))).reshape(*u.shape[:2], len(self.outputs))
+            return np.array(list(map(self.simulate, u, pasts))).reshape(*np.shape(u)[:2], len(self.outputs))
         inputs, past = self._run(u, y_past)
         if self.blend:
             path = self.blend.free_run(self.reference, inputs, past)
@@ -327,6 +328,11 @@ class Model(Displayed):
 
     def _response(self, y: ArrayLike | None, u: ArrayLike | None) -> Response:
         return Response(self.member, self.evidence.replicas, self.reference.scaling, *self._point(y, u), self.dt, SPAN)
+
+
+def _axes(table: Any) -> int:
+    """Of an array, or of nested lists even if they are ragged."""
+    return 1 + _axes(table[0]) if isinstance(table, list | tuple) and table else getattr(table, "ndim", 0)
 
 
 def _place(name: str | None, names: tuple[str, ...], kind: str) -> int:

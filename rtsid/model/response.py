@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.estimate import Estimate
 from rtsid.lti import Linear
 from rtsid.model.evidence import FOLDS
 from rtsid.model.linearize import linearize, state_at
@@ -19,24 +20,6 @@ _NEAR_ONE = (1e-7, 1e-7, 1e-5)  # where a gain is taken, by its integrators: rou
 _AT_ONE = 1e-6  # a pole this near to 1 is an integrator
 _FAINT = 0.01  # of a step response
 SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value and its 95% interval. `x in estimate` asks whether the interval holds x."""
-
-    value: float
-    low: float
-    high: float
-
-    def __contains__(self, value: float) -> bool:
-        return self.low <= value <= self.high
-
-    def __float__(self) -> float:
-        return self.value
-
-    def __str__(self) -> str:
-        return f"{self.value:.4g} ({self.low:.4g} to {self.high:.4g})"
 
 
 @dataclass(frozen=True)

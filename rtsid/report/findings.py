@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from rtsid.estimate import Estimate
 from rtsid.logs.table import Floats
 from rtsid.model.model import Model
-from rtsid.model.response import Estimate, Gain
+from rtsid.model.response import Gain
 from rtsid.report.charts import Series, chart
 from rtsid.report.section import Grid, Section, Tile, number, span, with_unit
 
