@@ -38,8 +38,11 @@ cdef class Planner:
         """Those that the latest plan expects, by step."""
         return np.array(<double[:self.objective.horizon, :self.objective.outputs]>self.best.outputs)
 
-    def plan(self):
-        """The commands to send now, or None if the model gives no finite plan."""
+    def plan(self, bint hurried=False):
+        """The commands to send now, or None if the model gives no finite plan.
+
+        In a hurry, they come from the last plan's linear feedback law alone.
+        """
         cdef Optimizer optimizer = self.optimizer
         cdef long long age = self.observer.count - self.planned_at
         cdef int j
@@ -48,10 +51,10 @@ cdef class Planner:
         if isfinite(self.best.cost) and 0 <= age < optimizer.horizon // 4:
             for _ in range(age):
                 optimizer.shift(self.best)
-            optimizer.improve(self.best, ITERATIONS)
+            optimizer.improve(self.best, 0 if hurried else ITERATIONS)
         else:
             self.best.cost = INFINITY
-        if not isfinite(self.best.cost) or self.is_stalled():
+        if not isfinite(self.best.cost) or (not hurried and self.is_stalled()):
             self.send_scout()
         if not isfinite(self.best.cost):
             return None

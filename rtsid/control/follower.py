@@ -11,6 +11,7 @@ from rtsid.control.gauge import Gauge
 from rtsid.control.mpc.design import Design, Task
 from rtsid.control.mpc.pilot import MOST_CAUTION
 from rtsid.control.mpc.succession import Succession
+from rtsid.control.mpc.testimony import Testimony
 from rtsid.control.mpc.tutor import SURPRISED, Tutor
 from rtsid.control.progress import Stall, Strain
 from rtsid.control.rest import Rest
@@ -18,7 +19,6 @@ from rtsid.control.setpoints import Setpoints
 from rtsid.errors import RigError
 
 _MOST_FAILED_PLANS, _LONGEST_THRASHING = 10, 500
-_SUSPECT = 300  # after a fit that followed an upset
 _NEARLY = 3  # tolerances
 _THRASHING = 40  # a caution that is as good a reason for a new fit as a surprise
 _FEWEST_ROWS = 150  # before a given model may be replaced
@@ -51,7 +51,8 @@ class Follower:
             for j, rest in self._rests.items()
         }
         self._failed_plans = self._thrashing = self._calm = 0
-        self._since_upset = _SUSPECT + 1
+        self._testimony = Testimony(j for j, drive in zip(self._outputs, self._drives, strict=True) if not drive.way)
+        self._hurried = False
         self._dither: list[float] = []
         self._random = Random(0)
         self.planned_s: float | None = None
@@ -64,8 +65,7 @@ class Follower:
         return [j for j, rest in self._rests.items() if rest.resting]
 
     def explains(self, output: int) -> bool:
-        """A model that was fitted since an upset may have been fitted to a fault."""
-        return self._since_upset > _SUSPECT and self.pilots.pilot.explains(output)
+        return self._testimony.explains(self.pilots.pilot, output)
 
     def intends(self, output: int) -> bool:
         gauge = self._gauges[output]
@@ -80,25 +80,24 @@ class Follower:
     def learn(self, dt: float) -> None:
         """Takes a new design if there is one, and asks for the next when it is due."""
         tutor = self._tutor
+        self._testimony.note_fit(self.pilots.pilot, tutor.upset, bool(tutor.answer))
         if answer := tutor.take_answer():
             self._dither = self._dither or [0.0] * len(self._drives) if answer.changed and not answer.design else []
             if answer.design:
                 if answer.changed:
-                    self._since_upset = 0
                     self._say("The rig has changed, and has a new model.")
                 self.given = False
                 self.pilots.adopt(answer.design, tutor.log.latest)
         pilot = self.pilots.pilot
         tutor.note(pilot.observer.surprise, pilot.frontier.is_fitted)
-        self._since_upset = 0 if tutor.upset and answer else self._since_upset + 1
         if not tutor.upset:
             self._dither = []
         surprised = pilot.observer.surprise > SURPRISED or pilot.caution > _THRASHING
         if tutor.is_due(surprised) and (not self.given or (surprised and tutor.log.length > _FEWEST_ROWS)):
             tutor.ask(dt, list(self._targets.values()), not self.given, self._held())
 
-    def plan(self, latest: list[float], setpoints: Setpoints, time_s: float, dt: float) -> list[float]:
-        """The commands for the step after this row of the log."""
+    def plan(self, latest: list[float], setpoints: Setpoints, time_s: float, dt: float, late: bool) -> list[float]:
+        """The commands for the step after this row of the log. It is `late` if the last one missed a sample."""
         pilot, task, outputs = self.pilots.pilot, self._task, len(self._gauges)
         design = pilot.design
         for j, rest in self._rests.items():
@@ -113,7 +112,9 @@ class Follower:
             # A step's reading is the mean of its samples, and so stands for the middle of them.
             first_s = self.planned_s = time_s + design.dt * pilot.planner.delay - max(design.dt - dt, 0) / 2
             setpoints.ahead(first_s, design.dt, pilot.goals, task.tracked)
-            found = pilot.step(latest[:outputs], [latest[outputs + i] for i in task.driven], self.resting, held)
+            self._hurried = late and not self._hurried
+            sent = [latest[outputs + i] for i in task.driven]
+            found = pilot.step(latest[:outputs], sent, self.resting, held, self._hurried)
             self._failed_plans = 0 if found else self._failed_plans + 1
             planned = self._dithered(found, held) if found and self._dither else found or task.safe
         self._judge(planned)
@@ -137,6 +138,7 @@ class Follower:
         settling = max(pilot.design.settling, pilot.design.horizon)
         for strain, command, j in zip(self._strains, planned, self._outputs, strict=True):
             strain.update(command, self._targets[j], pilot.tolerances[j], settling)
+            self._testimony.note_error(j, self._gauges[j].value - self._targets[j])
         for j, stall in self._stalls.items():
             stall.update(planned, self._targets[j], pilot.tolerances[j], settling)
         self._thrashing = self._thrashing + 1 if pilot.caution > MOST_CAUTION / 2 else 0

@@ -33,7 +33,7 @@ class Supervisor:
         self._novice = Novice(task.rig, self._gauges, self._targets, say)
         self._steps: list[list[float]] = []  # of the model, that the latest sample has completed
         self._script, self._time_s, self.dt = self._run(), 0.0, task.rig.dt
-        self.tutor = Tutor(task)
+        self.tutor, self._late = Tutor(task), False
         self.follower: Follower | None = None
         self.command = self._planned = task.safe
 
@@ -50,7 +50,7 @@ class Supervisor:
 
     def step(self, time_s: float, y: list[float], u: list[float], samples: int) -> None:
         """Sets `command`. `samples` is 1, unless some were missed."""
-        self._time_s = time_s
+        self._time_s, self._late = time_s, samples > 1
         self._targets.update(zip(self._task.tracked, self._setpoints.at(time_s), strict=True))
         for i in self._task.angles:  # from here on, an angle counts its turns, and its set-point is the nearest
             y[i] = self._gauges[i].value + math.remainder(y[i] - self._gauges[i].value, math.tau)
@@ -80,7 +80,7 @@ class Supervisor:
         while True:
             if self._steps:
                 arrived = follower.arrived
-                planned = follower.plan(self._steps[-1], self._setpoints, self._time_s, self.dt)
+                planned = follower.plan(self._steps[-1], self._setpoints, self._time_s, self.dt, self._late)
                 if follower.arrived and not arrived:
                     self._say("The design works. Holding the set-point.")
             self._move_to(planned)

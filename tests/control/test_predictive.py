@@ -100,7 +100,7 @@ class Second(Bench):
     [
         ("amps=-0.1:20", lambda bench: bench.command[0] / 300),
         ("volts=9:13", lambda bench: 12.8 - bench.command[0] / 500),
-        ("volts=9:13", lambda bench: min(12 + bench.time_s / 10, 13.2) - bench.command[0] / 500),
+        ("volts=9:13", lambda bench: min(12 + bench.time_s / 16, 13.2) - bench.command[0] / 500),
     ],
     ids=["a small current", "a full battery", "one that charges"],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +37,8 @@ _LANDING, _LAG_LANDING, _DELAY_LANDING = 4, 1.2, 0.7  # a young model takes some
 _FALLS = 3  # times in which an unstable rig falls by a factor of e
 _USUAL_BIAS = 3  # deviations, which 70% of a log stays under: more would sound the alarm all the time
 _UNSTABLE, _STEADYING = 1.01, 0.003  # a plan must not ignore an output in which alone an unstable rig falls
+_KICK = 2  # steps after its last tap, in which an output that jumps with a command has done so
+_MUFFLINGS, _WORTH_MUFFLING = (30.0, 1000.0), 8  # times a sensor's noise; times the filter's variances that it must win
 _RUNGS = 32  # each makes the filter's variances half as large, and the penalty 1.4 times
 
 
@@ -59,14 +62,15 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
     drifts = np.minimum(seen, (units * _JUMP) ** 2 + seen * (units == 0)) + (units * _DRIFT) ** 2
     small = SmallSignals(task, system, slopes, deviations, weights)
     boldest = Tuning(_braking(task, responses, spans), np.maximum(penalties, 1e-3 * penalties.max()), drifts, 1.0)
-    tuning, loop = _tune(small, boldest, lateness, task.pace, strict)
+    tuning, loop = _tune_sensors(small, boldest, shares == 0, lateness, task.pace, strict)
     estimation = _estimation(task, subject, tuning, units, _jumps(small, tuning, units, lateness, loop))
     margins = loop.margins()
     margins = margins._replace(crossover_hz=margins.crossover_hz / subject.dt)
     effects, settling = responses[_HORIZON] / sizes[:, None], min(loop.settling(), 10 * tuning.horizon)
     return Design(
         estimation, subject.dt, tuning.horizon, sizes, shares, deviations, tuning.penalties, usual, units, effects,
-        _landing(task, small, system), margins, settling, small.problem.falls, subject.ground, subject.name,
+        *_kicks(task, system, responses, sizes), _landing(task, small, system), margins, settling, small.problem.falls,
+        subject.ground, subject.name,
     )  # fmt: skip
 
 
@@ -74,9 +78,8 @@ def _estimation(task: Task, subject: Subject, tuning: Tuning, units: Matrix, jum
     gains = np.arange(len(units)) >= len(units) - len(task.driven)
     ceilings = np.where(gains, _GAIN_CEILING**2, np.where(units > 0, (units * _CEILING) ** 2, np.inf))
     doubts = np.concatenate([subject.doubts, (units * _FIRST_DOUBT) ** 2 * ~gains])
-    calm = Estimation(
-        subject.dynamics, subject.noise, tuning.drifts, 0 * jumps, ceilings, doubts, subject.wild, tuning.process
-    )
+    noise = subject.noise * tuning.muffling**2
+    calm = Estimation(subject.dynamics, noise, tuning.drifts, 0 * jumps, ceilings, doubts, subject.wild, tuning.process)
     bias = np.nanquantile(follow(calm.observer(task), *subject.log)[:, -1], 0.7) if subject.log else 0
     return replace(calm, jumps=jumps, roughness=max(float(bias) / _USUAL_BIAS, 1.0))
 
@@ -141,6 +144,13 @@ def _braking(task: Task, responses: Matrix, spans: Matrix) -> int:
     return int(np.max((moved < spans[sliding]).sum(axis=0) * growing, initial=_HORIZON))
 
 
+def _kicks(task: Task, system: Adapted, responses: Matrix, sizes: Matrix) -> tuple[Matrix, int]:
+    early = responses[: system.reach - system.delay + _KICK + 1]
+    kicks = np.take_along_axis(early, np.abs(early).argmax(axis=0)[None], 0)[0]
+    shown = np.abs(early / sizes[:, None]).max(axis=(1, 2))
+    return kicks / task.spans, system.delay + max(int(np.argmax(shown > shown.max() / 2)) - 1, 0)
+
+
 def _landing(task: Task, small: SmallSignals, system: Adapted) -> float:
     """A heater's block runs ahead of its sensor by the sensor's lag. So a reading that closes in more quickly than
     that has left the block above the set-point, where a one-way input cannot fetch it back.
@@ -152,6 +162,22 @@ def _landing(task: Task, small: SmallSignals, system: Adapted) -> float:
     poles = small.problem.poles
     lags = np.sort(1 / np.maximum((1 - poles).real + 2 * abs(poles.imag), 1e-9) - 1)[: -len(task.tracked)]
     return max(float(_LAG_LANDING * lags[lags > 0].sum() / len(task.tracked) + _DELAY_LANDING * system.delay), _LANDING)
+
+
+def _tune_sensors(
+    small: SmallSignals, boldest: Tuning, further: Matrix, lateness: float, pace: float, strict: bool
+) -> tuple[Tuning, Loop]:
+    """A fine sensor that answers the command at once, as a current does, closes a fast loop of its own. Its margins
+    would slow the whole filter, so the filter heeds such `further` sensors less for as long as that helps.
+    """
+    found = _tune(small, boldest, lateness, pace, strict)
+    for factor in _MUFFLINGS if further.any() else ():
+        if found[0].process * _WORTH_MUFFLING > 1:
+            break
+        with suppress(NoDesign):
+            other = _tune(small, boldest._replace(muffling=np.where(further, factor, 1.0)), lateness, pace, True)
+            found = other if other[0].process >= _WORTH_MUFFLING * found[0].process else found
+    return found
 
 
 def _tune(small: SmallSignals, boldest: Tuning, lateness: float, pace: float, strict: bool) -> tuple[Tuning, Loop]:
@@ -175,7 +201,7 @@ def _first_admitted(small: SmallSignals, boldest: Tuning, bounds: Bounds, pace: 
     def attempt(rung: int, gentler: float = 1) -> tuple[Tuning, Loop] | None:
         caution = 2.0**rung
         penalties = boldest.penalties * gentler * math.sqrt(caution) / max(pace, 1) ** 4
-        tuning = Tuning(boldest.horizon, penalties, boldest.drifts / caution, 1 / caution)
+        tuning = boldest._replace(penalties=penalties, drifts=boldest.drifts / caution, process=1 / caution)
         try:
             loop = small.close(tuning)
             return (tuning, loop) if small.admits(bounds, loop) else None

@@ -36,6 +36,8 @@ class Tuning(NamedTuple):
     penalties: Matrix
     drifts: Matrix
     process: float
+    muffling: Matrix | float = 1.0
+    """The filter takes each sensor's noise to be this many times as large."""
 
 
 class SmallSignals:
@@ -68,7 +70,7 @@ class SmallSignals:
         A, B, C, _ = self._slopes
         system, tracked, spans = self._system, list(self._task.tracked), self._task.spans
         n, m = B.shape
-        gain, law = self._filter_gain(tuning.drifts, tuning.process), self._law(tuning)
+        gain, law = self._filter_gain(tuning), self._law(tuning)
         # The controller's state is its estimate, without the context that never drifts, and then its last command.
         kept = np.r_[: system.moving, system.moving + np.flatnonzero(tuning.drifts), system.order : n + m]
         estimate = np.hstack([np.eye(n) - gain @ C, np.zeros((n, m)), gain, np.zeros((n, len(tracked)))])
@@ -78,16 +80,17 @@ class SmallSignals:
         unused = np.setdiff1d(np.arange(n + m), kept)
         return Loop(self.problem, Regulator(np.delete(command, unused, 1), np.delete(update[kept], unused, 1)))
 
-    def _filter_gain(self, drifts: Matrix, process: float) -> Matrix:
+    def _filter_gain(self, tuning: Tuning) -> Matrix:
         system, (A, _, C, _) = self._system, self._slopes
+        drifts, deviations = tuning.drifts, self._deviations * tuning.muffling
         own = system.order - 2 * system.n_driven
         unknown = np.diag(np.r_[np.zeros(system.moving), drifts])
-        unknown[:own, :own] += process * np.reshape(system.process, (own, own))
+        unknown[:own, :own] += tuning.process * np.reshape(system.process, (own, own))
         kept = np.r_[: system.moving, system.moving + np.flatnonzero(drifts)]
-        pairs, seen = np.ix_(kept, kept), C[:, kept] / self._deviations[:, None]
+        pairs, seen = np.ix_(kept, kept), C[:, kept] / deviations[:, None]
         spread = linalg.solve_discrete_are((1 - _LEAK) * A[pairs].T, seen.T, unknown[pairs], np.eye(len(C)))
         gain = np.zeros((len(A), len(C)))
-        gain[kept] = np.linalg.solve(seen @ spread @ seen.T + np.eye(len(C)), seen @ spread).T / self._deviations
+        gain[kept] = np.linalg.solve(seen @ spread @ seen.T + np.eye(len(C)), seen @ spread).T / deviations
         return gain
 
     def _law(self, tuning: Tuning) -> Matrix:

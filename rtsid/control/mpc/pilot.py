@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rtsid.control.drive import Drive
+from rtsid.control.mpc.barrier import Barrier
 from rtsid.control.mpc.design import Design, Task
 from rtsid.control.mpc.frontier import Frontier
 from rtsid.control.mpc.reins import Reins
@@ -22,7 +23,6 @@ _HASTE, _LOST = 4, 10  # times as fast, while the surprise is above this
 MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
 _BEYOND = 0.02  # of the ground
 _HANDED_ON = 4.0
-_STEADY, _PLAIN_MOVE = 0.15, 5  # spans of the commands that the context may have moved by; tolerances
 
 
 class Pilot:
@@ -42,6 +42,7 @@ class Pilot:
         self._most_caution = _MOST_IF_UNSTABLE if design.unstable else MOST_CAUTION
         self._stuck, self._last_y = 0, [math.nan] * outputs
         self._reins = Reins(self._drives, design.effects, task.tracked)
+        self._barrier = Barrier(design.kicks, design.kick_delay)
         self._reined = [] if design.unstable and len(task.tracked) < outputs else set(task.tracked) - set(task.angles)
         wary = design.landing + 2 * min(design.landing, _WARY_LANDING) * any(drive.way for drive in self._drives)
         self._landings = [math.exp(-(task.pace**2) / steps) for steps in (wary, design.landing)]
@@ -55,7 +56,12 @@ class Pilot:
         self._reached = [math.nan] * outputs
 
     def step(
-        self, y: list[float], sent: Sequence[float], resting: Collection[int], held: Collection[int]
+        self,
+        y: list[float],
+        sent: Sequence[float],
+        resting: Collection[int],
+        held: Collection[int],
+        late: bool = False,
     ) -> list[float] | None:
         """The commands, or None if there is no plan. `resting` outputs are let go, and `held` commands kept safe."""
         objective, optimizer, frontier = self._objective, self._optimizer, self.frontier
@@ -68,14 +74,17 @@ class Pilot:
             objective.ground[0, i] = max(low, signal.low + self.tolerances[i])
             objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
         self._reins.note(sent)
+        self._barrier.note(sent)
+        rooms = [self._room(i, y[i]) for i in self._fenced if math.isfinite(y[i])]
         runaways = {i: way for i in self._reined if (way := self._runs_on(i, y[i]))}
         for j, drive in enumerate(self._drives):
             low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
+            low, high = self._barrier.bounds(j, low, high, rooms)
             optimizer.low[j], optimizer.high[j] = self._reins.bounds(j, low, high, runaways)
         if self._fenced:
             self._yield_fences(y)
         self._accept_friction(y)
-        if planned := self.planner.plan():
+        if planned := self.planner.plan(late):
             self._calm(planned)
         return planned
 
@@ -84,16 +93,16 @@ class Pilot:
         self.frontier.inherit(earlier.frontier)
         self._planned, self._reached = earlier._planned, earlier._reached
         self._reins.means = earlier._reins.means
+        self._barrier.inherit(earlier._barrier)
         for i in self._fenced:
             self._objective.fences[0, i] = min(self._objective.fences[0, i], earlier._objective.fences[0, i])
             self._objective.fences[1, i] = max(self._objective.fences[1, i], earlier._objective.fences[1, i])
         self._set_caution(min(earlier.caution, _HANDED_ON if earlier.observer.surprise > _LOST else self._most_caution))
 
-    def explains(self, output: int) -> bool:
-        """Whether it has lately moved, and the filter has needed no new load or gain for that."""
-        outputs, moved, units = len(self.tolerances), np.ptp(self.observer.trail, axis=0), self.design.units
-        steady = (moved[outputs:] <= _STEADY * units)[units > 0].all()
-        return bool(steady and moved[output] > _PLAIN_MOVE * self.tolerances[output])
+    def _room(self, i: int, y: float) -> tuple[int, float, float]:
+        """To halfway through its margins."""
+        signal, fences = self._task.rig.outputs[i], self._objective.fences
+        return i, (signal.low + fences[0, i]) / 2 - y, (signal.high + fences[1, i]) / 2 - y
 
     def _runs_on(self, i: int, y: float) -> float:
         """The direction in which an output on unknown ground is moving away beyond its set-point, or 0."""

@@ -21,8 +21,10 @@ class Succession:
         self.designs, self.rollbacks = 1, 0
 
     def adopt(self, design: Design, rows: Matrix) -> None:
-        self._previous, self.pilot = self.pilot, self._briefed(design, rows)
-        self.pilot.inherit(self._previous)
+        """The one to fall back on is the better of those that there are."""
+        last, self.pilot = self.pilot, self._briefed(design, rows)
+        self.pilot.inherit(last)
+        self._previous = self._previous if self._previous and self._deficit > 0 else last
         self._probation, self._deficit = _PROBATION, 0.0
         self.designs += 1
 
