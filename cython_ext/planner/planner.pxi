@@ -52,6 +52,7 @@ cdef class Planner:
             for _ in range(age):
                 optimizer.shift(self.best)
             optimizer.improve(self.best, 0 if hurried else ITERATIONS)
+            self.compare_with_holding()
         else:
             self.best.cost = INFINITY
         if not isfinite(self.best.cost) or (not hurried and self.is_stalled()):
@@ -59,6 +60,15 @@ cdef class Planner:
         if not isfinite(self.best.cost):
             return None
         return [optimizer.command(self.best, 0, j)[0] for j in range(optimizer.system.n_driven)]
+
+    cdef int compare_with_holding(self) except -1:
+        """A plan's far end can run away from one sample to the next. None may be worse than to change nothing."""
+        self.optimizer.hold(self.scout)
+        self.scout.cost = self.best.cost
+        if self.optimizer.roll_out(self.scout, 0):
+            self.optimizer.improve(self.scout, ITERATIONS)
+            self.best, self.scout = self.scout, self.best
+        return 0
 
     cdef bint is_stalled(self) noexcept:
         cdef Objective objective = self.objective

@@ -64,8 +64,8 @@ class Follower:
     def resting(self) -> list[int]:
         return [j for j, rest in self._rests.items() if rest.resting]
 
-    def explains(self, output: int) -> bool:
-        return self._testimony.explains(self.pilots.pilot, output)
+    def explains(self, output: int, ticks: int, still: bool) -> bool:
+        return self._testimony.explains(self.pilots.pilot, output, ticks / self._tutor.blocks.stride, still)
 
     def intends(self, output: int) -> bool:
         gauge = self._gauges[output]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from rtsid.control.explore import Explorer
 from rtsid.control.gauge import Gauge
+from rtsid.control.setpoints import Trend
 from rtsid.rig import Rig
 
 _SURVEY_MOVES, _SHARE_OF_THE_WAY = 2, 0.1  # how far the swings go at first: whichever is more
@@ -22,21 +23,28 @@ class Novice:
         self.explorer = Explorer(rig, gauges, self._aims, say, seed=0)
         self._script = self.explorer.run()
         self._first: dict[int, float] = {}
-        self._reach = 1.0
+        self._trends, self._reach = {output: Trend() for output in targets}, 1.0
 
     def step(self) -> list[float]:
         self._aims.update(self._targets)
+        ramps = {output: trend.ramps(self._targets[output]) for output, trend in self._trends.items()}
         for swing, output in zip(self.explorer.swings, self.explorer.outputs, strict=True):
-            self._aims[output] = self._aim(output, abs(swing.reaction.moves[output]))
+            self._aims[output] = self._aim(output, swing.reaction.moves[output], ramps[output] and not swing.push)
         next(self._script)
         return self.explorer.command
 
     def widen(self) -> None:
         self._reach *= _WIDENING
 
-    def _aim(self, output: int, move: float) -> float:
-        """A relay that chased a profile would push ever harder, so it follows a set-point only back towards rest."""
+    def _aim(self, output: int, move: float, passing: bool) -> float:
+        """A relay that chased a profile would push ever harder, so it follows a set-point only back towards rest.
+
+        It ignores one that is `passing`, which would cross the output and so seem to do the relay's work.
+        """
         rest, target = self._gauges[output].rest, self._targets[output]
+        if passing:
+            target = self._first.get(output, rest + _SURVEY_MOVES * move)
+        move = abs(move)
         if self.explorer.rests[output].shortfall(target, rest) < move:
             return target
         first = self._first.setdefault(output, target)

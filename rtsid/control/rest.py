@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 
 from rtsid.control.gauge import Gauge
+from rtsid.control.setpoints import Trend
 
 _LONGEST_SPIKE = 5  # samples: a few wild readings must not start a motor that was told to stop
 
@@ -20,7 +21,7 @@ class Rest:
         self.resting = False
         self._level: float | None = None
         self._near = self._astray = 0
-        self._nearest = math.inf
+        self._nearest, self._trend = math.inf, Trend()
 
     @property
     def level(self) -> float:
@@ -47,12 +48,13 @@ class Rest:
         One that is still coasting there has `patience` samples to show that it comes nearer.
         """
         shortfall = self.shortfall(target, self._gauge.value)
+        passing = self._trend.ramps(target) and not self.push  # on its way through the rest
         # Half of the tolerance is hysteresis, or noise would start and end a rest by turns.
         if self.shortfall(target, self.level) > (tolerance if self.resting else tolerance / 2):
             self.resting, self._near = False, 0
         elif not self.resting:
             self._near = self._near + 1 if shortfall <= tolerance else 0
-            self.resting = bool(self.push) or self._near >= calm
+            self.resting = bool(self.push) or (self._near >= calm and not passing)
             self._nearest, self._astray = shortfall, 0
         elif shortfall <= tolerance or (not self.push and shortfall < self._nearest - tolerance / 2):
             self._nearest, self._astray = shortfall, 0

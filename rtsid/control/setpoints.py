@@ -62,6 +62,19 @@ class Schedule:
         return value
 
 
+class Trend:
+    """Tells a ramp from a set-point that stands, steps or jitters."""
+
+    def __init__(self) -> None:
+        self._value, self._slope = math.nan, 0.0
+
+    def ramps(self, value: float) -> bool:
+        """Takes each sample's set-point."""
+        slope, before = value - self._value, self._slope
+        self._value, self._slope = value, slope
+        return slope * before > 0
+
+
 class Setpoints(Mapping[str, float]):
     """The present set-point of each tracked output. Assign to one at any time, from any thread, to change it."""
 

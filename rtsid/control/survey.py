@@ -184,7 +184,9 @@ class Survey:
             block = max(1, (min(elapsed, self._climbed // 4) if hold == math.inf and not noticed else elapsed) // 6)
             for gauge in self._gauges:
                 gauge.smooth_over(block / 2)
-            means, _ = yield from self._average(block, lookahead=min(noticed, elapsed / 2) + 2)
+            # What a two-way input has pushed, as a ball on a beam, may take as long to brake.
+            ahead = min(noticed, elapsed / 2) if one_way or not noticed else elapsed / 2
+            means, _ = yield from self._average(block, lookahead=ahead + 2)
             elapsed += block
             values = [gauge.value for gauge in self._gauges] if self._cut_short else means
             moves = [baseline.move(value) for baseline, value in zip(self._baselines, values, strict=True)]

@@ -132,9 +132,9 @@ class Track(Controller):
         pilot = follower.pilots.pilot
         return Plan(follower.planned_s, pilot.design.dt, pilot.planner.outputs)
 
-    def explains(self, output: int) -> bool:
+    def explains(self, output: int, ticks: int, still: bool) -> bool:
         follower = self._supervisor and self._supervisor.follower
-        return bool(follower and follower.explains(output))
+        return bool(follower and follower.explains(output, ticks, still))
 
     def intends(self, output: int) -> bool:
         follower = self._supervisor and self._supervisor.follower

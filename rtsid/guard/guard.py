@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from rtsid._guard import Monitor
+from rtsid._guard import Doubt, Monitor
 from rtsid.errors import RigError
 from rtsid.guard.causes import Causes
 from rtsid.guard.dip import DipTest, Finding
@@ -111,10 +111,10 @@ class Guard:
 
     def _examine(self, output: int) -> Iterator[None]:
         monitor, answers = self._monitor, self._monitor.answers[output]
-        if self._witness.explains(output):
+        sound_at = monitor.ticks - self._ticks_since_sound(output)
+        if self._witness.explains(output, monitor.ticks - sound_at, answers.leapt or answers.doubt != Doubt.GROSS):
             answers.excuse()
             return
-        sound_at = monitor.ticks - self._ticks_since_sound(output)
         test = self._test = DipTest(monitor, output, round(_STALL_SHARE * self._patience))
         answers.begin_test()
         self.tests += 1
@@ -130,7 +130,7 @@ class Guard:
             answers.resume()
         elif finding is Finding.ANSWERS:
             answers.acquit(test.finds_another_gain)
-        elif self._witness.explains(output):
+        elif self._witness.explains(output, monitor.ticks - sound_at, True):
             answers.excuse()
         else:
             self.spoiled_ticks = monitor.ticks - sound_at

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 
 class Witness:
-    def explains(self, output: int) -> bool:
-        """Whether its model foresaw this output's latest move, so that the sensor needs no test."""
+    def explains(self, output: int, ticks: int, still: bool) -> bool:
+        """Whether its model has foreseen this output for so many ticks, so that the sensor needs no test.
+
+        Of one that seems `still`, it must also have foreseen a move.
+        """
         return False
 
     def intends(self, output: int) -> bool:

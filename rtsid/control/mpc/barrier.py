@@ -6,9 +6,11 @@ It is a discrete-time control barrier function (Agrawal and Sreenath) on the rea
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rtsid.control.law import Matrix
+
+_APPROACH = 0.8  # of the room that is left, since the slope is that of one point
 
 
 class Barrier:
@@ -23,11 +25,10 @@ class Barrier:
     def inherit(self, earlier: Barrier) -> None:
         self._sent.extend(earlier._sent)
 
-    def bounds(self, j: int, low: float, high: float, rooms: Iterable[tuple[int, float, float]]) -> tuple[float, float]:
-        """`rooms` has outputs, with how far each may fall and rise. A command may always stay where it is."""
-        shown, last = self._sent[0][j], self._sent[-1][j]
-        for i, down, up in rooms:
-            if kick := self._kicks[i][j]:
-                least, most = sorted((shown + down / kick, shown + up / kick))
-                low, high = max(low, min(least, last, high)), min(high, max(most, last, low))
-        return low, high
+    def limit(self, commands: list[float], output: int, down: float, up: float) -> list[float]:
+        """For an output that may fall and rise so far. A command may always stay where it is."""
+        limited = []
+        for command, kick, shown, last in zip(commands, self._kicks[output], self._sent[0], self._sent[-1], strict=True):
+            ends = (shown + _APPROACH * down / kick, shown + _APPROACH * up / kick, last) if kick else (command,)
+            limited.append(min(max(command, min(ends)), max(ends)))
+        return limited

@@ -75,17 +75,17 @@ class Pilot:
             objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
         self._reins.note(sent)
         self._barrier.note(sent)
-        rooms = [self._room(i, y[i]) for i in self._fenced if math.isfinite(y[i])]
         runaways = {i: way for i in self._reined if (way := self._runs_on(i, y[i]))}
         for j, drive in enumerate(self._drives):
             low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
-            low, high = self._barrier.bounds(j, low, high, rooms)
             optimizer.low[j], optimizer.high[j] = self._reins.bounds(j, low, high, runaways)
         if self._fenced:
             self._yield_fences(y)
         self._accept_friction(y)
         if planned := self.planner.plan(late):
             self._calm(planned)
+            for i in filter(lambda i: math.isfinite(y[i]), self._fenced):
+                planned = self._barrier.limit(planned, i, *self._room(i, y[i]))
         return planned
 
     def inherit(self, earlier: Pilot) -> None:
@@ -99,10 +99,10 @@ class Pilot:
             self._objective.fences[1, i] = max(self._objective.fences[1, i], earlier._objective.fences[1, i])
         self._set_caution(min(earlier.caution, _HANDED_ON if earlier.observer.surprise > _LOST else self._most_caution))
 
-    def _room(self, i: int, y: float) -> tuple[int, float, float]:
+    def _room(self, i: int, y: float) -> tuple[float, float]:
         """To halfway through its margins."""
         signal, fences = self._task.rig.outputs[i], self._objective.fences
-        return i, (signal.low + fences[0, i]) / 2 - y, (signal.high + fences[1, i]) / 2 - y
+        return (signal.low + fences[0, i]) / 2 - y, (signal.high + fences[1, i]) / 2 - y
 
     def _runs_on(self, i: int, y: float) -> float:
         """The direction in which an output on unknown ground is moving away beyond its set-point, or 0."""

@@ -29,15 +29,16 @@ class Testimony:
         self._shaken = upset and (self._shaken or not _is_steady(pilot))
         self._since_suspect = 0 if self._shaken and answered else self._since_suspect + 1
 
-    def explains(self, pilot: Pilot, output: int) -> bool:
-        """Whether it has lately moved: as the model foresaw with no new load or gain, or along its set-point.
+    def explains(self, pilot: Pilot, output: int, steps: float, still: bool) -> bool:
+        """Whether it has gone as the model foresaw with no new load or gain, or else along its set-point.
 
         A one-way input cannot hold a reading back, so there a loose sensor may well fall along a set-point.
         """
         moved = float(np.ptp(np.asarray(pilot.observer.trail)[:, output]))
-        foreseen = self._since_suspect >= _SUSPECT and _is_steady(pilot)
-        follows = self._errors.get(output, moved) < _CLOSE * moved
-        return moved > _PLAIN_MOVE * pilot.tolerances[output] and (foreseen or follows)
+        foreseen = self._since_suspect >= min(steps, _SUSPECT) and _is_steady(pilot)
+        if moved < _PLAIN_MOVE * pilot.tolerances[output]:
+            return foreseen and not still
+        return foreseen or self._errors.get(output, moved) < _CLOSE * moved
 
 
 def _is_steady(pilot: Pilot) -> bool:
