@@ -10,6 +10,7 @@ _Floats = NDArray[np.float64]
 class Adapted(StateSpace):
     moving: int
     n_driven: int
+    reach: int
     delay: int
     process: _Floats
     def __init__(

@@ -17,7 +17,7 @@ import numpy as np
 from rtsid.identify import grow
 from rtsid.identify.arx import Regression
 from rtsid.identify.budget import Budget
-from rtsid.identify.monotony import Monotony
+from rtsid.identify.plausibility import Monotony, rings
 from rtsid.identify.refine import Fit, refine, score_test
 from rtsid.identify.samples import Samples
 from rtsid.identify.units import add_units
@@ -88,6 +88,7 @@ class OneStepSearch:
         bar = cheapest(*old, *new).cost + _HOPELESS * self._counts.sum()
         found = [self._grown(each, rounds=2) if each.cost < bar else each for each in old]
         found += [self._grown(each, rounds=4) for each in sorted(new, key=lambda each: each.cost)]
+        found = [each for each in found if self._is_plausible(each.member)] or found
         by_order = {each.member.order: each for each in sorted(found, key=lambda each: -each.cost)}
         return sorted(map(self._calibrated, by_order.values()), key=lambda each: each.cost)
 
@@ -112,17 +113,21 @@ class OneStepSearch:
 
     def _carried_on(self, fit: Fit[NarxModel]) -> Scored:
         for attempt in (self.refitted, self.retuned):
-            if self._is_monotone((found := attempt(fit)).member):
+            if self._is_plausible((found := attempt(fit)).member):
                 return found
         return self._start(fit.member.order)
 
-    def _is_monotone(self, member: NarxModel) -> bool:
-        """A swinging link need not be: a cart that pushes a pole up on one side pulls it down on the other."""
-        if not member.curves or member.shape.products:
+    def _is_plausible(self, member: NarxModel) -> bool:
+        """A swinging link need not be monotone: a cart that pushes a pole up on one side pulls it down on the other."""
+        probes = self._probes if member.curves and not member.shape.products else []
+        several = self.samples.y.shape[1] > 1
+        if not (probes or several):
             return True
         picked = np.linspace(0, len(self._windows.rows) - 1, _PROBED_STATES).astype(int)
         states, inputs = self._windows.states(member)[picked], self.samples.u[self._windows.rows[picked]]
-        return all(probe.passes(member.state_space, states, inputs) for probe in self._probes)
+        if several and rings(member.state_space, states[::5], inputs[::5]):
+            return False
+        return all(probe.passes(member.state_space, states, inputs) for probe in probes)
 
     def _errors(self, member: NarxModel, noise: Floats | None = None) -> Floats:
         self._windows.weights = self._weights
@@ -231,7 +236,7 @@ class OneStepSearch:
         if not start or self._budget.left < 0:
             return found
         other = self._refined(start, iterations)
-        return other if other.cost < found.cost and self._is_monotone(other.member) else found
+        return other if other.cost < found.cost and self._is_plausible(other.member) else found
 
     def _shifted(self, found: Scored, which: int, later: int) -> Scored | None:
         """With one input's delay moved this way for as long as that pays, if it does."""

@@ -100,9 +100,8 @@ class Design:
     """For each state of the context: the value that does as much as the commands' spans, or 0 if it is not used."""
     effects: Matrix
     """By output and command: the lasting effect of the whole span, in `sizes`."""
-    kicks: Matrix
-    """By output and command: the most that a unit of it does in its first steps, after `kick_delay`."""
-    kick_delay: int
+    responses: Matrix
+    """To a step of one unit: by step, output and command."""
     landing: float
     """The time constant with which the last of a step is closed."""
     margins: Margins

@@ -37,7 +37,6 @@ _LANDING, _LAG_LANDING, _DELAY_LANDING = 4, 1.2, 0.7  # a young model takes some
 _FALLS = 3  # times in which an unstable rig falls by a factor of e
 _USUAL_BIAS = 3  # deviations, which 70% of a log stays under: more would sound the alarm all the time
 _UNSTABLE, _STEADYING = 1.01, 0.003  # a plan must not ignore an output in which alone an unstable rig falls
-_KICK = 2  # steps after its last tap, in which an output that jumps with a command has done so
 _MUFFLINGS, _WORTH_MUFFLING = (30.0, 1000.0), 8  # times a sensor's noise; times the filter's variances that it must win
 _RUNGS = 32  # each makes the filter's variances half as large, and the penalty 1.4 times
 
@@ -69,8 +68,8 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
     effects, settling = responses[_HORIZON] / sizes[:, None], min(loop.settling(), 10 * tuning.horizon)
     return Design(
         estimation, subject.dt, tuning.horizon, sizes, shares, deviations, tuning.penalties, usual, units, effects,
-        *_kicks(task, system, responses, sizes), _landing(task, small, system), margins, settling, small.problem.falls,
-        subject.ground, subject.name,
+        np.pad(responses / task.spans, ((system.delay, 0), (0, 0), (0, 0))), _landing(task, small, system), margins,
+        settling, small.problem.falls, subject.ground, subject.name,
     )  # fmt: skip
 
 
@@ -142,13 +141,6 @@ def _braking(task: Task, responses: Matrix, spans: Matrix) -> int:
     moved = np.abs(responses[:, sliding][:, :, two_way]).sum(axis=2) / 2
     growing = moved[-1] > 2.5 * moved[len(moved) // 2]  # faster than in proportion: it has an inertia to brake
     return int(np.max((moved < spans[sliding]).sum(axis=0) * growing, initial=_HORIZON))
-
-
-def _kicks(task: Task, system: Adapted, responses: Matrix, sizes: Matrix) -> tuple[Matrix, int]:
-    early = responses[: system.reach - system.delay + _KICK + 1]
-    kicks = np.take_along_axis(early, np.abs(early).argmax(axis=0)[None], 0)[0]
-    shown = np.abs(early / sizes[:, None]).max(axis=(1, 2))
-    return kicks / task.spans, system.delay + max(int(np.argmax(shown > shown.max() / 2)) - 1, 0)
 
 
 def _landing(task: Task, small: SmallSignals, system: Adapted) -> float:

@@ -23,6 +23,7 @@ _HASTE, _LOST = 4, 10  # times as fast, while the surprise is above this
 MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
 _BEYOND = 0.02  # of the ground
 _HANDED_ON = 4.0
+_JUMP_STEPS = 2  # after its last tap, in which an output that jumps with a command has done so
 
 
 class Pilot:
@@ -42,7 +43,7 @@ class Pilot:
         self._most_caution = _MOST_IF_UNSTABLE if design.unstable else MOST_CAUTION
         self._stuck, self._last_y = 0, [math.nan] * outputs
         self._reins = Reins(self._drives, design.effects, task.tracked)
-        self._barrier = Barrier(design.kicks, design.kick_delay)
+        self._barrier = Barrier(design.responses, self.observer.system.reach + _JUMP_STEPS)
         self._reined = [] if design.unstable and len(task.tracked) < outputs else set(task.tracked) - set(task.angles)
         wary = design.landing + 2 * min(design.landing, _WARY_LANDING) * any(drive.way for drive in self._drives)
         self._landings = [math.exp(-(task.pace**2) / steps) for steps in (wary, design.landing)]
@@ -74,12 +75,12 @@ class Pilot:
             objective.ground[0, i] = max(low, signal.low + self.tolerances[i])
             objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
         self._reins.note(sent)
-        self._barrier.note(sent)
         runaways = {i: way for i in self._reined if (way := self._runs_on(i, y[i]))}
         for j, drive in enumerate(self._drives):
             low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
             optimizer.low[j], optimizer.high[j] = self._reins.bounds(j, low, high, runaways)
         if self._fenced:
+            self._barrier.note(sent)
             self._yield_fences(y)
         self._accept_friction(y)
         if planned := self.planner.plan(late):

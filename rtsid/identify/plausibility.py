@@ -1,7 +1,4 @@
-"""Whether more of a command does more in a model, in every state and a little beyond the commands that were seen.
-
-A planner would find any place where it does not, and push there. Such a place is nearly always an error of the fit.
-"""
+"""Errors of a fit that cost nothing one step ahead, but that a planner would find and act on."""
 
 from __future__ import annotations
 
@@ -15,10 +12,22 @@ _LEVELS, _STEPS = 10, 3
 _BEYOND = 0.6  # of the range that was seen
 _BACKWARDS = 0.2  # of a state's mean slope: the fit of a deadband may slope back this much
 _FLAT = 0.15  # of that slope: the least beyond the range seen
+_RINGING = 0.95  # the modulus of a pole at over a quarter of the sample rate
+
+
+def rings(system: StateSpace, states: Floats, inputs: Floats) -> bool:
+    """Whether it mostly has a quick mode that hardly dies away.
+
+    Two sensors that tell the same, as a motor's current and its speed do, leave a fit free to invent one.
+    """
+    flat = np.hstack([states, np.repeat(inputs, system.depths, axis=1)])
+    slopes = [system.jacobians(x, u)[0] for x, u in zip(flat, inputs, strict=True)]
+    poles = np.linalg.eigvals(np.nan_to_num(slopes, posinf=0, neginf=0))
+    return bool(np.mean(((poles.real < 0) & (abs(poles) > _RINGING)).any(axis=1)) > 0.25)
 
 
 class Monotony:
-    """For one input, with these limits."""
+    """Whether more of one input does more, in every state and a little beyond the commands that were seen."""
 
     def __init__(self, samples: Samples, which: int, least: float, most: float) -> None:
         low, high = samples.u[:, which].min(), samples.u[:, which].max()
