@@ -42,7 +42,7 @@ class Pilot:
         self._penalties, self._planned = design.penalties.tolist(), task.safe
         self._most_caution = _MOST_IF_UNSTABLE if design.unstable else MOST_CAUTION
         self._stuck, self._last_y = 0, [math.nan] * outputs
-        self._reins = Reins(self._drives, design.effects, task.tracked)
+        self._reins = Reins(self._drives, design, task.tracked, planner.delay)
         self._barrier = Barrier(design.responses, self.observer.system.reach + _JUMP_STEPS)
         self._reined = [] if design.unstable and len(task.tracked) < outputs else set(task.tracked) - set(task.angles)
         wary = design.landing + 2 * min(design.landing, _WARY_LANDING) * any(drive.way for drive in self._drives)
@@ -74,7 +74,7 @@ class Pilot:
             (low, high), signal = frontier.bounds(i), self._task.rig.outputs[i]
             objective.ground[0, i] = max(low, signal.low + self.tolerances[i])
             objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
-        self._reins.note(sent)
+        self._reins.note(sent, y, self._last_y)
         runaways = {i: way for i in self._reined if (way := self._runs_on(i, y[i]))}
         for j, drive in enumerate(self._drives):
             low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
@@ -93,7 +93,7 @@ class Pilot:
         """A great caution is handed on too, as for a set-point that jerks, unless the old model was to blame."""
         self.frontier.inherit(earlier.frontier)
         self._planned, self._reached = earlier._planned, earlier._reached
-        self._reins.means = earlier._reins.means
+        self._reins.inherit(earlier._reins)
         self._barrier.inherit(earlier._barrier)
         for i in self._fenced:
             self._objective.fences[0, i] = min(self._objective.fences[0, i], earlier._objective.fences[0, i])
@@ -123,7 +123,8 @@ class Pilot:
 
     def _yield_fences(self, y: list[float]) -> None:
         """Another output's margin may hold a rig short of its set-point, but must not keep it beyond."""
-        beyond = sum(self._is_beyond(i, y[i]) for i in self._task.tracked)
+        planned = self.planner.outputs[-1]
+        beyond = sum(self._is_beyond(i, y[i], planned[i]) for i in self._task.tracked)
         self._beyond = self._beyond + 1 if beyond else 0
         if self._beyond > self.design.horizon // 2:
             self._beyond, fences = 0, self._objective.fences
@@ -134,13 +135,13 @@ class Pilot:
                 if y[i] > fences[1, i] - near:
                     fences[1, i] = (signal.high + max(y[i], fences[1, i])) / 2
 
-    def _is_beyond(self, i: int, y: float) -> bool:
-        """Whether it has passed a set-point that stands, and is not merely on its way back from an earlier one."""
+    def _is_beyond(self, i: int, y: float, planned: float) -> bool:
+        """Whether it passes a set-point that stands, now or in the plan, and is not on its way back from another."""
         goal, slack = self.goals[0, i], _BEYOND * self.frontier.width(i) + self.tolerances[i]
-        excess = math.copysign(1, goal - self._rests[i]) * (y - goal)
-        if excess < slack:
+        side = math.copysign(1, goal - self._rests[i])
+        if side * (y - goal) < slack:
             self._reached[i] = goal
-        return excess > slack and abs(goal - self._reached[i]) < slack
+        return max(side * (y - goal), side * (planned - self.goals[-1, i])) > slack and abs(goal - self._reached[i]) < slack
 
     def _accept_friction(self, y: list[float]) -> None:
         """To push for the last count of an encoder that stands still would only make the rig hunt."""

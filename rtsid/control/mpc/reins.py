@@ -5,30 +5,46 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from rtsid.control.drive import Drive, pair
-from rtsid.control.law import Matrix
+import numpy as np
 
-_MEMORY = 0.05  # the weight of a new command in the mean
+from rtsid.control.drive import Drive, pair
+from rtsid.control.mpc.design import Design
+
+_MEMORY, _SPEED_MEMORY = 0.05, 0.3  # the weights of a new command and of a new step in their means
 _EASED = 0.8  # of a one-way input's mean
+_SOON = 20  # steps of a response in which its speed is read
 
 
 class Reins:
-    """While an output runs on past its set-point, its command must do less than it has lately done on average."""
+    """While an output runs on past its set-point, its command must do less than it has lately done on average.
 
-    def __init__(self, drives: Sequence[Drive], effects: Matrix, tracked: Sequence[int]) -> None:
-        self._drives, self._outputs = drives, pair(abs(effects.T).tolist(), tracked)
-        self._signs = [math.copysign(1, effects[output, j]) for j, output in enumerate(self._outputs)]
-        self.means: list[float] = []
+    It must do so much less as would stop that output, by the model's linear step response.
+    """
 
-    def note(self, sent: Sequence[float]) -> None:
-        means = zip(self.means or sent, sent, strict=True)
-        self.means = [mean + _MEMORY * (value - mean) for mean, value in means]
+    def __init__(self, drives: Sequence[Drive], design: Design, tracked: Sequence[int], delay: int) -> None:
+        self._drives, self._outputs = drives, pair(abs(design.effects.T).tolist(), tracked)
+        self._signs = [math.copysign(1, design.effects[output, j]) for j, output in enumerate(self._outputs)]
+        speeds = np.abs(np.diff(design.responses[: delay + _SOON], axis=0)).max(axis=0) + 1e-300
+        self._unit_speeds = [float(speeds[output, j]) for j, output in enumerate(self._outputs)]
+        self._means: list[float] = []
+        self._speeds = [0.0] * len(drives)
+
+    def inherit(self, earlier: Reins) -> None:
+        self._means, self._speeds = earlier._means, earlier._speeds
+
+    def note(self, sent: Sequence[float], y: Sequence[float], last_y: Sequence[float]) -> None:
+        means = zip(self._means or sent, sent, strict=True)
+        self._means = [mean + _MEMORY * (value - mean) for mean, value in means]
+        for j, i in enumerate(self._outputs):
+            if math.isfinite(step := y[i] - last_y[i]):
+                self._speeds[j] += _SPEED_MEMORY * (step - self._speeds[j])
 
     def bounds(self, j: int, low: float, high: float, runaways: dict[int, float]) -> tuple[float, float]:
         """`runaways` has the direction of each output that runs on."""
         if (direction := runaways.get(self._outputs[j])) is None:
             return low, high
         drive, side = self._drives[j], direction * self._signs[j]
-        most = drive.safe + _EASED * (self.means[j] - drive.safe) if drive.way == side else self.means[j]
+        eased = (1 - _EASED) * abs(self._means[j] - drive.safe) * (drive.way == side)
+        most = self._means[j] - side * max(eased, direction * self._speeds[j] / self._unit_speeds[j])
         most = min(max(most, low), high)
         return (low, most) if side > 0 else (most, high)

@@ -9,7 +9,7 @@ import numpy as np
 from rtsid.control.mpc.pilot import Pilot
 
 _STEADY = 0.15  # spans of the commands that the context may have moved by
-_PLAIN_MOVE = 5  # tolerances
+_PLAIN_MOVE = 3  # tolerances
 _SUSPECT = 300  # steps after a fit that may have been fitted to a fault
 _CLOSE, _FADING = 0.2, 0.97  # of an output's move: an error that is still following; what is kept of it in a step
 
