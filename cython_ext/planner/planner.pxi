@@ -52,11 +52,11 @@ cdef class Planner:
             for _ in range(age):
                 optimizer.shift(self.best)
             optimizer.improve(self.best, 0 if hurried else ITERATIONS)
-            self.compare_with_holding()
         else:
             self.best.cost = INFINITY
         if not isfinite(self.best.cost) or (not hurried and self.is_stalled()):
             self.send_scout()
+        self.compare_with_holding()
         if not isfinite(self.best.cost):
             return None
         return [optimizer.command(self.best, 0, j)[0] for j in range(optimizer.system.n_driven)]

@@ -102,6 +102,7 @@ class Supervisor:
             yield
         tutor.set_pace(min(wander.reaction.dead_time for wander in explorer.wanders))
         tutor.log.note_noise([gauge.noise() for gauge in self._gauges])
+        tutor.rests = {i: (self._gauges[i].rest, self._gauges[i].tolerance()) for i in self._targets}
         excited, due = 0, _FIRST_ASK
         while True:
             self._excite()

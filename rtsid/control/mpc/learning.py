@@ -13,6 +13,7 @@ from rtsid.control.law import Matrix
 from rtsid.control.mpc.design import Answer, Lessons, Task
 from rtsid.control.mpc.designer import NoDesign, design
 from rtsid.control.mpc.request import Request
+from rtsid.control.mpc.stops import off_the_stop, only
 from rtsid.control.mpc.subject import Subject
 from rtsid.identify.identifier import one_thread
 from rtsid.identify.one_step import OneStepSearch, Scored
@@ -33,6 +34,8 @@ def learn(request: Request) -> Answer:
         task, (rivals, turn) = request.task, request.lessons
         first = max(len(request.rows) - _MOST_READINGS // len(task.rig.outputs), 0)
         rows, starts, upset = *_since(request.rows, request.starts, first), request.upset - first
+        kept = off_the_stop(rows, request.rests)
+        (rows, starts), upset = only(kept, rows, starts), int(kept[: max(upset, 0)].sum())
         rows = _without_spikes(rows, len(task.rig.outputs))
         limits = {i: (drive.low, drive.high) for i, drive in zip(task.driven, map(Drive, task.rig.driven), strict=True)}
         search = OneStepSearch(_samples(task, rows, starts), limits)
@@ -92,6 +95,7 @@ def _subject(
     noise[:, MEASUREMENT] = np.maximum(noise[:, MEASUREMENT], search.least_noise / member.scaling.y_scale**2)
     member = replace(member, noise=noise)
     seen = np.hstack([samples.y, samples.u[:, task.driven]])
+    seen = np.vstack([seen, [*samples.y[0], *task.safe]])  # which the rows on a stop may have taken with them
     wild = 2 * np.abs(np.diff(samples.y, axis=0))[samples.ages[1:] > 0].max(axis=0)
     subject = Subject.learned(member, request.dt, np.array([seen.min(axis=0), seen.max(axis=0)]), wild)
     others = [subject.with_weights(weights) for weights in search.draws(chosen, _NUDGE)] if doubted else []

@@ -12,6 +12,7 @@ from rtsid.control.mpc.design import Design
 
 _MEMORY, _SPEED_MEMORY = 0.05, 0.3  # the weights of a new command and of a new step in their means
 _EASED = 0.8  # of a one-way input's mean
+_HARDEST = 0.4  # of the commands that are allowed: a response from near a deadband understates their effect
 _SOON = 20  # steps of a response in which its speed is read
 
 
@@ -45,6 +46,7 @@ class Reins:
             return low, high
         drive, side = self._drives[j], direction * self._signs[j]
         eased = (1 - _EASED) * abs(self._means[j] - drive.safe) * (drive.way == side)
-        most = self._means[j] - side * max(eased, direction * self._speeds[j] / self._unit_speeds[j])
+        stopping = min(direction * self._speeds[j] / self._unit_speeds[j], _HARDEST * (high - low))
+        most = self._means[j] - side * max(eased, stopping)
         most = min(max(most, low), high)
         return (low, most) if side > 0 else (most, high)

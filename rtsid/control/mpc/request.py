@@ -23,8 +23,9 @@ class Request:
     """A controller from these rows is already at work, and a fit to more of them needs no proof."""
     idle: list[int]
     """The commands that have not been excited, since their loops are at rest."""
-    upset: int = 0
+    upset: int
     """The row at which the rig may have changed."""
+    rests: dict[int, tuple[float, float]]
 
     def __call__(self) -> Answer:
         from rtsid.control.mpc.learning import learn

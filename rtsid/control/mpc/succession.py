@@ -8,6 +8,7 @@ from rtsid.control.mpc.pilot import Pilot
 
 _CATCH_UP = 150  # rows of the log that a new filter follows before its planner takes over
 _PROBATION = 300  # steps
+_DOUBTFUL = 0.25  # of the limit below: a model that is this far behind is not the one to fall back on
 _WORSE, _SLACK = 120.0, 1.0  # in -2 log likelihood: the limit of Page's CUSUM, and what it forgives in a step
 
 
@@ -24,7 +25,7 @@ class Succession:
         """The one to fall back on is the better of those that there are."""
         last, self.pilot = self.pilot, self._briefed(design, rows)
         self.pilot.inherit(last)
-        self._previous = self._previous if self._previous and self._deficit > 0 else last
+        self._previous = self._previous if self._previous and self._deficit > _DOUBTFUL * _WORSE else last
         self._probation, self._deficit = _PROBATION, 0.0
         self.designs += 1
 

@@ -27,6 +27,8 @@ class Tutor:
         self.request: Request | None = None
         self.answer: Answer | None = None
         self.waiting = False
+        self.rests: dict[int, tuple[float, float]] = {}
+        """Where each tracked output lay at the start, and the tolerance of its reading."""
         self._lessons = Lessons()
         self._asked = self._calm = 0
         self._upset: int | None = None  # as `written` then stood
@@ -77,7 +79,7 @@ class Tutor:
         self.waiting, self._asked = True, log.written
         self.request = Request(
             self._task, log.rows.copy(), log.starts.copy(), dt * stride, 1 / stride, list(goals), self._lessons, proven,
-            list(idle), self._upset_row(),
+            list(idle), self._upset_row(), self.rests,
         )  # fmt: skip
 
     def take_answer(self) -> Answer | None:
