@@ -7,6 +7,7 @@
 cdef double CORRIDOR = 30  # times an output's weight
 cdef double FENCE = 2  # at the end of its margin, a step costs this many times the largest error of the plan
 cdef double STEP = 0.01, UPSET = 0.04  # of the ground: a jump of a goal, and an error
+cdef double SWING_MARGINS = 1.3  # more of them while an angle swings: its model is young, and its cart is quick
 cdef double FAR_ANGLE = 0.5  # radians from its set-point: beyond this, an angle may have to swing past it
 
 
@@ -48,6 +49,9 @@ cdef class Objective:
             largest += self.shares[i] * self.weights[i] * self.aim_output(i, y[i]) ** 2
         for i in range(self.outputs):
             self.stiffness[i] = FENCE * largest / self.margins[i] ** 2
+            if self.swinging and self.shares[i] < 1:
+                self.lowest[i] += SWING_MARGINS * self.margins[i]
+                self.highest[i] -= SWING_MARGINS * self.margins[i]
 
     cdef double aim_output(self, int i, double y) noexcept:
         """Returns the furthest that it is asked to go.

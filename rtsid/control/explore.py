@@ -25,6 +25,8 @@ class Explorer:
         self.command = [drive.safe for drive in self._drives]
         self.wanders: list[Wander] = []
         self.rests = {output: Rest(gauges[output]) for output in targets}
+        self.rocked: set[int] = set()
+        """Outputs to swing about their rests, as far as their targets. Its owner may add to them."""
         self._aimed: list[tuple[NearSwing, int]] = []
         self._survey = Survey(rig, gauges, self.command, targets)
 
@@ -84,6 +86,8 @@ class Explorer:
         while True:
             for swing, output in self._aimed:
                 swing.aim(self._targets[output])
+                if output in self.rocked:
+                    swing.rock(abs(self._targets[output] - self._gauges[output].rest))
             for i in (resting := self.resting_inputs):
                 self.swings[i].start_over()
                 sources[i] = self.swings[i].levels()

@@ -6,21 +6,24 @@ from collections.abc import Callable, Sequence
 
 from rtsid.control.explore import Explorer
 from rtsid.control.gauge import Gauge
+from rtsid.control.mpc.design import Task
 from rtsid.control.setpoints import Trend
-from rtsid.rig import Rig
 
 _SURVEY_MOVES, _SHARE_OF_THE_WAY = 2, 0.1  # how far the swings go at first: whichever is more
 _WIDENING = 1.2
+# Radians from rest. To be swung up, a pendulum must show how it swings, and a cart cannot hold it aslant for long.
+_UPRIGHT = 2.5
 
 
 class Novice:
     """Its owner keeps `targets` current."""
 
     def __init__(
-        self, rig: Rig, gauges: Sequence[Gauge], targets: dict[int, float], say: Callable[[str], None]
+        self, task: Task, gauges: Sequence[Gauge], targets: dict[int, float], say: Callable[[str], None]
     ) -> None:
         self._gauges, self._targets, self._aims = gauges, targets, dict(targets)
-        self.explorer = Explorer(rig, gauges, self._aims, say, seed=0)
+        self.explorer = Explorer(task.rig, gauges, self._aims, say, seed=0)
+        self._angles = task.angles
         self._script = self.explorer.run()
         self._first: dict[int, float] = {}
         self._trends, self._reach = {output: Trend() for output in targets}, 1.0
@@ -30,6 +33,8 @@ class Novice:
         ramps = {output: trend.ramps(self._targets[output]) for output, trend in self._trends.items()}
         for swing, output in zip(self.explorer.swings, self.explorer.outputs, strict=True):
             self._aims[output] = self._aim(output, swing.reaction.moves[output], ramps[output] and not swing.push)
+            if output in self._angles and abs(self._targets[output] - self._gauges[output].rest) > _UPRIGHT:
+                self.explorer.rocked.add(output)
         next(self._script)
         return self.explorer.command
 

@@ -30,7 +30,7 @@ class Supervisor:
         self._drives = [Drive(signal) for signal in task.rig.driven]
         self._gauges = [Gauge(signal, value) for signal, value in zip(task.rig.outputs, y, strict=True)]
         self._targets = dict(zip(task.tracked, setpoints.values(), strict=True))
-        self._novice = Novice(task.rig, self._gauges, self._targets, say)
+        self._novice = Novice(task, self._gauges, self._targets, say)
         self._steps: list[list[float]] = []  # of the model, that the latest sample has completed
         self._script, self._time_s, self.dt = self._run(), 0.0, task.rig.dt
         self.tutor, self._late = Tutor(task), False

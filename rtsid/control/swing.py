@@ -296,6 +296,10 @@ class NearSwing(Swing):
         self._pivot = self._floor + outward * max(distance - _CLEARANCE * self._band, self._band)
         self._ceiling = self._pivot + outward * _CLEARANCE * self._band
 
+    def rock(self, band: float) -> None:
+        """To both sides of the rest, and not where `aim` has said."""
+        self._pivot, self._band, self._arrived = self._gauge.rest, band, True
+
     def band(self) -> float:
         return self._band
 

@@ -11,6 +11,7 @@ from rtsid.control.drive import Drive
 from rtsid.control.mpc.barrier import Barrier
 from rtsid.control.mpc.design import Design, Task
 from rtsid.control.mpc.frontier import Frontier
+from rtsid.control.mpc.pump import Pump
 from rtsid.control.mpc.reins import Reins
 
 _NOISE_PEAK = 6  # deviations
@@ -53,6 +54,10 @@ class Pilot:
             np.copyto(np.asarray(self._optimizer.slews), np.multiply(task.rates[outputs:], design.dt))
         np.copyto(np.asarray(self._objective.fences), np.transpose(list(map(self._fence, range(outputs), rests))))
         self._fenced = [i for i, signal in enumerate(task.rig.outputs) if signal.limited and i not in task.tracked]
+        # With a cart or a second link, a blind push could harm what else moves.
+        lone = task.angles == (0,) and outputs == len(self._drives) == 1 and not self._drives[0].way
+        soon = design.responses[self.observer.system.reach + _JUMP_STEPS, 0, 0]
+        self._pump = Pump(design.horizon, soon, self.tolerances[0]) if lone else None
         self._rests, self._beyond = rests, 0
         self._reached = [math.nan] * outputs
 
@@ -85,6 +90,8 @@ class Pilot:
         self._accept_friction(y)
         if planned := self.planner.plan(late):
             self._calm(planned)
+            if self._pump and not held and (push := self._pump.push(y[0], self.goals[0, 0], self.planner.outputs[:, 0])):
+                planned = [optimizer.high[0] if push > 0 else optimizer.low[0]]
             for i in filter(lambda i: math.isfinite(y[i]), self._fenced):
                 planned = self._barrier.limit(planned, i, *self._room(i, y[i]))
         return planned
@@ -95,6 +102,7 @@ class Pilot:
         self._planned, self._reached = earlier._planned, earlier._reached
         self._reins.inherit(earlier._reins)
         self._barrier.inherit(earlier._barrier)
+        self._pump = earlier._pump
         for i in self._fenced:
             self._objective.fences[0, i] = min(self._objective.fences[0, i], earlier._objective.fences[0, i])
             self._objective.fences[1, i] = max(self._objective.fences[1, i], earlier._objective.fences[1, i])
