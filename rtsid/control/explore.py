@@ -26,7 +26,7 @@ class Explorer:
         self.wanders: list[Wander] = []
         self.rests = {output: Rest(gauges[output]) for output in targets}
         self.rocked: set[int] = set()
-        """Outputs to swing about their rests, as far as their targets. Its owner may add to them."""
+        """Outputs to swing about their rests, as far as their targets. Its owner may change them."""
         self._aimed: list[tuple[NearSwing, int]] = []
         self._survey = Survey(rig, gauges, self.command, targets)
 

@@ -33,8 +33,8 @@ class Novice:
         ramps = {output: trend.ramps(self._targets[output]) for output, trend in self._trends.items()}
         for swing, output in zip(self.explorer.swings, self.explorer.outputs, strict=True):
             self._aims[output] = self._aim(output, swing.reaction.moves[output], ramps[output] and not swing.push)
-            if output in self._angles and abs(self._targets[output] - self._gauges[output].rest) > _UPRIGHT:
-                self.explorer.rocked.add(output)
+        far = {output for output, target in self._targets.items() if abs(target - self._gauges[output].rest) > _UPRIGHT}
+        self.explorer.rocked = far & set(self._angles)
         next(self._script)
         return self.explorer.command
 

@@ -31,7 +31,7 @@ _BOUNDS = Bounds(sensitivity=2.5, complement=2.5, late_sensitivity=8, input_nois
 _PEAK_BY_PACE = (0.5, 1, 2), (1.7, _BOUNDS.sensitivity, 3.5)
 # An unstable pole puts a floor under both sensitivities, and so does a cart's under a pole.
 _WIDE_BOUNDS = Bounds(sensitivity=4, complement=4, late_sensitivity=20, input_noise=0.03)
-_LAST_BOUNDS = Bounds(sensitivity=8, complement=8, late_sensitivity=math.inf, input_noise=0.05)
+_LAST_BOUNDS = Bounds(sensitivity=16, complement=16, late_sensitivity=math.inf, input_noise=0.05)
 _ALARMED = 2  # times the peak sensitivity, while the filter is alarmed
 _LANDING, _LAG_LANDING, _DELAY_LANDING = 4, 1.2, 0.7  # a young model takes some of a lag for a delay
 _FALLS = 3  # times in which an unstable rig falls by a factor of e

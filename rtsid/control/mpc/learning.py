@@ -45,16 +45,13 @@ def learn(request: Request) -> Answer:
             search = OneStepSearch(_samples(task, rows, starts), limits)
             found = search.run([each.fit for each in found], turn + 1)
         lessons = Lessons([each.fit for each in found], turn + 1)
-        # A lone loop that has borne the excitation is not unstable, so a first model that needs more is wrong.
-        strict = not request.proven and len(task.tracked) == len(task.rig.outputs) and turn < _STRICT_TURNS
-        doubted, reasons = changed or not request.proven, []
-        for chosen in found[:1] if doubted else found:  # the next best may still beat the model that is at work
-            try:
-                subject = _subject(request, search, chosen, rows, starts, doubted)
-                return Answer(design(task, subject, request.lateness, request.idle, strict), "", lessons, changed)
-            except NoDesign as reason:
-                reasons.append(str(reason))
-        return Answer(None, reasons[0], request.lessons if changed else lessons, changed)
+        try:
+            subject = _subject(request, search, found[0], rows, starts, doubted=changed or not request.proven)
+            # A lone loop that has borne the excitation is not unstable, so a first model that needs more is wrong.
+            strict = not request.proven and len(task.tracked) == len(task.rig.outputs) and turn < _STRICT_TURNS
+            return Answer(design(task, subject, request.lateness, request.idle, strict), "", lessons, changed)
+        except NoDesign as reason:
+            return Answer(None, str(reason), request.lessons if changed else lessons, changed)
 
 
 def _since(rows: Matrix, starts: list[int], first: int) -> tuple[Matrix, list[int]]:
