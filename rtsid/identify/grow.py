@@ -127,6 +127,11 @@ def rigid_links(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel]:
     for place, i in enumerate(member.scaling.angles):
         sine, cosine, rate = 1 + i, 1 + ny + place, columns.steps.start + i
         terms = [sine, times(times(sine, rate), rate), *range(columns.taps.start, columns.taps.stop)]
+        for other in set(range(columns.steps.start, columns.steps.start + ny)) - {rate}:
+            # What carries the link has its friction, and if it turns, centrifugal and Coriolis forces too.
+            whirl = times(times(sine, cosine), other)
+            for factors in ((whirl, other), (whirl, rate), (other, cosine)):
+                times(*factors)
         for _ in range(_COSINES):
             terms = [times(each, cosine) for each in terms]
     draft, rows = Draft(base, replace(member.shape, products=tuple(products))), np.arange(1, len(samples))

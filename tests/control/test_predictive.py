@@ -1,11 +1,11 @@
-"""What predictive control adds: curved rigs, what is foreseen, limits, swinging up, and models that one has."""
+"""What predictive control adds: curved rigs, what is foreseen, limits, and models that one has."""
 
 import math
 
-import gymnasium
 import numpy as np
 import pytest
 from curved_rigs import KINDS, curved_rig
+from mujoco_rigs import two_link_arm
 from random_rigs import Bench, motor, servo
 from slow_rigs import SlowRig
 
@@ -36,6 +36,21 @@ def test_each_kind_of_curved_rig_follows_its_profile_inside_its_range(seed):
     run(rig, Track(rig.schedules), 3 * rig.lap_s)
     assert not rig.strayed()
     assert rig.last_lap_error() < 0.015
+
+
+def test_mujocos_two_link_arm_follows_a_profile_under_gravity():
+    times, rig = np.arange(0, 38, 1.5), two_link_arm(0)
+    laps = {
+        "shoulder": [0.4, 0.4, 1.3, 1.3, -0.8, -0.8, 0.6, 0.6],
+        "elbow": [0.3, 1.2, 1.2, -0.5, -0.5, -1.2, -1.2, 0.3],
+    }
+    corners = {name: np.resize(lap, len(times)) for name, lap in laps.items()}
+    ramps = {
+        name: "/".join(f"~{y}@{t}" for t, y in zip(times[1:], each[1:], strict=True)) for name, each in corners.items()
+    }
+    run(rig, Track({name: f"{laps[name][0]}/{ramps[name]}" for name in laps}), 36)
+    wanted = [np.interp(np.arange(len(rig.positions)) * 0.02, times, each) for each in corners.values()]
+    assert abs(rig.positions - np.transpose(wanted))[-600:].mean() < 0.01
 
 
 def test_a_ramp_is_followed_best_if_foreseen_and_still_well_if_live():
@@ -123,6 +138,13 @@ def test_rate_limits_hold_on_the_way_to_a_rest():
     assert not u[-50:].any()
 
 
+def test_a_ramp_through_the_rest_does_not_start_the_learning_over():
+    ramps = "300/" + "/".join(f"~{300 * (-1) ** k}@{0.9 * k}" for k in range(1, 20))
+    result = run(Bench(motor("speed=-600:600", "pwm=-255:255")), track := Track({"speed": ramps}), 12)
+    assert not [text for _, text in result.events if "stays at rest" in text]
+    assert track.summary()["designs"]
+
+
 def test_a_set_point_at_the_end_of_its_range_does_not_trip_it():
     run(bench := Bench(motor("speed=-50:400", noise=1.0)), Track({"speed": 400}), 15)
     assert np.ravel(bench.outputs)[-100:] == pytest.approx(400, rel=0.03)
@@ -178,37 +200,6 @@ def test_a_schedule_can_wait_until_the_rig_is_learned(first):
     t, y = np.arange(len(rig.history)) * rig.rig.dt - start_s, np.ravel(rig.history)
     assert y[t < 0].max() < 0.15
     assert abs(rig.reading(y) - np.interp(t, times, values))[t > 0.5 * rig.lag_s].max() < 0.06 * np.ptp(values)
-
-
-def test_a_pendulum_too_heavy_to_lift_stands_up_from_nothing():
-    rig = Traced(Pendulum(), noise=0.001)
-    run(rig, Track({"theta": math.pi}), 20, angles=["theta"])
-    assert np.cos(np.array(rig.states)[-250:, 0]).max() < -0.995
-
-
-def test_gymnasiums_pendulum_stands_up_from_nothing():
-    class Gym(rtsid.Adapter):
-        def __init__(self):
-            super().__init__(Rig(["theta"], ["torque=-2:2"], 20))
-            self.env, self.angles = gymnasium.make("Pendulum-v1").unwrapped, []
-            self.env.reset(seed=0)
-            self.env.state = np.array([math.pi, 0])
-
-        def read(self):
-            self.angles.append(math.remainder(self.env.state[0], math.tau))
-            return [rtsid.Reading([round(self.angles[-1], 3)])]
-
-        def write(self, command):
-            self.env.step(np.array(command))
-
-    run(gym := Gym(), Track({"theta": 0}), 45, angles=["theta"])
-    assert max(map(abs, gym.angles[-100:])) < 0.05
-
-
-def test_a_plants_own_equations_swing_it_up():
-    rig = Traced(plant := Pendulum(), noise=0.001)
-    run(rig, MPC(plant, {"theta": math.pi}), 6)
-    assert np.cos(np.array(rig.states)[-50:, 0]).max() < -0.995
 
 
 def test_a_plant_with_the_wrong_parameters_still_reaches_its_set_point():

@@ -90,7 +90,11 @@ class Pilot:
         self._accept_friction(y)
         if planned := self.planner.plan(late):
             self._calm(planned)
-            if self._pump and not held and (push := self._pump.push(y[0], self.goals[0, 0], self.planner.outputs[:, 0])):
+            if (
+                self._pump
+                and not held
+                and (push := self._pump.push(y[0], self.goals[0, 0], self.planner.outputs[:, 0]))
+            ):
                 planned = [optimizer.high[0] if push > 0 else optimizer.low[0]]
             for i in filter(lambda i: math.isfinite(y[i]), self._fenced):
                 planned = self._barrier.limit(planned, i, *self._room(i, y[i]))
@@ -149,7 +153,10 @@ class Pilot:
         side = math.copysign(1, goal - self._rests[i])
         if side * (y - goal) < slack:
             self._reached[i] = goal
-        return max(side * (y - goal), side * (planned - self.goals[-1, i])) > slack and abs(goal - self._reached[i]) < slack
+        return (
+            max(side * (y - goal), side * (planned - self.goals[-1, i])) > slack
+            and abs(goal - self._reached[i]) < slack
+        )
 
     def _accept_friction(self, y: list[float]) -> None:
         """To push for the last count of an encoder that stands still would only make the rig hunt."""
