@@ -2,7 +2,7 @@
 """Dynamics with a state: the interface, the two kinds that are learned, and the filter. The .pxd is the map."""
 
 cimport cython
-from libc.math cimport cos, fabs, sin, sqrt
+from libc.math cimport cos, exp, fabs, sin, sqrt
 from libc.string cimport memcmp, memcpy, memmove, memset
 from linalg cimport axpy, dot
 
@@ -28,4 +28,5 @@ include "statespace/curves.pxi"
 include "statespace/interface.pxi"
 include "statespace/kalman.pxi"
 include "statespace/narx.pxi"
+include "statespace/drifting.pxi"
 include "statespace/latent.pxi"

@@ -44,6 +44,9 @@ class Narx(StateSpace):
     ) -> None: ...
     def regressors(self, y: _Floats, u: _Floats, rows: _Rows, firsts: _Rows) -> _Floats: ...
 
+class DriftingNarx(Narx):
+    def __init__(self, shape: Shape, scaling: Scaling, weights: _Floats, noise: _Floats, limits: _Floats) -> None: ...
+
 class Latent(StateSpace):
     def __init__(
         self,

@@ -29,7 +29,7 @@ cdef class Memory:
 
 
 cdef class StateSpace(Memory):
-    cdef readonly int order, n_loads  # the loads are the last of the `order` states
+    cdef readonly int order, n_loads  # the last of the `order` states are loads, and then any context
     cdef readonly int n_states, n_inputs, n_outputs, n_weights
     cdef readonly int history  # the rows that `start` reads
     cdef readonly tuple depths  # for each input, how many of its past values a flat state has
@@ -89,6 +89,7 @@ cdef class Narx(StateSpace):
     cdef double* unit_slopes
     cdef double* slopes  # of each output's increment, by feature
     cdef double[MOST_SIGNALS] levels
+    cdef double[MOST_SIGNALS] gains, rests, mobilities  # of a context. Without one, they change nothing
     cdef bint[MOST_SIGNALS] stopped
 
     cdef void gather(self, const double* z) noexcept nogil

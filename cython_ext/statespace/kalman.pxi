@@ -45,7 +45,7 @@ cdef class KalmanFilter(Memory):
             for j in range(i):
                 P[j * n + i] = P[i * n + j]  # an unstable A would amplify any asymmetry left by rounding
         self.system.disturb(P)
-        for i in range(at, n):
+        for i in range(at, min(n, at + self.system.n_outputs)):
             P[i * n + i] += noise[LOAD] * (1 - noise[PERSISTENCE] * noise[PERSISTENCE])
             noise += 4
 

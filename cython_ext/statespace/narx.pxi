@@ -5,11 +5,11 @@ cdef double TREE_PROBE = 1e-6  # of a feature's size: the step of a finite diffe
 
 
 cdef class Narx(StateSpace):
-    def __init__(self, shape, scaling, weights, noise, limits, FrozenForest forest=None):
+    def __init__(self, shape, scaling, weights, noise, limits, FrozenForest forest=None, int contexts=0):
         cdef int i, ny = len(scaling.y_scale), nu = len(shape.delays)
         taps = [(which, delay + lag) for which, delay in enumerate(shape.delays) for lag in range(shape.taps)]
-        order = (shape.lags + 1) * ny
-        StateSpace.__init__(self, order, ny, nu, taps, scaling.y_centre, scaling.y_scale, weights, noise)
+        order = (shape.lags + 1) * ny + contexts
+        StateSpace.__init__(self, order, ny + contexts, nu, taps, scaling.y_centre, scaling.y_scale, weights, noise)
         self.lags, self.taps_each, self.hidden, self.history = shape.lags, shape.taps, shape.hidden, shape.history
         self.input_knots, self.sensor_knots = shape.input_knots, shape.sensor_knots
         self.curved_sensor, self.shows_state = self.sensor_knots > 0, self.sensor_knots == 0
@@ -30,7 +30,9 @@ cdef class Narx(StateSpace):
         self.units = self.tap_slopes + self.n_taps
         self.unit_slopes = self.units + self.hidden
         for i in range(ny):
-            self.C[i * self.order + i] = 1
+            self.C[i * self.order + i] = self.mobilities[i] = 1
+        for i in range(nu):
+            self.gains[i] = 1
 
     def regressors(self, const double[:, ::1] y, const double[:, ::1] u, const Py_ssize_t[:] rows,
                    const Py_ssize_t[:] firsts):
@@ -87,6 +89,8 @@ cdef class Narx(StateSpace):
                 if self.input_knots:
                     self.scaled_taps[at] = x[at]
                     x[at] = piecewise_linear(curve, self.input_knots, x[at], self.tap_slopes + at)
+                if self.gains[i] != 1:
+                    x[at] = self.rests[i] + self.gains[i] * (x[at] - self.rests[i])
                 at += 1
         for i in range(self.factors.shape[0]):
             x[at + i] = self.features[self.factors[i, 0]] * self.features[self.factors[i, 1]]
@@ -201,7 +205,8 @@ cdef class Narx(StateSpace):
             for j in range(self.n_taps):
                 self.B[i * self.n_taps + j] = (
                     self.y_step[i] * self.slopes[i * self.n_features + self.first_tap + j]
-                    * (self.tap_slopes[j] if self.input_knots else 1) / self.u_scale[self.tap_inputs[j]]
+                    * (self.tap_slopes[j] if self.input_knots else 1)
+                    * self.gains[self.tap_inputs[j]] / self.u_scale[self.tap_inputs[j]]
                 )
 
     cdef void advance_by_weights(self, double* table, int width) noexcept nogil:
@@ -213,7 +218,7 @@ cdef class Narx(StateSpace):
         for output in range(ny):
             if self.stopped[output]:
                 continue
-            row, step = table + output * width, self.y_step[output]
+            row, step = table + output * width, self.y_step[output] * self.mobilities[output]
             mixing = self.weights + self.mixing_at + output * self.hidden
             self.scatter(step, self.features, output * nx, nx, row)
             self.scatter(step, self.units, self.mixing_at + output * self.hidden, self.hidden, row)
@@ -226,7 +231,7 @@ cdef class Narx(StateSpace):
             curve_gradient(self.weights + at, self.input_knots, self.scaled_taps[i], gradient)
             for output in range(ny):
                 step = self.y_step[output] * self.slopes[output * nx + self.first_tap + i]
-                self.scatter(step, gradient, at, size, table + output * width)
+                self.scatter(step * self.gains[self.tap_inputs[i]], gradient, at, size, table + output * width)
 
     cdef void read_by_weights(self, double* rows, int width) noexcept nogil:
         cdef double[LONGEST_CURVE] gradient

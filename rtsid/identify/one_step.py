@@ -34,6 +34,8 @@ _PRICE, _PRICE_ROWS = 4, 500  # in cost, for a weight. It grows with the rows, o
 _HELD_BACK = 0.5  # the share of that for a weight with a tight prior
 _HOPELESS = 0.4  # in cost for each reading: a rival that is this far behind gains no parts
 _SETTLED = 0.002
+_CONTEXT_ROWS, _CONTEXT_PRICE = 500, 0.15  # the price is in cost for each reading
+_DRIFTS = (1e-5, 3e-4, 3e-3)  # variances in a step
 _DRAWS = 12
 _PROBED_STATES = 40
 
@@ -66,7 +68,8 @@ def _reordered(fit: Fit[NarxModel], order: int) -> Fit[NarxModel] | None:
 class OneStepSearch:
     def __init__(self, samples: Samples, limits: Mapping[int, tuple[float, float]]) -> None:
         """`limits` are those of the inputs that a planner will move."""
-        self.limits = limits
+        self.limits, self._drifts = limits, False
+        self._rests = tuple(float(np.clip(0, *limits.get(i, (-np.inf, np.inf)))) for i in range(samples.u.shape[1]))
         self._probes = [Monotony(samples, which, *ends) for which, ends in limits.items() if samples.moved[which]]
         self.samples, self._budget = samples, Budget(_SECONDS)
         self._windows = CrossValidation.following(samples)
@@ -82,6 +85,7 @@ class OneStepSearch:
         """The best model of each order, best first. With `rivals`, only the order whose turn it is starts afresh."""
         orders = [2, 3] if self.samples.angles else [1, 2, 3]
         old = [self._carried_on(fit) for fit in rivals]
+        self._drifts = bool(old and cheapest(*old).member.shape.drift)
         new = [self._start(order) for order in ([orders[turn % len(orders)]] if rivals else orders)]
         if old:
             new = [self._or(new[0], _reordered(cheapest(*old).fit, new[0].member.order), 8)]
@@ -156,7 +160,7 @@ class OneStepSearch:
         free = member.split(fit.belief.deviation, member.shape, member.scaling)
         tight = np.count_nonzero(free.hidden) + np.count_nonzero(free.linear[:, member.columns.products])
         size = np.count_nonzero(fit.belief.deviation) - (1 - _HELD_BACK) * tight
-        price = size * (_PRICE + len(self.samples) / _PRICE_ROWS)
+        price = size * (_PRICE + len(self.samples) / _PRICE_ROWS) + _CONTEXT_PRICE * self._counts.sum() * bool(member.shape.drift)
         return Scored(fit, float(costs.sum() + price), variances, price)
 
     def _refined(self, fit: Fit[NarxModel], iterations: int) -> Scored:
@@ -220,6 +224,8 @@ class OneStepSearch:
             found = self._or(found, grow.rigid_links(found.fit, samples), 8)
         if not shape.input_knots:
             found = self._or(found, grow.input_curve(found.fit, samples, _KNOTS), 8)
+        if self._drifts:
+            found = self._with_context(found)
         for _ in range(rounds):
             if found.member.shape.hidden >= _MOST_UNITS or self._budget.left < 0:
                 break
@@ -228,9 +234,20 @@ class OneStepSearch:
                 break
             found = self._tuned(found)
         found = self._or(found, self._tuned(found, math.e).fit, 4)
+        found = self._with_context(found)
         if found.member.shape.taps <= shape.lags and not found.member.shape.products:
             found = self._or(found, grow.resized(found.fit, 0, 1, 0), 4)
         return found
+
+    def _with_context(self, found: Scored) -> Scored:
+        """Or with one that drifts faster or more slowly. A short log gets none: it would explain anything."""
+        shape = found.member.shape
+        if len(self.samples) < _CONTEXT_ROWS or shape.products or self._budget.left < 0:
+            return found
+        drifts = (shape.drift / 5, shape.drift * 5) if shape.drift else _DRIFTS
+        shapes = [replace(shape, drift=min(drift, _DRIFTS[-1]), rests=self._rests) for drift in drifts]
+        tried = cheapest(*(self._scored(replace(found.fit, member=replace(found.member, shape=each))) for each in shapes))
+        return self._or(found, self._tuned(self._refined(self._tuned(tried).fit, 4)).fit, 4)
 
     def _or(self, found: Scored, start: Fit[NarxModel] | None, iterations: int) -> Scored:
         if not start or self._budget.left < 0:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid._statespace import Narx
+from rtsid._statespace import DriftingNarx, Narx
 from rtsid._trees import FrozenForest
 from rtsid.model.member import Flags, Floats, Member, Rows, Scaling, check_shape, exact_readings, no_limits, require
 
@@ -30,6 +30,10 @@ class Shape:
     sensor_knots: int = 0
     products: tuple[tuple[int, int], ...] = ()
     """Further features, each the product of two earlier ones. Only a planner's model has them, and it is not stored."""
+    drift: float = 0.0
+    """Like those: the variance that each number of its context gains in a sample, if it has one."""
+    rests: tuple[float, ...] = ()
+    """The inputs that a context's gains leave as they are."""
 
     def __post_init__(self) -> None:
         require(1 <= self.lags <= MOST_LAGS and 1 <= self.taps <= 64, "a member has an impossible number of lags")
@@ -152,6 +156,8 @@ class NarxModel(Member):
         return np.tile(usual.y_scale * usual.y_step, self.order)
 
     def compile(self) -> Narx:
+        if self.shape.drift:
+            return DriftingNarx(self.shape, self.scaling, self.weights, self.noise, self.limits)
         return Narx(self.shape, self.scaling, self.weights, self.noise, self.limits, self.forest)
 
     def regressors(self, y: Floats, u: Floats, rows: Rows, firsts: Rows) -> Floats:

@@ -17,6 +17,7 @@ from rtsid.control.mpc.design import Design, Estimation, Task
 from rtsid.control.mpc.lqg import Bounds, SmallSignals, Tuning
 from rtsid.control.mpc.subject import Subject, follow
 from rtsid.lti import Linear, spectral_radius
+from rtsid.model.member import Flags
 from rtsid.model.narx import NarxModel
 
 _HORIZON, _LONGEST_HORIZON, _LONGEST_BRAKING = 40, 320, 120
@@ -59,7 +60,7 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
     penalties = _BOLDEST**2 * (weights @ responses[_SOON] ** 2)
     units, seen = _context_units(task, subject, usual), np.pad(subject.drifts, (0, 2 * system.n_driven))
     drifts = np.minimum(seen, (units * _JUMP) ** 2 + seen * (units == 0)) + (units * _DRIFT) ** 2
-    small = SmallSignals(task, system, slopes, deviations, weights)
+    small = SmallSignals(task, system, slopes, deviations, weights, _loads(task, subject))
     boldest = Tuning(_braking(task, responses, spans), np.maximum(penalties, 1e-3 * penalties.max()), drifts, 1.0)
     tuning, loop = _tune_sensors(small, boldest, shares == 0, lateness, task.pace, strict)
     estimation = _estimation(task, subject, tuning, units, _jumps(small, tuning, units, lateness, loop))
@@ -74,13 +75,19 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
 
 
 def _estimation(task: Task, subject: Subject, tuning: Tuning, units: Matrix, jumps: Matrix) -> Estimation:
-    gains = np.arange(len(units)) >= len(units) - len(task.driven)
+    gains = ~_loads(task, subject)
     ceilings = np.where(gains, _GAIN_CEILING**2, np.where(units > 0, (units * _CEILING) ** 2, np.inf))
     doubts = np.concatenate([subject.doubts, (units * _FIRST_DOUBT) ** 2 * ~gains])
     noise = subject.noise * tuning.muffling**2
     calm = Estimation(subject.dynamics, noise, tuning.drifts, 0 * jumps, ceilings, doubts, subject.wild, tuning.process)
     bias = np.nanquantile(follow(calm.observer(task), *subject.log)[:, -1], 0.7) if subject.log else 0
     return replace(calm, jumps=jumps, roughness=max(float(bias) / _USUAL_BIAS, 1.0))
+
+
+def _loads(task: Task, subject: Subject) -> Flags:
+    """Which states of the context add to a force. The others multiply one."""
+    own = np.arange(len(subject.drifts)) < len(subject.noise)
+    return np.concatenate([own, np.repeat([True, False], len(task.driven))])
 
 
 def _slopes(system: Adapted, point: tuple[Matrix, Matrix]) -> System:
@@ -131,7 +138,8 @@ def _context_units(task: Task, subject: Subject, usual: Matrix) -> Matrix:
     outputs = len(subject.noise)
     taps = usual[:outputs].reshape(outputs, -1, member.shape.taps)[:, task.driven] * task.spans[:, None]
     lasting = np.maximum(np.linalg.norm(taps.sum(axis=2), axis=1), 0.05 * np.abs(taps).max(axis=(1, 2)))
-    return np.concatenate([lasting / member.scaling.y_step + 1e-9, 0 * commands, commands])
+    own = np.ones(len(subject.drifts) - outputs)  # its own context has gains too
+    return np.concatenate([lasting / member.scaling.y_step + 1e-9, own, 0 * commands, commands * (not len(own))])
 
 
 def _braking(task: Task, responses: Matrix, spans: Matrix) -> int:

@@ -13,6 +13,7 @@ from rtsid.control.law import Matrix, Regulator
 from rtsid.control.linear import Loop, Problem, System
 from rtsid.control.mpc.design import Task
 from rtsid.lti import spectral_radius
+from rtsid.model.member import Flags
 
 _CREEP = 0.03  # of the crossover: such an integrator is often fitted as a pole that grows this slowly
 _LEAK = 1e-6  # lets the filter's Riccati equation be solved where two loads cannot be told apart
@@ -43,12 +44,12 @@ class Tuning(NamedTuple):
 class SmallSignals:
     """`slopes` are the Jacobians of `system`. Its gains are left out, since they do nothing to a small signal."""
 
-    def __init__(self, task: Task, system: Adapted, slopes: System, deviations: Matrix, weights: Matrix) -> None:
-        """`weights` are on each output's squared error."""
+    def __init__(self, task: Task, system: Adapted, slopes: System, deviations: Matrix, weights: Matrix, loads: Flags) -> None:
+        """`weights` are on each output's squared error. `loads` marks the states of the context that are no gains."""
         A, B, C, D = slopes
         slopes = System(A, B[:, task.driven], C, D[:, task.driven]).read_first()
         self._system, self._task, self._deviations, self._weights = system, task, deviations, weights
-        self._loads = np.arange(system.moving, system.order) < system.order - system.n_driven
+        self._loads = loads
         self._slopes = slopes._replace(B=slopes.B * task.spans)
         own = np.r_[: system.moving, system.order : len(slopes.A)]
         plant = System(slopes.A[np.ix_(own, own)], slopes.B[own], slopes.C[:, own], slopes.D)

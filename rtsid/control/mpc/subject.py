@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rtsid.plants.plant import Parameters, Plant
 
 _POINTS = 25
+_STILL = 1e-300  # the drift of a context whose drift the controller sets
 _NEAR_THE_GOAL = 0.15  # of the rows
 _LEAST_MEASUREMENT = 0.05  # of a saved model's error one step ahead, which its filter may have put down to the rig
 _PLANT_NOISE = 0.001  # of a plant's ranges
@@ -67,7 +68,9 @@ class Subject(NamedTuple):
         if isinstance(member, NarxModel):
             # Its loads are to last. And a plan that believed in a stop would push against it as hard as it liked.
             lasting = np.column_stack([member.noise[:, :PERSISTENCE], np.ones(len(drifts))])
-            member = replace(member, noise=lasting, limits=no_limits(len(drifts), UNSCALED_FAR), stops=False)
+            drifts = np.pad(drifts, (0, member.state_space.n_loads - len(drifts)), constant_values=member.shape.drift)
+            shape = replace(member.shape, drift=_STILL * bool(member.shape.drift))
+            member = replace(member, shape=shape, noise=lasting, limits=no_limits(len(lasting), UNSCALED_FAR), stops=False)
             doubts = np.tile((3 * member.scaling.y_step) ** 2, member.order)
         noise, scales = member.noise[:, MEASUREMENT].copy(), member.scaling.y_scale
         return cls(member.compile, member.name, dt, noise, scales, drifts, doubts, ground, wild, member)
