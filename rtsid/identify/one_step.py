@@ -35,6 +35,7 @@ _HELD_BACK = 0.5  # the share of that for a weight with a tight prior
 _HOPELESS = 0.4  # in cost for each reading: a rival that is this far behind gains no parts
 _SETTLED = 0.002
 _CONTEXT_ROWS, _CONTEXT_PRICE = 500, 0.15  # the price is in cost for each reading
+_JUMP_SIGMAS, _APART, _LEAD = 4.5, 60, 1  # the last two are in rows
 _DRIFTS = (1e-5, 3e-4, 3e-3)  # variances in a step
 _DRAWS = 12
 _PROBED_STATES = 40
@@ -68,7 +69,7 @@ def _reordered(fit: Fit[NarxModel], order: int) -> Fit[NarxModel] | None:
 class OneStepSearch:
     def __init__(self, samples: Samples, limits: Mapping[int, tuple[float, float]]) -> None:
         """`limits` are those of the inputs that a planner will move."""
-        self.limits, self._drifts = limits, False
+        self.limits, self._context_first = limits, False
         self._rests = tuple(float(np.clip(0, *limits.get(i, (-np.inf, np.inf)))) for i in range(samples.u.shape[1]))
         self._probes = [Monotony(samples, which, *ends) for which, ends in limits.items() if samples.moved[which]]
         self.samples, self._budget = samples, Budget(_SECONDS)
@@ -85,7 +86,7 @@ class OneStepSearch:
         """The best model of each order, best first. With `rivals`, only the order whose turn it is starts afresh."""
         orders = [2, 3] if self.samples.angles else [1, 2, 3]
         old = [self._carried_on(fit) for fit in rivals]
-        self._drifts = bool(old and cheapest(*old).member.shape.drift)
+        self._context_first = bool(old and cheapest(*old).member.shape.drift)
         new = [self._start(order) for order in ([orders[turn % len(orders)]] if rivals else orders)]
         if old:
             new = [self._or(new[0], _reordered(cheapest(*old).fit, new[0].member.order), 8)]
@@ -95,6 +96,12 @@ class OneStepSearch:
         found = [each for each in found if self._is_plausible(each.member)] or found
         by_order = {each.member.order: each for each in sorted(found, key=lambda each: -each.cost)}
         return sorted(map(self._calibrated, by_order.values()), key=lambda each: each.cost)
+
+    def jumps(self, fit: Fit[NarxModel]) -> list[int]:
+        """The rows at which a model's context may have jumped: each opens a burst of wild innovations."""
+        errors = self._errors(fit.member)
+        wild = self._windows.rows[(errors**2 > _JUMP_SIGMAS**2 * self._likelihood(errors)[1]).any(axis=1)]
+        return (wild[np.diff(wild, prepend=-_APART) >= _APART] - _LEAD).tolist()
 
     def retuned(self, fit: Fit[NarxModel]) -> Scored:
         """A model of other samples, with its noise alone fitted to these."""
@@ -160,7 +167,9 @@ class OneStepSearch:
         free = member.split(fit.belief.deviation, member.shape, member.scaling)
         tight = np.count_nonzero(free.hidden) + np.count_nonzero(free.linear[:, member.columns.products])
         size = np.count_nonzero(fit.belief.deviation) - (1 - _HELD_BACK) * tight
-        price = size * (_PRICE + len(self.samples) / _PRICE_ROWS) + _CONTEXT_PRICE * self._counts.sum() * bool(member.shape.drift)
+        price = size * (_PRICE + len(self.samples) / _PRICE_ROWS) + _CONTEXT_PRICE * self._counts.sum() * bool(
+            member.shape.drift
+        )
         return Scored(fit, float(costs.sum() + price), variances, price)
 
     def _refined(self, fit: Fit[NarxModel], iterations: int) -> Scored:
@@ -216,7 +225,7 @@ class OneStepSearch:
         return self._refined(self._tuned(cheapest(*(self._refined(each.fit, 3) for each in starts[:3]))).fit, 4)
 
     def _grown(self, found: Scored, rounds: int) -> Scored:
-        """With other delays, a rigid link's terms, an input curve, units and one more tap, where each pays."""
+        """With other delays, a rigid link's terms, an input curve, units, a context and a tap more, where each pays."""
         shape, samples = found.member.shape, self.samples
         for which in np.flatnonzero(samples.moved).tolist():
             found = self._shifted(found, which, -1) or self._shifted(found, which, 1) or found
@@ -224,7 +233,7 @@ class OneStepSearch:
             found = self._or(found, grow.rigid_links(found.fit, samples), 8)
         if not shape.input_knots:
             found = self._or(found, grow.input_curve(found.fit, samples, _KNOTS), 8)
-        if self._drifts:
+        if self._context_first:  # or units would be spent on its changes
             found = self._with_context(found)
         for _ in range(rounds):
             if found.member.shape.hidden >= _MOST_UNITS or self._budget.left < 0:
@@ -246,7 +255,9 @@ class OneStepSearch:
             return found
         drifts = (shape.drift / 5, shape.drift * 5) if shape.drift else _DRIFTS
         shapes = [replace(shape, drift=min(drift, _DRIFTS[-1]), rests=self._rests) for drift in drifts]
-        tried = cheapest(*(self._scored(replace(found.fit, member=replace(found.member, shape=each))) for each in shapes))
+        tried = cheapest(
+            *(self._scored(replace(found.fit, member=replace(found.member, shape=each))) for each in shapes)
+        )
         return self._or(found, self._tuned(self._refined(self._tuned(tried).fit, 4)).fit, 4)
 
     def _or(self, found: Scored, start: Fit[NarxModel] | None, iterations: int) -> Scored:

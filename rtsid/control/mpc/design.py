@@ -112,6 +112,11 @@ class Design:
     name: str = ""
     """The model's parts, for people."""
 
+    @property
+    def adapts(self) -> bool:
+        """Whether its model has a context of its own, beyond its loads."""
+        return len(self.units) > len(self.sizes) + 2 * len(self.penalties)
+
     def planner(self, task: Task) -> Planner:
         objective = Objective(self.horizon, self.sizes, self.shares, task.angles)
         return Planner(self.estimation.observer(task), objective, self.usual, self.penalties)

@@ -28,6 +28,7 @@ _MOST_DOUBT = 0.2  # a deviation, as a share of a command's effect
 _BOLDEST = 0.2  # the least weight of a move, over what it soon does to the outputs
 # Deviations of a load, in spans of the commands, and of a log gain.
 _DRIFT, _JUMP, _FIRST_DOUBT, _CEILING, _GAIN_CEILING = 3e-4, 0.01, 0.03, 0.12, 0.3
+_CONTEXT_JUMP = 0.07  # the same for a context that was seen to jump, as with each new payload
 _BOUNDS = Bounds(sensitivity=2.5, complement=2.5, late_sensitivity=8, input_noise=0.015)
 _PEAK_BY_PACE = (0.5, 1, 2), (1.7, _BOUNDS.sensitivity, 3.5)
 # An unstable pole puts a floor under both sensitivities, and so does a cart's under a pole.
@@ -63,7 +64,9 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
     small = SmallSignals(task, system, slopes, deviations, weights, _loads(task, subject))
     boldest = Tuning(_braking(task, responses, spans), np.maximum(penalties, 1e-3 * penalties.max()), drifts, 1.0)
     tuning, loop = _tune_sensors(small, boldest, shares == 0, lateness, task.pace, strict)
-    estimation = _estimation(task, subject, tuning, units, _jumps(small, tuning, units, lateness, loop))
+    jumps = _jumps(small, tuning, units, lateness, loop)
+    jumps[len(subject.noise) : len(subject.drifts)] = _CONTEXT_JUMP**2
+    estimation = _estimation(task, subject, tuning, units, jumps)
     margins = loop.margins()
     margins = margins._replace(crossover_hz=margins.crossover_hz / subject.dt)
     effects, settling = responses[_HORIZON] / sizes[:, None], min(loop.settling(), 10 * tuning.horizon)

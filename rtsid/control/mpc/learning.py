@@ -39,6 +39,8 @@ def learn(request: Request) -> Answer:
         rows = _without_spikes(rows, len(task.rig.outputs))
         limits = {i: (drive.low, drive.high) for i, drive in zip(task.driven, map(Drive, task.rig.driven), strict=True)}
         search = OneStepSearch(_samples(task, rows, starts), limits)
+        if rivals and rivals[0].member.shape.drift:  # its filter starts afresh at each jump, which is then no noise
+            search = OneStepSearch(_samples(task, rows, [*starts, *search.jumps(rivals[0])]), limits)
         found = search.run(rivals, turn)
         if changed := min(upset, len(rows) - upset) >= _FEWEST_ROWS and _has_changed(search, found[0], upset):
             rows, starts = _since(rows, starts, upset)

@@ -44,7 +44,9 @@ class Tuning(NamedTuple):
 class SmallSignals:
     """`slopes` are the Jacobians of `system`. Its gains are left out, since they do nothing to a small signal."""
 
-    def __init__(self, task: Task, system: Adapted, slopes: System, deviations: Matrix, weights: Matrix, loads: Flags) -> None:
+    def __init__(
+        self, task: Task, system: Adapted, slopes: System, deviations: Matrix, weights: Matrix, loads: Flags
+    ) -> None:
         """`weights` are on each output's squared error. `loads` marks the states of the context that are no gains."""
         A, B, C, D = slopes
         slopes = System(A, B[:, task.driven], C, D[:, task.driven]).read_first()

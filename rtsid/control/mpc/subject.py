@@ -70,7 +70,9 @@ class Subject(NamedTuple):
             lasting = np.column_stack([member.noise[:, :PERSISTENCE], np.ones(len(drifts))])
             drifts = np.pad(drifts, (0, member.state_space.n_loads - len(drifts)), constant_values=member.shape.drift)
             shape = replace(member.shape, drift=_STILL * bool(member.shape.drift))
-            member = replace(member, shape=shape, noise=lasting, limits=no_limits(len(lasting), UNSCALED_FAR), stops=False)
+            member = replace(
+                member, shape=shape, noise=lasting, limits=no_limits(len(lasting), UNSCALED_FAR), stops=False
+            )
             doubts = np.tile((3 * member.scaling.y_step) ** 2, member.order)
         noise, scales = member.noise[:, MEASUREMENT].copy(), member.scaling.y_scale
         return cls(member.compile, member.name, dt, noise, scales, drifts, doubts, ground, wild, member)

@@ -14,6 +14,7 @@ _GROWTH, _FEWEST_NEW = 0.3, 30  # of the log, and in rows, between fits
 _SURPRISED_GROWTH, _SURPRISED_FEWEST = 0.08, 15
 _LONG_CALM = 100  # steps on known ground without a surprise, after which one may be a change of the rig
 _AFTER_AN_UPSET = 60  # rows before the first fit that can tell
+_EXPLAINED = 10  # calm steps after one
 _TELLING = 300  # rows after which an upset that has shown no change is forgotten
 
 
@@ -53,8 +54,10 @@ class Tutor:
         """From the samples that the rig takes to answer."""
         self._coarsen(int(dead_time / _STEPS_IN_A_DEAD_TIME / self.blocks.stride))
 
-    def note(self, surprise: float, on_known_ground: bool) -> None:
-        """Once a step, under a controller."""
+    def note(self, surprise: float, on_known_ground: bool, adapts: bool) -> None:
+        """Once a step, under a controller. One that `adapts` has a context, which may explain an upset."""
+        if adapts and self._calm > _EXPLAINED:
+            self._upset = None
         if self._upset is not None and self.log.written - self._upset > _TELLING:
             self._upset = None
         if surprise > SURPRISED and self._calm > _LONG_CALM and self._upset is None:
