@@ -64,6 +64,19 @@ class CurvedRig(rtsid.Adapter):
             for j, corners in enumerate(self.corners)
         }
 
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """In place of the profile: when each step comes and the run ends, and the set-points by step and output."""
+        levels = [[corners[2 * leg][1] for corners in self.corners] for leg in (2, 1, 3, 4, 0)]
+        return np.array([0, 10, 14, 18, 22, 26]) * self.lap_s / 12, np.array(levels)
+
+    def overshoots(self) -> np.ndarray:
+        """Of each of the `steps`, as a share of it. None counts as less than a quarter of the span."""
+        (times, levels), rows = self.steps(), np.array(self.rows)
+        y, step = rows[:, 1 : 1 + len(self.spans)], np.searchsorted(times[:-1], rows[:, 0], side="right") - 1
+        moves = np.diff(levels, axis=0, prepend=y[:1])
+        beyond = (y - levels[step]) * (np.sign(moves) / np.maximum(abs(moves), np.divide(self.spans, 4)))[step]
+        return np.array([beyond[step == each].max(initial=0) for each in range(len(levels))])
+
     def truth(self) -> list[float]:
         raise NotImplementedError
 

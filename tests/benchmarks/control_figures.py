@@ -1,6 +1,8 @@
 """The figures of docs/control.md. From the project's root:
 
-PYTHONPATH=tests:benchmarks python tests/benchmarks/control_figures.py motor|track|curved|slow|trust FIRST_SEED COUNT
+PYTHONPATH=tests:benchmarks python tests/benchmarks/control_figures.py KIND FIRST_SEED COUNT
+
+KIND is motor, track, curved, steps, swing, slow or trust.
 """
 
 import logging
@@ -9,6 +11,7 @@ from collections import defaultdict
 
 import numpy as np
 from curved_rigs import LAPS, curved_rig
+from pendulums import HeavyPendulum
 from random_rigs import KINDS, random_rig
 from rig_trials import EXCITATIONS, judged_model, motor_trial, relay_autotuned, track
 from slow_rigs import SlowRig, learned
@@ -58,6 +61,30 @@ def curved_figures(seeds):
         print(f"{kind}: {len(rows)} {stopped.sum():.0f} {strayed.sum():.0f}", quantiles)
 
 
+def step_figures(seeds):
+    rows = []
+    for seed in seeds:
+        rig = curved_rig(seed)
+        times, levels = rig.steps()
+        schedules = {f"y{j}": list(zip(times[:-1], column, strict=True)) for j, column in enumerate(levels.T)}
+        result = rtsid.run(rig, rtsid.Track(schedules), arm=True, seconds=times[-1], clock=SimulatedClock())
+        overshoots = [np.inf] * len(levels) if result.fault else 100 * rig.overshoots()
+        print(seed, type(rig).__name__, np.round(overshoots, 1), result.fault or "", flush=True)
+        rows.append([*overshoots, bool(result.fault), rig.strayed()])
+    rows = np.array(rows)
+    print("stopped, left a range:", rows[:, -2:].sum(axis=0), "overshoot in %: median, 90th percentile")
+    for title, columns in (("first step", rows[:, 0]), ("later steps", rows[:, 1:-2])):
+        quantiles = np.quantile(columns, [0.5, 0.9], method="nearest").round(1)
+        print(title, quantiles, f"{np.mean(columns <= 3):.0%} within 3%")
+
+
+def swing_figures(seeds):
+    swings = np.array([HeavyPendulum(seed).swings_to_stand() for seed in seeds])
+    stood = swings[np.isfinite(swings)]
+    print(f"{len(stood)} of {len(swings)} stand. Periods: median {np.median(stood):.0f}, most {stood.max():.0f}")
+    print("not:", *np.compress(np.isinf(swings), seeds))
+
+
 def slow_figures(seeds):
     by_kind = defaultdict(list)
     for rig in map(SlowRig, seeds):
@@ -90,5 +117,5 @@ if __name__ == "__main__":
     logging.disable(logging.ERROR)
     first, count = map(int, sys.argv[2:])
     figures = {"motor": motor_figures, "track": track_figures, "slow": slow_figures, "trust": trust_figures}
-    figures["curved"] = curved_figures
+    figures |= {"curved": curved_figures, "steps": step_figures, "swing": swing_figures}
     figures[sys.argv[1]](range(first, first + count))

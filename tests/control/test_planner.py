@@ -82,8 +82,20 @@ def test_a_plan_keeps_to_a_slew_limit_and_a_fence():
     assert 0.79 < planner.outputs.max() < 0.82
 
 
-def test_the_slopes_of_a_model_with_a_context_are_its_finite_differences():
+def test_a_late_plan_follows_its_last_law_and_the_next_catches_up():
+    planner = planner_of(curved_member(0, 1, 1), -5, 5)
+    np.asarray(planner.objective.goals)[:] = 0.5
+    for _ in range(20):
+        settled = planner.plan()
+    np.asarray(planner.objective.goals)[:] = 1
+    assert planner.plan(hurried=True) == pytest.approx(settled)
+    assert planner.plan()[0] > 1.5 * settled[0]
+
+
+@pytest.mark.parametrize("drift", [0, 1e-4], ids=["the controller's", "its own too"])
+def test_the_slopes_of_a_model_with_a_context_are_its_finite_differences(drift):
     member, rng = curved_member(1, 2, 2), np.random.default_rng(0)
+    member = dataclasses.replace(member, shape=dataclasses.replace(member.shape, drift=drift, rests=(0.3, -0.1)))
     system = Adapted(member.compile(), [1], [0.2], [3.0], member.noise[:, 0])
     point = 0.3 * rng.standard_normal(system.n_states + 2)
 

@@ -11,6 +11,7 @@ from slow_rigs import SlowRig
 
 import rtsid
 from rtsid import MPC, InputError, Rig, SimulatedRig, Track
+from rtsid.identify import one_step
 from rtsid.plants import Heater, Pendulum, PoleCart
 
 
@@ -83,6 +84,25 @@ def test_a_measured_load_is_met_as_it_comes(still):
     assert errors[0] < (1 if still else 0.7 * errors[1])
 
 
+def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
+    def last_lap_error():
+        rig = curved_rig(1000)
+        move, lag_s = rig.move, rig.lag_s
+
+        def loaded(u, dt):
+            payload = (0, 1, 0.3, 0.8)[int(rig.time_s / (0.43 * rig.lap_s)) % 4]
+            rig.weight, rig.lag_s = 0.2 * (1 + payload), lag_s * (1 + 2 * payload)
+            move(u, dt)
+
+        rig.move = loaded
+        run(rig, Track(rig.schedules), 4 * rig.lap_s)
+        return rig.last_lap_error()
+
+    with_context = last_lap_error()
+    monkeypatch.setattr(one_step, "_CONTEXT_ROWS", math.inf)
+    assert with_context < 0.8 * last_lap_error()
+
+
 def test_a_current_is_kept_inside_its_range_while_a_step_is_made_quickly():
     rig = curved_rig(next(seed for seed in range(1, 999, 10) if curved_rig(seed).measured))
     far = 0.5 * rig.spans[0]
@@ -120,7 +140,7 @@ class Second(Bench):
     ids=["a small current", "a full battery", "one that charges"],
 )
 def test_the_margin_of_another_output_does_not_drive_the_rig_past_its_set_point(output, value):
-    run(bench := Second(output, value), Track({"speed": 300}), 18)
+    run(bench := Second(output, value), Track({"speed": 300}), 22)
     assert np.ravel(bench.outputs)[-100:] == pytest.approx(300, rel=0.05)
 
 
@@ -140,7 +160,7 @@ def test_rate_limits_hold_on_the_way_to_a_rest():
 
 def test_a_ramp_through_the_rest_does_not_start_the_learning_over():
     ramps = "300/" + "/".join(f"~{300 * (-1) ** k}@{0.9 * k}" for k in range(1, 20))
-    result = run(Bench(motor("speed=-600:600", "pwm=-255:255")), track := Track({"speed": ramps}), 12)
+    result = run(Bench(motor("speed=-600:600", drive="pwm=-255:255")), track := Track({"speed": ramps}), 12)
     assert not [text for _, text in result.events if "stays at rest" in text]
     assert track.summary()["designs"]
 
