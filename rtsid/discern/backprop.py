@@ -1,6 +1,7 @@
 """The recurrent network in JAX, and its training by truncated backpropagation through time.
 
 cython_ext/physics/recurrent.pxi describes the network, and is what runs it. Here the last axis is the run.
+Only `call_apart` imports this module.
 """
 
 from __future__ import annotations
@@ -132,8 +133,23 @@ def descend(
     return {name: np.array(weights[name]) for name in names}
 
 
-def reach(weights: dict[str, Array], lessons: Lessons) -> Array:
-    """For each parameter, how many of its own mean errors the network stays within, 95% of the time."""
-    features, whole, truth = lessons
+def answers(weights: dict[str, Array], features: Array, whole: Array) -> tuple[Array, Array]:
+    """Those of `run`, from a blank memory."""
     _, means, spreads = run(weights, blank_memory(weights, whole.shape[-1]), features, whole)
-    return np.nanquantile(np.abs(means - truth) * np.exp(-np.asarray(spreads)), 0.95, axis=(0, 2))
+    return np.asarray(means), np.asarray(spreads)
+
+
+def learn(
+    weights: dict[str, Array],
+    lessons: Lessons,
+    fresh: Lessons,
+    steps: int,
+    rng: np.random.Generator,
+    progress: Callable[[int], object],
+) -> dict[str, Array]:
+    """Descend, and then scale the deviations so that 1.96 of them hold 95% of the errors on the fresh lessons."""
+    weights, (features, whole, truth) = descend(weights, lessons, steps, rng, progress), fresh
+    means, spreads = answers(weights, features, whole)
+    reach = np.nanquantile(np.abs(means - truth) * np.exp(-spreads), 0.95, axis=(0, 2))
+    weights["answer"][0, len(reach) :] += np.log(reach / 1.96)
+    return weights

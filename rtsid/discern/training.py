@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from rtsid.discern.apart import call_apart
 from rtsid.discern.estimates import Coordinates
 from rtsid.discern.network import Network, Record, Signature, layer_shapes
 from rtsid.discern.rehearsal import ANY_RUN, Conditions, Runs, rehearse
@@ -40,8 +41,6 @@ def train(
             'training a network needs JAX: pip install "rtsid[train]". The paper\'s network needs nothing, but suits '
             "only exact sensors: CDN.published(plant), or `rtsid train --published`."
         )
-    from rtsid.discern import backprop
-
     rng = np.random.default_rng(seed)
     with on_trial():
         runs = rehearse(plant, rng, _affordable_runs(plant, epochs), _SAMPLES, conditions)
@@ -50,8 +49,8 @@ def train(
     count, equations = len(plant.parameters), max(_FEWEST_EQUATIONS, len(plant.measured) + 2)
     sizes = _UNITS, count + 1 + (count > 2), equations
     weights = _first_weights(layer_shapes(senses.features, count, *sizes), rng)
-    weights = backprop.descend(weights, _lessons(plant, senses, runs), epochs, rng, progress)
-    weights["answer"][0, count:] += np.log(backprop.reach(weights, _lessons(plant, senses, fresh)) / 1.96)
+    lessons = _lessons(plant, senses, runs), _lessons(plant, senses, fresh)
+    weights = call_apart("rtsid.discern.backprop:learn", weights, *lessons, epochs, rng, progress=progress)
     flat = np.concatenate([table.ravel() for table in weights.values()]).astype("<f4")
     record: Record = {"seed": seed, "epochs": epochs, **conditions.describe()}
     return Network(Signature.of(plant), senses, *sizes, flat.tobytes(), record)

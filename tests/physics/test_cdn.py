@@ -2,6 +2,7 @@
 
 import ctypes
 import shutil
+import sys
 from pathlib import Path
 
 import msgpack
@@ -12,7 +13,8 @@ from headers import STRICT, run
 from own_plants import PLANT_FILE, cell, discharge, lag, python_polecart, steps
 
 from rtsid import CDN, InputError
-from rtsid.discern import backprop, training
+from rtsid.discern import training
+from rtsid.discern.apart import call_apart
 from rtsid.discern.cdn import SHIPPED, SHIPPED_PUBLISHED
 from rtsid.discern.network import Network, Signature, layer_shapes, load_network
 from rtsid.discern.senses import Senses
@@ -92,7 +94,7 @@ def test_the_kernel_runs_the_network_that_is_trained(make):
     channels = np.hstack([y, u]) if plant.outputs else y
     network, weights = untrained(plant, channels)
     features = network.senses.look(channels, u)[network.senses.lags :, :, None]
-    means = backprop.run(weights, backprop.blank_memory(weights, 1), features, np.ones((len(features), 1, 1)))[1]
+    means = call_apart("rtsid.discern.backprop:answers", weights, features, np.ones((len(features), 1, 1)))[0]
     scale = training.network_coordinates(plant)
     expected = scale.values((scale.low + scale.high + (scale.high - scale.low) * np.array(means[..., 0], float)) / 2)
     assert np.ptp(expected, axis=0).min() > 0
@@ -166,6 +168,12 @@ def test_a_users_plant_is_trained_like_its_log_and_scored_honestly(cli, tmp_path
     ]["gain"]
     assert (gain["value"], gain["cdn"]) == pytest.approx((3, 3), rel=0.1)
     assert "exists" in cli("train", "rig.py:plant").err
+    assert "jax" not in sys.modules  # its threads could deadlock a later fork
+
+
+def test_a_trainer_that_dies_gives_one_message():
+    with pytest.raises(InputError, match="ended early"):
+        call_apart("os:_exit", 1)
 
 
 def test_training_without_its_library_says_what_to_install(monkeypatch):
