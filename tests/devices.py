@@ -1,23 +1,31 @@
 """A motor at the far end of each link, in real time. Only a framed board has a timeout of its own."""
 
 import asyncio
+import ctypes
+import functools
 import getpass
 import heapq
+import os
 import random
+import re
+import select
 import shutil
 import socket
 import struct
 import subprocess
 import threading
 import time
+import tty
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import can
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
-from pymodbus.server import ModbusTcpServer
+from pymodbus.server import ModbusSerialServer, ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
+from uno import WARNINGS, build, build_folder
 
 from rtsid.adapters.connect import serial_adapter
 from rtsid.emulator import Bench
@@ -49,6 +57,45 @@ def free_port(kind=socket.SOCK_STREAM):
     with socket.socket(type=kind) as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@functools.cache
+def _is_fresh():
+    """The manual's own check of a stamp."""
+    (source,) = re.findall(r"```c\n(.*?)```", (Path(__file__).parents[1] / "docs/networks.md").read_text(), re.S)
+    (build_folder() / "fresh.c").write_text(source)
+    headers = [f"-includestd{name}.h" for name in ("bool", "int", "lib")]
+    build("cc", "-shared", "-fPIC", *WARNINGS, *headers, "-includestring.h", "fresh.c", "-o", "fresh.so")
+    function = ctypes.CDLL(str(build_folder() / "fresh.so")).is_fresh
+    function.restype = ctypes.c_bool
+    return function
+
+
+class Cable:
+    """Two serial ports that are wired to each other."""
+
+    def __init__(self):
+        self._near, self._far = os.openpty(), os.openpty()
+        self.host, self.device = os.ttyname(self._near[1]), os.ttyname(self._far[1])
+        for _, port in (self._near, self._far):
+            tty.setraw(port)
+        self._done, self._thread = threading.Event(), threading.Thread(target=self._carry, daemon=True)
+        self._thread.start()
+
+    def _carry(self):
+        near, far = self._near[0], self._far[0]
+        for end in (near, far):
+            os.set_blocking(end, False)
+        while not self._done.is_set():
+            for end in select.select([near, far], [], [], 0.05)[0]:
+                with suppress(BlockingIOError):
+                    os.write(near + far - end, os.read(end, 256))
+
+    def cut(self):
+        self._done.set()
+        self._thread.join()
+        for end in (*self._near, *self._far):
+            os.close(end)
 
 
 class Device:
@@ -144,8 +191,9 @@ class UdpBoard(Device):
 
     loss = lateness = 0.0
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
+    def __init__(self, folder, protocol="text", stamps=True):
+        super().__init__(folder, protocol)
+        self._is_fresh = _is_fresh() if stamps and protocol == "text" else None
         self._socket, self._host = socket.socket(type=socket.SOCK_DGRAM), None
         self._socket.bind(("127.0.0.1", 0))
         self._socket.setblocking(False)
@@ -163,10 +211,17 @@ class UdpBoard(Device):
                 self.received.append(datagram)
                 self._carry(datagram, inwards=True)
         if sent and self._host:
-            self._carry(sent, inwards=False)
+            self._carry(re.sub(rb"micros:(\d+)\d{3}", rb"stamp:\1", sent) if self._is_fresh else sent, inwards=False)
         while self._under_way and self._under_way[0][0] <= time.monotonic():
             _, datagram, inwards = heapq.heappop(self._under_way)
-            self.bench.receive(datagram) if inwards else self._socket.sendto(datagram, self._host)
+            self.deliver(datagram) if inwards else self._socket.sendto(datagram, self._host)
+
+    def deliver(self, datagram):
+        with self._lock:
+            if not self._is_fresh:
+                self.bench.receive(datagram)
+            elif datagram and self._is_fresh(datagram, round(1000 * self.bench.status().time_s)):
+                self.drive(float(datagram.split()[0]))
 
     def _carry(self, datagram, inwards):
         if self.plugged and self._random.random() >= self.loss:
@@ -204,6 +259,18 @@ class CanDrive(Device):
             frames[257] = struct.pack(">H", 130)
         for identifier, data in frames.items():
             self._bus.send(can.Message(arbitration_id=identifier, is_extended_id=False, data=data))
+
+
+class SerialCanDrive(CanDrive):
+    """A dongle on a serial port, which another process can reach, as it cannot a virtual bus."""
+
+    def connect(self):
+        self._cable = Cable()
+        self._bus, self.url = can.Bus(self._cable.device, "serial"), f"can://serial/{self._cable.host}"
+
+    def disconnect(self):
+        super().disconnect()
+        self._cable.cut()
 
 
 class Broker:
@@ -304,6 +371,17 @@ class Plc(Device):
             self.written[address] = list(values)
         if values and address == 1:
             self.drive(values[0])
+
+
+class SerialPlc(Plc):
+    def make_server(self, device):
+        self._cable = Cable()
+        self.url = f"modbus://{self._cable.host}"
+        return ModbusSerialServer(device, port=self._cable.device)
+
+    def disconnect(self):
+        super().disconnect()
+        self._cable.cut()
 
 
 DEVICES = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rtsid.descriptors import reserve_standard_descriptors
@@ -75,6 +75,10 @@ class Adapter(ABC):
     def safe_stop(self) -> None:
         """Called only after `arm`. It may wait briefly for the values to leave."""
         self.write([signal.safe_value for signal in self.rig.driven])
+
+    def safe_stop_elsewhere(self) -> Callable[[], None] | None:
+        """A function that is pickled to another process, to open the link there and send the safe values."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release the link, even after an `open` that failed."""

@@ -59,6 +59,7 @@ def serial_adapter(
     settings = Settings(
         name, rig.outputs, rig.inputs, rate_hz, command, _texts(start), _texts(stop), _texts(signals), inputs_before,
         _texts(columns), time, datagrams=scheme == "udp",
+        stamped=scheme == "udp" and options.get("stamps") is not False,
     )  # fmt: skip
     if dbc is not None and scheme != "can":
         raise InputError("--dbc is only for can://.")
@@ -66,7 +67,7 @@ def serial_adapter(
         return _bus_adapter(str(scheme), settings, addresses or {}, options, dbc, baud)
     if addresses:
         raise InputError(f"--map is for can://, mqtt:// and modbus://. The board on {name} names its own signals.")
-    settings.refuse_options(options, ["listen"] if scheme == "udp" else [])
+    settings.refuse_options(options, ["listen", "stamps"] if scheme == "udp" else [])
     link = make_port(name, baud, options, protocol) if isinstance(port, str | os.PathLike) else port
     kind = DatagramAdapter if settings.datagrams else SerialAdapter
     return kind(link, rig, [dialect(settings) for dialect in PROTOCOLS[protocol]])

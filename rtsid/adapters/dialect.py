@@ -34,6 +34,8 @@ class Settings:
     time: str | None = None
     datagrams: bool = False
     """Messages may come twice or out of order, in both directions."""
+    stamped: bool = False
+    """A text command must name the sample that it answers, so that the sketch can drop a late one."""
 
     def refuse_text_options(self, board: str) -> None:
         for key in ("command", "start", "stop", "inputs_before", "columns", "time"):

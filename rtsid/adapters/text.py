@@ -24,6 +24,7 @@ from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 _START_AT_S = (2.5, 6.0)  # after the bootloader, and once more for a slow setup()
 _MISSING_AFTER_S = 2.0
 _LINES_TO_RECOGNISE = 3.5
+_STAMP = "stamp"
 
 
 class TextDialect(Dialect):
@@ -42,10 +43,15 @@ class TextDialect(Dialect):
         self._heard = 0
         self._named_s = math.inf  # when the names on the lines first became plain
         self._names: tuple[str, ...] = ()
-        self._stamps = [math.nan, math.nan]
+        self._clock_values = [math.nan, math.nan]
+        self._needs_stamps = False
+        self._stamp_place: int | None = None
+        self._stamp: int | None = None  # of the newest sample, until a command has named it
+        self._last: tuple[bytes, Sequence[float]] = b"", [signal.safe_value for signal in self._driven]
 
     def connected(self, now: float, will_arm: bool) -> None:
         self._stale = StaleFilter(now)
+        self._needs_stamps = self.settings.stamped and will_arm and bool(self._driven)
         if self.rig:
             self._reader.restart()
         if will_arm and self.settings.start:
@@ -103,12 +109,18 @@ class TextDialect(Dialect):
                 f'commands go out as text, such as "{example}". If this program is killed, it cannot make the rig '
                 "safe: give the sketch a timeout, or use the firmware bridge."
             )
-        if self._driven and self.settings.datagrams:
-            self.events.append("a sketch cannot tell a line that UDP delivers late. Use frames, or tcp://.")
+        if self._driven and self.settings.datagrams and not self.settings.stamped:
+            self.events.append("without stamps, the sketch applies a line that UDP delivers late.")
         return b"" if self._started else self.unprompted(0)
 
     def command(self, values: Sequence[float], now: float) -> tuple[bytes, Sequence[float]]:
         line, sent = self._template.format(values)
+        if self.settings.stamped:
+            if self._stamp is None:  # the sketch takes one command for each sample, and may have missed this one
+                return self._last
+            body = line.rstrip(b"\r\n")
+            line, self._stamp = b"%s @%d%s" % (body, self._stamp, line[len(body) :]), None
+            self._last = line, sent
         self._reader.unanswered.append(sent)
         return line, sent
 
@@ -167,6 +179,11 @@ class TextDialect(Dialect):
     def _adopt(self, line_rate_hz: float | None) -> None:
         settings, reader = self.settings, self._reader
         assert line_rate_hz
+        if self._needs_stamps and find(_STAMP, reader.names) is None:
+            raise InputError(
+                f'{settings.port} prints no "{_STAMP}", so it would apply a command that UDP delivers late. Use '
+                "tcp:// or frames, or add stamps as docs/networks.md shows. --option stamps=false drives it regardless."
+            )
         rate_hz = settings.rate_hz or min(max(line_rate_hz, SLOWEST_HZ), FASTEST_HZ)
         self._dt = 1 / (rate_hz if math.isclose(rate_hz, line_rate_hz, rel_tol=0.02) else line_rate_hz)
         derived = Columns(settings, reader.names, self._dt).derived
@@ -187,6 +204,7 @@ class TextDialect(Dialect):
             assert self.rig
             self._names, self._columns = record.names, Columns(self.settings, record.names, self._dt)
             self._columns.select(self.rig)
+            self._stamp_place = find(_STAMP, record.names)
             units = self._reader.units if record.names == self._reader.names else [""] * len(record.names)
             self._clock = RigClock.find(record.names, units, self._dt, self.settings.time)
         time_s, gap = None, record.gap
@@ -198,12 +216,14 @@ class TextDialect(Dialect):
             gap |= late
             if time_s is not None:
                 self._watch_for_reset(record.values[self._clock.index])
+        if self._stamp_place is not None and math.isfinite(stamp := record.values[self._stamp_place]):
+            self._stamp = int(stamp)
         y, u = self._columns.split(record.values, gap)
         return Reading(y, u, time_s, gap, self.settings.inputs_before)
 
     def _watch_for_reset(self, stamp: float) -> None:
         """The clock fell back and runs on from there. One low value alone is a line that lost a digit."""
-        (before, last), self._stamps = self._stamps, [self._stamps[1], stamp]
+        (before, last), self._clock_values = self._clock_values, [self._clock_values[1], stamp]
         if last < stamp < before and unwrapped_step(last - before, 3 * (stamp - last)) < 0:
             self.counts["board resets"] += 1
             self.events.append("the board has been reset.")

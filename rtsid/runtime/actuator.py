@@ -11,6 +11,7 @@ import numpy as np
 from rtsid._tick import Limits, as_values
 from rtsid.adapters.base import Adapter
 from rtsid.errors import RigError
+from rtsid.runtime.standby import Standby
 from rtsid.runtime.stopping import Interrupted
 from rtsid.runtime.watchdog import Watchdog
 from rtsid.usercode import describe
@@ -36,6 +37,7 @@ class Actuator:
         """What the rig was last told. Before any command, it is taken to rest at its safe values."""
         self.armed = False
         self.failure: str | None = None
+        self.standby: Standby | None = None
 
     def arm(self) -> None:
         self.armed = self._owes_stop = True  # first, so that an `arm` that fails halfway is still made safe
@@ -53,6 +55,8 @@ class Actuator:
         try:
             with self._writing:
                 if self.armed:
+                    if self.standby:
+                        self.standby.feed()
                     sent = self._adapter.write(command)
                     # A user's `write` may pass on whatever its port returned, such as a count of bytes.
                     self.acting = (isinstance(sent, _SEQUENCES) and as_values(sent, len(command))) or command
@@ -91,3 +95,5 @@ class Actuator:
         except BaseException:  # as from a program's own signal handler; the next call tries again
             self._owes_stop = True
             raise
+        if self.standby:
+            self.standby.release()

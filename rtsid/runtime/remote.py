@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
+import signal
 import socket
 import stat
+import struct
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +20,9 @@ from rtsid.errors import InputError, RigError
 if TYPE_CHECKING:
     from rtsid.model.model import Model
 
-_PATIENCE_S = 40.0  # longer than a station waits for the slowest loop
+_PATIENCE_S = {"set": 40.0, "stop": 40.0, "status": 15.0, "model": 5.0}  # longer than a station may wait for its loop
+_STOP_S = 0.5  # then the loop is signalled from here, in case its station has died or hangs
+_CREDENTIALS = struct.Struct("iII")
 
 
 class Order(NamedTuple):
@@ -89,13 +94,17 @@ def ask(path: Path, request: Request) -> dict[str, Any]:
     """Raises InputError for a refusal, and RigError if the run fails to answer."""
     try:
         with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as replies:
-            link.settimeout(_PATIENCE_S)
+            link.settimeout(_PATIENCE_S[request.do])
             link.connect(str(path))
             link.sendall(msgspec.msgpack.encode(request))
             link.shutdown(socket.SHUT_WR)
+            if request.do == "stop" and not select.select([link], [], [], _STOP_S)[0]:
+                _signal_listener(link)
             reply = msgspec.msgpack.decode(replies.read(), type=Reply)
     except (OSError, msgspec.DecodeError) as error:
-        raise RigError(f"run {path.stem} does not answer.") from error
+        ended = not is_live(path)
+        why = "has ended without an answer. See its own output" if ended else "does not answer"
+        raise RigError(f"run {path.stem} {why}.") from error
     if reply.refusal or reply.failure:
         raise InputError(reply.refusal) if reply.refusal else RigError(reply.failure)
     return reply.result
@@ -105,6 +114,13 @@ def send_model(path: Path, model: Model) -> None:
     """From the modeller straight to the station, so that no tick carries it."""
     with contextlib.suppress(RigError):
         ask(path, Request("model", model=model.to_bytes(), description=model.describe()))
+
+
+def _signal_listener(link: socket.socket) -> None:
+    """The loop made the socket, and so is its peer. One in another container has the id 0."""
+    process, _, _ = _CREDENTIALS.unpack(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    if process:
+        os.kill(process, signal.SIGTERM)
 
 
 def _choice(path: Path) -> str:

@@ -100,10 +100,10 @@ def run(
         )  # fmt: skip
         outlets = Outlets(destination, keeper, watch, steering)
         session = Session(adapter, hooks, header, physics, clock, signals, patience, outlets, prior or hooks.prior)
-        stack.callback(session.snapshots.close)
+        stack.callback(session.close)
         if destination:
             destination.check(overwrite)  # again, since opening the rig takes seconds
-        session.attach()
+        session.attach(arm)
         if physics and not physics.discerner:
             session.journal.say("The plant's equations are too slow for the tick, so the network alone discerns.")
         if clock.now() - opened > _STALE_S:

@@ -25,6 +25,7 @@ from rtsid.runtime.replay import model_marks
 from rtsid.runtime.result import Result, Status
 from rtsid.runtime.resume import resumed
 from rtsid.runtime.snapshots import Snapshots
+from rtsid.runtime.standby import Standby
 from rtsid.runtime.steering import Steering
 from rtsid.runtime.stopping import Interrupted, Signals
 from rtsid.runtime.timing import COMPUTE, Timing
@@ -84,7 +85,9 @@ class Session:
             adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals, self._guard
         )
 
-    def attach(self) -> None:
+    def attach(self, arm: bool) -> None:
+        if arm and self._real and (safe_stop := self._adapter.safe_stop_elsewhere()):
+            self._loop.actuator.standby = Standby(safe_stop, self._header.rig)
         if self._record:
             self._recorder = Recorder(self._record, self._header, self.journal.say)
             self._loop.listeners.append(self._recorder.add)
@@ -168,6 +171,11 @@ class Session:
             self._timing, {kind: count for kind, count in counts.items() if count}, list(self.journal.events),
             self._tracer.trace(),
         )  # fmt: skip
+
+    def close(self) -> None:
+        self.snapshots.close()
+        if standby := self._loop.actuator.standby:
+            standby.close()
 
     def _sound_samples(self) -> int | None:
         """After a sensor's fault: how many samples came before it."""

@@ -37,7 +37,7 @@ class Steering:
         self._station.send(("update", tuple(status), block.samples if self.show_model else b"", block.dt, plain))
         if not (self._station.alive or self._told_lost):
             self._told_lost = True
-            self._say("the process that serves `rtsid stop` and the page has ended. Ctrl-C still stops the run.")
+            self._say("the process behind `status`, `set` and the page has ended. `rtsid stop` still stops the run.")
 
     def take_orders(self, armed: bool) -> None:
         """The station sends one set of set-points, and waits for the answer. So a tick never gets a flood."""

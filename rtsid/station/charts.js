@@ -96,7 +96,8 @@ class Chart {
       element.style.setProperty("--stroke", `var(${SERIES[key].colour})`);
       return element;
     });
-    const latest = own(status.outputs, signal.name) ?? own(status.commands, signal.name) ?? signal.value.at(-1);
+    const newest = own(status.outputs, signal.name) ?? own(status.commands, signal.name) ?? signal.value.at(-1);
+    const latest = status.state === "ended" ? null : newest; // the last command is not what the rig has now
     this.figure.querySelector("b").textContent = `${signal.name}  ${number(latest)} ${own(status.units, signal.name) ?? ""}`;
     this.figure.querySelector("span").replaceChildren(...keys.flatMap(key => [key, " "]));
   }

@@ -46,8 +46,9 @@ def station(
         listeners = [local, web] if web else [local]
         setup = Setup(os.getpid(), title, path, local.fileno(), web.fileno() if web else None, token, url)
         worker = Worker(serve, setup, descriptors=tuple(each.fileno() for each in listeners))
-        for each in listeners:  # or they would go on taking connections after the station has died
-            each.close()
+        # A page is to see that the station has died. The local socket stays, so that `rtsid stop` finds the run.
+        if web:
+            web.close()
         steering = Steering(worker, partial(send_model, path) if web else None)
         stack.callback(steering.close)
         yield steering, setup

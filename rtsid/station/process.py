@@ -21,6 +21,11 @@ from rtsid.station.run import LiveRun
 from rtsid.station.setup import Setup
 
 
+class _Listening(socket.socket):
+    def listen(self, _: int = 0, /) -> None:
+        """asyncio would listen again, and so take the loop's place as the peer that `rtsid stop` may signal."""
+
+
 def orders(messages: Iterator[Any], setup: Setup) -> Iterator[tuple[Any, ...]]:
     outbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
 
@@ -45,13 +50,13 @@ async def _serve(messages: Iterator[Any], setup: Setup, run: LiveRun) -> None:
             loop.call_soon_threadsafe(run.take, message)
 
     async with contextlib.AsyncExitStack() as stack:
-        stack.callback(setup.path.unlink, missing_ok=True)
         if setup.web is not None:
             from rtsid.station.web import serving
 
             await stack.enter_async_context(serving(run, socket.socket(fileno=setup.web), setup.token))
-        await asyncio.start_unix_server(partial(_answer, run), sock=socket.socket(fileno=setup.local))
+        await asyncio.start_unix_server(partial(_answer, run), sock=_Listening(fileno=setup.local))
         await asyncio.to_thread(read)
+        setup.path.unlink(missing_ok=True)
         run.lose()
         await asyncio.sleep(0.01)  # for the replies that this has released
 

@@ -1,21 +1,30 @@
 """TCP, UDP, CAN, MQTT and Modbus, in real time, against a loopback board, a virtual bus, mosquitto and pymodbus."""
 
+import contextlib
+import itertools
 import json
 import math
-import os
-import select
-import signal
 import struct
 import subprocess
 import sys
-import threading
-import tty
 
 import numpy as np
 import pytest
 from boards import quick_models, said
-from devices import DEVICES, MOSQUITTO, RATE_HZ, CanDrive, MqttDevice, Plc, TcpBoard, UdpBoard, free_port, until
-from pymodbus.server import ModbusSerialServer
+from devices import (
+    DEVICES,
+    MOSQUITTO,
+    RATE_HZ,
+    CanDrive,
+    MqttDevice,
+    Plc,
+    SerialCanDrive,
+    SerialPlc,
+    TcpBoard,
+    UdpBoard,
+    free_port,
+    until,
+)
 
 import rtsid
 from rtsid.plants import Motor
@@ -43,10 +52,15 @@ def run_until(done, adapter, controller=None):
         return rtsid.run(adapter, controller, arm=controller is not None, seconds=40, watch=watch)
 
 
+@contextlib.contextmanager
 def armed_program(device, folder, step, *flags):
     (folder / "own.py").write_text(step)
     command = [sys.executable, "-m", "rtsid", "run", "--port", device.url, "--outputs=speed", "--inputs=pwm=0:255"]
-    return subprocess.Popen([*command, "--arm", "--controller=own.py:step", "--json", *flags], cwd=folder)
+    with subprocess.Popen([*command, "--arm", "--controller=own.py:step", "--json", *flags], cwd=folder) as program:
+        try:
+            yield program
+        finally:
+            program.kill()
 
 
 @pytest.mark.parametrize("link", [pytest.param(n, marks=needs_mosquitto if n == "mqtt" else ()) for n in DEVICES])
@@ -82,6 +96,26 @@ def test_a_sample_that_was_overtaken_is_dropped_and_an_unarmed_run_sends_only_em
     assert result.fault == "done" and "reset" not in said(result)
     assert (np.diff(result.trace.time_s) > 0).all()
     assert set(board.received) == {b""}
+
+
+def test_a_text_command_that_is_overtaken_or_replayed_is_never_applied(tmp_path):
+    with UdpBoard(tmp_path) as board:
+        board.lateness, rising = 0.3, itertools.count(30)
+        result = run_until(lambda status: len(board.commands) > 25, board.adapter(), lambda sample: next(rising))
+        for datagram in board.received[::-1]:
+            board.deliver(datagram)
+            assert board.pwm == 0
+    applied, sent = board.commands[: board.commands.index(0)], [line for line in board.received if b"@" in line]
+    assert result.fault == "done" and (np.diff(applied) > 0).all() and len(applied) < len(set(sent))
+
+
+def test_a_sketch_without_stamps_is_driven_over_udp_only_on_request(cli, tmp_path):
+    with UdpBoard(tmp_path, stamps=False) as board:
+        run = ["run", "--port", board.url, "--outputs=speed", "--inputs=pwm=0:255", "--seconds=0.5", "--no-realtime"]
+        refused, watched = cli(*run, "--arm", "--excite"), cli(*run, "--json")
+        assert (refused.status, watched.status, set(board.received)) == (2, 0, {b""}) and '"stamp"' in refused.err
+        assert cli(*run, "--arm", "--waveform=step", "--option=stamps=false", "--json").status == 0
+    assert b"0\n" in board.received and not any(b"@" in line for line in board.received)
 
 
 def test_the_command_line_drives_a_board_over_tcp(cli, tmp_path):
@@ -173,37 +207,55 @@ def test_a_password_comes_from_the_environment_over_tls_and_reaches_no_file_or_m
     assert secret not in repr(outcomes) and secret.encode() not in (tmp_path / "run.rec").read_bytes()
 
 
-def test_a_plc_gets_its_safe_values_when_the_host_crashes(tmp_path):
-    step = "import ctypes\ndef step(sample): return [200, 2] if sample.time_s < 0.5 else ctypes.string_at(0)"
-    flags = ["--map=speed=input:0*0.1,pwm=holding:1,trim=holding:2:float32", "--inputs=trim=0:9:1.5"]
-    with Plc(tmp_path) as plc, armed_program(plc, tmp_path, step, *flags) as program:
-        assert program.wait() == -signal.SIGSEGV
-        until(lambda: plc.written == {1: [0], 2: list(struct.unpack(">HH", struct.pack(">f", 1.5)))}, 10)
-    assert 200 in plc.commands
+ENDINGS = {
+    "crash": "ctypes.string_at(0)",
+    "kill": "os.kill(os.getpid(), 9)",
+    "freeze": "ctypes.PyDLL(None).sleep(999)",  # it keeps the interpreter lock
+}
+REGISTERS = ["--map=speed=input:0*0.1,pwm=holding:1,trim=holding:2:float32", "--inputs=trim=0:9:1.5"]
+
+
+def ending_program(device, folder, ending, command, *flags):
+    """It drives until the file `end` exists."""
+    step = f"import ctypes, os\ndef step(sample): return {ENDINGS[ending]} if os.path.exists('end') else {command}"
+    return armed_program(device, folder, step, *flags)
+
+
+@pytest.mark.parametrize(
+    ("board", "ending"),
+    [(TcpBoard, "crash"), (UdpBoard, "crash"), (UdpBoard, "freeze"), *((SerialCanDrive, each) for each in ENDINGS)],
+)
+def test_a_board_gets_its_safe_value_when_the_host_fails(board, ending, tmp_path):
+    flags = ["--dbc=drive.dbc"] * (board is SerialCanDrive)
+    with board(tmp_path) as device, ending_program(device, tmp_path, ending, 200, *flags) as program:
+        until(lambda: device.pwm == 200)
+        (tmp_path / "end").touch()
+        until(lambda: device.pwm == 0)
+        assert (program.poll() is None) if ending == "freeze" else (program.wait() < 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ending"), [(Plc, "crash"), (Plc, "kill"), (SerialPlc, "crash"), (SerialPlc, "freeze")]
+)
+def test_a_plc_gets_all_its_safe_values_when_the_host_fails(kind, ending, tmp_path):
+    with kind(tmp_path) as plc, ending_program(plc, tmp_path, ending, [200, 2], *REGISTERS) as program:
+        until(lambda: 200 in plc.commands)
+        (tmp_path / "end").touch()
+        until(lambda: plc.written == {1: [0], 2: list(struct.unpack(">HH", struct.pack(">f", 1.5)))})
+        assert (program.poll() is None) if ending == "freeze" else (program.wait() < 0)
+
+
+def test_the_standby_sends_nothing_in_or_after_a_run_that_ends_well(tmp_path):
+    with SerialPlc(tmp_path) as plc, ending_program(plc, tmp_path, "crash", [200, 2], *REGISTERS, "--seconds=3") as run:
+        assert run.wait() == 0
+    assert plc.commands == [200] * (len(plc.commands) - 1) + [0]
 
 
 def test_modbus_rtu_on_a_serial_port(tmp_path):
-    (near, ours), (far, theirs), done = os.openpty(), os.openpty(), threading.Event()
-
-    def cable():
-        while not done.is_set():
-            for end in select.select([near, far], [], [], 0.05)[0]:
-                os.write(near + far - end, os.read(end, 256))
-
-    class Controller(Plc):
-        def make_server(self, device):
-            return ModbusSerialServer(device, port=os.ttyname(theirs))
-
-    tty.setraw(ours)
-    (thread := threading.Thread(target=cable)).start()
-    with Controller(tmp_path) as plc:
-        plc.url, addresses = f"modbus://{os.ttyname(ours)}", plc.settings["addresses"] | {"level": "holding:2:float32"}
+    with SerialPlc(tmp_path) as plc:
+        addresses = plc.settings["addresses"] | {"level": "holding:2:float32"}
         adapter = plc.adapter(outputs=["speed", "level"], addresses=addresses, rate_hz=None)
         result = run_until(lambda status: status.outputs.get("speed", 0) > 200, adapter, lambda sample: 150)
-    done.set()
-    thread.join()
-    for end in (near, ours, far, theirs):
-        os.close(end)
     assert (result.fault, plc.commands[0], plc.commands[-1], result.trace["level"][0]) == ("done", 150, 0, 12.5)
 
 

@@ -72,8 +72,10 @@ def test_stop_does_not_wait_for_a_slow_tick_and_the_run_outlives_its_station(fol
         until(lambda: cli("status", "--json").json["ticks"])
         children = Path(f"/proc/{run.process.pid}/task/{run.process.pid}/children").read_text().split()
         os.kill(int(children[0]), signal.SIGKILL)  # the station starts first
-        until(lambda: "Ctrl-C still stops the run" in run.printed)
-        assert (run.process.poll(), "no run of yours" in cli("status").err) == (None, True)
+        until(lambda: "still stops the run" in run.printed)
+        assert run.process.poll() is None
+        assert "has ended without an answer" in cli("stop").err
+        assert (run.process.wait(), run.socket.exists()) == (0, False)
 
 
 @pytest.mark.parametrize("mode", [0o755, None])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import can
@@ -20,6 +21,7 @@ from rtsid.logs.names import listed, require
 from rtsid.usercode import describe
 
 _MOST_FRAMES_A_READ = 1000  # a full bus carries 8,000 a second
+_LEAVE_S = 0.1  # closing a bus drops the frames that its hardware has yet to send
 _FAILURES = (can.CanError, OSError)
 
 
@@ -84,6 +86,9 @@ class CanAdapter(BusAdapter):
             self._encode(self._safe)
         except (cantools.database.EncodeError, OverflowError, KeyError) as error:
             raise InputError(f"the command does not fit its frame in {self._dbc}: {describe(error)}") from error
+
+    def safe_stop_elsewhere(self) -> Callable[[], None]:
+        return partial(_send_alone, self._arguments, self._encode(self._safe)[0])
 
     def _connect(self) -> None:
         filters: Any = [{"can_id": key, "can_mask": 0x1FFFFFFF, "extended": wide} for key, wide in self._wanted]
@@ -159,3 +164,10 @@ class CanAdapter(BusAdapter):
         if self._bus:
             self._bus.shutdown()
             self._bus = None
+
+
+def _send_alone(arguments: Mapping[str, Any], frames: Sequence[can.Message]) -> None:
+    with can.Bus(**arguments) as bus:
+        for frame in frames:
+            bus.send(frame, ANSWER_S)
+        time.sleep(_LEAVE_S)

@@ -16,10 +16,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import serial
 from pymodbus import ModbusException
-from pymodbus.client import AsyncModbusSerialClient, AsyncModbusTcpClient
+from pymodbus.client import AsyncModbusSerialClient, AsyncModbusTcpClient, ModbusSerialClient, ModbusTcpClient
 
-from rtsid._failsafe import Failsafe
+from rtsid._failsafe import Failsafe, uptime_s
 from rtsid.adapters.address import Address
 from rtsid.adapters.base import stall_s
 from rtsid.adapters.buses.base import ANSWER_S, BusAdapter, Grid, integer_range
@@ -86,24 +87,28 @@ class ModbusAdapter(BusAdapter):
         self._unit, self._order = options.get("unit", 1), options.get("word_order", "big")
         if self._unit not in range(256) or self._order not in ("big", "little"):
             raise InputError("a Modbus unit is from 0 to 255, and a word_order is big or little. Check --option.")
-        self._make_client: Callable[..., Any]
+        self._link: dict[str, Any]
         if self._serial:
             framing = {key: options[key] for key in ("parity", "stopbits") if key in options}
-            self._make_client = partial(AsyncModbusSerialClient, device, baudrate=baud, **framing)
+            self._link = {"port": device, "baudrate": baud, **framing}
         else:
             host, port, *_ = Address.parse(self.name, 502)
-            self._make_client = partial(AsyncModbusTcpClient, host, port=port)
+            self._link = {"host": host, "port": port}
         self._reads = [Register.parse(name, self._address(name)) for name in self._read_names]
         self._writes = [Register.parse(signal.name, self._address(signal.name)) for signal in self.rig.driven]
         self._grids = [register.grid(signal) for register, signal in zip(self._writes, self.rig.driven, strict=True)]
         self._failsafe, self._turn = Failsafe(), asyncio.Lock()
         self._newest: Sequence[float] | None = None
+        self._expires_s = 0.0
         self._client: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def arm(self) -> None:
         super().arm()
         self._start(self._arm_failsafe()).result()
+
+    def safe_stop_elsewhere(self) -> Callable[[], None]:
+        return partial(_store_alone, self._link, self._unit, self._words(self._safe))
 
     def _connect(self) -> None:
         self._loop = asyncio.new_event_loop()
@@ -117,7 +122,7 @@ class ModbusAdapter(BusAdapter):
             self.disarmed = True
             self.events.append(f"no command came for {stall_s(self.rig):g} s, so the safe values were sent.")
             return self._safe
-        self._newest = command
+        self._newest, self._expires_s = command, uptime_s() + stall_s(self.rig)
         self._start(self._write_newest())
         return [grid.value(grid.count(v)) if grid else v for grid, v in zip(self._grids, command, strict=True)]
 
@@ -167,7 +172,7 @@ class ModbusAdapter(BusAdapter):
     async def _write_newest(self) -> None:
         async with self._exchange():
             command, self._newest = self._newest, None
-            if command is None or self.disarmed or not self._failsafe.feed():
+            if command is None or self.disarmed or uptime_s() > self._expires_s or not self._failsafe.feed():
                 return
             try:
                 await self._store(command)
@@ -209,15 +214,13 @@ class ModbusAdapter(BusAdapter):
 
     async def _ask(self, function: str, *arguments: Any, **more: Any) -> Any:
         if not self._client:
-            self._client = self._make_client(timeout=ANSWER_S, retries=0, reconnect_delay=0)
+            kind = AsyncModbusSerialClient if self._serial else AsyncModbusTcpClient
+            self._client = kind(**self._link, timeout=ANSWER_S, retries=0, reconnect_delay=0)
             if await self._client.connect() and not self._serial:
                 expire_undelivered(self._socket())
         if not self._client.connected:
             raise ConnectionError
-        answer = await getattr(self._client, function)(*arguments, device_id=self._unit, **more)
-        if answer.isError():
-            raise Refused(f"exception code {answer.exception_code}")
-        return answer
+        return _accepted(await getattr(self._client, function)(*arguments, device_id=self._unit, **more))
 
     async def _fetch(self, register: Register) -> float:
         words = (await self._ask(f"read_{register.table}_registers", register.address, count=register.words)).registers
@@ -227,10 +230,8 @@ class ModbusAdapter(BusAdapter):
 
     async def _store(self, command: Sequence[float]) -> None:
         for address, words in self._words(command):
-            if len(words) == 1:  # many controllers know only this function
-                await self._ask("write_register", address, words[0])
-            else:
-                await self._ask("write_registers", address, words)
+            function, value = _write(words)
+            await self._ask(function, address, value)
 
     def _words(self, command: Sequence[float]) -> list[tuple[int, list[int]]]:
         convert = AsyncModbusTcpClient.convert_to_registers
@@ -263,3 +264,24 @@ class ModbusAdapter(BusAdapter):
         if self._failsafe.descriptor >= 0:
             os.close(self._failsafe.descriptor)
         self._failsafe.descriptor = -1
+
+
+def _write(words: list[int]) -> tuple[str, int | list[int]]:
+    """The client's method, and its argument. Many controllers know only the function for one register."""
+    return ("write_register", words[0]) if len(words) == 1 else ("write_registers", words)
+
+
+def _accepted(answer: Any) -> Any:
+    if answer.isError():
+        raise Refused(f"exception code {answer.exception_code}")
+    return answer
+
+
+def _store_alone(link: Mapping[str, Any], unit: int, registers: Sequence[tuple[int, list[int]]]) -> None:
+    client = (ModbusTcpClient if "host" in link else ModbusSerialClient)(**link, timeout=ANSWER_S, retries=0)
+    if isinstance(client, ModbusSerialClient):  # pymodbus would ask for the port's lock, which a frozen run still has
+        client.socket = serial.Serial(**link, timeout=ANSWER_S)
+    with client:
+        for address, words in registers:
+            function, value = _write(words)
+            _accepted(getattr(client, function)(address, value, device_id=unit))
