@@ -107,12 +107,7 @@ def load_settings(path: StrPath | None, flags: Mapping[str, Any]) -> Settings:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        file, text = TextFile(path, None, lambda _: None), ""
-        for lines in file:
-            if len(text := f"{text}{lines}\n") > MOST_CHARACTERS:
-                raise InputError(f"a rig file has at most {MOST_CHARACTERS:,} characters.")
-        # Lines copied from a web page hold no-break spaces.
-        table = tomllib.loads((text + file.unfinished).removeprefix("\ufeff").replace("\xa0", " "))
+        table = tomllib.loads(TextFile(path, None, lambda _: None).whole(MOST_CHARACTERS))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (ValueError, RecursionError) as error:

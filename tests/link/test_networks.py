@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from boards import quick_models, said
 from devices import (
+    DBC,
     DEVICES,
     MOSQUITTO,
     RATE_HZ,
@@ -27,6 +28,7 @@ from devices import (
 )
 
 import rtsid
+from rtsid.logs.formats.can_bus import described
 from rtsid.plants import Motor
 
 needs_mosquitto = pytest.mark.skipif(not MOSQUITTO, reason="needs mosquitto")
@@ -314,3 +316,9 @@ def test_your_own_adapter_gets_its_options(cli, tmp_path):
     )
     outcome = cli("run", tmp_path / "rig.toml", "--seconds=0.1", "--no-realtime", "--json")
     assert outcome.json["events"][0]["text"] == "(4, 'a,b', True)"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_a_dbc_file_keeps_its_units_in_any_usual_encoding(encoding, tmp_path):
+    (tmp_path / "drive.dbc").write_text(DBC.replace("degC", "°C"), encoding)
+    assert described(tmp_path / "drive.dbc")[257, False].signals[0].unit == "°C"

@@ -19,6 +19,7 @@ from rtsid.logs.columns.naming import told_apart
 from rtsid.logs.formats.limits import check_bytes
 from rtsid.logs.formats.messages import Messages, is_wanted
 from rtsid.logs.table import Reading, Table
+from rtsid.logs.text.file import TextFile
 
 # By the first byte, since the library goes by the suffix, and candump's files have any.
 _READERS: dict[bytes, Any] = {
@@ -28,7 +29,7 @@ _READERS: dict[bytes, Any] = {
     b";": can.TRCReader,
     b"t": can.CSVReader,
 }
-_LARGEST_DBC_BYTES = 50_000_000
+_MOST_DBC_CHARACTERS = 50_000_000
 _MOST_UNPACKED_BYTES = 4_000_000_000
 
 
@@ -88,10 +89,9 @@ def _is_wanted(message: str, reading: Reading) -> bool:
 def described(dbc: StrPath) -> dict[tuple[int, bool], Any]:
     """Each message, by its identifier and whether that is an extended one."""
     try:
-        check_bytes(Path(dbc).stat().st_size, _LARGEST_DBC_BYTES)
-        database: Any = cantools.database.load_file(dbc, database_format="dbc", strict=False)
-    except OSError as error:
-        raise InputError(f"cannot read --dbc {dbc}: {error.strerror}.") from error
+        if not (text := TextFile(dbc, None, lambda _: None).whole(_MOST_DBC_CHARACTERS)).strip():
+            raise InputError("it is empty.")
+        database: Any = cantools.database.load_string(text, database_format="dbc", strict=False)
     except (InputError, cantools.database.UnsupportedDatabaseFormatError) as error:
         raise InputError(f"cannot use --dbc {dbc}: {' '.join(str(error).split())[:200]}") from error
     return {(message.frame_id, message.is_extended_frame): message for message in database.messages}

@@ -49,6 +49,15 @@ class TextFile:
         except (LookupError, UnicodeError) as error:
             raise InputError(f"cannot decode it: {error}. Check --encoding.") from error
 
+    def whole(self, most_characters: int) -> str:
+        """For a small file that another parser reads."""
+        text = ""
+        for lines in self:
+            if len(text := f"{text}{lines}\n") > most_characters:
+                raise InputError(f"it has over {most_characters:,} characters, which is the limit.")
+        # Lines copied from a web page hold no-break spaces.
+        return (text + self.unfinished).removeprefix("\ufeff").replace("\xa0", " ")
+
     def _decoded(self, binary: io.BufferedReader[Any]) -> io.TextIOWrapper:
         head, encoding = binary.peek(), self._encoding
         if not encoding and not head.isascii():
