@@ -35,7 +35,7 @@ class Samples:
         if not measured.all():
             means = np.where(measured, y, 0).sum(axis=0) / np.maximum(measured.sum(axis=0), 1)
             y = np.vstack([fill_missing(run, means) for run in np.split(np.where(measured, y, np.nan), starts[1:])])
-        glitches = _spikes(y, broken) if not _spikes(u, broken).any() else np.zeros(y.shape, bool)
+        glitches = lone_wild_readings(y, u, broken)
         rows, columns = np.nonzero(glitches)
         y[rows, columns] = (y[rows - 1, columns] + y[rows + 1, columns]) / 2
         return cls(y, measured, u, starts, angles, len(rows), table[:, -2])
@@ -130,6 +130,11 @@ class Samples:
     def affordable(self, horizon: int) -> int:
         """That horizon, or the longest of which these samples hold several."""
         return max(min(horizon, len(self) // 4, int(self.lengths.max())), 4)
+
+
+def lone_wild_readings(y: Floats, u: Floats, starts: np.ndarray) -> np.ndarray:
+    """None if an input has spikes too, for then the outputs' may be its answer."""
+    return np.zeros(y.shape, bool) if _spikes(u, starts).any() else _spikes(y, starts)
 
 
 def _spikes(signals: Floats, starts: np.ndarray) -> np.ndarray:

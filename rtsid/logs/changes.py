@@ -13,23 +13,27 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, signal
 
-from rtsid._statespace import fill_missing
 from rtsid.estimate import Estimate
-from rtsid.logs.freerun import stretches
+from rtsid.logs.departed_runs import DepartedRuns
 from rtsid.logs.samples import Samples
-from rtsid.model.departures import Departures, dead_spans, integrators, sensor_noise
-from rtsid.model.member import Floats, wrap
+from rtsid.model.departures import Departures, dead_spans, sensor_noise
+from rtsid.model.evidence import FOLDS
+from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.response import STUDENT, margin, near_replicas
 
+_OF_THE_RIG, _OF_AN_INPUT = ("lag", "damping"), ("gain", "delay", "friction", "offset")
 # The least of each change that is named: in logs of the factors, samples, and shares of an input's range.
 _WORTH_NAMING = {"gain": 0.03, "lag": 0.05, "delay": 0.3, "friction": 0.015, "offset": 0.015, "noise": math.log(1.5)}
+_WORTH_NAMING["damping"] = 0.15
 _FARTHEST = {"gain": math.log(50), "lag": math.log(10), "delay": 200.0, "friction": 1.0, "offset": 2.0}
+_FARTHEST["damping"] = math.log(50)
 # Wide in time, to see past the ripple that resampling puts into the errors.
-_PROBE = {"gain": 0.003, "lag": 0.05, "delay": 0.25, "friction": 0.001, "offset": 0.001}
+_PROBE = {"gain": 0.003, "lag": 0.05, "damping": 0.02, "delay": 0.25, "friction": 0.001, "offset": 0.001}
 _DELAYS_TRIED = (0, 2, 4, 8, 16, 32, -2, -4, -8)
 _MOST_ROWS, _MOST_STRETCHES = 10_000, 100
-_ALIKE = 0.99  # the cosine between two effects that no samples could tell apart
+# From this cosine between their effects. A load needs inputs of both signs, and friction more than one level.
+_PASSES_FOR = {"friction": {"gain": 0.9999}, "offset": {"gain": 0.9999, "friction": 0.99}}
 _UNSEEN_DEADBAND = 0.1  # of an input's range
 _RESAMPLING_ERROR = 0.015  # of a change: what is left of it when the samples are exact
 _NOISE_ORDER = 8
@@ -38,11 +42,11 @@ NEGLIGIBLE = 0.1  # of an output's usual change in one sample: a nearly exact mo
 
 class Change(NamedTuple):
     kind: str
-    """gain, lag, delay, friction, offset or noise."""
+    """gain, lag, damping, delay, friction, offset or noise."""
     signal: str | None
-    """The input, or for noise the output. A lag is the whole rig's."""
+    """The input, or for noise the output. Lag and damping are the whole rig's."""
     size: Estimate
-    """A factor for gain, lag and noise. Otherwise what has been added: in seconds, or in the input's units."""
+    """A factor for gain, lag, damping and noise. Otherwise what has been added: in seconds, or in the input's units."""
 
     def __str__(self) -> str:
         value, low, high = self.size.value, self.size.low, self.size.high
@@ -50,6 +54,7 @@ class Change(NamedTuple):
         return {
             "gain": f'gain: "{self.signal}" has {value:.3g} times its effect {span}',
             "lag": f"lag: the rig takes {value:.3g} times as long {span}",
+            "damping": f"damping: the resonance has {value:.3g} times its damping ratio {span}",
             "delay": f'delay: "{self.signal}" acts {value:+.3g} s later {span}',
             "friction": f'friction: {value:+.3g} more of "{self.signal}" is lost to friction or a load {span}',
             "offset": f'offset: a load acts like {value:+.3g} of "{self.signal}" {span}',
@@ -61,49 +66,60 @@ class Diagnosis:
     """If the samples are simulated, `doubts` has their outputs under each near replica of the model that made them."""
 
     def __init__(self, model: Model, samples: Samples, doubts: Sequence[Floats] = ()) -> None:
-        self._model, self._samples = model, samples
-        self._dead, self._integrators = dead_spans(model), integrators(model)
+        self._model, self._doubts = model, doubts
         self._low, self._high = model.evidence.ranges[::2, len(model.outputs) :]
         self._spans = np.where(self._high > self._low, self._high - self._low, 1)
         scaling = model.reference.scaling
         self._floor = NEGLIGIBLE * scaling.y_scale * scaling.y_step
         self._scale = np.maximum(model.evidence.errors[0, :, 0], self._floor)
-        self._stretches = stretches(
-            model, samples, model.horizon, min(_MOST_ROWS // model.horizon + 1, _MOST_STRETCHES)
-        )
-        self._rows = np.concatenate([np.arange(start, stop) for _, start, stop in self._stretches])
-        self._unknowns = [("lag", 0), *((k, i) for i in range(len(model.inputs)) for k in _FARTHEST if k != "lag")]
+        self._runs = DepartedRuns(model, samples, min(_MOST_ROWS // model.horizon + 1, _MOST_STRETCHES))
+        self._unknowns = [(kind, 0) for kind in _OF_THE_RIG]
+        self._unknowns += [(kind, i) for i in range(len(model.inputs)) for kind in _OF_AN_INPUT]
         self._others = [model.with_member(each) for each in near_replicas(model.member, model.evidence.replicas)]
-        self._doubts = doubts
-        self._readings = self._continuous(samples.y)
-        with np.errstate(all="ignore"):
-            self._x, self._half = self._select()
-            self.residuals = self._residuals(self._x)
-        """What is left of the free runs' errors. NaN where an output was not measured."""
+        self._x, self._half = np.zeros(len(self._unknowns)), np.full(len(self._unknowns), np.inf)
 
-    def changes(self) -> Iterator[Change]:
-        gains = self._departures(self._x).gain
-        for (kind, i), x, half in zip(self._unknowns, self._x.tolist(), self._half.tolist(), strict=True):
-            if kind in ("friction", "offset") and not self._dead[:, i].any():
+    @property
+    def residuals(self) -> Floats:
+        """What is left of the free runs' errors, once `changes` has found any. NaN where there was no reading."""
+        return self._residuals(self._x)
+
+    def changes(self, unchanged: Diagnosis | None) -> Iterator[Change]:
+        """What the same fit finds in `unchanged`, the model's own samples, is the model's error and no change.
+
+        It is taken off, and since other inputs would bring out another error, it widens the interval too.
+        """
+        self._x, self._half = found, halves = self._select()
+        bias = np.zeros(len(found))
+        if unchanged and found.any():
+            bias = unchanged._fit(bias, np.flatnonzero(found).tolist())
+        found, halves = found - bias, np.hypot(halves, bias)
+        dead = dead_spans(self._model)
+        for (kind, i), x, half in zip(self._unknowns, found.tolist(), halves.tolist(), strict=True):
+            if kind in ("friction", "offset") and not dead[:, i].any():
                 # A gain acts beyond a deadband that the model may not have seen, and so moves this too.
                 unseen = max(self._low[i] / self._spans[i], -self._high[i] / self._spans[i], _UNSEEN_DEADBAND)
-                half += float(abs(1 - 1 / np.ravel(gains)[i]) * unseen)
+                half += float(abs(1 - np.exp(-found[self._unknowns.index(("gain", i))])) * unseen)
             if abs(x) > max(half, _WORTH_NAMING[kind]):
                 sizes = (float(self._in_units(kind, i, each)) for each in (x, x - half, x + half))
-                yield Change(kind, None if kind == "lag" else self._model.inputs[i], Estimate(*sizes))
+                yield Change(kind, None if kind in _OF_THE_RIG else self._model.inputs[i], Estimate(*sizes))
 
-    def noise_changes(self, noise: Floats | None = None) -> Iterator[Change]:
+    def noise_changes(self, unchanged: Diagnosis | None, noise: Floats | None = None) -> Iterator[Change]:
         """`noise` is the sensors' new deviations, if those are known and not to be taken from the residuals."""
         model, columns = self._model, [column[np.isfinite(column)].clip(-1e100, 1e100) for column in self.residuals.T]
-        ends = np.cumsum([stop - start for _, start, stop in self._stretches])[:-1]
-        now = np.array([_innovation(np.split(each, ends)) for each in self.residuals.T]) if noise is None else noise
-        ratios = np.maximum(now, self._floor) / np.maximum(sensor_noise(model), self._floor)
+        now, before = (
+            self._noise() if noise is None else noise,
+            unchanged._noise() if unchanged else sensor_noise(model),
+        )
+        ratios = np.maximum(now, self._floor) / np.maximum(before, self._floor)
         if ([np.sqrt(np.mean(errors**2)) for errors in columns] > 2 * np.maximum(ratios, 1) * self._scale).any():
             return  # a misfit would pass for noise
         for name, ratio, errors in zip(model.outputs, ratios.tolist(), columns, strict=True):
             half = STUDENT * math.sqrt(1 / max(len(errors), 1) + 1 / model.evidence.fitted)
             if abs(math.log(ratio)) > max(half, _WORTH_NAMING["noise"]):
                 yield Change("noise", name, Estimate(ratio, ratio / math.exp(half), ratio * math.exp(half)))
+
+    def _noise(self) -> Floats:
+        return np.array([_innovation(np.split(each, self._runs.ends[:-1])) for each in self.residuals.T])
 
     def _select(self) -> tuple[Floats, Floats]:
         x = np.zeros(len(self._unknowns))
@@ -123,11 +139,18 @@ class Diagnosis:
         return x, half
 
     def _distinct(self, jacobian: Floats) -> list[int]:
-        """Those that have an effect. An offset counts only where it differs from friction, which is just before it."""
+        """Those that have an effect, and one that differs from that of the change which they may pass for."""
         sizes = np.linalg.norm(jacobian, axis=0)
-        cosines = np.abs((jacobian * np.roll(jacobian, 1, axis=1)).sum(axis=0)) / (sizes * np.roll(sizes, 1))
-        kinds = (kind for kind, _ in self._unknowns)
-        return [i for i, kind in enumerate(kinds) if sizes[i] > 1e-6 and not (kind == "offset" and cosines[i] > _ALIKE)]
+
+        def is_own(place: int) -> bool:
+            kind, i = self._unknowns[place]
+            for other, alike in _PASSES_FOR.get(kind, {}).items():
+                rival = self._unknowns.index((other, i))
+                if abs(jacobian[:, place] @ jacobian[:, rival]) > alike * sizes[place] * sizes[rival]:
+                    return False
+            return bool(sizes[place] > 1e-6)
+
+        return list(filter(is_own, range(len(sizes))))
 
     def _fit(self, start: Floats, free: list[int]) -> Floats:
         def whole(part: Floats) -> Floats:
@@ -157,10 +180,15 @@ class Diagnosis:
             window = signal.windows.triang(2 * (reach := len(errors) // 5) + 1)
             covariances = signal.correlate(errors, errors)[len(errors) - 1 - reach :][: len(window)] / len(errors)
             variance += (weights * signal.fftconvolve(weights, [covariances * window], "same", axes=1)).sum(axis=1)
-        halves = [STUDENT * np.sqrt(np.abs(variance)), _RESAMPLING_ERROR * x[free]]
+        # A curved rig's errors differ from one part of a log to the next, which only whole parts show.
+        parts = np.array([part.sum(axis=1) for part in np.array_split(influence * residuals, FOLDS, axis=1)])
+        variance = np.maximum(np.abs(variance), (parts**2).sum(axis=0) * FOLDS / (FOLDS - 1))
+        halves = [STUDENT * np.sqrt(variance), _RESAMPLING_ERROR * x[free]]
         halves.append(margin(np.array([influence @ self._scaled(x, other) for other in self._others])))
         if self._doubts:
-            halves.append(margin(np.array([influence @ (y[self._rows] / self._scale).ravel() for y in self._doubts])))
+            halves.append(
+                margin(np.array([influence @ (y[self._runs.rows] / self._scale).ravel() for y in self._doubts]))
+            )
         return np.asarray(np.linalg.norm(halves, axis=0) + 1e-12)
 
     def _jacobian(self, x: Floats, free: list[int]) -> Floats:
@@ -172,53 +200,15 @@ class Diagnosis:
         return np.nan_to_num(self._residuals(x, model) / self._scale).clip(-1e6, 1e6).ravel()
 
     def _in_units(self, kind: str, i: int, x: float) -> float:
-        if kind in ("gain", "lag"):
+        if kind in ("gain", *_OF_THE_RIG):
             return math.exp(min(x, 700))
         return x * (self._model.dt if kind == "delay" else float(self._spans[i]))
 
-    def _departures(self, x: Floats) -> Departures:
-        """With an array, of a value for each input, in each field but `lag`."""
-        values = np.array([self._in_units(*unknown, each) for unknown, each in zip(self._unknowns, x, strict=True)])
-        gain, delay, friction, offset = values[1:].reshape(-1, 4).T
-        return Departures(gain, float(values[0]), delay, friction, offset)
-
-    def _continuous(self, y: Floats) -> Floats:
-        y = fill_missing(np.where(np.isfinite(y), y, np.nan), self._model.operating_point[0])
-        angles = list(self._model.reference.scaling.angles)
-        y[:, angles] = np.unwrap(y[:, angles], axis=0)
-        return y
-
     def _residuals(self, x: Floats, model: Model | None = None) -> Floats:
-        """The model keeps its own time, in which a sample lasts `lag` of the rig's. Its delays stay as they were."""
-        model, departures = model or self._model, self._departures(x)
-        lag, angles, paths = departures.lag, self._model.reference.scaling.angles, []
-        delays = departures.delay / model.dt - (lag - 1) * np.array(model.member.shape.delays)
-        for run, start, stop in self._stretches:
-            warm = max(int(min(start - 1 - run.start, max(50, model.lags) * lag) / lag), 0)
-            times = start - 1 + lag * np.arange(-warm, math.ceil((stop - start) / lag) + 2)
-            first, last = times[0] - delays.max(initial=0), times[-1] - delays.min(initial=0)
-            rows = np.arange(max(int(first) - 1, run.start), min(int(last) + 1, run.stop))
-            felt = departures.felt(self._samples.u[rows], self._dead, self._integrators)
-            past = _interpolated(times[: warm + 1], rows, self._readings[rows])
-            path = model.simulate(_means(felt, times - rows[0], delays), past)[warm:]
-            if angles:
-                path[:, angles] = np.unwrap(path[:, angles], axis=0)
-            paths.append(_interpolated(np.arange(start, stop), times[warm:-1], path))
-        return wrap(self._samples.y[self._rows] - np.vstack(paths), angles)
-
-
-def _interpolated(at: np.ndarray, times: np.ndarray, rows: Floats) -> Floats:
-    return np.column_stack([np.interp(at, times, column) for column in rows.T])
-
-
-def _means(held: Floats, edges: Floats, delays: Floats) -> Floats:
-    """Of each delayed column between the edges. Before its first row and after its last, a column stays as it was."""
-    means = np.empty((len(edges) - 1, held.shape[1]))
-    for i, column in enumerate(held.T):
-        at = edges - delays[i]
-        row = np.clip(np.floor(at).astype(int), 0, len(column) - 1)
-        means[:, i] = np.diff((np.cumsum(column) - column)[row] + (at - row) * column[row]) / np.diff(edges)
-    return means
+        """`Departures` gets an array, of a value for each input, in each field but `lag`."""
+        values = np.array([self._in_units(*unknown, each) for unknown, each in zip(self._unknowns, x, strict=True)])
+        gain, delay, friction, offset = values[2:].reshape(-1, 4).T
+        return self._runs.residuals(Departures(gain, float(values[0]), delay, friction, offset), values[1], model)
 
 
 def _innovation(stretches: Sequence[Floats]) -> float:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
+from rtsid.identify.process.readings import Run, wild_readings
+from rtsid.identify.samples import lone_wild_readings
 from rtsid.logs.changes import NEGLIGIBLE, Change, Diagnosis
 from rtsid.logs.columns.wraps import wrap_notes
-from rtsid.logs.freerun import free_run, settles
+from rtsid.logs.departed_runs import DepartedRuns
+from rtsid.logs.freerun import MOST_STRETCHES, check_sample_time, require_readings, settles
 from rtsid.logs.names import require
 from rtsid.logs.samples import ReadOptions, Samples, is_model_file, read_samples
-from rtsid.model.departures import sensor_noise
+from rtsid.model.departures import Departures, sensor_noise
 from rtsid.model.member import Floats
 from rtsid.model.model import Model, load
 from rtsid.model.response import near_replicas
@@ -86,22 +89,58 @@ def check(model: Model | StrPath, newer: Any, tolerance: float = 2, **options: U
     else:
         advice = "Give the --signal that the model was fitted with, or name the columns with --columns."
         samples = read_samples(newer, model.outputs, model.inputs, advice=advice, step_s=model.dt, **options)
-    errors, diagnosis = free_run(model, samples, model.horizon).rms, Diagnosis(model, samples, doubts)
-    scaling, left = model.reference.scaling, np.sqrt(np.nanmean(diagnosis.residuals.clip(-1e150, 1e150) ** 2, axis=0))
-    limits = tolerance * np.maximum(model.evidence.errors[0, :, 2], NEGLIGIBLE * scaling.y_scale * scaling.y_step)
+    check_sample_time(samples, model.dt, "the model")
+    samples = _as_fitted(model, samples)
+    own = None if isinstance(newer, Model) else _own_samples(model)
+    diagnosis, unchanged = Diagnosis(model, samples, doubts), Diagnosis(model, own) if own else None
+    with np.errstate(all="ignore"):
+        errors, usual = _errors(model, samples), _errors(model, own) if own else 0
+        changes = (*diagnosis.changes(unchanged), *diagnosis.noise_changes(unchanged, noise))
+        left = _rms(diagnosis.residuals)
+    scaling = model.reference.scaling
+    floor = np.maximum(model.evidence.errors[0, :, 2], NEGLIGIBLE * scaling.y_scale * scaling.y_step)
     if isinstance(newer, Model):  # its readings would have had its own errors too
-        errors = [
-            float(np.hypot(e, newer.errors[name].model.value)) for name, e in zip(model.outputs, errors, strict=True)
-        ]
-    outputs = {
-        name: OutputFit(error <= limit, error, limit, rest)
-        for name, error, limit, rest in zip(model.outputs, errors, limits.tolist(), left.tolist(), strict=True)
-    }
-    changes = (*diagnosis.changes(), *diagnosis.noise_changes(noise))
+        errors = np.hypot(errors, [newer.errors[name].model.value for name in model.outputs])
+    figures = np.column_stack([errors, tolerance * np.fmax(floor, usual), left]).tolist()
+    outputs = {name: OutputFit(row[0] <= row[1], *row) for name, row in zip(model.outputs, figures, strict=True)}
     notes = [*samples.notes, *wrap_notes(samples, model.angles)]
     if changes and not model.trust.ok:
         notes.append("The model is not trusted, so what is named as a change may be its own error.")
     return Verdict(outputs, changes, tuple(notes))
+
+
+def _errors(model: Model, samples: Samples) -> Floats:
+    require_readings(samples, residuals := DepartedRuns(model, samples, MOST_STRETCHES).residuals(Departures()))
+    return _rms(residuals)
+
+
+def _rms(residuals: Floats) -> Floats:
+    return np.sqrt(np.nanmean(residuals.clip(-1e150, 1e150) ** 2, axis=0))
+
+
+def _own_samples(model: Model) -> Samples | None:
+    """Those that it keeps of the rig as it then was."""
+    if not model.experience:
+        return None
+    table = model.experience.table()
+    if model.evidence.held_out:  # a process model is fitted to all
+        table = table[table[:, -2] >= model.experience.changed_at]
+    y, u = np.hsplit(table[:, :-2], [len(model.outputs)])
+    own = Samples("the model", list(model.outputs), list(model.inputs), y, u, table[:, -1] > 0, model.dt)
+    return _as_fitted(model, own) if (~own.gaps[1:]).any() else None
+
+
+def _as_fitted(model: Model, samples: Samples) -> Samples:
+    """Without the wild readings that the fit of such a model would have set aside."""
+    if model.evidence.held_out:
+        wild = lone_wild_readings(samples.y, samples.u, samples.gaps)
+    else:
+        wild, runs = np.zeros(samples.y.shape, bool), list(samples.runs())
+        found = wild_readings([Run(samples.u[run, 0], samples.y[run, 0]) for run in runs])[0] if runs else []
+        for run, flags in zip(runs, found, strict=True):
+            wild[run, 0] = flags
+    notes = [f"{wild.sum()} wild readings were set aside."] * bool(wild.any())
+    return replace(samples, y=np.where(wild, np.nan, samples.y), notes=samples.notes + notes)
 
 
 def _traced(model: Model, trace: Any) -> Samples:

@@ -13,7 +13,7 @@ from rtsid.logs.table import Floats
 from rtsid.model.member import wrap
 from rtsid.model.model import Model
 
-_WARM_UP, _STABLE_HORIZON, _MOST_STRETCHES = 50, 500, 3000
+_WARM_UP, _STABLE_HORIZON, MOST_STRETCHES = 50, 500, 3000
 
 
 class FreeRun(NamedTuple):
@@ -53,16 +53,20 @@ def free_run(model: Model, samples: Samples, horizon: int | None = None) -> Free
     check_sample_time(samples, model.dt, "the model")
     horizon = horizon or _horizon(model)
     y = np.full_like(samples.y, math.nan)
-    for run, start, stop in stretches(model, samples, horizon, _MOST_STRETCHES):
+    for run, start, stop in stretches(model, samples, horizon, MOST_STRETCHES):
         warm = _warm_up(model, run)
         y[start:stop] = model.simulate(samples.u[start - warm : stop], samples.y[start - warm : start])[warm:]
     residuals = samples.y - y
+    require_readings(samples, residuals)
+    wrap(residuals, tuple(model.outputs.index(name) for name in model.angles))
+    return FreeRun(horizon, y, residuals)
+
+
+def require_readings(samples: Samples, residuals: Floats) -> None:
     if unseen := np.flatnonzero(np.isnan(residuals).all(axis=0)).tolist():
         raise InputError(
             f'{samples.source} has no reading of "{samples.outputs[unseen[0]]}" to compare the model with.'
         )
-    wrap(residuals, tuple(model.outputs.index(name) for name in model.angles))
-    return FreeRun(horizon, y, residuals)
 
 
 def stretches(model: Model, samples: Samples, horizon: int, most: int) -> list[tuple[slice, int, int]]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 
 import rtsid
 from rtsid.plants import Motor, Pendulum
@@ -73,16 +74,76 @@ def test_the_input_that_changed_is_named():
     assert (change.kind, change.signal) == ("gain", "right") and 0.7 in change.size
 
 
-def test_a_change_of_another_kind_is_said_to_be_one():
-    def swings(friction):
-        random = np.random.default_rng(0)
-        torque = random.uniform(-0.2, 0.2, 70).repeat(15)
-        theta = Pendulum().simulate([0, 0], torque, {"friction": friction})[:, 0] + random.normal(0, 0.003, 1050)
-        return pd.DataFrame({"time": 0.02 * np.arange(1050), "torque": torque, "theta": theta})
+def spring(seed=1, damping=0.1, speed=8, second=0):
+    """A mass on a spring, from SciPy. `second` is the share of another resonance."""
+    random, time = np.random.default_rng(seed), 0.02 * np.arange(1200)
+    force = random.uniform(-1, 1, 60).repeat(20)
+    modes = [signal.lsim(([w**2], [1, 2 * damping * w, w**2]), force, time, interp=False)[1] for w in (speed, 30)]
+    return pd.DataFrame(
+        {"time": time, "force": force, "x": [1, second] @ np.array(modes) + random.normal(0, 0.01, 1200)}
+    )
 
-    verdict = rtsid.check(rtsid.logs.fit(swings(0.5), ["theta"], ["torque"], angles=["theta"]).model, swings(2))
+
+@pytest.fixture(scope="module")
+def sprung():
+    return rtsid.logs.fit(spring(0), ["x"], ["force"]).model
+
+
+@pytest.mark.parametrize(
+    ("changed", "truth"),
+    [
+        ({}, {}),
+        ({"damping": 0.3}, {"damping": 3}),
+        ({"damping": 0.05}, {"damping": 0.5}),
+        ({"damping": 0.2, "speed": 6.4}, {"damping": 2, "lag": 1.25}),
+    ],
+    ids=str,
+)
+def test_damping_is_named(sprung, changed, truth):
+    assert_named(rtsid.check(sprung, spring(**changed)), truth)
+
+
+def test_damping_is_named_in_a_pendulum_whether_it_is_driven_or_swings_freely():
+    def swings(friction, push):
+        random = np.random.default_rng(0)
+        torque = random.uniform(-push, push, 70).repeat(15)
+        theta = Pendulum().simulate([0.4 * (not push), 0], torque, {"friction": friction})[:, 0]
+        columns = {"torque": torque, "theta": theta + random.normal(0, 0.003, 1050)}
+        return pd.DataFrame({"time": 0.02 * np.arange(1050), **columns})
+
+    for friction, push, inputs in [(0.5, 0.2, ["torque"]), (0.15, 0, [])]:
+        model = rtsid.logs.fit(swings(friction, push), ["theta"], inputs, angles=["theta"]).model
+        (change,) = rtsid.check(model, swings(3 * friction, push)).changes
+        assert (change.kind, change.size.value) == ("damping", pytest.approx(3, rel=0.15))
+
+
+def test_a_change_of_another_kind_is_said_to_be_one(sprung):
+    verdict = rtsid.check(sprung, spring(second=0.3))
     assert "has changed in another way" in verdict.describe()[-1]
     assert "noise" not in [change.kind for change in verdict.changes]
+
+
+def oven(seed, gain=2, room=20):
+    """One step, whose log ends early, with bursts of wild readings."""
+    random, time = np.random.default_rng(seed), np.arange(600.0)
+    heat = room + signal.lsim(([gain], np.polymul([400, 1], [25, 1])), np.full(600, 50), time)[1]
+    heat[random.choice(200, 6) * 3 + np.arange(3)[:, None]] += 30
+    return pd.DataFrame({"time": time, "power": 50, "heat": heat + random.normal(0, 0.2, 600)})
+
+
+def test_a_model_of_one_step_is_checked_as_it_was_fitted_from_rest_and_without_wild_readings():
+    model = rtsid.logs.fit(oven(0), ["heat"], ["power"]).model
+    for same in (oven(0), oven(1), oven(2, room=26)):
+        verdict = rtsid.check(model, same)
+        assert (verdict.ok, verdict.changes, "18 wild readings" in verdict.notes[-1]) == (True, (), True)
+    assert not (verdict := rtsid.check(model, oven(3, gain=1.6))).ok
+    assert [(change.kind, 0.8 in change.size) for change in verdict.changes] == [("gain", True)]
+
+
+def test_a_real_heater_fits_its_model_on_other_days(data):
+    model = rtsid.logs.fit(data / "tclab/train.csv", ["T1"], ["Q1"]).model
+    verdict = rtsid.check(model, data / "tclab/test.csv")
+    assert (verdict.ok, verdict.changes) == (True, ())
 
 
 @pytest.mark.parametrize("rows", [3, 20])
