@@ -15,6 +15,7 @@ class Sensor:
     noise: float
     resolution: float
     leapt_at: int
+    changed_at: int
     def take_extremes(self) -> tuple[float, float]: ...
     def would_leap(self, reading: float) -> bool: ...
 

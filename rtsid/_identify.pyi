@@ -44,6 +44,7 @@ class OnlineIdentifier:
     samples: int
     changes: int
     _changed_at: int
+    _changed_before: int
     _heeds_changes: bool
     _store: Store
     _linear: Running

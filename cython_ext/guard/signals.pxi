@@ -32,6 +32,7 @@ cdef class Sensor:
     cdef readonly double first, value, noise
     cdef readonly double resolution  # 0 until the reading has changed
     cdef readonly long long leapt_at  # the last tick on which it jumped as no rig can, and stayed there
+    cdef readonly long long changed_at  # the last tick on which it differed at all
     cdef double low, high, recent_low, recent_high
     cdef double[3] raw  # newest first
     cdef double usual_bend, still_at, largest_step, wild
@@ -63,7 +64,8 @@ cdef class Sensor:
             reading = self.raw[0] + remainder(reading - self.raw[0], 2 * M_PI)
         reading = self.hold_back_spikes(reading)
         self.measure_noise(reading)
-        self.changes += reading != self.raw[0]
+        if reading != self.raw[0]:
+            self.changes, self.changed_at = self.changes + 1, self.count
         self.raw[0], self.raw[1], self.raw[2] = reading, self.raw[0], self.raw[1]
         reading = median_of_three(self.raw[0], self.raw[1], self.raw[2])
         self.largest_step, self.value = fmax(self.largest_step, fabs(reading - self.value)), reading

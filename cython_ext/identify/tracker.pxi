@@ -6,7 +6,7 @@ cdef double STIRRED = 0.02  # of a signal's range, within one shadow run
 cdef class OnlineIdentifier(Memory):
     """Stores each sample, lets RLS and IMTI learn from it, scores them, and watches for a change."""
 
-    cdef readonly long long samples, changes, _changed_at
+    cdef readonly long long samples, changes, _changed_at, _changed_before
     cdef public bint _heeds_changes
     cdef readonly Store _store
     cdef readonly Running _linear, _trees
@@ -68,7 +68,7 @@ cdef class OnlineIdentifier(Memory):
         parts = self._store, self._linear, self._trees, self._rls, self._forest, self.watch
         return [part.__getstate__() for part in parts], copy_blocks(self), (
             self.samples, self.changes, self._changed_at, self.step_motion, self.run_motion, self.phase, self.age,
-            self.scored, self.lively, self.seen, self.sample, self.smooth_at_fork, self.held,
+            self.scored, self.lively, self.seen, self.sample, self.smooth_at_fork, self.held, self._changed_before,
         )
 
     def __setstate__(self, state):
@@ -78,6 +78,7 @@ cdef class OnlineIdentifier(Memory):
         (
             self.samples, self.changes, self._changed_at, self.step_motion[:], self.run_motion[:], self.phase, self.age,
             self.scored, self.lively, self.seen[:], self.sample[:], self.smooth_at_fork[:], self.held[:],
+            self._changed_before,
         ) = state[2]
 
     @property
@@ -186,6 +187,7 @@ cdef class OnlineIdentifier(Memory):
             self._note_change(self.changes + 1)
 
     cpdef void _note_change(self, long long changes) noexcept:
+        self._changed_before = self._changed_at
         self.changes, self._changed_at, self.scored = changes, self.samples, 0
         self._store.outdate()
         self._rls.clear()

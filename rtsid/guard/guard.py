@@ -133,7 +133,8 @@ class Guard:
         elif self._witness.explains(output, monitor.ticks - sound_at, True):
             answers.excuse()
         else:
-            self.spoiled_ticks = monitor.ticks - sound_at
+            # An excuse starts the count of stillness again, though the reading may have frozen before it.
+            self.spoiled_ticks = monitor.ticks - min(sound_at, answers.sensor.changed_at - 1)
             raise RigError(self._causes.found(finding, test))
         self._say(self._causes.tested(test))
 

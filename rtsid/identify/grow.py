@@ -98,6 +98,18 @@ def input_curve(base: Fit[M], samples: Samples, knots: int) -> Fit[M]:
     return draft.fit()
 
 
+def finer_input_curve(base: Fit[M], samples: Samples) -> Fit[M]:
+    """With a knot halfway between each two, and between the outer ones and the ends of the range."""
+    knots, scaling = base.member.parts.input_curves[:, 1::2], base.member.scaling
+    draft = Draft(base, replace(base.member.shape, input_knots=2 * knots.shape[1] + 1))
+    ends = np.quantile((samples.u - scaling.u_centre) / scaling.u_scale, [0.01, 0.99], axis=0)
+    marks, first = np.sort(np.hstack([knots, ends.T])), 1 + 2 * knots.shape[1]
+    for parts in (draft.weights, draft.mean):
+        parts.input_curves[:, first::2] = (marks[:, 1:] + marks[:, :-1]) / 2
+    draft.deviation.input_curves[:, first + 1 :: 2] = 1  # the new knots stay where they are put
+    return draft.fit()
+
+
 def sensor_curve(base: Fit[M], samples: Samples, knots: int) -> Fit[M]:
     """The same between the dynamics and each output."""
     draft = Draft(base, replace(base.member.shape, sensor_knots=knots))

@@ -115,8 +115,11 @@ class Identifier(OnlineIdentifier):
     def before(self, samples: int) -> Identifier:
         """A new identifier that has learned from those of the first so many samples that are still stored."""
         earlier, table = Identifier(self.outputs, self.inputs, self.dt, self.angles, self.lags), self._store.table()
-        if experience := self._experience(table[table[:, -2] < samples]):
-            earlier.recall(experience, changes_known=self._changed_at < samples)
+        # A fault passes for a change, and the true one before it must not be forgotten.
+        later = self._changed_at >= samples
+        changes, at = (self.changes - 1, self._changed_before) if later else (self.changes, self._changed_at)
+        if len(table := table[table[:, -2] < samples]):
+            earlier.recall(Experience.of(table, max(changes, 0), at, self.dt, self.lags), changes_known=at < samples)
         return earlier
 
     def tree(self) -> NarxModel:

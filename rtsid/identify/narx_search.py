@@ -15,7 +15,7 @@ from rtsid.identify.network import train_network
 from rtsid.identify.rectifier import rectified
 from rtsid.identify.refine import NEAR, Fit, refine, tune_noise
 from rtsid.identify.samples import Samples
-from rtsid.identify.selection import Candidate, best
+from rtsid.identify.selection import Candidate, best, clearly_better
 from rtsid.identify.units import add_units
 from rtsid.identify.validation import CrossValidation
 from rtsid.model.evidence import FOLDS
@@ -29,6 +29,7 @@ _SEARCH_S, _FINAL_S, _NETWORK_S = 0.275, 0.175, 0.55
 NARX_SECONDS = _SEARCH_S + _FINAL_S
 _WIDEST_REFINED = 8  # twice the outputs plus the inputs
 _WIDE_HORIZON = 24
+_FINE_FROM = 10_000  # rows. With so many, the corners of a curve's few knots are most of its error
 
 
 class NarxSearch:
@@ -304,6 +305,10 @@ class NarxSearch:
             if each is not self.reference and (each is leaders[0] or self._affords(each.fit, 2)):
                 self._enter(self._refine(each.fit, 4))
         self.reference = best(linear)
+        if len(self.samples) > _FINE_FROM and (leader := best(self.candidates)).member.shape.input_knots:
+            finer = self._judge(self._refine(grow.finer_input_curve(leader.fit, self.samples), 4))
+            if clearly_better(finer, leader, self.validation):
+                self.candidates.append(finer)
 
     def _add_network(self) -> None:
         lags = self._lags or min(self._orders[-1], 2)

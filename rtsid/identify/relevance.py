@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from rtsid.identify.arx import Regression, equations
@@ -11,7 +13,10 @@ from rtsid.model.member import LONGEST_DELAY, Floats
 from rtsid.model.narx import Shape
 
 _BLOCK, _PATIENCE = 64, 4
-_STIRRED, _DITHERED = 0.1, 0.015  # of a signal's range
+_STIRRED, _SETTLED, _DITHERED = 0.1, 0.02, 0.015  # of a signal's range
+_MOSTLY = 0.6
+_MANY, _STEP = 8000, 8  # rows; the mean of a step has little noise left
+_LEAD = 3  # steps before a move: a filter's warm-up, or the longest delay
 _PIECES, _SHORTEST_SIDE = 48, 100
 _CHANGED = 0.7  # of the squared error that two models leave: what is added if one must do for both sides
 _PLENTY = 4000  # rows. Beyond them chance adds less, and a change is diluted by all that agrees (benchmarks: "week")
@@ -26,15 +31,45 @@ def without_rests(samples: Samples) -> Samples:
     smooth = signals.reshape(count, 8, _BLOCK // 8, -1).mean(axis=2)
     smooth /= np.ptp(smooth, axis=(0, 1)) + 1e-300
     lively = _lively(smooth.min(axis=1), smooth.max(axis=1))
-    if lively.mean() > 0.6:
+    return samples if lively.mean() > _MOSTLY else _unless_dithered(samples, lively, _BLOCK)
+
+
+def responses(samples: Samples) -> Samples:
+    """Cuts each hold short, if holds are most of many samples. A search reads only some thousand rows, evenly spread,
+    and would otherwise choose a model on a handful of moves (benchmarks: "week")."""
+    if len(samples) < _MANY:
         return samples
-    kept = lively[np.minimum(np.arange(len(samples)) // _BLOCK, count - 1)]
+    count = len(samples) // _STEP
+    means = np.hstack([samples.y, samples.u])[: count * _STEP].reshape(count, _STEP, -1).mean(axis=1)
+    kept = _unsettled(means / (np.ptp(means, axis=0) + 1e-300))
+    return samples if kept.mean() > _MOSTLY else _unless_dithered(samples, kept, _STEP)
+
+
+def _unless_dithered(samples: Samples, kept_blocks: np.ndarray, block: int) -> Samples:
+    kept = kept_blocks[np.minimum(np.arange(len(samples)) // block, len(kept_blocks) - 1)]
     rests = samples.subset(~kept)
     if any(rests.moved):
         own, alone = surprises(rests) * rests.scaling.u_scale
         if ((own > _DITHERED * np.ptp(samples.u, axis=0)) & (own > 0.3 * alone)).any():
             return samples
     return samples.subset(kept)
+
+
+def _unsettled(signals: Floats) -> np.ndarray:
+    """A span in which nothing moves is kept for as long as the move before it took, so that a slow rig keeps its tail.
+
+    Spans lengthen as a rig settles. One that is much shorter than the last is the start of a new move.
+    """
+    edges, level = [0], signals[0]
+    for row, now in enumerate(signals):
+        if np.abs(now - level).max() > _SETTLED:
+            edges.append(row)
+            level = now
+    kept, began, before = np.ones(len(signals), bool), 0, 0
+    for start, stop in pairwise([*edges, len(signals)]):
+        began, before = start if 2 * (stop - start) < before else began, stop - start
+        kept[start + max(start - began, _LEAD) : max(stop - _LEAD, 0)] = False
+    return kept
 
 
 def _lively(lows: Floats, highs: Floats) -> np.ndarray:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from rtsid.identify import evidence, trust
 from rtsid.identify.arx import linear_replicas
 from rtsid.identify.refine import Fit
-from rtsid.identify.relevance import suspected_change, without_rests
+from rtsid.identify.relevance import responses, suspected_change, without_rests
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Effort, Running, Search
 from rtsid.identify.selection import best
@@ -51,26 +50,31 @@ def snapshot(
     if samples.usable < _FEWEST_TO_FIT:
         return _ignorant(subject, samples, Trust.of(doubts)), None
     changed_at = None
-    samples, start = without_rests(samples), partial(Search, running=running, lags=lags, effort=effort)
+    samples = everything = without_rests(samples)
+
+    def start(samples: Samples, share: float = 1) -> Search:
+        return Search(responses(samples) if effort.refine else samples, running, lags, effort, share)
+
     if effort.refine and (split := suspected_change(samples)):
-        search = _newest_or_all(samples.since(split), samples, start)
-        if search.samples is not samples and search.samples.numbers is not None:
-            changed_at = int(search.samples.numbers[0])
+        samples, search = _newest_or_all(samples.since(split), samples, start)
+        if samples is not everything and samples.numbers is not None:
+            changed_at = int(samples.numbers[0])
             subject = subject._replace(changes=subject.changes + 1)
-            doubts += trust.doubt_amount(search.samples.usable, changed=True)
+            doubts += trust.doubt_amount(samples.usable, changed=True)
     elif effort.refine and outdated > len(samples) / 2 and not doubts:
-        search = _newest_or_all(samples, without_rests(stored), start)
+        samples, search = _newest_or_all(samples, without_rests(stored), start)
     else:
         search = start(samples)
-    return _assemble(subject, search, doubts, tuple(_notes(subject, stored, search))), changed_at
+    model = _assemble(subject, search, doubts, tuple(_notes(subject, stored, search)))
+    return replace(model, evidence=replace(model.evidence, fitted=len(samples))), changed_at
 
 
-def _newest_or_all(newest: Samples, everything: Samples, start: Callable[..., Search]) -> Search:
+def _newest_or_all(newest: Samples, everything: Samples, start: Callable[..., Search]) -> tuple[Samples, Search]:
     """A curved rig on new ground looks like a changed one. But then one model can fit both the old and the new."""
     alone, pooled = (start(samples, share=_SHARE_OF_TWO) for samples in (newest, everything))
     leader = best(pooled.candidates)
     score = leader.optimism(pooled.validation) * alone.validation.score(alone.validation.errors(leader.member))
-    return pooled if (score < _STILL_ONE_RIG * best(alone.candidates).score).all() else alone
+    return (everything, pooled) if (score < _STILL_ONE_RIG * best(alone.candidates).score).all() else (newest, alone)
 
 
 def _notes(subject: Subject, stored: Samples, search: Search) -> Iterator[str]:

@@ -3,6 +3,7 @@ import pickle
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import scripted_rig
@@ -233,3 +234,15 @@ def test_only_the_newest_files_are_kept_if_asked_and_they_are_not_overwritten_un
         Motor().run(record="run.rec")
     Motor().run(record="run.rec", overwrite=True)
     assert {path.name for path in folder.iterdir()} == {"run.rec", "run.rec.99"}
+
+
+def test_a_fault_that_passes_for_a_change_does_not_undo_the_one_before_it():
+    y, u = changing_rig(2400)
+    identifier = rtsid.Identifier(["y"], ["u"], 0.1)
+    identifier.observe_many(y[:1500], u[:1500])
+    known = identifier.model(refine=False).experience
+    resumed = rtsid.Identifier(["y"], ["u"], 0.1)
+    resumed.recall(msgspec.structs.replace(known, changes=5))
+    resumed.observe_many(np.append(y[1500:2000], 0.2 * y[2000:]), u[1500:])
+    kept = resumed.before(2000).model(refine=False).experience
+    assert (resumed.changes, kept.changes, kept.changed_at) == (6, 5, known.changed_at)
