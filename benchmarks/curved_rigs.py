@@ -324,6 +324,25 @@ class Spring(CurvedRig):
         self.place += dt * self.rate
 
 
+class Cogging(CurvedRig):
+    """A direct drive, whose magnets pull it towards several places along its way. It is not among the `KINDS`."""
+
+    def __init__(self, rng: random.Random) -> None:
+        super().__init__(rng)
+        self.lag_s, self.teeth, self.pull = self.between(0.03, 0.2), rng.uniform(3, 8), self.between(0.04, 0.15)
+        travel_s = self.lag_s * self.between(10, 25)
+        self.fastest, self.place, self.speed = 2.5 / travel_s, 0.0, 0.0
+        self.describe([(-0.7, 0.7)], [(-0.5, 0.5)], True, self.lag_s, travel_s)
+
+    def truth(self) -> list[float]:
+        return [self.place]
+
+    def move(self, u: list[float], dt: float) -> None:
+        push = u[0] - self.pull * math.sin(math.tau * self.teeth * self.place)
+        self.speed += dt * (push - self.speed) / self.lag_s
+        self.place += dt * self.fastest * self.speed
+
+
 KINDS = (Arm, Servo, Wheels, Blower, Propeller, Heater, Tank, FourTanks, Ball, Spring)
 
 

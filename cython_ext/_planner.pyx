@@ -6,6 +6,7 @@ from libc.math cimport INFINITY, M_PI, NAN, cos, exp, fabs, isfinite, log, log1p
 from libc.string cimport memcpy, memmove, memset
 from linalg cimport axpy, clamp, dot
 
+from rtsid._learner cimport Learner
 from rtsid._statespace cimport (
     ALL_SLOPES,
     MEASUREMENT,
@@ -14,6 +15,7 @@ from rtsid._statespace cimport (
     SMOOTH_SLOPES,
     KalmanFilter,
     Memory,
+    Narx,
     Slopes,
     StateSpace,
 )
@@ -22,6 +24,7 @@ import numpy as np
 
 include "planner/adapted.pxi"
 include "planner/observer.pxi"
+include "planner/correction.pxi"
 include "planner/objective.pxi"
 include "planner/ilqr.pxi"
 include "planner/planner.pxi"

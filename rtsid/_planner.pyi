@@ -3,6 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rtsid._learner import Learner
 from rtsid._statespace import StateSpace
 
 _Floats = NDArray[np.float64]
@@ -26,6 +27,7 @@ class Adapted(StateSpace):
 
 class Observer:
     system: Adapted
+    correction: Correction | None
     alarm: float
     surprise: float
     trail: _Floats
@@ -44,6 +46,21 @@ class Observer:
     def observe(self, y: Sequence[float], u: Sequence[float]) -> float: ...
     def follow(self, rows: _Floats, states: _Floats | None = None) -> None: ...
     def restart(self) -> None: ...
+
+class Correction:
+    learners: tuple[Learner, Learner]
+    shares: _Floats
+    def __init__(
+        self,
+        quick: Observer,
+        lag: int,
+        tolerances: _Floats,
+        angles: Sequence[int],
+        learners: Sequence[Learner],
+        scores: _Floats,
+    ) -> None: ...
+    @staticmethod
+    def new_scores(loads: int) -> _Floats: ...
 
 class Objective:
     goals: _Floats

@@ -13,6 +13,8 @@ cdef class Adapted(StateSpace):
     cdef readonly int moving, n_driven  # the states that are not context, and the driven inputs
     cdef readonly int delay, reach  # the least and the greatest lag at which a command acts
     cdef readonly double[::1] process, drifts  # variances for one sample: a flat table for the model's own states
+    cdef readonly int first_pushed, n_pushed  # the loads that a correction adds to: a NARX model's own, or these
+    cdef double[MOST_SIGNALS] pushes  # what it adds in the next step
     cdef StateSpace inner
     cdef int[MOST_SIGNALS] driven  # the input that each command drives
     cdef int[MOST_SIGNALS] commands  # for each input, its command, or -1
@@ -30,6 +32,8 @@ cdef class Adapted(StateSpace):
         taps = [(inner.tap_inputs[i], inner.tap_lags[i]) for i in range(inner.n_taps)]
         lags = [lag for which, lag in taps if which in driven]
         self.delay, self.reach = min(lags), max(lags)
+        own_loads = isinstance(inner, Narx)
+        self.first_pushed, self.n_pushed = (self.moving, inner.n_outputs) if own_loads else (inner.order, m)
         table = np.zeros((inner.n_outputs, 4))
         table[:, MEASUREMENT] = noise
         StateSpace.__init__(
@@ -81,8 +85,10 @@ cdef class Adapted(StateSpace):
         return self.inner.start(y, first, row, x, variances)
 
     cdef int advance(self, double* x, Slopes slopes) except -1 nogil:
+        axpy(1, self.pushes, x + self.first_pushed, self.n_pushed)
         self.pass_taps(x)
         self.inner.advance(x, slopes)
+        axpy(-1, self.pushes, x + self.first_pushed, self.n_pushed)
         if slopes != NO_SLOPES:
             self.inner.fill_B()
             self.chain(self.inner.B, self.inner.order, self.B, self.by_context, 2 * self.n_driven)
@@ -96,6 +102,12 @@ cdef class Adapted(StateSpace):
             for i in range(self.n_outputs):
                 memcpy(self.C + i * self.order, self.inner.C + i * n, n * sizeof(double))
             self.chain(self.inner.D, self.n_outputs, self.D, self.C + n, self.order)
+
+    cdef inline void read_unscaled(self, const double* x, double* y, Slopes slopes) noexcept:
+        cdef int i
+        self.read(x, y, slopes)
+        for i in range(self.n_outputs):
+            y[i] = self.y_centre[i] + self.y_scale[i] * y[i]
 
     cdef void disturb(self, double* covariance) noexcept nogil:
         cdef int i, n = self.inner.order

@@ -6,6 +6,7 @@
 
 cdef enum:
     LINE_SEARCHES = 6
+    CORRECTED_STEPS = 24  # after which a plan keeps the last correction
 
 cdef double SHORTER = 0.25  # each try of the line search, over the last
 cdef double SETTLED = 1e-4  # of the cost: a smaller fall is not worth another iteration
@@ -31,6 +32,10 @@ cdef class Optimizer(Memory):
     cdef int[::1] columns  # for each tap, its place among those, or -1
     cdef const double[:, ::1] usual  # each command's effect on the moving states, by tap
     cdef double[MOST_SIGNALS] usual_sizes
+    cdef Correction correction
+    cdef int corrected  # the first step whose correction is still that of the last sample
+    cdef double[MOST_SIGNALS] before  # the outputs in the step before it
+    cdef double* pushes  # a row for each step, from the present
     cdef Plan trial
     cdef double* start  # the state in the first step
     cdef double* known  # the inputs up to the present
@@ -59,6 +64,7 @@ cdef class Optimizer(Memory):
         self.low, self.high, self.penalties = np.zeros(m), np.zeros(m), np.array(penalties)
         self.slews, self.trial = np.full(m, INFINITY), self.new_plan()
         self.start, self.point = self.reserve(system.order), self.reserve(max(system.order, self.width))
+        self.pushes = self.reserve((self.delay + self.horizon) * system.n_pushed)
         self.known = self.reserve(self.rows() * system.n_inputs)
         self.identity, self.carried = self.reserve(system.order * n), self.reserve(system.order * n)
         for i in range(n):
@@ -91,19 +97,30 @@ cdef class Optimizer(Memory):
         for k in range(self.now + 1, self.rows()):
             memcpy(self.known + k * nu, self.known + self.now * nu, nu * sizeof(double))
         memcpy(self.start, observer.kalman.x, self.system.order * sizeof(double))
+        self.correction, self.corrected = observer.correction, -self.delay
+        memcpy(self.before, observer.filtered_before, sizeof(self.before))
         for k in range(self.delay):
             self.system.take_taps(self.known, 0, self.now + k)
+            self.system.read_unscaled(self.start, y, NO_SLOPES)
+            self.push(k - self.delay, y)
             self.system.advance(self.start, NO_SLOPES)
         self.system.take_taps(self.known, 0, self.now + self.delay)
-        self.read(self.start, y, NO_SLOPES)
+        self.system.read_unscaled(self.start, y, NO_SLOPES)
         self.objective.aim(y)
         return 0
 
-    cdef inline void read(self, const double* x, double* y, Slopes slopes) noexcept:
-        cdef int i
-        self.system.read(x, y, slopes)
-        for i in range(self.system.n_outputs):
-            y[i] = self.system.y_centre[i] + self.system.y_scale[i] * y[i]
+    cdef inline void push(self, int k, const double* y) noexcept:
+        """Readies the correction of step k. It is taken along a sample's first path, and stays while that improves."""
+        cdef int count = self.system.n_pushed
+        cdef double* pushes = self.pushes + (self.delay + k) * count
+        if y and self.correction is not None and self.corrected == k:
+            if k < CORRECTED_STEPS:
+                self.correction.predict(y, self.before, pushes)
+                memcpy(self.before, y, self.system.n_outputs * sizeof(double))
+            else:
+                memcpy(pushes, pushes - count, count * sizeof(double))
+            self.corrected += 1
+        memcpy(self.system.pushes, pushes, count * sizeof(double))
 
     cdef void hold(self, Plan plan) noexcept:
         """A plan in which nothing moves, about which a first law can be found even if the rig is unstable."""
@@ -148,7 +165,7 @@ cdef class Optimizer(Memory):
         for k in range(self.horizon):
             cost += self.apply_law(plan, k, step)
             system.take_taps(trial.inputs, 0, self.now + self.delay + k)
-            self.read(x, trial.outputs + k * ny, NO_SLOPES)
+            system.read_unscaled(x, trial.outputs + k * ny, NO_SLOPES)
             for i in range(ny):
                 cost += self.objective.cost(k, i, trial.outputs[k * ny + i], &slope, &curvature)
             if not cost < plan.cost:
@@ -156,6 +173,7 @@ cdef class Optimizer(Memory):
             if k + 1 < self.horizon:
                 memcpy(x + n, x, n * sizeof(double))
                 x += n
+                self.push(k, trial.outputs + k * ny)
                 system.advance(x, NO_SLOPES)
         plan.cost = cost
         plan.inputs, trial.inputs = trial.inputs, plan.inputs  # all plans' memory lives as long as the planner
@@ -191,6 +209,7 @@ cdef class Optimizer(Memory):
         memset(self.V, 0, self.size * (self.size + 1) * sizeof(double))
         for k in range(self.horizon - 1, -1, -1):
             self.system.take_taps(plan.inputs, 0, self.now + self.delay + k)
+            self.push(k, NULL)
             self.linearize(plan.states + k * self.system.order)
             self.look_ahead()
             self.add_outputs(k, plan.states + k * self.system.order)
@@ -245,7 +264,7 @@ cdef class Optimizer(Memory):
         cdef double[MOST_SIGNALS] y
         cdef double* row = self.point
         cdef double slope, curvature
-        self.read(x, y, ALL_SLOPES)
+        system.read_unscaled(x, y, ALL_SLOPES)
         for i in range(system.n_outputs):
             self.objective.cost(k, i, y[i], &slope, &curvature)
             memset(row, 0, width * sizeof(double))

@@ -19,6 +19,7 @@ cdef double LEAST_LOG_GAIN = -0.25, MOST_LOG_GAIN = 2.5
 @cython.final
 cdef class Observer(Memory):
     cdef readonly Adapted system
+    cdef public Correction correction
     cdef readonly long long count
     cdef readonly double alarm  # 0 to 1
     cdef readonly double surprise  # the recent mean of the largest squared innovation, over its variance
@@ -29,6 +30,7 @@ cdef class Observer(Memory):
     cdef int now  # the present row of `recent`
     cdef double* recent  # inputs, oldest first. The present row repeats the last commands
     cdef double[MOST_SIGNALS] bias, misses, spikes, latest
+    cdef double[MOST_SIGNALS] filtered, filtered_before  # the outputs of the last two states, under a correction
     cdef int[MOST_SIGNALS] bursts
 
     def __init__(self, Adapted system, drifts, jumps, ceilings, doubts, wild, double roughness=1):
@@ -88,6 +90,8 @@ cdef class Observer(Memory):
             self.begin(measured)
         else:
             self.loosen_context()
+            if self.correction is not None:
+                self.correction.predict(self.filtered, self.filtered_before, system.pushes)
             system.take_taps(self.recent, 0, self.now - 1)
             system.advance(self.kalman.x, SMOOTH_SLOPES)
             self.kalman.predict_covariance()
@@ -102,7 +106,16 @@ cdef class Observer(Memory):
         for i in range(system.order - system.moving):
             self.trail[self.count % TRAIL, ny + i] = self.kalman.x[system.moving + i]
         self.count += 1
+        if self.correction is not None:
+            self.teach_correction(row)
         return 0
+
+    cdef int teach_correction(self, const double* row) except -1:
+        memcpy(self.filtered_before, self.filtered, sizeof(self.filtered))
+        self.system.read_unscaled(self.kalman.x, self.filtered, NO_SLOPES)
+        if self.count == 1:
+            memcpy(self.filtered_before, self.filtered, sizeof(self.filtered))
+        return self.correction.learn(row, self)
 
     cdef void remember(self, const double* u) noexcept:
         cdef int i, nu = self.system.n_inputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from rtsid.control.explore import Explorer
@@ -26,6 +27,7 @@ class Novice:
         self._angles = task.angles
         self._script = self.explorer.run()
         self._first: dict[int, float] = {}
+        self._asked = {output: (target, target) for output, target in targets.items()}  # the least and the most
         self._trends, self._reach = {output: Trend() for output in targets}, 1.0
 
     def step(self) -> list[float]:
@@ -47,13 +49,18 @@ class Novice:
         It ignores one that is `passing`, which would cross the output and so seem to do the relay's work.
         """
         rest, target = self._gauges[output].rest, self._targets[output]
+        low, high = self._asked[output] = min(*self._asked[output], target), max(*self._asked[output], target)
         if passing:
             target = self._first.get(output, rest + _SURVEY_MOVES * move)
         move = abs(move)
-        if self.explorer.rests[output].shortfall(target, rest) < move:
+        # Where the set-points have been, a two-way input is led out of its deadband if swings in it teach too little.
+        least = 0 if self.explorer.rests[output].push else (self._reach - 1) * _SURVEY_MOVES * move
+        if self.explorer.rests[output].shortfall(target, rest) < move and least < move:
             return target
         first = self._first.setdefault(output, target)
-        if 0 < (target - rest) / (first - rest) < 1:
+        if 0 < (target - rest) * (first - rest) < (first - rest) ** 2:
             first = self._first[output] = target
+        if abs(first - rest) < least:
+            first = min(max(rest + math.copysign(least, first - rest), low), high)
         furthest = self._reach * max(_SURVEY_MOVES * move, _SHARE_OF_THE_WAY * abs(first - rest))
         return min(max(first, rest - furthest), rest + furthest)

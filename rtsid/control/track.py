@@ -78,6 +78,7 @@ class Track(Controller):
             "gains": design and {"model": design.name, "step_s": design.dt, "horizon_s": design.horizon * design.dt},
             "gain_cut_to": pilots and 1 / pilots.pilot.caution,
             "margins": design and design.margins._asdict(),
+            "correction": pilots and pilots.pilot.correction,
             "designs": pilots.designs if pilots else 0,
             "rollbacks": pilots.rollbacks if pilots else 0,
         }

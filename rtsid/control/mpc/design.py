@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rtsid._planner import Adapted, Objective, Observer, Planner
+from rtsid._planner import Adapted, Correction, Objective, Observer, Planner
 from rtsid.control.drive import Drive
 from rtsid.control.law import Margins, Matrix
 from rtsid.rig import Rig
 
 if TYPE_CHECKING:
+    from rtsid._learner import Learner
     from rtsid._statespace import StateSpace
 
+CATCH_UP = 150  # rows of the log that a new filter follows before its planner takes over
 _CENTRING = 0.05  # the cost of an output at the end of its range, beside that of an angle half a turn from its goal
 
 
@@ -79,6 +81,20 @@ class Estimation:
         return Observer(self.system(task), *variances, self.wild, self.roughness)
 
 
+class Residual(NamedTuple):
+    """What RLS and IMTI have learned of all that a model leaves out. The fields are those that `Correction` takes."""
+
+    quick: Estimation
+    lag: int
+    tolerances: Matrix
+    learners: tuple[Learner, Learner]
+    scores: Matrix
+
+    def correction(self, task: Task) -> Correction:
+        """It goes on teaching these very learners."""
+        return Correction(self.quick.observer(task), self.lag, self.tolerances, task.angles, self.learners, self.scores)
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """Times are in steps of the model."""
@@ -111,6 +127,7 @@ class Design:
     """Rows with the least and the most of each output, and then of each command, that the model is good for."""
     name: str = ""
     """The model's parts, for people."""
+    residual: Residual | None = None
 
     @property
     def adapts(self) -> bool:

@@ -15,6 +15,7 @@ from rtsid.control.law import Matrix
 from rtsid.control.linear import Loop, System
 from rtsid.control.mpc.design import Design, Estimation, Task
 from rtsid.control.mpc.lqg import Bounds, SmallSignals, Tuning
+from rtsid.control.mpc.residual import residual
 from rtsid.control.mpc.subject import Subject, follow
 from rtsid.lti import Linear, spectral_radius
 from rtsid.model.member import Flags
@@ -74,6 +75,7 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
         estimation, subject.dt, tuning.horizon, sizes, shares, deviations, tuning.penalties, usual, units, effects,
         np.pad(responses / task.spans, ((system.delay, 0), (0, 0), (0, 0))), _landing(task, small, system), margins,
         settling, small.problem.falls, subject.ground, subject.name,
+        residual(task, subject, small, estimation, units * _loads(task, subject)),
     )  # fmt: skip
 
 

@@ -83,6 +83,13 @@ class SmallSignals:
         unused = np.setdiff1d(np.arange(n + m), kept)
         return Loop(self.problem, Regulator(np.delete(command, unused, 1), np.delete(update[kept], unused, 1)))
 
+    def load_lag(self, tuning: Tuning) -> float:
+        """The mean delay, in steps, with which the filter finds a load."""
+        A, _, C, _ = self._slopes
+        kept = np.r_[: self._system.moving, self._system.moving + np.flatnonzero(tuning.drifts)]
+        errors = ((np.eye(len(A)) - self._filter_gain(tuning) @ C) @ A)[np.ix_(kept, kept)]
+        return float(np.diag(np.linalg.inv(np.eye(len(kept)) - (1 - _LEAK) * errors))[self._system.moving :].min())
+
     def _filter_gain(self, tuning: Tuning) -> Matrix:
         system, (A, _, C, _) = self._system, self._slopes
         drifts, deviations = tuning.drifts, self._deviations * tuning.muffling

@@ -33,6 +33,8 @@ class Pilot:
         self.design, self._task = design, task
         self.planner = planner = design.planner(task)
         self.observer, self._objective, self._optimizer = planner.observer, planner.objective, planner.optimizer
+        if design.residual:
+            self.observer.correction = design.residual.correction(task)
         self._drives, outputs = [Drive(signal) for signal in task.rig.driven], len(task.rig.outputs)
         self.frontier = Frontier(design.ground, self._drives)
         self.goals = np.asarray(self._objective.goals)
@@ -60,6 +62,12 @@ class Pilot:
         self._pump = Pump(design.horizon, soon, self.tolerances[0]) if lone else None
         self._rests, self._beyond = rests, 0
         self._reached = [math.nan] * outputs
+
+    @property
+    def correction(self) -> dict[str, float]:
+        """How far each learner corrects the model, from 0 to 1."""
+        shares = np.max(self.observer.correction.shares, axis=1).tolist() if self.observer.correction else [0.0, 0.0]
+        return dict(zip(("RLS", "IMTI"), shares, strict=True))
 
     def step(
         self,

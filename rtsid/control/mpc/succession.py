@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from rtsid.control.law import Matrix
-from rtsid.control.mpc.design import Design, Task
+from rtsid.control.mpc.design import CATCH_UP, Design, Task
 from rtsid.control.mpc.pilot import Pilot
 
-_CATCH_UP = 150  # rows of the log that a new filter follows before its planner takes over
 _PROBATION = 300  # steps
 _DOUBTFUL = 0.25  # of the limit below: a model that is this far behind is not the one to fall back on
 _WORSE, _SLACK = 120.0, 1.0  # in -2 log likelihood: the limit of Page's CUSUM, and what it forgives in a step
@@ -37,6 +36,7 @@ class Succession:
         self._deficit = max(self._deficit + cost - previous.observer.observe(y, u) - _SLACK, 0)
         self._probation -= 1
         if worse := self._deficit > _WORSE:
+            previous.inherit(self.pilot)
             self.pilot, self.rollbacks = previous, self.rollbacks + 1
         if worse or not self._probation:
             self._previous = None
@@ -44,5 +44,5 @@ class Succession:
 
     def _briefed(self, design: Design, rows: Matrix) -> Pilot:
         pilot = Pilot(self._task, design, self._rests)
-        pilot.observer.follow(rows[-_CATCH_UP:])
+        pilot.observer.follow(rows[-CATCH_UP:])
         return pilot
