@@ -11,7 +11,7 @@ cdef enum:
 
 cdef double SCORE_MEMORY = 0.995
 cdef double LEVEL_MEMORY = 0.95  # of the mean that scores leave out, since the controller's filter follows that anyway
-cdef double LEAST_SKILL = 0.1, FULL_SKILL = 0.25  # shares of the load's variance that a learner has foreseen
+cdef double LEAST_SKILL = 0.25, FULL_SKILL = 0.45  # shares of the load's variance that a learner has foreseen
 cdef double LEAST_WEIGHT = 0.4  # of a score: 100 samples
 
 

@@ -174,7 +174,7 @@ class Track(Controller):
 class MPC(Track):
     """Predictive control on a model that you have: a learned `Model`, its file, or a `Plant` at these `parameters`.
 
-    It follows loads and changes of gain, but never excites the rig or fits another model. The rest is as for `Track`.
+    It corrects the model as it goes, but never excites the rig or fits another. The rest is as for `Track`.
     """
 
     def __init__(

@@ -2,15 +2,17 @@
 
 PYTHONPATH=tests:benchmarks python tests/benchmarks/control_figures.py KIND FIRST_SEED COUNT
 
-KIND is motor, track, curved, steps, swing, slow or trust.
+KIND is motor, track, curved, cogging, steps, swing, slow or trust.
 """
 
 import logging
+import random
 import sys
 from collections import defaultdict
+from unittest.mock import patch
 
 import numpy as np
-from curved_rigs import LAPS, curved_rig
+from curved_rigs import LAPS, Cogging, curved_rig
 from pendulums import HeavyPendulum
 from random_rigs import KINDS, random_rig
 from rig_trials import EXCITATIONS, judged_model, motor_trial, relay_autotuned, track
@@ -59,6 +61,19 @@ def curved_figures(seeds):
         errors, stopped, strayed = np.transpose(rows)
         quantiles = np.quantile(errors, [0.5, 0.9], method="nearest").round(2)
         print(f"{kind}: {len(rows)} {stopped.sum():.0f} {strayed.sum():.0f}", quantiles)
+
+
+def cogging_figures(seeds):
+    def error(seed):
+        rig = Cogging(random.Random(seed))
+        result = rtsid.run(rig, rtsid.Track(rig.schedules), arm=True, seconds=LAPS * rig.lap_s, clock=SimulatedClock())
+        return np.inf if result.fault else rig.last_lap_error()
+
+    corrected = np.array([error(seed) for seed in seeds])
+    with patch("rtsid.control.mpc.designer.residual", return_value=None):
+        ratios = corrected / [error(seed) for seed in seeds]
+    print("error with the correction over that without:", np.sort(ratios).round(2))
+    print(f"geometric mean {np.exp(np.log(ratios).mean()):.2f}")
 
 
 def step_figures(seeds):
@@ -117,5 +132,5 @@ if __name__ == "__main__":
     logging.disable(logging.ERROR)
     first, count = map(int, sys.argv[2:])
     figures = {"motor": motor_figures, "track": track_figures, "slow": slow_figures, "trust": trust_figures}
-    figures |= {"curved": curved_figures, "steps": step_figures, "swing": swing_figures}
+    figures |= {"curved": curved_figures, "cogging": cogging_figures, "steps": step_figures, "swing": swing_figures}
     figures[sys.argv[1]](range(first, first + count))
