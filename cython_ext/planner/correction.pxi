@@ -37,7 +37,8 @@ cdef class Correction(Memory):
 
     def __init__(self, Observer quick, int lag, tolerances, angles, learners, scores):
         """`quick` finds a load `lag` samples late. An output that stays within its tolerance teaches nothing."""
-        self.quick, self.lag, self.tolerances, self.learners = quick, min(max(lag, 0), WAIT // 2), tolerances, tuple(learners)
+        self.quick, self.tolerances, self.learners = quick, tolerances, tuple(learners)
+        self.lag = min(max(lag, 0), WAIT // 2)
         self.outputs, self.loads, self.angles = quick.system.n_outputs, quick.system.n_pushed, np.array(angles, np.intc)
         self.width, self.shares = 2 * self.outputs + self.loads, np.zeros((LEARNERS, self.loads))
         self.ring, self.scores = self.reserve(WAIT * self.width), scores

@@ -22,7 +22,7 @@ _KNOWN = {
     "NarxModel": "shape scaling weights noise limits label stops forest",
     "LatentModel": "shape scaling weights noise limits disturbances rest",
     "LatentShape": "states delays hinges input_knots sensor_knots",
-    "Shape": "lags taps delays hidden input_knots sensor_knots products",
+    "Shape": "lags taps delays hidden input_knots sensor_knots products drift rests",  # only a planner's own fits drift
     "Scaling": "y_centre y_scale y_step u_centre u_scale angles",
     "Parts": "linear mixing input_curves sensor_curves hidden",
 }

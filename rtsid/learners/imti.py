@@ -44,6 +44,13 @@ class IMTI(Configured, _trees.Forest):
         return PublishedIMTI(n_inputs, n_outputs, delta0, bounds, max_leaves)
 
 
+class SmallIMTI(Configured, _trees.Forest):
+    """Four trees for each output in half a megabyte, which a tick can copy in."""
+
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+        super().__init__(**self._keep(n_inputs=n_inputs, n_outputs=n_outputs), trees=4, max_bytes=1 << 19)
+
+
 class Leaf(NamedTuple):
     bounds: NDArray[np.float64]
     intercept: float

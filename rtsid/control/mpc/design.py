@@ -12,10 +12,11 @@ import numpy as np
 from rtsid._planner import Adapted, Correction, Objective, Observer, Planner
 from rtsid.control.drive import Drive
 from rtsid.control.law import Margins, Matrix
+from rtsid.learners.imti import SmallIMTI
+from rtsid.learners.rls import RLS
 from rtsid.rig import Rig
 
 if TYPE_CHECKING:
-    from rtsid._learner import Learner
     from rtsid._statespace import StateSpace
 
 CATCH_UP = 150  # rows of the log that a new filter follows before its planner takes over
@@ -87,7 +88,7 @@ class Residual(NamedTuple):
     quick: Estimation
     lag: int
     tolerances: Matrix
-    learners: tuple[Learner, Learner]
+    learners: tuple[RLS, SmallIMTI]
     scores: Matrix
 
     def correction(self, task: Task) -> Correction:

@@ -7,23 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid._planner import Correction
-from rtsid._trees import Forest
 from rtsid.control.law import Matrix
 from rtsid.control.mpc.design import CATCH_UP, Estimation, Residual, Task
 from rtsid.control.mpc.lqg import SmallSignals, Tuning
 from rtsid.control.mpc.subject import Subject, follow
+from rtsid.learners.imti import SmallIMTI
 from rtsid.learners.rls import RLS
-from rtsid.learners.settings import Configured
 
 _DRIFT = 0.005  # of the quick filter's loads in a step, in spans of the commands
 _MOVED = 2  # deviations of a sensor's noise
 _FORGETTING = 0.997
-_TREES, _TREE_BYTES = 4, 1 << 19  # they are copied to the tick with each design
-
-
-class _SmallForest(Configured, Forest):
-    def __init__(self, n_inputs: int, n_outputs: int) -> None:
-        super().__init__(**self._keep(n_inputs=n_inputs, n_outputs=n_outputs), trees=_TREES, max_bytes=_TREE_BYTES)
 
 
 def residual(task: Task, subject: Subject, small: SmallSignals, estimation: Estimation, units: Matrix) -> Residual:
@@ -33,8 +26,8 @@ def residual(task: Task, subject: Subject, small: SmallSignals, estimation: Esti
         estimation, noise=subject.noise, drifts=drifts, jumps=0 * drifts, ceilings=np.inf + drifts, process=0.0
     )
     lag = small.load_lag(Tuning(0, np.empty(0), drifts, 0.0))
-    features, loads = 2 * len(deviations), np.count_nonzero(units)
-    learners = RLS(features, loads, _FORGETTING), _SmallForest(features, loads)
+    features, loads = 2 * len(deviations), int(np.count_nonzero(units))
+    learners = RLS(features, loads, _FORGETTING), SmallIMTI(features, loads)
     found = Residual(quick, round(lag), _MOVED * deviations, learners, Correction.new_scores(loads))
     if subject.log and len(subject.log[0]) > CATCH_UP:
         # The tick follows the last rows, and must not score the learners on what they have seen.
