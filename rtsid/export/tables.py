@@ -22,7 +22,7 @@ _KNOWN = {
     "NarxModel": "shape scaling weights noise limits label stops forest",
     "LatentModel": "shape scaling weights noise limits disturbances rest",
     "LatentShape": "states delays hinges input_knots sensor_knots",
-    "Shape": "lags taps delays hidden input_knots sensor_knots products drift rests",  # only a planner's own fits drift
+    "Shape": "lags taps delays hidden input_knots sensor_knots products drift rests",
     "Scaling": "y_centre y_scale y_step u_centre u_scale angles",
     "Parts": "linear mixing input_curves sensor_curves hidden",
 }
@@ -126,8 +126,8 @@ def check_known(member: Member) -> None:
         names = getattr(whole, "_fields", None) or [field.name for field in fields(whole)]
         if unknown := [name for name in names if name not in _KNOWN.get(kind, "").split()]:
             raise InputError(f'the member "{member.name}" has a part that cannot be exported: {kind}.{unknown[0]}.')
-    if getattr(member.shape, "products", ()):
-        raise InputError(f'the member "{member.name}" has products of features, which cannot be exported.')
+    if getattr(member.shape, "products", ()) or getattr(member.shape, "drift", 0):
+        raise InputError(f'the member "{member.name}" has products of features or a context, which cannot be exported.')
     scaling = member.scaling
     if any(scaling.y_centre[i] != 0 or scaling.y_scale[i] != 1 for i in scaling.angles):
         raise InputError(f'the member "{member.name}" scales an angle, which cannot be exported.')

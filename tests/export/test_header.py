@@ -90,7 +90,8 @@ def test_feedthrough_can_be_told_the_next_input(tmp_path):
 @pytest.mark.parametrize(("shape", "cases"), [(Shape, PARTS), (LatentShape, LATENT_PARTS)])
 def test_no_part_of_a_shape_goes_untested(shape, cases):
     tested = {key for parts in cases.values() for key in parts}
-    assert {field.name for field in fields(shape)} - tested - {"products"} == {"delays"}  # no Model has products
+    planners_own = {"products", "drift", "rests"}
+    assert {field.name for field in fields(shape)} - tested - planners_own == {"delays"}
 
 
 def test_a_blend_drops_members_beyond_their_fences_and_falls_back_on_a_reference_with_a_longer_memory(tmp_path):
