@@ -5,6 +5,7 @@ import gzip
 import json
 import pickle
 import random
+import re
 import sqlite3
 import struct
 import sys
@@ -167,6 +168,46 @@ def test_a_bag_with_a_chunk_past_the_limit_is_refused(tmp_path, monkeypatch, nam
     monkeypatch.setattr(limits.check_bytes, "__defaults__", (1000,))
     with pytest.raises(InputError, match="which is the limit"):
         read_table(written(tmp_path, name))
+
+
+def understated_mat(path):
+    scipy.io.savemat(path, {"y": np.zeros(100_000)}, appendmat=False)
+    whole = path.read_bytes()
+    packed = zlib.compress(struct.pack("<II", 14, 1000) + whole[136:])
+    path.write_bytes(whole[:128] + struct.pack("<II", 15, len(packed)) + packed)
+
+
+def rewritten_sheet(path, change=lambda text: text, declared=None):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, change(content))
+        if declared:
+            archive.getinfo("xl/worksheets/sheet1.xml").file_size = declared
+
+
+def understated_sheet(path):
+    book = openpyxl.Workbook()
+    for row in range(100):
+        book.active.append([row, row**2])
+    book.save(path)
+    rewritten_sheet(path, declared=500)
+
+
+def understated_span(path):
+    huge_sheet(path)
+    rewritten_sheet(path, lambda text: re.sub(rb'<dimension ref="[^"]+"', b'<dimension ref="A1:B2"', text))
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [(understated_mat, "than it declares"), (understated_sheet, "cannot be read"), (understated_span, "the limit")],
+)
+def test_a_file_that_declares_too_little_is_refused(tmp_path, write, cause):
+    write(tmp_path / "log")
+    with pytest.raises(InputError, match=cause):
+        read_table(tmp_path / "log")
 
 
 def test_a_missing_library_gets_one_line(cli, tmp_path, monkeypatch):

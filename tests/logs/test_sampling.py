@@ -90,6 +90,14 @@ def test_a_slow_logger_is_not_taken_for_a_fast_loop(times, units):
     assert (found.dt, f"--time time:{units}" in found.why_unknown) == (None, True)
 
 
+@pytest.mark.parametrize("step", [20, 50, 100])
+@pytest.mark.parametrize("name", ["temp", "RoomTemperature", "tank_level"])
+def test_a_slow_quantity_is_not_taken_to_be_logged_for_only_seconds(step, name):
+    assert "--time time:s or --time time:ms" in sampling({"time": K * step, name: np.sin(K)}).why_unknown
+    rows = np.arange(10_000.0)
+    assert sampling({"time": rows * step, name: np.sin(rows)}).dt == step / 1000
+
+
 def test_a_given_sample_time_wins_and_the_clock_still_shows_gaps():
     found = sampling({"time": np.delete(K, 5) * 10}, dt=0.5)
     assert (found.dt, gaps(found)) == (0.5, [5])

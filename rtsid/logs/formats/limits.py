@@ -21,7 +21,7 @@ def check_bytes(count: int, most: int = MOST_BYTES) -> None:
 
 
 def check_zip(path: Path) -> None:
-    """No member unpacks to more than it declares."""
+    """Python unpacks no member to more than it declares."""
     with zipfile.ZipFile(path) as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()))
 

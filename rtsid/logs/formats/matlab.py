@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import struct
 import warnings
 import zlib
@@ -25,10 +26,9 @@ _OBJECTS = (
 
 
 def read(path: Path, reading: Reading) -> list[Table]:
-    if matfile_version(path)[0] == 1:
-        check_bytes(sum(_unpacked_sizes(path)))
+    source = _unpacked(path) if matfile_version(path)[0] == 1 else path
     with warnings.catch_warnings(action="ignore"):  # several objects in a file all get one name
-        variables = {name: item for name, item in loadmat(path, appendmat=False).items() if not name.startswith("__")}
+        variables = {name: item for name, item in loadmat(source, appendmat=False).items() if name[:2] != "__"}
     objects = any(isinstance(item, MatlabOpaque) for item in variables.values())
     if len(variables) == 1 and (item := next(iter(variables.values()))).dtype.names:
         variables = {"": item}  # the name of a lone structure would only lengthen every other
@@ -42,15 +42,23 @@ def read(path: Path, reading: Reading) -> list[Table]:
     return tables
 
 
-def _unpacked_sizes(path: Path) -> Iterator[int]:
-    """SciPy tells no sizes within structures. A compressed variable declares its own in its first eight bytes."""
+def _unpacked(path: Path) -> io.BytesIO:
+    """SciPy sets no limit on what a variable unpacks to. Each declares its size in its first eight bytes."""
+    plain = io.BytesIO()
     with path.open("rb") as file:
-        tag = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+        plain.write(header := file.read(_HEADER_BYTES))
+        tag = struct.Struct("<II" if header.endswith(b"IM") else ">II")
         while len(head := file.read(tag.size)) == tag.size:
-            (kind, size), start = tag.unpack(head), file.tell()
+            kind, size = tag.unpack(head)
+            body = file.read(size)
             if kind == _COMPRESSED:
-                yield tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))[1]
-            file.seek(start + size)
+                stream = zlib.decompressobj()
+                size = tag.unpack(head := stream.decompress(body, tag.size))[1]
+                check_bytes(plain.tell() + size)
+                if len(body := stream.decompress(stream.unconsumed_tail, size + 1)) != size:
+                    raise ValueError("a variable has another size than it declares")
+            plain.writelines([head, body])
+    return plain
 
 
 def _arrays(name: str, item: Any, depth: int) -> Iterator[tuple[str, Array]]:

@@ -17,8 +17,8 @@ from rtsid.logs.formats.limits import check_values, check_zip
 from rtsid.logs.table import Reading, Table
 from rtsid.logs.text.reader import read_lines
 
-_DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
-_BLOCK_ROWS = 4096
+_ROW, _WIDE_CELL = re.compile(rb'<row r="(\d{1,9})"'), re.compile(rb'<c r="([A-Z]{2,3})')
+_BLOCK_ROWS, _BLOCK_BYTES, _LONGEST_TAG = 4096, 1 << 20, 32
 _JSON = msgspec.json.Encoder()
 _ESCAPE, _UNESCAPED = re.compile(r"\\(u....|.)"), {'"': '""', "\\": "\\"}
 _DURATION = re.compile(r'"P(?=\d+D|T\d)(?:(\d+)D)?(?:T([\d.]+)S)?"')
@@ -27,7 +27,7 @@ _DURATION = re.compile(r'"P(?=\d+D|T\d)(?:(\d+)D)?(?:T([\d.]+)S)?"')
 def read(path: Path, reading: Reading) -> list[Table]:
     if zipfile.is_zipfile(path):
         check_zip(path)
-        check_values(sum(_declared_cells(path)))
+        check_values(sum(_spanned_cells(path)))
     sheets, refusals = {}, {}
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         for about in (about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet):
@@ -43,14 +43,24 @@ def read(path: Path, reading: Reading) -> list[Table]:
     return tables
 
 
-def _declared_cells(path: Path) -> Iterator[int]:
-    """One stray cell in a far corner makes the library set aside every cell up to it."""
+def _spanned_cells(path: Path) -> Iterator[int]:
+    """One stray cell in a far corner makes the library set aside every cell up to it.
+
+    It heeds no size that the file declares. So all is unpacked here first, which fails if a size is false.
+    """
     with zipfile.ZipFile(path) as archive:
-        for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+        for name in archive.namelist():
+            rows, letters, tail = 0, {b"Z"}, b""
             with archive.open(name) as member:
-                if found := _DIMENSION.search(member.read(4096)):
-                    width = sum((letter - ord("@")) * 26**place for place, letter in enumerate(found[1][::-1]))
-                    yield width * int(found[2])
+                while block := member.read(_BLOCK_BYTES):
+                    block, tail = tail + block, block[-_LONGEST_TAG:]
+                    letters.update(_WIDE_CELL.findall(block))
+                    rows = max([rows, *map(int, _ROW.findall(block))])
+            yield rows * max(map(_column_number, letters))
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * int(26**place) for place, letter in enumerate(letters[::-1]))
 
 
 class _Sheet:

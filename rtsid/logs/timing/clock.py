@@ -42,6 +42,8 @@ _TIME_WORDS = {
     "时间",
 }
 _HINTS = {"t", "ts", "date", "stamp", "clock", "temps", "tid", "ms", "us", "millis", "micros", "seconds", "sec", "secs"}
+_SLOW_WORD = re.compile(r"temp|temperatur.*|therm.*|celsius|heater|oven|boiler|room|humidity|moisture|level|tank|ph")
+_SLOW_UNITS = {"°C", "°F", "C", "K", "degC", "%RH", "ppm"}
 _WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+")
 
 
@@ -60,6 +62,11 @@ def likeness(name: str, unit: str = "") -> int:
 def only_time(name: str) -> bool:
     """True for `t` and `t_us`, and not for `loop time`. `T` is a temperature."""
     return bool(likeness(name)) and set(_words(name)) <= _TIME_WORDS | _HINTS | set(_UNIT_WORDS) and name != "T"
+
+
+def is_slow(name: str, unit: str) -> bool:
+    """Whether a column names a quantity that people log once in many seconds."""
+    return unit in _SLOW_UNITS or any(map(_SLOW_WORD.fullmatch, _words(name)))
 
 
 def unit_of(name: str, unit: str = "") -> str | None:

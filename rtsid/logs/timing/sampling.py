@@ -20,6 +20,7 @@ _DAY_PERIODS = (3600.0, 43200.0, 86400.0)
 _EPOCHS = {"s": 1e9, "ms": 1e12, "us": 1e15, "ns": 1e18}
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _FASTEST_LOOP_S, _SLOWEST_LOOP_S, _SLOWEST_LOGGER_S = 1e-3, 10.0, 3600.0
+_BRIEFEST_SLOW_LOG_S = 180.0
 
 
 @dataclass
@@ -183,7 +184,8 @@ def _seconds(
         units = ["s"]
     else:
         units = [unit for unit in _UNIT_NAMES if _plausible(step * clock.SECONDS_IN[unit], steps.uneven)]
-        if "s" not in units and step < 1000 and (dated or not whole):  # boards count in whole numbers
+        # Boards count in whole numbers.
+        if "s" not in units and step < 1000 and (dated or not whole or _too_brief(table, step / 1000)):
             units.insert(0, "s")
     if len(units) != 1:
         options = " or ".join(f"--time {shlex.quote(f'{name}:{unit}')}" for unit in units or ["us", "ns"])
@@ -194,6 +196,12 @@ def _seconds(
             f'"{name}" steps by {step:g}, which is taken as {_UNIT_NAMES[units[0]]}. If not, say --time {name}:UNIT.'
         )
     return clock.SECONDS_IN[units[0]]
+
+
+def _too_brief(table: Table, step_s: float) -> bool:
+    """Whether at this step the log would be over before a slow quantity in it, such as a temperature, has moved."""
+    slow = any(clock.is_slow(name, table.units[name]) for name in table.columns)
+    return slow and step_s * table.rows < _BRIEFEST_SLOW_LOG_S
 
 
 def _plausible(step_s: float, uneven: bool) -> bool:
