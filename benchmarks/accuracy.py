@@ -122,14 +122,15 @@ def closed(options):
     for case, length in itertools.product(closed_loops.CASES, (500, 2000)):
         model, ours, arx = closed_loops.judge(closed_loops.record(*case, length, options.seed), options.seconds)
         gain = model.gains["y0", "u0"]  # it is 1 on every rig, beyond any deadband
-        rows.append((ours, arx, model.trust.ok, abs(gain.value - 1), 1 in gain))
-    ours, arx, trusted, gain_errors, held = np.transpose(rows)
+        rows.append((ours, arx, model.trust.ok, abs(gain.value - 1), 1 in gain, case[0] != "deadband"))
+    ours, arx, trusted, gain_errors, held, straight = np.transpose(rows)
     trusted = trusted > 0
     yield f"{len(rows)} recordings: geometric mean {geometric_mean(ours / arx):.3f} of ARX"
     yield f"{trusted.sum()} trusted, of which {(ours[trusted] > 0.25).sum()} miss by over a quarter of the deviation"
     misses = gain_errors[trusted]
     yield f"their gains: {np.median(misses):.1%} off in the median, {(misses > 0.2).sum()} by over 20%"
     yield f"{held[trusted].mean():.0%} of their intervals hold"
+    yield f"{held[trusted & (straight > 0)].mean():.0%} without a deadband"
 
 
 SETS = {each.__name__: each for each in (real, public, unbroken, linear, short, closed, peer)}

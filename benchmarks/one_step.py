@@ -33,9 +33,8 @@ def make_log(seed: int, fault: str) -> tuple[Lags, pd.DataFrame]:
     return rig, log[~wild] if fault == "lost rows" else log
 
 
-def trial(seed: int, fault: str) -> tuple[float, float, bool]:
+def trial(rig: Lags, log: pd.DataFrame, dt: float = DT) -> tuple[float, float, bool]:
     """The true peak sensitivity, a SIMC PI's Ki over ours, and whether a trusted gain is over 25% off."""
-    rig, log = make_log(seed, fault)
     model = fit(log, "y", "u").model
     wrong = model.trust.ok and abs(model.gains["y", "u"].value / rig.gain - 1) > 0.25
     try:
@@ -44,8 +43,8 @@ def trial(seed: int, fault: str) -> tuple[float, float, bool]:
         verdict = None
     if verdict is None:
         return np.nan, np.nan, wrong
-    answer = {"sample_time_ms": 1000 * DT, "reverse": tuner.reverse, "suggested": {"gains": verdict.gains._asdict()}}
-    return rig.peak_sensitivity(answer), rig.simc_ki(DT) / verdict.gains.ki, wrong
+    answer = {"sample_time_ms": 1000 * dt, "reverse": tuner.reverse, "suggested": {"gains": verdict.gains._asdict()}}
+    return rig.peak_sensitivity(answer), rig.simc_ki(dt) / verdict.gains.ki, wrong
 
 
 if __name__ == "__main__":
@@ -56,7 +55,7 @@ if __name__ == "__main__":
     print("| fault | gave gains | worst peak sensitivity | median load error | trusted and wrong |")
     for place, fault in enumerate(FAULTS):
         first = (options.seed * len(FAULTS) + place) * options.logs
-        peaks, loads, wrong = np.transpose([trial(first + k, fault) for k in range(options.logs)])
+        peaks, loads, wrong = np.transpose([trial(*make_log(first + k, fault)) for k in range(options.logs)])
         given = f"{np.count_nonzero(~np.isnan(peaks))} of {options.logs}"
         print(
             f"| {fault} | {given} | {np.nanmax(peaks):.2f} | {np.nanmedian(loads):.2f} | {wrong.sum():.0f} |",

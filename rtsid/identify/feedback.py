@@ -12,15 +12,17 @@ import numpy as np
 
 from rtsid._identify import Feedback
 from rtsid.identify.feedthrough import find_feedthrough
+from rtsid.identify.pid_law import least_step, robust_fit
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Flags, Floats
 from rtsid.model.narx import NarxModel
 
+CLOSED_LOOP_NOTE = "A controller made the inputs from the outputs. The fit allows for that."
 _LAGS = 4
 _OWN_LAGS = 24  # with fewer, the outputs would pass for a cause by standing in for older inputs
-_MOST_ROWS, _ROUNDS = 2000, 12
+_MOST_ROWS = 2000
+_FLICKERS = 0.1  # of the rows
 _EXPLAINED = 0.95  # the most that a law may leave of what the input's own past leaves
-_EXACT = 1e-5  # of an input's deviation
 
 
 class Loop(NamedTuple):
@@ -64,6 +66,7 @@ def _law(u: Floats, y: Floats, samples: Samples) -> Floats:
     law = np.zeros((_LAGS + 1, y.shape[1] + 1))
     own_lags = int(np.clip(min(len(u) // 20, samples.lengths.max() // 3), _LAGS, _OWN_LAGS))
     rows = np.flatnonzero((samples.ages >= own_lags) & clear_of_limits(u, _LAGS))
+    rows = rows[(u[rows] != u[rows - 1]) | (y[rows] != y[rows - 1]).any(axis=1)]  # a rest fits any law
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     if len(rows) < 5 * law.size:
         return law
@@ -71,21 +74,12 @@ def _law(u: Floats, y: Floats, samples: Samples) -> Floats:
     if not len(heeded := np.flatnonzero(samples.mostly_measured)):
         return law
     seen = y[rows[:, None] - np.arange(_LAGS + 1)][:, :, heeded].reshape(len(rows), -1)
-    _, alone = _robust_fit(own, u[rows])
-    _, both = _robust_fit(np.hstack([own, seen]), u[rows])
+    # A gentle controller's output stays on one count for most rows, and its moves to the next are all that shows a law.
+    moves, count = np.abs(u[rows] - u[rows - 1]), least_step(u)
+    rounding = count / 2 * (count < np.ptp(u) / 2 and np.mean((moves > 0) & (moves < 1.5 * count)) > _FLICKERS)
+    _, alone = robust_fit(own, u[rows], rounding)
+    _, both = robust_fit(np.hstack([own, seen]), u[rows], rounding)
     if both < _EXPLAINED * alone * (1 - 2 * seen.shape[1] / len(rows)):
-        weights, _ = _robust_fit(np.hstack([own[:, : 1 + _LAGS], seen]), u[rows])
+        weights, _ = robust_fit(np.hstack([own[:, : 1 + _LAGS], seen]), u[rows], rounding)
         law[1:, -1], law[:, heeded] = weights[1 : 1 + _LAGS], weights[1 + _LAGS :].reshape(-1, len(heeded))
     return law
-
-
-def _robust_fit(features: Floats, target: Floats) -> tuple[Floats, float]:
-    """Weights, and the scale of what they leave. Steps of a set-point or of dither are outliers to a law."""
-    emphasis = np.ones(len(target))
-    for _ in range(_ROUNDS):
-        gram = (features.T * emphasis) @ features
-        weights = np.linalg.solve(gram + 1e-11 * gram[0, 0] * np.eye(len(gram)), (emphasis * target) @ features)
-        left = np.abs(target - features @ weights)
-        scale = float(np.median(left)) + _EXACT
-        emphasis = 1 / (1 + (left / (2 * scale)) ** 2)
-    return weights, float(np.sqrt(np.mean(np.minimum(left, 3 * scale) ** 2))) + _EXACT

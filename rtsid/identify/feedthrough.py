@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.identify.pid_law import follows_a_pid, least_step
 from rtsid.identify.samples import Samples
 from rtsid.model.member import Flags, Floats
 
@@ -18,6 +19,8 @@ _SHOWN = 0.1  # the least that an input must explain in its own row, over what i
 _SIGNIFICANT = 25  # a chi-squared of one degree of freedom
 _HEEDED = 0.05  # of a held input's surprises: its steps are few, so earlier outputs explain this much by luck
 _HELD = 0.3  # the share of rows in which an input stands still, which no linear law on a noisy reading would let it
+_STILL = 0.02  # of a usual step: an input that is measured has noise of its own
+_JUMP = 4.0  # deviations of the noise
 _OWN_SHARE = 0.15**2  # of an input's surprises: with less that is its own, the law may be all that the samples show
 _WHITE = 0.8  # of an input's variance: a controller's output is more predictable than this
 _FORESEEN = 0.2  # of an output's variance, left by the past
@@ -35,8 +38,13 @@ def find_feedthrough(samples: Samples) -> Flags:
     if not (lags and nu and len(rows) > 3 * (longest + 1) * (ny + nu)):
         return np.zeros(nu, bool)
     windows = rows[:, None] - np.arange(longest + 1)
-    u, y = samples.delayed_inputs((0,) * nu)[windows], (samples.offsets / samples.deviation)[windows[:, : lags + 1]]
-    held = np.mean(u[:, 0] == u[:, 1], axis=0) > _HELD
+    # An interpolated reading has seen the next one, so the last that was measured stands in.
+    newest = np.maximum.accumulate(samples.measured * np.arange(len(samples))[:, None])
+    readings = np.take_along_axis(samples.offsets / samples.deviation, newest, axis=0)
+    u, y = samples.delayed_inputs((0,) * nu)[windows], readings[windows[:, : lags + 1]]
+    squares = (u[:, 0] - u[:, 1]) ** 2
+    step_squared = np.sum(squares**2, axis=0) / (squares.sum(axis=0) + 1e-300)
+    held = np.mean(squares <= _STILL**2 * step_squared, axis=0) > _HELD
     u, y = u - u.mean(axis=0), y - y.mean(axis=0)
     past_u, past_y = u[:, 1:].reshape(len(rows), -1), y[:, 1:].reshape(len(rows), -1)
 
@@ -58,10 +66,18 @@ def find_feedthrough(samples: Samples) -> Flags:
     # An input that followed a predictable output would itself be predictable.
     foreseen = _regress(np.hstack([past_u, past_y]), y[:, 0])[1] < _FORESEEN * np.sum(y[:, 0] ** 2, axis=0)
     independent = white & (~shown | foreseen).all(axis=1)
-    excited = white | (with_present > _OWN_SHARE * alone)
+    # Where readings are missing, a controller's answers to them would pass for the input's own.
+    excited = white | ((with_present > _OWN_SHARE * alone) & samples.mostly_measured.all())
     # A slow controller holds its input too, but the noise that it answered is gone by the next row.
     stays = held & (~shown | (left < _FORESEEN * np.sum(y[:, 0] ** 2, axis=0))).all(axis=1)
-    return shown.any(axis=1) & ~heeded & (stays | independent | (goes_on & excited))
+    # Noise decides the row in which a relay switches, so there the reading jumps too, but by little more than noise.
+    # A coarse sensor's noise is its rounding, however well a controller's answers foretell it.
+    noise = np.maximum(left / len(rows), [least_step(each) ** 2 / 12 for each in readings.T])
+    jumps = (direct**2 * step_squared[:, None] > _JUMP**2 * noise).any(axis=1)
+    found = shown.any(axis=1) & ~heeded & (independent | ((stays | (goes_on & excited)) & (jumps | ~held)))
+    for i in np.flatnonzero(found).tolist():
+        found[i] = not any(follows_a_pid(samples, j, i) for j in np.flatnonzero(shown[i]).tolist())
+    return found
 
 
 def _regress(features: Floats, targets: Floats) -> tuple[Floats, Floats, Floats]:

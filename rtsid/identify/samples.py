@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,6 +40,13 @@ class Samples:
         rows, columns = np.nonzero(glitches)
         y[rows, columns] = (y[rows - 1, columns] + y[rows + 1, columns]) / 2
         return cls(y, measured, u, starts, angles, len(rows), table[:, -2])
+
+    @classmethod
+    def of_one_loop(cls, runs: Sequence[tuple[Floats, Floats]]) -> Samples:
+        """From the input and the output of each run."""
+        u, y = (np.concatenate(each) for each in zip(*runs, strict=True))
+        starts = np.concatenate([np.arange(len(each)) == 0 for each, _ in runs])
+        return cls.from_table(np.column_stack([y, u, np.arange(len(u)), starts]), 1, ())
 
     def subset(self, kept: np.ndarray) -> Samples:
         rows = np.flatnonzero(kept)

@@ -10,6 +10,7 @@ import numpy as np
 
 from rtsid.identify import evidence, trust
 from rtsid.identify.arx import linear_replicas
+from rtsid.identify.feedback import CLOSED_LOOP_NOTE
 from rtsid.identify.refine import Fit
 from rtsid.identify.relevance import responses, suspected_change, without_rests
 from rtsid.identify.samples import Samples
@@ -26,6 +27,8 @@ from rtsid.model.response import Response
 _FEWEST_TO_FIT = 12
 _STILL_ONE_RIG = 1.5  # how much worse a model of all the samples may be on the newest than a model of those alone
 _WORTH_A_NOTE = 0.99  # the share of samples in which an output was measured
+# The jackknife misses the bias that a rough law leaves (benchmarks: "closed"), so there its spread is widened.
+_IN_CLOSED_LOOP = 1.3
 _ROOM = 2  # times an output's range
 _SHARE_OF_TWO = 0.6  # of the usual effort, for each of two searches
 
@@ -84,7 +87,7 @@ def _notes(subject: Subject, stored: Samples, search: Search) -> Iterator[str]:
         if share < _WORTH_A_NOTE:
             yield f'"{name}" has a new reading in {share:.1%} of the samples, and was fitted to those.'
     if search.feedback:
-        yield "A controller made the inputs from the outputs. The fit allows for that."
+        yield CLOSED_LOOP_NOTE
 
 
 def _assemble(subject: Subject, search: Search, doubts: list[tuple[str, str]], notes: tuple[str, ...]) -> Model:
@@ -94,14 +97,14 @@ def _assemble(subject: Subject, search: Search, doubts: list[tuple[str, str]], n
         replicas = linear_replicas(member, validation)
     trivial = evidence.trivial_errors(validation)
     noise = search.noise(chosen)
-    found = evidence.gather(validation, member, replicas, noise, (chosen.errors, reference.errors, trivial))
+    reported = member.weights + _IN_CLOSED_LOOP * (replicas - member.weights) if search.feedback else replicas
+    found = evidence.gather(validation, member, reported, noise, (chosen.errors, reference.errors, trivial))
+    over_trivial = np.sqrt(validation.powers(chosen.errors) / validation.powers(trivial))
     doubts = (
         doubts
         or list(trust.doubt_readings(samples, subject.outputs))
         or list(trust.doubt_excitation(samples, subject.inputs, search.feedthrough))
-        or list(
-            trust.doubt_fit(subject.outputs, np.sqrt(validation.powers(chosen.errors) / validation.powers(trivial)))
-        )
+        or list(trust.doubt_fit(subject.outputs, over_trivial, bool(search.feedback)))
     )
     if subject.inputs and not doubts:
         y, u = np.split(found.ranges[1], [len(subject.outputs)])
@@ -109,7 +112,9 @@ def _assemble(subject: Subject, search: Search, doubts: list[tuple[str, str]], n
             Response(each.member, replicas if each is chosen else replicas[:0], samples.scaling, y, u, subject.dt, 1)
             for each in (chosen, *rivals)
         )
-        doubts = list(trust.doubt_gains(own, others, samples, subject.inputs))
+        doubts = list(trust.doubt_direction(own, samples, subject.inputs)) or list(
+            trust.doubt_gains(own, others, samples, subject.inputs)
+        )
     return Model(*subject, _bounded(member, samples), reference.member, found, Trust.of(doubts), notes)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rtsid.identify.direction import find_controller
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Floats
 from rtsid.model.response import Response, margin
@@ -41,11 +42,23 @@ def doubt_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool)
         if not moved:
             yield "input_still", f'"{name}" never moved. Step it up and down while recording, or leave it out.'
         elif share < _OWN_SHARE:
-            yield (
-                "no_dither",
-                f'"{name}" only follows the outputs, as in closed loop without dither, so the rig cannot be told from '
-                "its controller. Add dither or move the set-point.",
-            )
+            yield no_dither(name)
+
+
+def no_dither(name: str) -> tuple[str, str]:
+    return (
+        "no_dither",
+        f'"{name}" only follows the outputs, as in closed loop without dither, so the rig cannot be told from '
+        "its controller. Add dither or move the set-point.",
+    )
+
+
+def doubt_direction(response: Response, samples: Samples, inputs: Sequence[str]) -> Doubts:
+    """A model of one loop that its controller would drive away is that controller's inverse."""
+    if samples.y.shape[1] == len(inputs) == 1 and (controller := find_controller(samples)):
+        push = response.transfers(1 + _slowest_rate(response, samples))[0].item()
+        if push * controller.sign < 0:
+            yield no_dither(inputs[0])
 
 
 def surprises(samples: Samples, feedthrough: bool = False) -> Floats:
@@ -72,24 +85,21 @@ def residual_power(features: Floats, target: Floats) -> float:
     return float(np.sum((target - features @ weights) ** 2)) / max(len(target) - len(gram), 1) + 1e-12
 
 
-def doubt_fit(outputs: Sequence[str], over_trivial: Floats) -> Doubts:
+def doubt_fit(outputs: Sequence[str], over_trivial: Floats, closed_loop: bool) -> Doubts:
     """`over_trivial` is by band and output. The best band counts, since no free run of an unstable rig lasts."""
+    advice = "Add dither or move the set-point" if closed_loop else "Move the inputs further and for longer"
     for name, ratio in zip(outputs, over_trivial[1:].min(axis=0), strict=True):
         if not ratio < _BEATS_TRIVIAL:
             yield (
                 "poor_fit",
-                f'The model predicts "{name}" little better than a constant does ({ratio:.0%} of its error). Move the '
-                "inputs further and for longer, and check that they act on it.",
+                f'The model predicts "{name}" little better than a constant does ({ratio:.0%} of its error). '
+                f"{advice}, and check that the inputs act on it.",
             )
 
 
 def doubt_gains(response: Response, rivals: Sequence[Response], samples: Samples, inputs: Sequence[str]) -> Doubts:
-    """Against both the model's own interval and how far rivals that fit about as well differ from it.
-
-    The transfer is judged at the slowest rate that the samples, or an unstable pole, let matter.
-    """
-    growth = response.growth() - 1
-    slowest = max(2 * growth, 6 / len(samples)) if growth > -1e-6 else 0.2 / len(samples)
+    """Against both the model's own interval and how far rivals that fit about as well differ from it."""
+    slowest = _slowest_rate(response, samples)
     rates = [slowest, *(rate for rate in (0.003, 0.02, 0.15) if rate > 2 * slowest)]
     transfers = np.array([response.transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
     own = transfers[0, 0]
@@ -101,3 +111,9 @@ def doubt_gains(response: Response, rivals: Sequence[Response], samples: Samples
         if moved and not share < _GAIN_MARGIN:
             amount = f"known only to ±{share:.0%}" if share < 1 else "not known"
             yield "gain_uncertain", f'The gain from "{name}" is {amount}. Use larger and longer steps, or more of them.'
+
+
+def _slowest_rate(response: Response, samples: Samples) -> float:
+    """A transfer is judged at the slowest that the samples, or an unstable pole, let matter."""
+    growth = response.growth() - 1
+    return max(2 * growth, 6 / len(samples)) if growth > -1e-6 else 0.2 / len(samples)

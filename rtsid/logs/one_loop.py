@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rtsid.identify import direction
+from rtsid.identify.samples import Samples as Stored
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
 from rtsid.model.evidence import FOLDS, Trust
 from rtsid.model.model import Model
+
+if TYPE_CHECKING:
+    from rtsid.identify.process.review import InputSource
 
 _MOST_ROWS, _MOST_TO_CROSS_CHECK = 2_000_000, 20_000
 _LONGEST_BRIDGE = 20  # rows
@@ -20,15 +26,20 @@ _ONLY_NOISE = 1.2  # a free run's error over that of one step
 # The process model may miss by this many times the general one's error, which comes from shorter runs.
 _IF_FEW_FOLDS, _IF_UNCONFIRMED = 4.0, 2.0
 _CLEARLY_BETTER, _AS_GOOD = 0.7, 1.2  # ratios of the two errors, where the models agree
+_UNSEEN = {"no_response", "no_dither"}  # doubts that the log shows the rig at all
 _AGREEMENT = 0.3  # of a frequency response
 
 
 def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
-    """The process model wins if the general one is in doubt and fits little better. Or it may join as a rival."""
-    rows = sum(part.rows for part in parts)
-    if (len(general.outputs), len(general.inputs)) != (1, 1) or rows > _MOST_ROWS:
+    if (len(general.outputs), len(general.inputs)) != (1, 1) or sum(part.rows for part in parts) > _MOST_ROWS:
         return general
     runs = [run for part in parts for run in _bridged_runs(part)]
+    return _with_timing_checked(_better_model(general, runs, parts[0].input_source), runs)
+
+
+def _better_model(general: Model, runs: Sequence[tuple[Floats, Floats]], source: InputSource) -> Model:
+    """The process model wins if the general one is in doubt and fits little better. Or it may join as a rival."""
+    rows = sum(len(u) for u, _ in runs)
     moves = np.concatenate([np.diff(u, prepend=u[0]) for u, _ in runs])
     squares = np.square(moves / (np.abs(moves).max() or 1))
     few_folds = _effective_number(np.array([fold.sum() for fold in np.array_split(squares, FOLDS)])) < _FEW_FOLDS
@@ -40,19 +51,39 @@ def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
     from rtsid.identify.process.fitting import fit_process
     from rtsid.identify.process.readings import Run
 
-    fitted = fit_process([Run(*run) for run in runs], general, parts[0].input_source)
+    fitted = fit_process([Run(*run) for run in runs], general, source)
     if fitted is None:
         return general
     # One step or pulse shows no curve, so the general model could only follow the noise.
     count, codes = np.count_nonzero(moves), set(fitted[0].trust.codes)
-    pulse = count == 2 and not moves.sum() and not codes & {"poor_fit", "no_response"}
-    if count <= 1 or pulse or parts[0].input_source != "logged":
+    pulse = count == 2 and not moves.sum() and not codes & {"poor_fit", *_UNSEEN}
+    if count <= 1 or pulse or source != "logged":
         return fitted[0]
     return _choose(general, *fitted, doubted, few_folds)
 
 
+def _with_timing_checked(model: Model, runs: Sequence[tuple[Floats, Floats]]) -> Model:
+    """A controller answers a reading in its own row. Where it seems not to, the columns may be a row apart."""
+    (output,), (name,) = model.outputs, model.inputs
+    u, y = max(runs, key=lambda run: len(run[0]))
+    samples = Stored.of_one_loop([(u[:_MOST_TO_CROSS_CHECK], y[:_MOST_TO_CROSS_CHECK])])
+    if direction.answers_the_next_reading(samples):
+        reason = (
+            f'"{name}" is just what a PID computes from the next row\'s "{output}", so the model may be of that PID. '
+            "Log each input beside the reading that it answers, and add dither or move the set-point."
+        )
+        return replace(model, trust=Trust.of([("no_dither", reason)]))
+    if (controller := direction.find_controller(samples)) and controller.lag == 1:
+        note = (
+            f'"{name}" answers "{output}" a row late. If each row shows the input that acted before its measurement, '
+            "the rig has one sample more delay than this: add --inputs-before."
+        )
+        return replace(model, notes=(*model.notes, note))
+    return model
+
+
 def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_folds: bool) -> Model:
-    codes, responds = set(general.trust.codes), "no_response" not in process.trust.codes
+    codes, responds = set(general.trust.codes), not _UNSEEN & set(process.trust.codes)
     fits, worse = (
         responds and not {"misfit", "poor_fit"} & set(process.trust.codes),
         misfit / (_error(general) + 1e-300),
@@ -61,6 +92,9 @@ def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_fo
         return process if fits else general
     if codes & {"poor_fit", "few_samples", "changed"}:
         return process if responds else general
+    # No process model is unstable, so it cannot speak for a rig that is.
+    if codes and "no_dither" in process.trust.codes and not any(mode.rate.low > 0 for mode in general.modes):
+        return replace(general, trust=process.trust)
     confirmed = general.trust.ok and _agree(general, process)
     if confirmed and not few_folds and _error(process) > (_AS_GOOD if doubted else _CLEARLY_BETTER) * _error(general):
         return general

@@ -53,6 +53,15 @@ def linear_figures(plant: Plant, pid: Pid, gains: Gains) -> Floats:
     return np.hstack(figures)
 
 
+def further_overshoot(plant: Plant, pid: Pid, gains: Gains) -> float:
+    """The most that a rival overshoots beyond the model itself, both linearised, under one set of gains."""
+    times, kernel = step_kernel(plant.frequencies)
+    values = np.array([each.values for each in (plant.nominal, *plant.rivals)])
+    following = pid.forward(gains, plant.frequencies) * values / (1 + pid.feedback(gains, plant.frequencies) * values)
+    overshoots = Steps(times, following.real @ kernel).overshoots
+    return float(overshoots.max() - overshoots[0])
+
+
 def simulate(plant: Plant, pid: Pid, gains: Gains, start: float, seconds: float) -> Steps:
     """From rest at `start` to the plant's set-point, with the model's curves and the input's limits."""
     model, system, count = plant.model, plant.model.state_space, len(gains.kp)

@@ -20,7 +20,7 @@ from rtsid.tuning.boards import BOARDS, Board, Setting, full_power
 from rtsid.tuning.pid import Gains, Pid
 from rtsid.tuning.plant import Plant
 from rtsid.tuning.safe_gains import Bounds, SafeGains, strongest
-from rtsid.tuning.steps import BAND, Steps, linear_figures, load_errors, simulate
+from rtsid.tuning.steps import BAND, Steps, further_overshoot, linear_figures, load_errors, simulate
 
 # The first bounds that any gains keep are used. An unstable pole puts a floor under both sensitivities.
 _STABLE = (Bounds(1.7, 1.45, 2.0, 0.04), Bounds(2.0, 1.8, 2.4, 0.12))
@@ -53,6 +53,8 @@ class Verdict:
     """The peak on any model that the data allows. Infinite if one of them is unstable."""
     response_time_s: float | None = None
     overshoot: float | None = None
+    worst_overshoot: float | None = None
+    """With what any model that the data allows adds to it in a small step."""
     load_error: float | None = None
     """About the integral of the error's size after a load of one unit of the input."""
     input_noise: float | None = None
@@ -127,6 +129,7 @@ class Tuner:
             for each in (plant.nominal, *plant.rivals)
         ]
         steps = self._simulate(row, linear_figures(plant, self._pid, row)[0])
+        further = further_overshoot(plant, self._pid, row)
         power = abs(feedback[0] / (1 + feedback[0] * plant.nominal.values)) ** 2
         return Verdict(
             gains,
@@ -135,6 +138,7 @@ class Tuner:
             worst_sensitivity=float(max(peaks)),
             response_time_s=round(float(steps.response_times_s[0]), 6),
             overshoot=float(steps.overshoots[0]),
+            worst_overshoot=float(steps.overshoots[0] + further) if max(peaks) < math.inf else math.inf,
             load_error=float(load_errors(plant, feedback)[0]) if gains.ki else math.inf,
             input_noise=plant.noise * math.sqrt(np.trapezoid(power, plant.frequencies) / math.pi),
             time_s=steps.time_s,

@@ -104,6 +104,22 @@ def test_wild_rows_at_the_step_are_set_aside(desk):
     assert rig.peak_sensitivity(desk.tune()) < SAFE
 
 
+def test_a_jump_behind_wild_rows_may_be_the_sensors_and_the_overshoot_says_so(desk):
+    u = pulse(300, 100, level=9)
+    y = np.where(u > 0, noisy(6 + Lags(0.63, (0.2,)).respond(u, 0.02), 0.2, 0.7), 0)
+    y[100:102] = 16
+    desk.fit(0.02, y, u)
+    suggested = desk.tune()["suggested"]
+    top, bottom = Lags(1.3, (0.13,)).polynomials(0.02)
+    kp, ki, kd = (suggested["gains"][term] * 0.02**power for term, power in (("kp", 0), ("ki", 1), ("kd", -1)))
+    closed = np.polynomial.polynomial.polyadd(
+        np.convolve(bottom, [1, -1]), np.convolve(top, [kp + ki + kd, -kp - 2 * kd, kd])
+    )
+    forward = [ki] if suggested["gains"]["on_measurement"] else [kp + ki, -kp]
+    overshoot = signal.lfilter(np.convolve(top, forward), closed, np.ones(200)).max() - 1
+    assert suggested["worst_overshoot"] == pytest.approx(overshoot, abs=0.08)
+
+
 def test_a_coarse_encoder_is_trusted(desk):
     rig, u = Lags(10, (0.08,)), np.repeat(np.random.default_rng(0).uniform(0.25, 1.2, 12), 400)
     counts = np.floor(np.cumsum(rig.respond(u, 0.001)) / 10.5)

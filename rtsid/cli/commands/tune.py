@@ -169,6 +169,7 @@ def _table(tuner: Tuner, verdicts: dict[str, Verdict]) -> Iterator[str]:
     yield row("  the worst the data allows", lambda v: finite(v.worst_sensitivity, "{:.2f}", "UNSTABLE"))
     yield row("response time (to 10%)", lambda v: finite(v.response_time_s, "{:.3g} s", "never"))
     yield row("overshoot", lambda v: f"{v.overshoot:.0%}")
+    yield row("  the most the data allows", lambda v: finite(v.worst_overshoot, "{:.0%}", "UNSTABLE"))
     yield row("summed error of a unit load", lambda v: finite(v.load_error, "{:.3g}", "endless"))
     yield row("noise on the input", lambda v: f"{v.input_noise:.3g}")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
@@ -17,9 +18,6 @@ from rtsid.model.latent import LatentModel, LatentShape, rest_map
 from rtsid.model.member import MOST_DELAY, Floats, Scaling, no_limits
 from rtsid.model.model import Model
 
-# One lag and a delay are a rival unless they miss by this many times the best misfit, plus this share of the swing.
-# Errors so small may as well come from a curve in the rig, which no likelihood of a linear model knows of.
-_PLAIN_TIMES, _PLAIN_SHARE = 4.0, 0.003
 _NORMAL_95 = 1.96
 _PROBE = 1e-4
 
@@ -36,19 +34,21 @@ class Assembly:
 
     def model(self, notes: Sequence[str], doubts: Sequence[tuple[str, str]]) -> Model:
         found, general, review, member = self._found, self._general, self._review, self._member(self._best)
-        plain = review.misfit(found.plainest) < _PLAIN_TIMES * review.misfit(self._best) + _PLAIN_SHARE * review.swing
-        rivals = found.rivals + [found.plainest] * plain
+        rivals = found.rivals + [found.plainest] * (review.is_nearly_plain() or review.is_blind_at_the_step())
         members = [self._member(fit) for fit in rivals]
         if review.mistiming():
             stronger = self._best._replace(gains=self._best.gains * review.unseen_rise())
             members.append(self._member(stronger, review.unseen_delay()))
         reference = member if found.linear is self._best else self._member(found.linear)
-        return Model(
+        model = Model(
             *(general.outputs, general.inputs, general.dt, general.samples, 0, member, reference, self._evidence()),
-            trust=Trust.of([*doubts, *review.doubts()]),
+            trust=Trust.of(doubts),
             notes=(*review.notes(), *notes),
             rivals=tuple(members),
         )
+        (gain,) = model.gains.values()
+        margin = (gain.high - gain.low) / 2 / (abs(gain.value) + 1e-300)
+        return replace(model, trust=Trust.of([*doubts, *review.doubts(margin)]))
 
     def _member(self, fit: Fit, later: float = 0.0, whole: int | None = None) -> LatentModel:
         """At the log's own rate. One more state keeps the last input, for the part of a sample in the delay."""

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rtsid.identify.direction import find_controller
+from rtsid.identify.feedback import CLOSED_LOOP_NOTE
 from rtsid.identify.process.assembly import Assembly
 from rtsid.identify.process.readings import FEWEST_READINGS, Run, usable_runs, while_driven
 from rtsid.identify.process.review import InputSource, Review
 from rtsid.identify.process.search import search
+from rtsid.identify.samples import Samples
 from rtsid.model.member import MOST_DELAY, Floats
 from rtsid.model.model import Model
 
@@ -29,7 +32,9 @@ def fit_process(runs: Sequence[Run], general: Model, source: InputSource) -> tup
     if len(readings) < FEWEST_READINGS or not np.ptp(readings) or not any(run.u.any() for run in runs):
         return None
     with np.errstate(all="ignore"):
-        if not (found := search(runs, MOST_DELAY - 1)):
+        if controller := find_controller(Samples.of_one_loop(runs)):
+            notes.append(CLOSED_LOOP_NOTE)
+        if not (found := search(runs, MOST_DELAY - 1, controller.sign if controller else 0)):
             return None
         review, doubts = Review(found, general, source), []
         rise = _rise_of_a_pulse(runs, found.likelihood.rest_input) if review.misfit_share > _LOPSIDED else None

@@ -26,6 +26,7 @@ _DAMPINGS = (0.005, 1.0)
 _EXACT = 2e-4  # of the swing: errors below this tell no two models apart
 _LONGEST_DRIFT = 1 / 8  # of the readings. A slower one could not be told from the rig's own gain.
 _PROFILE_STEPS = 5
+_ARX_LAGS = 24
 
 
 class Start(Enum):
@@ -35,14 +36,22 @@ class Start(Enum):
     ZERO = "at rest under an input of 0"
     FREE = "anyhow"
 
+    def input_before(self, u: Floats) -> float:
+        return 0.0 if self is Start.ZERO else float(u[0])
+
 
 class Noise(NamedTuple):
     """ARMA(1, 1): the filter (1 - persistence q⁻¹) / (1 - memory q⁻¹) makes the errors white."""
 
     persistence: float = 0.0
     memory: float = 0.0
+    taps: tuple[float, ...] = ()
+    """If given, the filter is this polynomial instead."""
 
     def whiten(self, rows: Floats) -> Floats:
+        if self.taps:
+            first = rows[..., :1]
+            return signal.lfilter(self.taps, [1.0, 0.0], rows - first) + sum(self.taps) * first
         if not self.persistence:
             return rows
         # As if the errors had stood at their first value, which then counts as much as a drift lets it.
@@ -62,6 +71,22 @@ class Noise(NamedTuple):
         grid = [cls(a, c) for a, c in itertools.product(factors, [0.0, *factors]) if c < a]
         best = min(grid, key=lambda noise: np.square(noise.whiten(errors)).sum())
         return best if np.square(best.whiten(errors)).sum() < (errors @ errors) * n ** (-2 / n) else cls()
+
+    @classmethod
+    def in_closed_loop(cls, runs: Sequence[Run], starts: Sequence[Start]) -> Noise:
+        """The denominator of a long ARX model, as in Zhu's asymptotic method.
+
+        Under feedback a fit is biased towards the controller's inverse unless its errors are white from the outset.
+        """
+        tables, lags = [], int(np.clip(max(run.measured.sum() for run in runs) // 25, 2, _ARX_LAGS))
+        for (u, y), start in zip(runs, starts, strict=True):
+            rows = np.flatnonzero(~np.isnan(y))
+            past_y = rows[np.maximum(np.arange(len(rows))[:, None] - np.arange(lags + 1), 0)]
+            past_u = np.append(start.input_before(u), u)[np.maximum(rows[:, None] - np.arange(lags), 0)]
+            tables.append(np.hstack([y[past_y], past_u]))
+        table = np.vstack(tables)
+        table -= table.mean(axis=0)
+        return cls(taps=(1.0, *(-_least_squares(table.T[1:], table[:, 0])[:lags]).tolist()))
 
 
 class Fit(NamedTuple):
@@ -87,7 +112,7 @@ class Likelihood:
         """`delays` are the least and the most."""
         self.runs, self.starts, self.delays, self.noise = runs, starts, delays, noise
         self._measured = [np.flatnonzero(run.measured) for run in runs]
-        self._before = [0.0 if start is Start.ZERO else run.u[0] for run, start in zip(runs, starts, strict=True)]
+        self._before = [start.input_before(run.u) for run, start in zip(runs, starts, strict=True)]
         self.rest_input = float(self._before[0])
         self.y = np.concatenate([run.y[rows] for run, rows in zip(runs, self._measured, strict=True)])
         inputs = np.concatenate([self._before, *(run.u for run in runs)])
@@ -96,6 +121,13 @@ class Likelihood:
 
     def with_noise(self, noise: Noise) -> Likelihood:
         return Likelihood(self.runs, self.starts, self.delays, noise)
+
+    def with_noise_of(self, fit: Fit) -> Likelihood | None:
+        """With the noise that this fit leaves, unless that is white."""
+        if not self.noise.taps:
+            return self.with_noise(noise) if (noise := Noise.of(fit.errors)).persistence else None
+        errors = np.split(self.plain_errors(fit), np.cumsum([len(rows) for rows in self._measured])[:-1])
+        return self.with_noise(Noise.in_closed_loop([Run(0 * each, each) for each in errors], self.starts))
 
     def solve(self, dynamics: Dynamics, gains: Floats | None = None) -> Fit:
         """The best linear parameters for these dynamics, or all but `gains` if those are given."""
@@ -169,7 +201,12 @@ class Likelihood:
     def evidence(self, fit: Fit) -> float:
         """Chi-squared of the likelihood ratio over no response at all, where the output is only noise and drift."""
         offsets = [run.y[rows] - run.y[rows].mean() for run, rows in zip(self.runs, self._measured, strict=True)]
-        drift = self.with_noise(Noise.of(np.concatenate(offsets), longest=1))
+        if (
+            self.noise.taps
+        ):  # Granger's test: under a controller alone, the inputs say nothing that the outputs have not
+            drift = self.with_noise(Noise.in_closed_loop([Run(0 * run.u, run.y) for run in self.runs], self.starts))
+        else:
+            drift = self.with_noise(Noise.of(np.concatenate(offsets), longest=1))
         return len(self.y) * float(np.log(drift.solve(fit.dynamics, 0 * fit.gains).cost / (fit.cost + 1e-300)))
 
     def covariance(self, fit: Fit, variance: float, edges: Sequence[Fit] = ()) -> Floats:

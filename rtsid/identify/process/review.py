@@ -10,7 +10,8 @@ import numpy as np
 from scipy import ndimage
 
 from rtsid.identify.process.likelihood import EARLIEST, Fit, Start
-from rtsid.identify.process.search import Found
+from rtsid.identify.process.search import LAG, Found
+from rtsid.identify.trust import no_dither
 from rtsid.model.model import Model
 
 InputSource = Literal["logged", "stated", "placed"]
@@ -20,6 +21,9 @@ _GAIN_MARGIN = 0.2
 _MISFIT, _NO_FIT = 0.06, 0.15  # of the swing: the RMS of the errors that are not noise
 # In chi-squared: a response must beat a constant or a drift by more than the best of many fits does on a random walk.
 _OVER_NOISE, _OVER_DRIFT = 1000.0, 35.0
+# One lag and a delay are a rival unless they miss by this many times the best misfit, plus this share of the swing.
+# Errors so small may as well come from a curve in the rig, which no likelihood of a linear model knows of.
+_PLAIN_TIMES, _PLAIN_SHARE = 4.0, 0.003
 _BEYOND = 3.0  # lengths of the log, or slowest lags
 _SETTLING_LAGS = 2.0
 _UNSEEN_DELAY = 0.1  # of the main lag, if the time of the step is not known
@@ -43,6 +47,16 @@ class Review:
         width = int(max(min(len(errors) / 100, path.std() / (np.diff(path).std() + 1e-300)), 3))
         slow = np.mean(ndimage.uniform_filter1d(errors, width) ** 2) - np.mean(np.diff(errors) ** 2) / 2 / width
         return math.sqrt(max(slow, 0))
+
+    def is_nearly_plain(self) -> bool:
+        """Whether one lag and a delay fit about as well."""
+        return self.misfit(self._found.plainest) < (_PLAIN_TIMES * self.misfit_share + _PLAIN_SHARE) * self.swing
+
+    def is_blind_at_the_step(self) -> bool:
+        """Whether the sensor was wild as the input first moved, so that its next readings may be off too."""
+        u, y = self._likelihood.runs[0]
+        first = int(np.argmax(u != self._likelihood.rest_input))
+        return bool(self._found.set_aside and np.isnan(y[first : first + 2]).all())
 
     def mistiming(self) -> str | None:
         """Why the log cannot show the delay."""
@@ -76,10 +90,13 @@ class Review:
         main = min(max([*dynamics.lags, *dynamics.resonance[:1], 0]), self._likelihood.length / 2)
         return max(_UNSEEN_DELAY * main * self._found.stride, 2)
 
-    def doubts(self) -> Iterator[tuple[str, str]]:
+    def doubts(self, gain_margin: float) -> Iterator[tuple[str, str]]:
+        """`gain_margin` is the half-width of the gain's interval, as a share of it."""
         (output,), (name,), fit = self._general.outputs, self._general.inputs, self._best
         over_noise = (self._likelihood.solve(fit.dynamics, 0 * fit.gains).cost - fit.cost) / self._found.variance
-        if over_noise < _OVER_NOISE and self._likelihood.evidence(fit) < _OVER_DRIFT:
+        if self._likelihood.noise.taps and self._likelihood.evidence(fit) < _OVER_DRIFT:
+            yield no_dither(name)
+        elif over_noise < _OVER_NOISE and self._likelihood.evidence(fit) < _OVER_DRIFT:
             yield (
                 "no_response",
                 f'"{output}" shows no clear response to "{name}". Check that it acts, and use a larger step.',
@@ -90,18 +107,17 @@ class Review:
                 f'Lags and a delay miss "{output}" by {misfit:.0%} of its swing, so something else moves it or the rig '
                 f'is far from linear. Log several smaller steps of "{name}" around where it will work.',
             )
-        elif advice := self._settling_advice(output):
+        elif advice := self._settling_advice(output, max(gain_margin, self._gain_spread())):
             yield (
                 "gain_uncertain",
                 f'The settled gain from "{name}" is in doubt. {advice} PID gains can do without it.',
             )
 
-    def _settling_advice(self, output: str) -> str | None:
+    def _settling_advice(self, output: str, spread: float) -> str | None:
         """A log that ends early cannot rule out a slower lag, however well it fits."""
         dynamics = self._best.dynamics
         seen = max(len(run.u) - np.argmax(run.u != self._likelihood.rest_input) for run in self._likelihood.runs)
         early = not dynamics.structure.integrators and seen < _SETTLING_LAGS * max(dynamics.lags, default=0)
-        spread = self._gain_spread()
         if early or (dynamics.structure.integrators and spread > _GAIN_MARGIN):
             return f'The log ends before "{output}" levels off, if it does. Hold a step for longer.'
         if self.unseen_rise() > 1 + _GAIN_MARGIN:
@@ -126,6 +142,9 @@ class Review:
         if len(dynamics.deadband):
             parts.append("a deadband from {:.3g} to {:.3g}".format(*np.sort(dynamics.deadband).round(9)))
         yield f"Fitted as a process model: {', '.join(parts[:-1])} and {parts[-1]}."
+        plain = self._found.plainest.dynamics
+        if dynamics.structure.lags > 1 and plain.structure == LAG and self.is_nearly_plain():
+            yield f"As one lag and a delay, it has {plain.lags[0] * dt:.2g} s and {max(plain.delay, 0) * dt:.2g} s."
         if self._likelihood.starts[0] is Start.ZERO and (first := self._likelihood.runs[0].u[0]):
             yield (
                 f'"{name}" is {first:g} from the first row, which is taken as a step from 0 with the rig at rest. '

@@ -54,12 +54,12 @@ class Found(NamedTuple):
     set_aside: int
 
 
-def search(runs: Sequence[Run], longest_delay: int) -> Found | None:
-    """None if all that fits is the controller which made the input."""
+def search(runs: Sequence[Run], longest_delay: int, sign: float = 0) -> Found | None:
+    """None if all that fits is the controller which made the input. Such a controller shows the `sign` of the gain."""
     flags, limit = wild_readings(runs)
     tame, stride = thinned([Run(u, np.where(wild, np.nan, y)) for (u, y), wild in zip(runs, flags, strict=True)])
     longest = min(longest_delay / stride, 0.9 * max(len(run.u) for run in tame))
-    likelihood, fits = _likeliest_start(tame, (_earliest(tame), longest))
+    likelihood, fits = _likeliest_start(tame, (_earliest(tame), longest), sign)
     if not fits:
         return None
     set_aside = sum(map(np.count_nonzero, flags))
@@ -68,12 +68,14 @@ def search(runs: Sequence[Run], longest_delay: int) -> Found | None:
     fits = _with_deadband(likelihood, [likelihood.polish(fit.dynamics) for fit in fits])
     plain = {fit.dynamics.structure: fit for fit in fits}
     fits += [_fit(likelihood, _seeds_from(fits, structure)) for structure in _FURTHER]
-    if not (fits := _causal(likelihood, fits)):
+    if not (fits := _causal(likelihood, fits, sign)):
         return None
     ranked, variance = _ranked(likelihood, fits)
-    if (noise := Noise.of(ranked[0][1].errors)).persistence:
-        likelihood, least = likelihood.with_noise(noise), min(map(_cost, fits))
+    if coloured := likelihood.with_noise_of(ranked[0][1]):
+        likelihood, least = coloured, min(map(_cost, fits))
         refits = [likelihood.polish(fit.dynamics) for fit in fits if fit.cost <= _WORTH_A_REFIT * least]
+        if not (refits := [fit for fit in refits if not sign or _agrees(likelihood, fit, sign)]):
+            return None
         ranked, variance = _ranked(likelihood, refits)
     best = next((fit for _, fit in ranked if not fit.dynamics.hides_its_resonance), ranked[0][1])
     unbent = best.dynamics.parameters[: len(best.dynamics.parameters) - len(best.dynamics.deadband)]
@@ -106,11 +108,14 @@ def _cost(fit: Fit) -> float:
     return fit.cost
 
 
-def _causal(likelihood: Likelihood, fits: Iterable[Fit]) -> list[Fit]:
+def _causal(likelihood: Likelihood, fits: Iterable[Fit], sign: float) -> list[Fit]:
     """Drops the inverse of a controller, which fits that controller's log too.
 
-    It answers within a sample or so, or fits far better still if it may answer an input in the same row.
+    With its sign, the controller would drive the rig away. Where no controller was seen, it still answers within a
+    sample or so, or fits far better if it may answer an input in the same row.
     """
+    if sign:
+        return [fit for fit in fits if _agrees(likelihood, fit, sign)]
     if likelihood.delays[0] < 0 or not any(np.ptp(run.u) for run in likelihood.runs):
         return list(fits)
     early = Likelihood(likelihood.runs, likelihood.starts, (EARLIEST, likelihood.delays[1]), likelihood.noise)
@@ -123,7 +128,13 @@ def _causal(likelihood: Likelihood, fits: Iterable[Fit]) -> list[Fit]:
     return list(filter(is_causal, fits))
 
 
-def _likeliest_start(runs: Sequence[Run], delays: tuple[float, float]) -> tuple[Likelihood, list[Fit]]:
+def _agrees(likelihood: Likelihood, fit: Fit, sign: float) -> bool:
+    """Whether a step's response has this sign, in the end and at its furthest. A zero can make those differ."""
+    step = sign * fit.gains @ fit.dynamics.respond(np.ones(likelihood.length))
+    return bool(sign * fit.gains[0] > 0 and step.max() >= -step.min())
+
+
+def _likeliest_start(runs: Sequence[Run], delays: tuple[float, float], sign: float) -> tuple[Likelihood, list[Fit]]:
     moved = any(np.ptp(run.u) for run in runs) or len({run.u[0] for run in runs}) > 1
     firsts = [Start.ZERO] * any(run.u[0] for run in runs) + [Start.HELD] * moved
     # With few moves, only a long wait before the first tells a free start from the response to it.
@@ -132,10 +143,10 @@ def _likeliest_start(runs: Sequence[Run], delays: tuple[float, float]) -> tuple[
     choices = [(first, later) for first in firsts for later in (first, Start.FREE)] + [(Start.FREE,) * 2] * bool(loose)
     tried = []
     for starts in dict.fromkeys((first, *[later] * (len(runs) - 1)) for first, later in choices):
-        likelihood = Likelihood(runs, starts, delays, Noise())
-        either_sign = (_causal(likelihood, _fit_each_sign(likelihood, structure)) for structure in _BASIC[:2])
+        likelihood = Likelihood(runs, starts, delays, Noise.in_closed_loop(runs, starts) if sign else Noise())
+        either_sign = (_causal(likelihood, _fit_each_sign(likelihood, structure), sign) for structure in _BASIC[:2])
         fits = [min(pair, key=_cost) for pair in either_sign if pair]
-        fits += _causal(likelihood, [_fit(likelihood, _seeds_from(fits, each)) for each in _BASIC[2:] if fits])
+        fits += _causal(likelihood, [_fit(likelihood, _seeds_from(fits, each)) for each in _BASIC[2:] if fits], sign)
         handicap = _WORTH_A_FREE_START ** -((starts[0] is Start.FREE) + (Start.FREE in starts[1:]))
         cost, count = min(map(_cost, fits), default=math.inf), len(likelihood.y)
         cost *= 1 + _WORTH_AN_UNSEEN_STEP / count * (starts[0] is Start.ZERO)
@@ -185,7 +196,7 @@ def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: Fit, limit: float
         rows = np.flatnonzero(run.measured)[flags & ~tame.measured[run.measured]]
         kept.append(Run(run.u, run.y.copy()))
         kept[-1].y[rows], count = np.nan, count + len(rows)
-    return Likelihood(kept, likelihood.starts, likelihood.delays, Noise()), count
+    return Likelihood(kept, likelihood.starts, likelihood.delays, likelihood.noise), count
 
 
 def _with_deadband(likelihood: Likelihood, fits: list[Fit]) -> list[Fit]:

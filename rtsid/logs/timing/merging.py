@@ -21,6 +21,8 @@ from rtsid.logs.timing.traces import MOST_LOST, Trace, trace_of
 _MOST_VALUES_TO_LOOK_AT = 1_000_000
 # Topics that share a table fill its rows in turn, a few at a time. A failing sensor leaves longer stretches.
 _LONGEST_TURN = 10
+# If no output is measured in this share of the rows, the rows are far finer than a fit can use.
+_SPARSEST = 0.03
 # Rows from several topics may be written a little out of order. A clock that goes back by more rows has restarted.
 _MOST_ROWS_OUT_OF_ORDER = 20
 # No clock counts this far, so a later time is a damaged one.
@@ -138,13 +140,24 @@ def _alone(table: Table, request: Request) -> Merged:
     steps = sampling.steps
     if steps and sampling.clock and sampling.unit_s:
         names = [name for name in spelled(request.names, [table]) or table.columns if name != sampling.clock]
-        surely = steps.uneven or steps.doubled or _takes_turns(table, names, bool(request.names))
+        surely = (
+            steps.uneven or steps.doubled or _takes_turns(table, _to_fill(table, names, request), bool(request.names))
+        )
         if names and (surely or np.mean(steps.lost) > MOST_LOST):
             notes = table.notes + [note for note in sampling.notes if "UNIT" in note or "runs." in note]
             merged = _resampled([_Timed(table, sampling.clock, sampling.unit_s)], request, notes)
             if surely or all(trace.on_change for trace in merged.traces):
                 return merged
     return Merged(table, sampling)
+
+
+def _to_fill(table: Table, names: Sequence[str], request: Request) -> list[str]:
+    """The columns that need a value in each row. An output's empty cell only says that it was not measured."""
+    outputs = spelled(request.outputs, [table])
+    if not any(np.mean(np.isfinite(table.columns[name])) >= _SPARSEST for name in outputs):
+        return list(names)
+    in_formulas = spelled([name for name in request.outputs if name not in request.no_clocks], [table])
+    return [name for name in names if name not in outputs or name in in_formulas]
 
 
 def _takes_turns(table: Table, names: Sequence[str], named: bool) -> bool:

@@ -1,0 +1,69 @@
+"""Whether an input is just what a PID would compute from an output.
+
+The inverse of a PID fits such samples perfectly, and Granger's test is blind to it: the input's own past already holds
+all that the output's does. What gives it away is that a board computes exactly, while a rig is read through noise.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rtsid.identify.samples import Samples, clear_of_limits
+from rtsid.model.member import Floats
+
+_MOST_ROWS, _FEWEST_ROWS, _ROUNDS = 2000, 20, 12
+_EXACT = 1e-5  # of an input's deviation
+_ROUNDING = 1.3 / 12**0.5  # of a step: the deviation that rounding leaves, and a margin
+_FLICKER = 3.5  # levels
+_EXPLAINED = 0.8
+
+
+def follows_a_pid(samples: Samples, output: int, input: int, left_over: float = _EXPLAINED) -> bool:
+    """To within the rounding of both, with a filter on the derivative or without.
+
+    What the law leaves must also be under `left_over` of what it would without the newest reading, unless the input's
+    rounding explains it.
+    """
+    rows = np.flatnonzero(samples.measured[:, output])
+    y, u = samples.offsets[rows, output], samples.u[rows, input]
+    y, u = y / samples.deviation[output], (u - u.mean()) / samples.scaling.u_scale[input]
+    windows = np.flatnonzero(clear_of_limits(u, 2))[:, None] - np.arange(3)
+    windows = windows[np.ptp(y[windows], axis=1) > 0]  # a reading at rest fits any law
+    windows = windows[:: 1 + len(windows) // _MOST_ROWS]
+    if len(windows) < _FEWEST_ROWS or _is_stepped(u, y):
+        return False
+    move, earlier = -np.diff(u[windows]).T
+    own = np.column_stack([np.ones(len(move)), earlier])
+    features = np.hstack([own, y[windows]])
+    # A coarse reading moves in few of the rows, and those must not pass for outliers.
+    flicker = abs(robust_fit(features, move, move.std())[0][2]) * least_step(y) / 2
+    (weights, left), (_, alone) = (robust_fit(each, move, flicker) for each in (features, np.delete(features, 2, 1)))
+    by_u, by_y = least_step(u) * np.array([1, 1 + weights[1], weights[1]]), least_step(y) * weights[2:]
+    of_u, of_both = (_ROUNDING * np.linalg.norm(each) + 3 * _EXACT for each in (by_u, [*by_u, *by_y]))
+    return bool(left < min(of_both, max(of_u, left_over * alone), _EXPLAINED * alone - _EXACT))
+
+
+def _is_stepped(u: Floats, y: Floats) -> bool:
+    """A controller's output rests only while it, or its reading, is about to flicker by a level."""
+    moved = np.diff(u) != 0
+    leaps = (np.median(np.abs(np.diff(each)[moved])) > _FLICKER * least_step(each) for each in (u, y))
+    return bool(moved.mean() < 0.6 and all(leaps))
+
+
+def least_step(values: Floats) -> float:
+    return float(np.diff(np.unique(values)).min(initial=np.ptp(values)))
+
+
+def robust_fit(features: Floats, target: Floats, rounding: float = 0) -> tuple[Floats, float]:
+    """Weights, and the scale of what they leave. Steps of a set-point or of dither are outliers to a law.
+
+    A miss as small as `rounding` is never one.
+    """
+    emphasis = np.ones(len(target))
+    for _ in range(_ROUNDS):
+        gram = (features.T * emphasis) @ features
+        weights = np.linalg.solve(gram + 1e-11 * gram[0, 0] * np.eye(len(gram)), (emphasis * target) @ features)
+        left = np.abs(target - features @ weights)
+        scale = max(float(np.median(left)), rounding) + _EXACT
+        emphasis = 1 / (1 + (left / (2 * scale)) ** 2)
+    return weights, float(np.sqrt(np.mean(np.minimum(left, 3 * scale) ** 2))) + _EXACT
