@@ -53,7 +53,7 @@ def test_one_start_up_under_a_pid_gives_the_rig(desk, lost):
 
 
 def test_a_pid_that_answers_a_row_late_is_pointed_out(desk):
-    y, u = under_pid(HEATER, (8, 0.1, 0), np.repeat([80, 50, 100], 300), 0.0625, 0.05)
+    y, u = under_pid(HEATER, (8, 0.1, 0), np.repeat([-5, 80, 50, 100], [20, 300, 300, 300]), 0.0625, 0.05)
     late = desk.fit(1, y[1:], u[:-1])
     assert "--inputs-before" in desk.said.out
     assert HEATER.peak_sensitivity(desk.tune()) < 2.2
