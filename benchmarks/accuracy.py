@@ -5,6 +5,7 @@ import itertools
 import time
 from unittest import mock
 
+import changed_rigs
 import closed_loops
 import numpy as np
 import recorded_rigs
@@ -133,7 +134,25 @@ def closed(options):
     yield f"{held[trusted & (straight > 0)].mean():.0%} without a deadband"
 
 
-SETS = {each.__name__: each for each in (real, public, unbroken, linear, short, closed, peer)}
+def changes(options):
+    rows = {kind: [] for kind in changed_rigs.CHANGES}
+    for rig in short_rigs.RIGS:
+        recording = short_rigs.record(rig, 2000, options.seed)
+        unchanged = free_run_error(fitted(recording.train, options.seconds)[0].simulate, *recording[1:])
+        for kind, (change, gain) in changed_rigs.CHANGES.items():
+            model, _ = fitted([change(*recording.train[0])], options.seconds)
+            error = free_run_error(model.simulate, [(u / gain, y) for u, y in recording.test], recording.horizon)
+            held = all(gain in each for each in model.context.values())
+            rows[kind].append((error / unchanged, bool(model.context), held))
+        yield f"{rig.__name__}: " + " ".join(f"{each[-1][0]:.2f}{'*' * each[-1][1]}" for each in rows.values())
+    for kind, (ratios, found, held) in ((kind, np.transpose(each)) for kind, each in rows.items()):
+        yield (
+            f"{kind}: a context on {found.sum():.0f} of {len(found)} rigs, whose interval holds on {found @ held:.0f}; "
+            f"{np.median(ratios):.2f} of the unchanged rig's error in the median, and over 2 on {(ratios > 2).sum()}"
+        )
+
+
+SETS = {each.__name__: each for each in (real, public, unbroken, linear, short, closed, changes, peer)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

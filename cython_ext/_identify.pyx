@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport M_PI, NAN, fabs, fmin, isnan, remainder, sqrt
+from libc.math cimport M_PI, NAN, copysign, fabs, fmin, isnan, remainder, sqrt
 from libc.string cimport memcpy, memmove, memset
 from linalg cimport axpy, dot
 from rtsid._learner cimport RLS, Learner, read_readings, read_rows, read_vector
@@ -29,5 +29,6 @@ cdef int restore_blocks(Memory owner, list saved) except -1:
 include "identify/feedback.pxi"
 include "identify/forecasts.pxi"
 include "identify/store.pxi"
+include "identify/gains.pxi"
 include "identify/running.pxi"
 include "identify/tracker.pxi"

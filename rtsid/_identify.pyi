@@ -45,6 +45,7 @@ class OnlineIdentifier:
     changes: int
     _changed_at: int
     _changed_before: int
+    _steps: list[float]
     _heeds_changes: bool
     _store: Store
     _linear: Running

@@ -106,11 +106,16 @@ cdef class ChangeDetector(Narx):
     cdef double[MOST_SIGNALS] expected, shadow_expected, load_step, drift, error, motion
     cdef double[MOST_SIGNALS] misfit, usual_misfit, usual_error, usual_motion, suspicion
     cdef int lively_runs
+    cdef GainWatch* gains
+    cdef int watched  # inputs
+    cdef int stepped  # the input whose gain `judge_gains` found changed
 
     def __init__(self, member):
         Narx.__init__(self, member.shape, member.scaling, member.weights, member.noise, member.limits)
         self.frozen = self.reserve(self.n_weights)
         self.shadow = self.reserve(self.order)
+        self.watched = self.n_inputs if self.n_outputs + self.n_inputs <= MOST_WATCHED else 0
+        self.gains = <GainWatch*>self.reserve(1 + self.watched * sizeof(GainWatch) // sizeof(double))
 
     def __getstate__(self):
         return copy_blocks(self), (
@@ -131,6 +136,9 @@ cdef class ChangeDetector(Narx):
         memcpy(self.shadow, measured, self.order * sizeof(double))
         for i in range(self.n_outputs):
             self.drift[i] = self.misfit[i] = self.error[i] = self.motion[i] = 0
+        for i in range(self.watched):
+            memset(self.gains[i].sums, 0, sizeof(self.gains[i].sums))
+            memset(self.gains[i].products, 0, sizeof(self.gains[i].products))
 
     cdef void look_ahead(self, double* measured, const double* inputs, int rows) noexcept nogil:
         self.guess(measured, inputs, rows, self.expected)
@@ -148,8 +156,8 @@ cdef class ChangeDetector(Narx):
     cdef void compare(self, const double* y, const double* held, Running linear) noexcept nogil:
         """After `linear` has learned y. The product of its errors before and after is small for a mere novelty."""
         cdef double[MOST_SIGNALS] refitted
-        cdef double increment
-        cdef int i
+        cdef double increment, share
+        cdef int i, j, at
         linear.learner.predict(linear.features + 1, refitted)
         for i in range(self.n_outputs):
             increment = y[i] - linear.before[i]
@@ -157,6 +165,28 @@ cdef class ChangeDetector(Narx):
             self.drift[i] += (y[i] - self.expected[i]) / SHADOW_ROWS
             self.error[i] += (y[i] - self.shadow_expected[i]) * (y[i] - self.shadow_expected[i])
             self.motion[i] += (y[i] - held[i]) * (y[i] - held[i])
+            for j in range(self.watched):
+                at = self.first_tap + j * self.taps_each
+                share = dot(self.frozen + i * self.n_features + at, self.features + at, self.taps_each)
+                note_sample(self.gains + j, i, share, y[i] - self.expected[i])
+
+    cdef double judge_gains(self) noexcept nogil:
+        """At the end of a run: by what share the gain of input `stepped` has changed, or 0."""
+        cdef double step, largest = 0
+        cdef int j
+        for j in range(self.watched if self.lively_runs >= 4 else 0):
+            step = judge_gain(self.gains + j, self.n_outputs)
+            if fabs(step) > fabs(largest):
+                self.stepped, largest = j, step
+        return largest
+
+    cdef bint suspects(self) noexcept nogil:
+        return dot(self.suspicion, self.suspicion, self.n_outputs) > 0
+
+    cdef void start_over(self) noexcept nogil:
+        self.lively_runs = 0
+        memset(self.suspicion, 0, sizeof(self.suspicion))
+        memset(self.gains, 0, self.watched * sizeof(GainWatch))
 
     cdef bint judge(self, bint lively, const double* weights) noexcept nogil:
         """At the end of a run: has the rig changed?"""
@@ -182,8 +212,7 @@ cdef class ChangeDetector(Narx):
             self.renew(weights)
         if worst < ALARM:
             return False
-        self.lively_runs = 0
-        memset(self.suspicion, 0, sizeof(self.suspicion))
+        self.start_over()
         return True
 
     cdef void renew(self, const double* weights) noexcept nogil:

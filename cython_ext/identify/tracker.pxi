@@ -7,6 +7,7 @@ cdef class OnlineIdentifier(Memory):
     """Stores each sample, lets RLS and IMTI learn from it, scores them, and watches for a change."""
 
     cdef readonly long long samples, changes, _changed_at, _changed_before
+    cdef readonly double[MOST_SIGNALS] _steps  # the share by which each input's gain moved in the last change
     cdef public bint _heeds_changes
     cdef readonly Store _store
     cdef readonly Running _linear, _trees
@@ -69,6 +70,7 @@ cdef class OnlineIdentifier(Memory):
         return [part.__getstate__() for part in parts], copy_blocks(self), (
             self.samples, self.changes, self._changed_at, self.step_motion, self.run_motion, self.phase, self.age,
             self.scored, self.lively, self.seen, self.sample, self.smooth_at_fork, self.held, self._changed_before,
+            self._steps,
         )
 
     def __setstate__(self, state):
@@ -78,7 +80,7 @@ cdef class OnlineIdentifier(Memory):
         (
             self.samples, self.changes, self._changed_at, self.step_motion[:], self.run_motion[:], self.phase, self.age,
             self.scored, self.lively, self.seen[:], self.sample[:], self.smooth_at_fork[:], self.held[:],
-            self._changed_before,
+            self._changed_before, self._steps[:],
         ) = state[2]
 
     @property
@@ -183,12 +185,29 @@ cdef class OnlineIdentifier(Memory):
         self.phase, self.lively = 0, False
         for i in range(self.ny + self.nu):
             self.lively |= fabs(self._store.smooth[i] - self.smooth_at_fork[i]) > STIRRED * self._store.span(i)
-        if self.watch.judge(self.lively, self._rls.solution()) and self._heeds_changes:
+        cdef double step = self.watch.judge_gains()
+        if step != 0:
+            self.note_gain(step)
+        elif self.watch.judge(self.lively, self._rls.solution()) and self._heeds_changes:
             self._note_change(self.changes + 1)
+
+    @cython.final
+    cdef void note_gain(self, double step) noexcept:
+        """The stored samples stay, for a fit to convert. If it cannot, it leaves out those before a large step."""
+        if self._heeds_changes:
+            if self.watch.suspects():
+                self._changed_before, self._changed_at, self.scored = self._changed_at, self.samples, 0
+                self._forest.clear()
+                self._trees.forget()
+            memset(self._steps, 0, sizeof(self._steps))
+            self.changes, self._steps[self.watch.stepped] = self.changes + 1, step
+        self._rls.clear()
+        self.watch.start_over()
 
     cpdef void _note_change(self, long long changes) noexcept:
         self._changed_before = self._changed_at
         self.changes, self._changed_at, self.scored = changes, self.samples, 0
+        memset(self._steps, 0, sizeof(self._steps))
         self._store.outdate()
         self._rls.clear()
         self._forest.clear()

@@ -107,10 +107,14 @@ class Identifier(OnlineIdentifier):
         table = self._store.table()
         stored = Samples.from_table(table, len(self.outputs), self._scaling.angles)
         outdated = int(np.searchsorted(table[:, -2], self._changed_at))
-        subject = Subject(self.outputs, self.inputs, self.dt, self.samples, self.changes)
+        # A kink in a rig can pass on the tick for a step of its gain. So a fit counts such steps for itself.
+        changes = 0 if refine and not self._changed_at else self.changes
+        subject = Subject(self.outputs, self.inputs, self.dt, self.samples, changes)
         with one_thread(), np.errstate(all="ignore"):
             model, changed_at = snapshot(subject, stored, outdated, self._running(), self.lags, effort)
-        return model.with_experience(self._experience(table, changed_at))
+        return model.with_experience(
+            self._experience(table, None if changed_at is None else (model.changes, changed_at))
+        )
 
     def before(self, samples: int) -> Identifier:
         """A new identifier that has learned from those of the first so many samples that are still stored."""
@@ -122,12 +126,18 @@ class Identifier(OnlineIdentifier):
             earlier.recall(Experience.of(table, max(changes, 0), at, self.dt, self.lags), changes_known=at < samples)
         return earlier
 
+    @property
+    def gain_steps(self) -> dict[str, float]:
+        """If the last of the `changes` seems a step of an input's gain: that input, and the new gain over the old."""
+        return {name: 1 + step for name, step in zip(self.inputs, self._steps, strict=False) if step}
+
     def tree(self) -> NarxModel:
         """The IMTI member as it stands, whether or not it would be chosen."""
         return self._running()[1].member
 
-    def _experience(self, table: Floats, later_change: int | None = None) -> Experience | None:
-        changes = (self.changes, self._changed_at) if later_change is None else (self.changes + 1, later_change)
+    def _experience(self, table: Floats, found: tuple[int, int] | None = None) -> Experience | None:
+        """`found` is the count of changes and the first sample after the last, if a fit knows better."""
+        changes = found or (self.changes, self._changed_at)
         return Experience.of(table, *changes, self.dt, self.lags) if len(table) else None
 
     def recall(self, experience: Experience, changes_known: bool = True) -> None:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.estimate import Estimate
 from rtsid.identify import evidence, trust
 from rtsid.identify.arx import linear_replicas
+from rtsid.identify.changes import Explanation, changes_between, explain_changes, is_one_rig
+from rtsid.identify.context import Context, remaining_gains, with_gains
 from rtsid.identify.feedback import CLOSED_LOOP_NOTE
 from rtsid.identify.refine import Fit
 from rtsid.identify.relevance import responses, suspected_change, without_rests
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Effort, Running, Search
-from rtsid.identify.selection import best
 from rtsid.lti import spectral_radius
 from rtsid.model.evidence import BANDS, Evidence, Trust
 from rtsid.model.linearize import linearize, state_at
@@ -25,12 +28,11 @@ from rtsid.model.narx import NarxModel, Shape
 from rtsid.model.response import Response
 
 _FEWEST_TO_FIT = 12
-_STILL_ONE_RIG = 1.5  # how much worse a model of all the samples may be on the newest than a model of those alone
 _WORTH_A_NOTE = 0.99  # the share of samples in which an output was measured
 # The jackknife misses the bias that a rough law leaves (benchmarks: "closed"), so there its spread is widened.
 _IN_CLOSED_LOOP = 1.3
 _ROOM = 2  # times an output's range
-_SHARE_OF_TWO = 0.6  # of the usual effort, for each of two searches
+_SHARE_OF_TWO, _ROUGH_SHARE = 0.6, 0.4  # of the usual effort: for each of two searches, and to look for changes
 
 
 class Subject(NamedTuple):
@@ -48,36 +50,89 @@ def snapshot(
 
     If the fit finds a later one, the number of the first sample after it comes with the model.
     """
-    samples = stored.since(outdated)
-    doubts = list(trust.doubt_amount(samples.usable, subject.changes > 0))
-    if samples.usable < _FEWEST_TO_FIT:
-        return _ignorant(subject, samples, Trust.of(doubts)), None
-    changed_at = None
-    samples = everything = without_rests(samples)
 
-    def start(samples: Samples, share: float = 1) -> Search:
+    def start(samples: Samples, share: float = 1, effort: Effort = effort) -> Search:
         return Search(responses(samples) if effort.refine else samples, running, lags, effort, share)
 
-    if effort.refine and (split := suspected_change(samples)):
-        samples, search = _newest_or_all(samples.since(split), samples, start)
-        if samples is not everything and samples.numbers is not None:
-            changed_at = int(samples.numbers[0])
+    samples = stored.since(outdated)
+    doubts, enough = list(trust.doubt_amount(samples.usable, outdated > 0)), samples.usable >= _FEWEST_TO_FIT
+    samples, pooled = without_rests(samples), None
+    everything = without_rests(stored) if outdated and effort.refine else samples
+    split = suspected_change(samples) if effort.refine and enough else 0
+    if effort.refine and (enough or stored.usable >= trust.FEWEST_SAMPLES):
+        pooled = start(everything, share=_SHARE_OF_TWO if outdated or split else 1)
+        suspects = _suspects(everything, _number(stored, outdated), _number(samples, split) if split else 0)
+        rough = partial(start, share=_ROUGH_SHARE, effort=effort._replace(seconds=None))
+        if explanation := explain_changes(everything, pooled, suspects, rough, start):
+            since = _number(everything, explanation.contexts[-1].start)
+            return _in_context(subject, stored, explanation), since if since > _number(stored, outdated) else None
+    if not enough:
+        return _ignorant(subject, samples, Trust.of(doubts)), None
+    # A curved rig on new ground looks like a changed one. But then one model can fit both the old and the new.
+    rival = pooled if outdated > len(samples) / 2 and not doubts else None
+    search = pooled if pooled and not outdated else start(samples, share=_SHARE_OF_TWO if split or rival else 1)
+    changed_at = None
+    if split:
+        if not is_one_rig(search, alone := start(newest := samples.since(split), share=_SHARE_OF_TWO)):
+            samples, search, changed_at = newest, alone, _number(newest, 0)
             subject = subject._replace(changes=subject.changes + 1)
             doubts += trust.doubt_amount(samples.usable, changed=True)
-    elif effort.refine and outdated > len(samples) / 2 and not doubts:
-        samples, search = _newest_or_all(samples, without_rests(stored), start)
-    else:
-        search = start(samples)
+    elif rival and is_one_rig(rival, search):
+        samples, search = everything, rival
     model = _assemble(subject, search, doubts, tuple(_notes(subject, stored, search)))
-    return replace(model, evidence=replace(model.evidence, fitted=len(samples))), changed_at
+    return _fitted_to(model, len(samples)), changed_at
 
 
-def _newest_or_all(newest: Samples, everything: Samples, start: Callable[..., Search]) -> tuple[Samples, Search]:
-    """A curved rig on new ground looks like a changed one. But then one model can fit both the old and the new."""
-    alone, pooled = (start(samples, share=_SHARE_OF_TWO) for samples in (newest, everything))
-    leader = best(pooled.candidates)
-    score = leader.optimism(pooled.validation) * alone.validation.score(alone.validation.errors(leader.member))
-    return (everything, pooled) if (score < _STILL_ONE_RIG * best(alone.candidates).score).all() else (newest, alone)
+def _fitted_to(model: Model, rows: int) -> Model:
+    """The holds that a search cut short count too."""
+    return replace(model, evidence=replace(model.evidence, fitted=rows))
+
+
+def _number(samples: Samples, row: int) -> int:
+    """Of that row, among all the samples that were learned."""
+    assert samples.numbers is not None
+    return int(samples.numbers[min(row, len(samples) - 1)]) + (row >= len(samples))
+
+
+def _suspects(samples: Samples, *numbers: int) -> list[int]:
+    """The rows of these changes, and of one before the first."""
+    assert samples.numbers is not None
+    rows = [row for row in np.searchsorted(samples.numbers, numbers).tolist() if row]
+    return [*rows, suspected_change(samples.subset(np.arange(len(samples)) < rows[0]))] if rows else []
+
+
+def _in_context(subject: Subject, stored: Samples, explanation: Explanation) -> Model:
+    search, samples, (*earlier, present), changes = explanation
+    doubts = list(trust.doubt_context(subject.inputs, present.margins))
+    model = _assemble(subject._replace(changes=max(subject.changes, changes)), search, doubts, ())
+    model = _fitted_to(model, sum(each.stop - each.start for each in explanation.contexts))
+    gains = remaining_gains(model.member, samples, present)
+    present, member = present._replace(gains=gains * present.gains), with_gains(model.member, gains)
+    reference = member if model.reference is model.member else with_gains(model.reference, gains)
+    context = {
+        name: Estimate(ratio, ratio - abs(ratio) * margin, ratio + abs(ratio) * margin)
+        for name, ratio, margin in zip(subject.inputs, *np.array(present.over(earlier[0])).tolist(), strict=True)
+    }
+    notes = *_change_notes(subject, samples, [*earlier, present]), *_notes(subject, stored, search)
+    return replace(model, member=member, reference=reference, context=context, notes=notes)
+
+
+def _change_notes(subject: Subject, samples: Samples, contexts: list[Context]) -> Iterator[str]:
+    """Of the last change, and of an earlier time at which the rig was as it is now."""
+    *earlier, present = contexts
+    while earlier and not changes_between(earlier[-1], present):
+        present = present._replace(start=earlier.pop().start)
+    if not earlier:
+        return
+    when = f"sample {_number(samples, present.start)}"
+    for name, ratio, margin, differs in zip(
+        subject.inputs, *present.over(earlier[-1]), present.differences(earlier[-1]), strict=True
+    ):
+        if differs:
+            yield f'The gain from "{name}" changed by {ratio - 1:+.1%} (±{abs(ratio) * margin:.1%}) at {when}.'
+    if alike := [each for each in earlier if not each.differences(present).any()]:
+        start, last = _number(samples, alike[-1].start), _number(samples, alike[-1].stop - 1)
+        yield f"Since {when} the rig is again as it was from sample {start} to {last}."
 
 
 def _notes(subject: Subject, stored: Samples, search: Search) -> Iterator[str]:

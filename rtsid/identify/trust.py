@@ -15,7 +15,7 @@ FEWEST_SAMPLES = 60
 _FEWEST_READINGS = 30  # of a slow sensor
 _SETTLING_SAMPLES = 150  # after a change
 _BEATS_TRIVIAL = 0.7
-_GAIN_MARGIN = 0.2
+_GAIN_MARGIN, _CONTEXT_MARGIN = 0.2, 0.1
 _OWN_SHARE = 0.15  # of an input's surprises: less than this that the outputs do not explain is pure feedback
 
 
@@ -27,6 +27,12 @@ def doubt_amount(usable: int, changed: bool) -> Doubts:
         yield "changed", f"The rig changed {usable} samples ago. Keep the inputs moving while it is learned again."
     elif usable < FEWEST_SAMPLES:
         yield "few_samples", f"Only {usable} samples follow another without a gap. Record a few hundred or more."
+
+
+def doubt_context(inputs: Sequence[str], margins: Floats) -> Doubts:
+    for name, share in zip(inputs, margins.tolist(), strict=True):
+        if share > _CONTEXT_MARGIN:
+            yield "changed", f'The rig has just changed. Keep "{name}" moving while its gain is measured.'
 
 
 def doubt_readings(samples: Samples, outputs: Sequence[str]) -> Doubts:

@@ -34,7 +34,10 @@ def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
     if (len(general.outputs), len(general.inputs)) != (1, 1) or sum(part.rows for part in parts) > _MOST_ROWS:
         return general
     runs = [run for part in parts for run in _bridged_runs(part)]
-    return _with_timing_checked(_better_model(general, runs, parts[0].input_source), runs)
+    # A process model has one gain for the whole log.
+    return _with_timing_checked(
+        general if general.context else _better_model(general, runs, parts[0].input_source), runs
+    )
 
 
 def _better_model(general: Model, runs: Sequence[tuple[Floats, Floats]], source: InputSource) -> Model:

@@ -26,6 +26,7 @@ def summary(model: Model) -> dict[str, Any]:
         "samples": model.samples,
         "fitted": model.evidence.fitted,
         "changes": model.changes,
+        "context": {name: _interval(gain) for name, gain in model.context.items()},
         "trust": {"ok": model.trust.ok, "codes": list(model.trust.codes), "reasons": list(model.trust.reasons)},
         "notes": list(model.notes),
         "members": [

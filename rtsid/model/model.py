@@ -65,6 +65,8 @@ class Model(Displayed):
     """Other equations that the samples allow, if the replicas do not stand for them."""
     experience: Experience | None = None
     """The samples from which `Identifier.resume` goes on learning."""
+    context: Mapping[str, Estimate] = field(default_factory=dict)
+    """If samples from before a change were fitted too: each input's gain now, over that in the first of them."""
 
     def __post_init__(self) -> None:
         ny, nu, evidence = len(self.outputs), len(self.inputs), self.evidence
@@ -78,6 +80,7 @@ class Model(Displayed):
         require(evidence.replicas.shape == (FOLDS, len(self.member.weights)), "the replicas are cut short")
         require(evidence.noise.shape == (ny,) and evidence.margins.shape == (2, BANDS, ny), "the noise is cut short")
         require(len(evidence.resolution) in (0, ny), "the resolution is cut short")
+        require(all(each.value for each in self.context.values()), "a gain of its context is 0")
         require(len(self.trust.codes) == len(self.trust.reasons), "a reason is missing")
         require(not self.experience or self.experience.width == ny + nu, "its samples are of other signals")
 
@@ -174,7 +177,8 @@ class Model(Displayed):
         return tuple(mode.time_constant for mode in self.modes if mode.pole.real < 0 and not mode.pole.imag)
 
     def gains_at(self, y: ArrayLike | None = None, u: ArrayLike | None = None) -> dict[tuple[str, str], Gain]:
-        return self._response(y, u).gains(self.outputs, self.inputs)
+        gains = self._response(y, u).gains(self.outputs, self.inputs)
+        return {pair: gain.widened(self.context.get(pair[1])) for pair, gain in gains.items()}
 
     def modes_at(self, y: ArrayLike | None = None, u: ArrayLike | None = None) -> tuple[Mode, ...]:
         return self._response(y, u).modes(self.horizon)

@@ -28,6 +28,13 @@ class Gain(Estimate):
 
     integrators: int = 0
 
+    def widened(self, factor: Estimate | None) -> Gain:
+        """By the doubt about a factor that it already holds."""
+        if factor is None:
+            return self
+        half = math.hypot(self.high - self.value, self.value * (factor.high / factor.value - 1))
+        return Gain(self.value, self.value - half, self.value + half, self.integrators)
+
 
 class Mode(NamedTuple):
     pole: complex

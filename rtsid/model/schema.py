@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 
 from rtsid._trees import FrozenForest
 from rtsid.errors import InputError
+from rtsid.estimate import Estimate
 from rtsid.model.evidence import BANDS, Evidence, Trust
 from rtsid.model.experience import Experience
 from rtsid.model.latent import LatentModel, LatentShape
@@ -121,6 +122,7 @@ class _Version2(_Description, omit_defaults=True):
     blend: _Blend | None
     rivals: tuple[_Narx | _Latent, ...] = ()
     experience: Experience | None = None
+    context: dict[str, Estimate] = {}
 
 
 class _Member1(_Member):
@@ -147,6 +149,7 @@ def encode(model: Model) -> bytes:
         blend=_Blend(tuple(map(_stored, blend.members[1:])), blend.shares, blend.fences) if blend else None,
         rivals=tuple(map(_stored, model.rivals)),
         experience=model.experience,
+        context=dict(model.context),
     )
     return msgspec.msgpack.encode(stored, enc_hook=plain)
 

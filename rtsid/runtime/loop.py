@@ -228,7 +228,9 @@ class Loop:
             self._estimators.observe(gap, y, u)
         if self._estimators.identifier.changes != self._changes:
             self._changes = self._estimators.identifier.changes
-            self._journal.say("the rig has changed; learning again.")
+            steps = self._estimators.identifier.gain_steps.items()
+            said = [f"the gain from {name} seems to have changed by about {gain - 1:+.0%}." for name, gain in steps]
+            self._journal.say(" ".join(said) or "the rig has changed.")
 
     def _record(self, time_s: float, missed: int, lateness_us: float) -> None:
         command = self.actuator.acting if self.actuator.armed else None

@@ -83,7 +83,7 @@ def test_a_change_is_reported_and_learned_again(gain, samples):
 
 def test_trust_is_withheld_just_after_a_change():
     random = np.random.default_rng(4)
-    assert "changed" in watching(lag(random, 3000), lag(random, 140, gain=-3)).model().trust.codes
+    assert "changed" in watching(lag(random, 3000), lag(random, 140, gain=-3, samples=2)).model().trust.codes
 
 
 @pytest.mark.parametrize("regulated", [False, True])
