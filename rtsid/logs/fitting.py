@@ -36,6 +36,7 @@ Progress = Callable[[str, float], None]
 """Is told what is being done, and the share of that which is done."""
 
 _BLOCK_ROWS, _MOST_EXAMPLE_ROWS = 2048, 50_000
+_MOSTLY_MEASURED = 0.8
 
 
 @dataclass(frozen=True, repr=False)
@@ -213,6 +214,12 @@ def plant_example(plant: Plant, path: Source) -> tuple[Plant, Example]:
     from rtsid.logs.physical import example_from, plant_on, plant_signals
 
     (part,) = read_parts(path, plant.measured, list(plant.inputs), lambda task, share: None)
+    for name, share in zip(part.outputs, np.isfinite(part.y).mean(axis=0).tolist(), strict=True):
+        if share < _MOSTLY_MEASURED:
+            raise InputError(
+                f'{part.source}: "{name}" has a reading in only {share:.0%} of the rows, and a network needs every '
+                "reading in several rows running. Log it in each row, or do without: the Discerner takes slow sensors."
+            )
     blocks = itertools.takewhile(lambda block: block[1] < _MOST_EXAMPLE_ROWS, _blocks(part))
     plant = plant_on(plant, part)
     return plant, example_from(plant, [(fresh, *plant_signals(plant, part, y, u)) for fresh, _, y, u in blocks])

@@ -171,6 +171,14 @@ def test_a_users_plant_is_trained_like_its_log_and_scored_honestly(cli, tmp_path
     assert "jax" not in sys.modules  # its threads could deadlock a later fork
 
 
+def test_no_network_is_trained_like_a_log_that_it_could_not_follow(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rig.py").write_text(PLANT_FILE)
+    Path("log.csv").write_text("time,u,x\n" + "".join(f"{k / 20},{k % 7},{'' if k % 5 else k}\n" for k in range(300)))
+    outcome = cli("train", "rig.py:plant", "--like", "log.csv")
+    assert outcome.status == 2 and '"x" has a reading in only 20%' in outcome.err
+
+
 def test_a_trainer_that_dies_gives_one_message():
     with pytest.raises(InputError, match="ended early"):
         call_apart("os:_exit", 1)
