@@ -141,7 +141,7 @@ def _convert(keys: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 
 def _normalised(key: str, value: Any) -> Any:
-    if key == "serve" and type(value) is int:
+    if isinstance(value, Path) or (key == "serve" and type(value) is int):
         return str(value)
     if key in (*_NAMES, "option") and isinstance(value, dict):
         value = [f"{name}={':'.join(map(str, v)) if isinstance(v, list) else v}" for name, v in value.items()]

@@ -179,6 +179,14 @@ def test_no_network_is_trained_like_a_log_that_it_could_not_follow(cli, tmp_path
     assert outcome.status == 2 and '"x" has a reading in only 20%' in outcome.err
 
 
+def test_a_run_takes_a_network_by_its_flag(cli):
+    outcome = cli(
+        "run", "--simulate", "polecart", "--plant", "polecart", "--network", SHIPPED, "--seconds", 0.2, "--json"
+    )
+    assert outcome.status == 0, outcome.err
+    assert "cdn" in outcome.json["model"]["discerned"]["mass"]
+
+
 def test_a_trainer_that_dies_gives_one_message():
     with pytest.raises(InputError, match="ended early"):
         call_apart("os:_exit", 1)
