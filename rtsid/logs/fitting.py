@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
@@ -23,6 +23,7 @@ from rtsid.logs.parts import read_like, read_parts
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names
 from rtsid.logs.sources import Source
 from rtsid.logs.table import Floats
+from rtsid.model.evidence import Trust
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
 from rtsid.notebook import Displayed
@@ -150,7 +151,8 @@ def learn(
     model = _reviewed(model.replace(dt=first.dt), parts, lags).with_experience(model.experience)
     model = model.replace(units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
-    notes += filter(None, [alignment_note(first), *wrap_notes(first, model.angles)])
+    wraps = wrap_notes(first, model.angles) if first.recording else ()  # a log's are doubts
+    notes += filter(None, [alignment_note(first), *wraps])
     history = physics.history() if physics else _recorded_history(parts[-1])
     if physics:
         progress("Fitting the parameters", 0.0)
@@ -166,7 +168,11 @@ def learn(
 
 def _reviewed(model: Model, parts: Sequence[Samples], lags: int | None) -> Model:
     """With what only a whole log shows. A recording keeps the model of its run."""
-    if parts[0].recording or model.angles or lags:
+    if parts[0].recording:
+        return model
+    if wraps := [("wraps", reason) for reason in wrap_notes(parts[0], model.angles)]:
+        return replace(model, trust=Trust.of(wraps))
+    if model.angles or lags:
         return model
     return with_free_swing_checked(with_process_model(model, parts), parts)
 

@@ -1,11 +1,15 @@
 """Logs of one loop as people have them, from `fit` to gains that are judged on the true rig."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import signal
 from step_rigs import Lags, noisy, pulse, thermostat
 
 from rtsid.identify.process.dynamics import Dynamics, Structure
+from rtsid.identify.process.readings import Run
+from rtsid.identify.process.stuck import stuck_readings
 
 SAFE = 2.2  # peak sensitivity
 HEATER, HOT_END, MOTOR = Lags(0.6, (110, 12), 4), Lags(430, (170, 10), 3), Lags(0.25, (0.22,))
@@ -118,6 +122,35 @@ def test_a_jump_behind_wild_rows_may_be_the_sensors_and_the_overshoot_says_so(de
     forward = [ki] if suggested["gains"]["on_measurement"] else [kp + ki, -kp]
     overshoot = signal.lfilter(np.convolve(top, forward), closed, np.ones(200)).max() - 1
     assert suggested["worst_overshoot"] == pytest.approx(overshoot, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("rows", "value"),
+    [(slice(1), 85), (slice(10), 0), (slice(200, 215), -127), (slice(540, 600), 0), (slice(180, 600), None)],
+    ids=["power-on", "no reading yet", "loose", "unplugged", "at its limit"],
+)
+def test_a_stuck_sensor_is_set_aside(desk, rows, value):
+    y = noisy(22 + HEATER.respond(u := pulse(600, 20, level=100), 1), 0.1, 0.25)
+    y[rows] = y[rows.start] if value is None else value
+    model = desk.fit(1, y, u)
+    assert [model.gains["y", "u"].value, *lags_of(model)] == pytest.approx([0.6, 110, 12], rel=0.1)
+    assert "stays on one value" in desk.said.out
+    assert model.trust.ok == (value is not None)
+
+
+@pytest.mark.parametrize("integrators", [0, 1])
+@pytest.mark.parametrize("delay", [0, 60])
+@pytest.mark.parametrize("lag", [0.1, 2, 30])
+def test_a_rig_without_noise_is_not_stuck(lag, delay, integrators):
+    u = np.repeat([0.0, 100, 30, 0], 200)
+    assert not stuck_readings(Run(u, (3 + Lags(1, (lag,), delay, integrators).respond(u, 1)).round(1))).any()
+
+
+def test_a_position_that_wraps_is_not_trusted_until_it_is_unwrapped(desk):
+    rig, u = Lags(20, (0.1,), integrators=1), np.repeat([0, 100, -100, 200, -200, 0], 100)
+    assert desk.fit(0.02, rig.respond(u, 0.02).round() % 4096, u).trust.codes == ("wraps",)
+    model = desk.fit_again("--inputs", "u", "--signal", re.search(r'--signal "(.*)"', desk.said.out)[1])
+    assert (model.trust.ok, model.gains["y", "u"].value) == (True, pytest.approx(20, rel=0.01))
 
 
 def test_a_coarse_encoder_is_trusted(desk):

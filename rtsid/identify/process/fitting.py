@@ -12,6 +12,7 @@ from rtsid.identify.process.assembly import Assembly
 from rtsid.identify.process.readings import FEWEST_READINGS, Run, usable_runs, while_driven
 from rtsid.identify.process.review import InputSource, Review
 from rtsid.identify.process.search import search
+from rtsid.identify.process.stuck import stuck_readings
 from rtsid.identify.samples import Samples
 from rtsid.model.member import MOST_DELAY, Floats
 from rtsid.model.model import Model
@@ -21,7 +22,13 @@ _LOPSIDED, _EXPLAINS_THE_RISE = 0.025, 0.5  # the misfit of a whole pulse, and t
 
 def fit_process(runs: Sequence[Run], general: Model, source: InputSource) -> tuple[Model, float] | None:
     """The model, and the RMS of its errors that are not noise. `general` gives the names and the sample time."""
-    runs, notes = usable_runs(runs), []
+    stuck, notes = [stuck_readings(run) for run in runs], []
+    if count := sum(map(np.count_nonzero, stuck)):
+        notes.append(
+            f'In {count:,} rows "{general.outputs[0]}" stays on one value, as a sensor does that is starting up, '
+            "unplugged or at its limit. They were set aside."
+        )
+    runs = usable_runs([Run(u, np.where(flags, np.nan, y)) for (u, y), flags in zip(runs, stuck, strict=True)])
     if len(runs) == 1 and (driven := _driven_part(runs[0], source)) is not runs[0]:
         runs = [driven]
         notes.append(

@@ -116,7 +116,8 @@ class Review:
     def _settling_advice(self, output: str, spread: float) -> str | None:
         """A log that ends early cannot rule out a slower lag, however well it fits."""
         dynamics = self._best.dynamics
-        seen = max(len(run.u) - np.argmax(run.u != self._likelihood.rest_input) for run in self._likelihood.runs)
+        rest = self._likelihood.rest_input
+        seen = max(len(u) - np.argmax(~np.isnan(y[::-1])) - np.argmax(u != rest) for u, y in self._likelihood.runs)
         early = not dynamics.structure.integrators and seen < _SETTLING_LAGS * max(dynamics.lags, default=0)
         if early or (dynamics.structure.integrators and spread > _GAIN_MARGIN):
             return f'The log ends before "{output}" levels off, if it does. Hold a step for longer.'

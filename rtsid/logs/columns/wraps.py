@@ -17,13 +17,18 @@ def wrap_notes(samples: Samples, angles: Sequence[str]) -> Iterator[str]:
     """For each output that fills a usual period, and whose steps are either small or nearly all of it."""
     for name, values in zip(samples.outputs, samples.y[:_MOST_ROWS].T, strict=True):
         values = np.where(np.abs(values) < 2.0**33, values, math.nan)
-        steps = np.abs(np.diff(values))[~samples.gaps[1 : len(values)]]
-        if name in angles or len(steps := steps[steps >= 0]) < 20:
+        moves = np.diff(values)[~samples.gaps[1 : len(values)]]
+        if name in angles or len(steps := np.abs(moves := moves[np.isfinite(moves)])) < 20:
             continue
         reach = np.nanmax(values) - np.nanmin(values)
         for period in (period for period in _PERIODS if 0.9 * period < reach <= 1.001 * period):
             jumps = np.count_nonzero(steps > 0.7 * period)
-            if jumps and jumps == np.count_nonzero(steps > 0.3 * period) < len(steps) / 3:
+            # A quick rig may leap from end to end too, but it does not run on through the leap.
+            through = (steps[1:-1] > 0.7 * period) & (moves[1:-1] * moves[:-2] < 0) & (moves[1:-1] * moves[2:] < 0)
+            if (
+                jumps / 2 < np.count_nonzero(through)
+                and jumps == np.count_nonzero(steps > 0.3 * period) < len(steps) / 3
+            ):
                 quoted = name if name.isidentifier() else repr(name)
                 yield (
                     f'"{name}" jumps by about 2π. If it is an angle that wraps, add --angles {quoted}.'
