@@ -42,23 +42,32 @@ def read(path: Path, reading: Reading) -> list[Table]:
     return tables
 
 
-def _unpacked(path: Path) -> io.BytesIO:
+def _unpacked(path: Path) -> Path | io.BytesIO:
     """SciPy sets no limit on what a variable unpacks to. Each declares its size in its first eight bytes."""
-    plain = io.BytesIO()
+    plain, variables = io.BytesIO(), []
     with path.open("rb") as file:
         plain.write(header := file.read(_HEADER_BYTES))
         tag = struct.Struct("<II" if header.endswith(b"IM") else ">II")
         while len(head := file.read(tag.size)) == tag.size:
+            variables.append((head, file.tell()))
+            file.seek(tag.unpack(head)[1], io.SEEK_CUR)
+        if all(tag.unpack(head)[0] != _COMPRESSED for head, _ in variables):
+            return path
+        for head, start in variables:
             kind, size = tag.unpack(head)
+            file.seek(start)
             body = file.read(size)
-            if kind == _COMPRESSED:
-                stream = zlib.decompressobj()
-                size = tag.unpack(head := stream.decompress(body, tag.size))[1]
-                check_bytes(plain.tell() + size)
-                if len(body := stream.decompress(stream.unconsumed_tail, size + 1)) != size:
-                    raise ValueError("a variable has another size than it declares")
-            plain.writelines([head, body])
+            plain.writelines(_inflated(body, tag, plain.tell()) if kind == _COMPRESSED else [head, body])
     return plain
+
+
+def _inflated(packed: bytes, tag: struct.Struct, bytes_before: int) -> list[bytes]:
+    stream = zlib.decompressobj()
+    size = tag.unpack(head := stream.decompress(packed, tag.size))[1]
+    check_bytes(bytes_before + size)
+    if len(body := stream.decompress(stream.unconsumed_tail, size + 1)) != size:
+        raise ValueError("a variable has another size than it declares")
+    return [head, body]
 
 
 def _arrays(name: str, item: Any, depth: int) -> Iterator[tuple[str, Array]]:
