@@ -19,6 +19,7 @@ _SHOWN = 0.1  # the least that an input must explain in its own row, over what i
 _SIGNIFICANT = 25  # a chi-squared of one degree of freedom
 _HEEDED = 0.05  # of a held input's surprises: its steps are few, so earlier outputs explain this much by luck
 _HELD = 0.3  # the share of rows in which an input stands still, which no linear law on a noisy reading would let it
+_PLAINLY_HELD = 0.75
 _STILL = 0.02  # of a usual step: an input that is measured has noise of its own
 _JUMP = 4.0  # deviations of the noise
 _OWN_SHARE = 0.15**2  # of an input's surprises: with less that is its own, the law may be all that the samples show
@@ -45,6 +46,8 @@ def find_feedthrough(samples: Samples) -> Flags:
     squares = (u[:, 0] - u[:, 1]) ** 2
     step_squared = np.sum(squares**2, axis=0) / (squares.sum(axis=0) + 1e-300)
     held = np.mean(squares <= _STILL**2 * step_squared, axis=0) > _HELD
+    if not samples.mostly_measured.all():  # too few readings to tell a PID's law, so the steps must be plain
+        held = np.mean(squares == 0, axis=0) > _PLAINLY_HELD
     u, y = u - u.mean(axis=0), y - y.mean(axis=0)
     past_u, past_y = u[:, 1:].reshape(len(rows), -1), y[:, 1:].reshape(len(rows), -1)
 

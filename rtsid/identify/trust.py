@@ -62,8 +62,9 @@ def no_dither(name: str) -> tuple[str, str]:
 def doubt_direction(response: Response, samples: Samples, inputs: Sequence[str]) -> Doubts:
     """A model of one loop that its controller would drive away is that controller's inverse."""
     if samples.y.shape[1] == len(inputs) == 1 and (controller := find_controller(samples)):
-        push = response.transfers(1 + _slowest_rate(response, samples))[0].item()
-        if push * controller.sign < 0:
+        # Behind an integral term, the inverse hardly answers a slow input, and shows its sign only to a quick one.
+        pushes = [controller.sign * response.transfers(1 + rate)[0].item() for rate in _rates(response, samples)]
+        if min(pushes[0], max(pushes, key=abs)) < 0:
             yield no_dither(inputs[0])
 
 
@@ -105,11 +106,10 @@ def doubt_fit(outputs: Sequence[str], over_trivial: Floats, closed_loop: bool) -
 
 def doubt_gains(response: Response, rivals: Sequence[Response], samples: Samples, inputs: Sequence[str]) -> Doubts:
     """Against both the model's own interval and how far rivals that fit about as well differ from it."""
-    slowest = _slowest_rate(response, samples)
-    rates = [slowest, *(rate for rate in (0.003, 0.02, 0.15) if rate > 2 * slowest)]
+    rates = _rates(response, samples)
     transfers = np.array([response.transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
     own = transfers[0, 0]
-    others = np.array([own, *(each.transfers(1 + slowest)[0] / samples.deviation[:, None] for each in rivals)])
+    others = np.array([own, *(each.transfers(1 + rates[0])[0] / samples.deviation[:, None] for each in rivals)])
     dissent = np.minimum(np.abs(others - own), np.abs(own)).mean(axis=0)
     spread = np.hypot(margin(transfers[0, 1:]), dissent).max(axis=0)
     size = np.abs(transfers[:, 0]).max(axis=(0, 1))
@@ -119,7 +119,8 @@ def doubt_gains(response: Response, rivals: Sequence[Response], samples: Samples
             yield "gain_uncertain", f'The gain from "{name}" is {amount}. Use larger and longer steps, or more of them.'
 
 
-def _slowest_rate(response: Response, samples: Samples) -> float:
-    """A transfer is judged at the slowest that the samples, or an unstable pole, let matter."""
+def _rates(response: Response, samples: Samples) -> list[float]:
+    """At which a transfer is judged, from the slowest that the samples, or an unstable pole, let matter."""
     growth = response.growth() - 1
-    return max(2 * growth, 6 / len(samples)) if growth > -1e-6 else 0.2 / len(samples)
+    slowest = max(2 * growth, 6 / len(samples)) if growth > -1e-6 else 0.2 / len(samples)
+    return [slowest, *(rate for rate in (0.003, 0.02, 0.15) if rate > 2 * slowest)]

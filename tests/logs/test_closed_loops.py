@@ -43,6 +43,15 @@ def test_a_loop_that_only_holds_gives_no_gains_and_asks_for_dither(desk, loop, s
     assert desk.cli("tune", desk.model).status == 2
 
 
+@pytest.mark.parametrize("loop", HOLDING)
+def test_nor_does_it_with_most_readings_missing(desk, loop):
+    rig, gains, setpoints, quantum, *others = HOLDING[loop]
+    y, u = under_pid(rig, gains, setpoints, max(quantum, 0.25), *others)
+    y[np.random.default_rng(1).random(2000) < 0.7] = np.nan
+    assert not desk.fit(1, y[1000:], u[1000:]).trust.ok
+    assert desk.cli("tune", desk.model).status == 2
+
+
 @pytest.mark.parametrize("lost", [0, 0.7])
 def test_one_start_up_under_a_pid_gives_the_rig(desk, lost):
     y, u = under_pid(HEATER, (8, 0.1, 0), np.full(900, 80), 0.0625, 0.05, 2)
