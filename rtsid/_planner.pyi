@@ -31,6 +31,7 @@ class Observer:
     alarm: float
     surprise: float
     trail: _Floats
+    missed: _Floats
     def __init__(
         self,
         system: Adapted,

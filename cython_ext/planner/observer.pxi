@@ -24,6 +24,7 @@ cdef class Observer(Memory):
     cdef readonly double alarm  # 0 to 1
     cdef readonly double surprise  # the recent mean of the largest squared innovation, over its variance
     cdef readonly double[:, ::1] trail  # the latest readings and contexts, in a ring. A spike is NaN
+    cdef readonly double[::1] missed  # for each output, the sum of the sizes of its innovations
     cdef double roughness, largest_bias, cost
     cdef KalmanFilter kalman
     cdef const double[::1] drifts, jumps, ceilings, doubts, wild
@@ -42,6 +43,7 @@ cdef class Observer(Memory):
         self.system, self.kalman = system, KalmanFilter(system)
         self.drifts, self.jumps, self.ceilings, self.doubts, self.wild = drifts, jumps, ceilings, doubts, wild
         self.roughness, self.trail = roughness, np.zeros((TRAIL, system.n_outputs + len(drifts)))
+        self.missed = np.zeros(system.n_outputs)
         self.now = 1 + max(system.depths)
         self.recent = self.reserve((self.now + 1) * system.n_inputs)
 
@@ -156,6 +158,7 @@ cdef class Observer(Memory):
             if self.is_spike(i, error, self.wild[i] + WILD_SIGMAS * sqrt(variance)):
                 measured[i] = False
                 continue
+            self.missed[i] += fabs(error)
             error /= sqrt(variance)
             self.bias[i] = BIAS_MEMORY * self.bias[i] + sqrt(1 - BIAS_MEMORY**2) * error
             largest, bias = max(largest, error * error), max(bias, fabs(self.bias[i]))

@@ -9,6 +9,7 @@
 
 cdef double DAMPING = 0.2  # so that all three kinds are of a size
 cdef double FURTHEST = 1.5, FIRST_DOUBT = 0.3
+cdef double MOST_UNDAMPING = 0.4  # more would make a model run away by itself
 cdef double[3][3] COASTS = [[1, 0, 0], [2, -1, 0], [3, -3, 1]]
 cdef double[3][3] TOPS = [[1, 0, 0], [1, -1, 0], [1, -2, 1]]
 
@@ -42,6 +43,8 @@ cdef class DriftingNarx(Narx):
         cdef double force
         for i in range(self.n_contexts):
             context[i] = min(max(context[i], -FURTHEST), FURTHEST)
+        for i in range(nu + ny, self.n_contexts):
+            context[i] = min(context[i], MOST_UNDAMPING)
         for i in range(nu):
             self.gains[i] = exp(context[i])
         for i in range(ny):

@@ -36,7 +36,8 @@ _HOPELESS = 0.4  # in cost for each reading: a rival that is this far behind gai
 _SETTLED = 0.002
 _CONTEXT_ROWS, _CONTEXT_PRICE = 500, 0.15  # the price is in cost for each reading
 _JUMP_SIGMAS, _APART, _LEAD = 4.5, 60, 1  # the last two are in rows
-_DRIFTS = (1e-5, 3e-4, 3e-3)  # variances in a step
+# Variances in a step. A new context must drift slowly, or it would stand in for units that the model still lacks.
+_FIRST_DRIFTS, _MOST_DRIFT = (1e-5, 1e-4), 2.5e-3
 _DRAWS = 12
 _PROBED_STATES = 40
 
@@ -253,8 +254,8 @@ class OneStepSearch:
         shape = found.member.shape
         if len(self.samples) < _CONTEXT_ROWS or shape.products or self._budget.left < 0:
             return found
-        drifts = (shape.drift / 5, shape.drift * 5) if shape.drift else _DRIFTS
-        shapes = [replace(shape, drift=min(drift, _DRIFTS[-1]), rests=self._rests) for drift in drifts]
+        drifts = (shape.drift / 5, shape.drift * 5) if shape.drift else _FIRST_DRIFTS
+        shapes = [replace(shape, drift=min(drift, _MOST_DRIFT), rests=self._rests) for drift in drifts]
         tried = cheapest(
             *(self._scored(replace(found.fit, member=replace(found.member, shape=each))) for each in shapes)
         )

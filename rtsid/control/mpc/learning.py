@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,11 @@ from scipy import ndimage
 from rtsid._statespace import fill_missing
 from rtsid.control.drive import Drive
 from rtsid.control.law import Matrix
-from rtsid.control.mpc.design import Answer, Lessons, Task
+from rtsid.control.mpc.design import Answer, Design, Lessons, Task
 from rtsid.control.mpc.designer import NoDesign, design
 from rtsid.control.mpc.request import Request
 from rtsid.control.mpc.stops import off_the_stop, only
-from rtsid.control.mpc.subject import Subject
+from rtsid.control.mpc.subject import Subject, follow
 from rtsid.identify.identifier import one_thread
 from rtsid.identify.one_step import OneStepSearch, Scored
 from rtsid.identify.samples import Samples
@@ -23,6 +24,7 @@ from rtsid.model.member import MEASUREMENT
 _MOST_READINGS = 12_000
 _NEIGHBOURS = 7
 _STRICT_TURNS = 10
+_ROUGH = 2.0  # a filter that its margins have made this much worse gives the next best model a chance
 _NUDGE = 0.1  # of the weights' doubt: so little that the response follows it in proportion
 _LENIENCE = 1.1  # for each fit that was refused
 _FEWEST_ROWS = 50  # on either side of a change
@@ -51,9 +53,21 @@ def learn(request: Request) -> Answer:
             subject = _subject(request, search, found[0], rows, starts, doubted=changed or not request.proven)
             # A lone loop that has borne the excitation is not unstable, so a first model that needs more is wrong.
             strict = not request.proven and len(task.tracked) == len(task.rig.outputs) and turn < _STRICT_TURNS
-            return Answer(design(task, subject, request.lateness, request.idle, strict), "", lessons, changed)
+            best = design(task, subject, request.lateness, request.idle, strict)
+            if request.proven and not changed and best.estimation.roughness > _ROUGH and len(found) > 1:
+                with suppress(NoDesign):
+                    other = _subject(request, search, found[1], rows, starts, doubted=False)
+                    designs = best, design(task, other, request.lateness, request.idle, strict=True)
+                    best = min(designs, key=lambda each: _missed(task, each, rows, starts))
+            return Answer(best, "", lessons, changed)
         except NoDesign as reason:
             return Answer(None, str(reason), request.lessons if changed else lessons, changed)
+
+
+def _missed(task: Task, found: Design, rows: Matrix, starts: list[int]) -> float:
+    """A likelihood belongs to the quickest filter. This is how well the one that keeps the margins predicts."""
+    follow(observer := found.estimation.observer(task), rows, starts)
+    return float(np.log(np.take(observer.missed, task.tracked)).sum())
 
 
 def _since(rows: Matrix, starts: list[int], first: int) -> tuple[Matrix, list[int]]:

@@ -88,7 +88,7 @@ class Pilot:
             objective.ground[0, i] = max(low, signal.low + self.tolerances[i])
             objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
         self._reins.note(sent, y, self._last_y)
-        runaways = {i: way for i in self._reined if (way := self._runs_on(i, y[i]))}
+        runaways = {i: error for i in self._reined if (error := self._runs_on(i, y[i]))}
         for j, drive in enumerate(self._drives):
             low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
             optimizer.low[j], optimizer.high[j] = self._reins.bounds(j, low, high, runaways)
@@ -126,11 +126,11 @@ class Pilot:
         return (signal.low + fences[0, i]) / 2 - y, (signal.high + fences[1, i]) / 2 - y
 
     def _runs_on(self, i: int, y: float) -> float:
-        """The direction in which an output on unknown ground is moving away beyond its set-point, or 0."""
+        """How far an output on unknown ground is beyond its set-point if it is still moving away, or else 0."""
         error = y - self.goals[0, i]
         if abs(error) < self.tolerances[i] or self.frontier.knows(i, y) or not error * (y - self._last_y[i]) > 0:
             return 0
-        return math.copysign(1, error) * (error * (y - self._rests[i]) > 0)
+        return error * (error * (y - self._rests[i]) > 0)
 
     def _fence(self, i: int, rest: float) -> tuple[float, float]:
         """No margin takes more than half of the room between the output's rest and the end of its range."""

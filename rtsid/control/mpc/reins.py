@@ -13,13 +13,13 @@ from rtsid.control.mpc.design import Design
 _MEMORY, _SPEED_MEMORY = 0.05, 0.3  # the weights of a new command and of a new step in their means
 _EASED = 0.8  # of a one-way input's mean
 _HARDEST = 0.4  # of the commands that are allowed: a response from near a deadband understates their effect
-_SOON = 20  # steps of a response in which its speed is read
+_SOON = 20  # steps of a response in which its speed is read, and in which an output is to come back
 
 
 class Reins:
     """While an output runs on past its set-point, its command must do less than it has lately done on average.
 
-    It must do so much less as would stop that output, by the model's linear step response.
+    It must do so much less as would turn that output back, by the model's linear step response.
     """
 
     def __init__(self, drives: Sequence[Drive], design: Design, tracked: Sequence[int], delay: int) -> None:
@@ -41,12 +41,13 @@ class Reins:
                 self._speeds[j] += _SPEED_MEMORY * (step - self._speeds[j])
 
     def bounds(self, j: int, low: float, high: float, runaways: dict[int, float]) -> tuple[float, float]:
-        """`runaways` has the direction of each output that runs on."""
-        if (direction := runaways.get(self._outputs[j])) is None:
+        """`runaways` has the error of each output that runs on."""
+        if (error := runaways.get(self._outputs[j])) is None:
             return low, high
-        drive, side = self._drives[j], direction * self._signs[j]
+        drive, side = self._drives[j], math.copysign(1, error) * self._signs[j]
         eased = (1 - _EASED) * abs(self._means[j] - drive.safe) * (drive.way == side)
-        stopping = min(direction * self._speeds[j] / self._unit_speeds[j], _HARDEST * (high - low))
+        speed = math.copysign(1, error) * (self._speeds[j] + error / _SOON)
+        stopping = min(speed / self._unit_speeds[j], _HARDEST * (high - low))
         most = self._means[j] - side * max(eased, stopping)
         most = min(max(most, low), high)
         return (low, most) if side > 0 else (most, high)
