@@ -11,6 +11,7 @@ from slow_rigs import SlowRig
 
 import rtsid
 from rtsid import MPC, InputError, Rig, SimulatedRig, Track
+from rtsid.control.mpc import designer
 from rtsid.identify import one_step
 from rtsid.plants import Heater, Pendulum, PoleCart
 
@@ -98,6 +99,7 @@ def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
         run(rig, Track(rig.schedules), 4 * rig.lap_s)
         return rig.last_lap_error()
 
+    monkeypatch.setattr(designer, "residual", lambda *_: None)  # which would do part of the same work
     with_context = last_lap_error()
     monkeypatch.setattr(one_step, "_CONTEXT_ROWS", math.inf)
     assert with_context < 0.8 * last_lap_error()
