@@ -84,7 +84,13 @@ def resident_mb():
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
 
 
-def week(seed=0):
+def week():
+    for seed in range(3):
+        print(f"seed {seed}")
+        one_week(seed)
+
+
+def one_week(seed):
     """At 1 Hz under --track, with a new set-point every 5 minutes. Each row is a run from the saved file."""
     tank, rng = Tank(seed), np.random.default_rng(seed)
     changes = {int(1.1 * DAY_S): ("gain", 0.75), int(3.4 * DAY_S): ("lag", 20.0), int(5.2 * DAY_S): ("gain", 1.1)}

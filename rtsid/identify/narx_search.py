@@ -15,7 +15,7 @@ from rtsid.identify.network import train_network
 from rtsid.identify.rectifier import rectified
 from rtsid.identify.refine import NEAR, Fit, refine, tune_noise
 from rtsid.identify.samples import Samples
-from rtsid.identify.selection import Candidate, best, clearly_better
+from rtsid.identify.selection import Candidate, best
 from rtsid.identify.units import add_units
 from rtsid.identify.validation import CrossValidation
 from rtsid.model.evidence import FOLDS
@@ -25,7 +25,7 @@ from rtsid.model.narx import NarxModel, Shape
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 20)
 _PARTS = ("input curve", "units", "stops", "saturation", "sensor curve")
 _QUICK_ROWS, _SEARCH_ROWS, _FINAL_ROWS = 1000, 2500, 16_000
-_SEARCH_S, _FINAL_S, _NETWORK_S = 0.275, 0.175, 0.55
+_SEARCH_S, _FINAL_S, _CURVE_S, _NETWORK_S = 0.275, 0.175, 0.1, 0.55
 NARX_SECONDS = _SEARCH_S + _FINAL_S
 _WIDEST_REFINED = 8  # twice the outputs plus the inputs
 _WIDE_HORIZON = 24
@@ -91,12 +91,21 @@ class NarxSearch:
             return
         base = self._try_integrators(min(linear, key=lambda each: each.rank * 1.04**each.order), 1)
         self._grow(base, [each for each in linear if each.order < base.order])
-        self._simplify(best(self.candidates))
+        leader, curve = best(self.candidates), self._promising_curve()
+        self._simplify(leader)
+        if curve and curve is not leader:  # or the leader would win by its tuned filter and fewer taps alone
+            self._grant(_CURVE_S)
+            self._simplify(best([curve, self._add("noise", curve) or curve]))
         if best(self.candidates).rank > 0.7 * min(best(linear).rank, self.reference.rank):
             linear = self._linear([order for order in self._orders[1:] if order > 4], linear)
         self.reference = best([each for each in self.candidates if not each.member.curves])
         if len(samples) > 1.5 * self.validation.distinct_rows:
             self._polish()
+
+    def _grant(self, seconds: float) -> None:
+        """More work, and any debt is forgiven."""
+        more = self._effort * seconds - min(self._budget.left, 0)
+        self._granted, self._budget.left = self._granted + more, self._budget.left + more
 
     def _enter(self, fit: Fit) -> Candidate:
         self.candidates.append(self._judge(fit))
@@ -287,8 +296,7 @@ class NarxSearch:
         for each in refined:
             best_of_kind.setdefault((*each.member.curves, each.member.integrators.max()), each)
         leaders = [each for each in list(best_of_kind.values())[:3] if each.rank < 1.3 * refined[0].rank]
-        more = self._effort * _FINAL_S - min(self._budget.left, 0)
-        self._granted, self._budget.left = self._granted + more, self._budget.left + more
+        self._grant(_FINAL_S)
         each_step = sum(cost(each.member, self.validation, len(each.member.weights)) for each in leaders[:2])
         rows = int(min(_FINAL_ROWS, self.validation.distinct_rows * self._budget.left / (8 * each_step)))
         if rows < 1.3 * self.validation.distinct_rows:
@@ -305,10 +313,15 @@ class NarxSearch:
             if each is not self.reference and (each is leaders[0] or self._affords(each.fit, 2)):
                 self._enter(self._refine(each.fit, 4))
         self.reference = best(linear)
-        if len(self.samples) > _FINE_FROM and (leader := best(self.candidates)).member.shape.input_knots:
-            finer = self._judge(self._refine(grow.finer_input_curve(leader.fit, self.samples), 4))
-            if clearly_better(finer, leader, self.validation):
-                self.candidates.append(finer)
+        if coarse := self._promising_curve():
+            self._enter(self._refine(grow.finer_input_curve(coarse.fit, self.samples), 4))
+
+    def _promising_curve(self) -> Candidate | None:
+        """With many samples, the best plain input curve, if only its few knots may be keeping it from the lead."""
+        curves = [each for each in self.candidates if each.member.curves == ["input curve"]]
+        if len(self.samples) > _FINE_FROM and curves and best(curves).rank < 1.1 * best(self.candidates).rank:
+            return best(curves)
+        return None
 
     def _add_network(self) -> None:
         lags = self._lags or min(self._orders[-1], 2)
