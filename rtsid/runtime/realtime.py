@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 
 from threadpoolctl import threadpool_limits
 
-PRIORITY = 49  # just below the kernel's interrupt threads, which deliver the serial bytes
+PRIORITY = 49  # just below the kernel's interrupt threads
 _MCL_CURRENT = 1  # without MCL_FUTURE, under which an allocation past the quota would fail in mid-run
 
 
