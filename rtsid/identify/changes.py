@@ -93,7 +93,7 @@ def _within(rows: np.ndarray, spans: list[Context] | list[Epoch]) -> np.ndarray:
 def _present_rig(
     pooled: Member, samples: Samples, suspects: Iterable[int], rough: Start
 ) -> tuple[Member, Division, list[Epoch]] | None:
-    """A member that explains the last epoch and an earlier one; all the epochs; and those that it explains.
+    """A member that explains the last epoch and an earlier one, the runs that judge it, and all that it explains.
 
     The pooled member has bent itself to the changes. So others are fitted: between the suspected rows, or else to the
     longest epoch, and then to the longest that none fits as well as its own.
@@ -121,7 +121,12 @@ def _present_rig(
     if not members or not (able := np.flatnonzero(explained[-1] & explained[:-1].any(axis=0)).tolist()):
         return None
     which = min(able, key=left[-1].__getitem__)
-    return members[which], division, list(compress(epochs, explained[:, which]))
+    member, kin, fitted = members.pop(which), list(compress(epochs, explained[:, which])), homes[which]
+    home = max(kin, key=lambda each: each.rows)
+    # A change is suspected late, and a member that has seen some of it would measure it too small.
+    if max(home.start - fitted.start, fitted.stop - home.stop) > division.runs.length:
+        member = _leader(rough(_samples_of(samples, [home])))
+    return member, divide([member, *members], samples, home), kin
 
 
 def _samples_of(samples: Samples, spans: list[Context] | list[Epoch]) -> Samples:

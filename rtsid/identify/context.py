@@ -21,6 +21,7 @@ from rtsid.model.member import Floats, Member
 
 _MOST_ROWS = 2000  # of an epoch, from which its context is found
 _EARNS = 8  # for each new gain or load, as a chi-square
+_WILD = 3  # times the upper quartile of the errors
 _SMALLEST = 0.04  # change of a gain that is worth telling
 _REACH = 3  # runs to either side of an edge, within which the change is sought
 _STEPS, _PROBE = 4, 1e-3  # of Gauss-Newton
@@ -76,7 +77,7 @@ def remaining_gains(member: Member, samples: Samples, present: Context) -> Float
         return runs.errors(member, samples.u * np.where(since, gains, 1)).ravel()
 
     reach = np.minimum(present.margins, 0.5)
-    return np.clip(_gauss_newton(errors, gains, _STEPS)[0], 1 - reach, 1 + reach)
+    return np.clip(_robustly(errors, gains, np.eye(len(gains))), 1 - reach, 1 + reach)
 
 
 def with_gains(member: Member, gains: Floats) -> Member:
@@ -106,6 +107,16 @@ def _gauss_newton(errors: Callable[[Floats], Floats], values: Floats, steps: int
             break
         values, left = tried, after
     return values, float(left @ left)
+
+
+def _robustly(errors: Callable[[Floats], Floats], values: Floats, moves: Floats) -> Floats:
+    """Along these moves from a least-squares fit, with Cauchy's weights. Among a few samples, one wild one tells."""
+    for _ in range(_STEPS):
+        left = errors(values)
+        weights = 1 / np.hypot(1, left / (_WILD * np.quantile(np.abs(left), 0.75) + 1e-9))
+        slopes = weights[:, None] * _slopes(errors, values, moves)
+        values = values - np.linalg.lstsq(slopes, weights * left, rcond=1e-6)[0] @ moves
+    return values
 
 
 class _Fit(NamedTuple):
@@ -163,8 +174,9 @@ def _measure(member: Member, division: Division, earlier: Sequence[Context], epo
     # The run that holds the change may hold a jolt instead, so it proves nothing.
     settled = min(runs.starts[runs.starts > row].tolist(), default=end) * joined
     moves = np.eye(2 * nu)[both if chosen is loaded else gains]
+    if not (recalled := chosen is not gained and chosen is not loaded):
+        context = _robustly(partial(errors, row=row), context, moves)
     information = (slopes := _slopes(partial(errors, row=settled), context, moves)).T @ slopes / division.chance
     variances = np.linalg.inv(information + 1e-9 * (1 + information.trace()) * np.eye(len(moves))).diagonal()
     margins = 1.96 * np.sqrt(np.abs(variances[gains])) / np.abs(context[gains])
-    recalled = chosen is not gained and chosen is not loaded
     return Context(row if joined else start, stop, context[gains], scale * context[loads], margins, recalled)

@@ -44,6 +44,13 @@ def test_the_model_is_right_25_samples_after_a_large_step_and_owns_to_its_doubt(
     assert 2 * step in gain and gain.high - gain.low > 2 * (before.high - before.low)
 
 
+def test_a_step_that_the_tick_saw_late_is_measured_in_full():
+    gains = np.repeat([1, 1.5], [600, 100])
+    u, _ = rig(gains)
+    model = identify([(u, 2 * respond(gains * u[:, 0], [8, 1])[:, None])]).model()
+    assert model.context["u0"].value == pytest.approx(1.5, rel=0.005)
+
+
 def test_a_curved_rig_keeps_its_curves_across_a_step():
     recording = record(short_rigs.stiff_spring, 1500)
     model = identify([stepped(*recording.train[0], gain=1.6, row=-40)]).model()
