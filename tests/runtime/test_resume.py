@@ -1,5 +1,6 @@
 import copy
 import pickle
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,6 @@ import msgspec
 import numpy as np
 import pytest
 import scripted_rig
-from live_run import until
 from scripted_rig import GAIN, Motor, step_response, steps, true_step_response
 
 import rtsid
@@ -144,8 +144,9 @@ def test_a_model_is_saved_while_the_run_goes_on_and_replaced_at_its_end():
 
         def sleep_until(self, deadline):
             super().sleep_until(deadline)
-            if deadline > 25 and not seen:
-                seen.append(rtsid.load(until(lambda: Path("m").exists() and "m")))
+            if deadline > 21 and not seen:
+                time.sleep(0.4)  # too short for the watchdog
+                seen.extend(map(rtsid.load, Path().glob("m")))
 
     seen = []
     result = Motor(Hurried(), rate_hz=10).run(steps(), seconds=30, save="m")
