@@ -1,6 +1,8 @@
-"""Slow sensors whose last reading is repeated in the rows between. A fit would take the staircase for a resonance."""
+"""Rows that only repeat a reading: a slow sensor's, whose staircase would pass for a resonance, or a frozen one's."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,10 +10,13 @@ from rtsid.model.member import Flags, Floats
 
 _FEWEST_READINGS = 20
 _REGULAR = 0.9  # the share of changes that must keep to the sensor's period; a coarse sensor changes at any time
+_FROZEN, _BEFORE = 60, 30  # rows: of one value, and before them in which the sensor's noise is judged
+_NOISY = 2.5  # the median second difference, in the sensor's steps: rounding alone gives at most 2
+_WHITE = -0.4  # their autocorrelation, which is -2/3 for white noise, and above 0 for motion
 
 
 def fresh_readings(y: Floats, u: Floats) -> Flags:
-    """False where an output is NaN, or only repeats a slow sensor's last reading."""
+    """False where an output is NaN, or only repeats a slow or frozen sensor's last reading."""
     fresh = ~np.isnan(y)
     input_moves = np.count_nonzero(np.diff(u, axis=0).any(axis=1))
     for values, flags in zip(y.T, fresh.T, strict=True):
@@ -19,7 +24,23 @@ def fresh_readings(y: Floats, u: Floats) -> Flags:
         if flags.all() and len(changes) >= _FEWEST_READINGS and (period := _period(np.diff(changes))):
             # A rig that settles within a sample changes as seldom as its inputs do, however quick its sensor is.
             flags[:] = _REGULAR * len(changes) <= input_moves < 1.5 * len(changes) or _due(len(values), changes, period)
+        for start, stop in _frozen(values, changes):
+            flags[start + 1 : stop] = False
     return fresh
+
+
+def _frozen(values: Floats, changes: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The stretches in which a sensor has lost its noise. That is natural at 0 and at the ends of its range."""
+    stops = np.append(changes[1:], len(values))[: len(changes)]
+    if not (long := (stops - changes >= _FROZEN) & (changes >= _BEFORE)).any():
+        return
+    levels = np.unique(values[~np.isnan(values)])
+    step = np.diff(levels).min(initial=np.inf)
+    for start, stop in zip(changes[long].tolist(), stops[long].tolist(), strict=True):
+        bends = np.diff(values[start - _BEFORE : start], 2)
+        noisy = np.median(np.abs(bends)) > _NOISY * step and bends[1:] @ bends[:-1] < _WHITE * (bends @ bends)
+        if noisy and values[start] not in (0, levels[0], levels[-1]):
+            yield start, stop
 
 
 def _period(intervals: np.ndarray) -> float:

@@ -91,3 +91,17 @@ def test_a_controller_is_never_taken_for_feedthrough(law, dither, load):
 
     u, y = short_rigs.integrate(random, 800, 1, step, lambda k, y: extra[k] + LAWS[law](y, k), 0.05)
     assert not identify([(u[:, None], y[:, None])]).model().linearize().D.any()
+
+
+@pytest.mark.parametrize("rows", [slice(1200, 1600), slice(1500, None)], ids=["for a while", "for good"])
+def test_a_sensor_that_has_frozen_is_not_learned(rows):
+    u, y = two_lags(3)
+    y[rows, 1] = y[rows.start, 1]
+    check_two_lags(identify([(u, y)]).model())
+
+
+def test_a_rig_that_stands_still_is_not_taken_for_a_frozen_sensor():
+    u, y = two_lags(4)
+    tachometer = np.where(np.arange(len(y)) < 1500, y[:, 0], 0)
+    encoder = np.round(1000 * respond(np.where(np.arange(len(y)) < 1500, u[:, 0], 0.3), [15, 1]))
+    assert fresh_readings(np.column_stack([tachometer, encoder]), u).all()
