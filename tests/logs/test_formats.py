@@ -71,6 +71,13 @@ def test_a_can_capture_that_stops_within_a_line(tmp_path):
     assert "cut off" in samples.notes[0]
 
 
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_can_log_in_text_may_have_any_line_ends(line_end, tmp_path):
+    path = written(tmp_path, "can.asc")
+    path.write_text(path.read_text(), newline=line_end)
+    assert_is_the_log(read_samples(path, *FILES["can.asc"][2:], dbc=tmp_path / "bus.dbc"))
+
+
 def test_parquet_with_a_row_for_each_reading(tmp_path):
     columns = {"time": np.tile(LOG["time"], 2), "value": np.append(LOG["pwm"], LOG["speed"])}
     table = pa.table(columns | {"signal": ["pwm"] * 600 + ["speed"] * 600, "remark": [None, "ok"] * 600})

@@ -32,7 +32,7 @@ class Format(NamedTuple):
 
 ROS = Format("a ROS bag", rb"#ROSBAG V2|\x89MCAP0|SQLite format 3\0.*CREATE TABLE topics", "ros", "ros", streams=True)
 _CAN_LOGS = (
-    rb"LOGG.\0\0\0|\(\d+\.\d+\) \S+ [0-9A-Fa-f]+#|date [^\n]*\nbase (?:hex|dec)"
+    rb"LOGG.\0\0\0|\(\d+\.\d+\) \S+ [0-9A-Fa-f]+#|date [^\r\n]*[\r\n]+base (?:hex|dec)"
     rb"|;\$FILEVERSION|timestamp,arbitration_id,"
 )
 _KLIPPER = rb"(?:.*\n)?(?:Starting Klippy|===== Config file =====|Stats \d+\.\d+: [^\n]*temp=)"
