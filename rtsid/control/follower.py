@@ -89,7 +89,7 @@ class Follower:
                 self.given = False
                 self.pilots.adopt(answer.design, tutor.log.latest)
         pilot = self.pilots.pilot
-        tutor.note(pilot.observer.surprise, pilot.frontier.is_fitted, pilot.design.adapts)
+        tutor.note(pilot.observer.surprise, pilot.frontier.is_fitted and pilot.familiar, pilot.design.adapts)
         if not tutor.upset:
             self._dither = []
         surprised = pilot.observer.surprise > SURPRISED or pilot.caution > _THRASHING

@@ -176,7 +176,7 @@ class Swing(Wander):
         short = settles and self._past(side) < -abs(self._move)
         level = self.drive.clamp(safe + side * self.amplitude * (1.5 if short else 1))
         self.amplitude *= 0.5
-        level = yield from self._cross(side, level, lead=self._dead_time)
+        level = yield from self._cross(side, level, level, lead=self._dead_time)
         self._arrived = True
         if settles:
             self.centre, self.amplitude = safe + 0.85 * (level - safe), 0.2 * abs(level - safe) or self.amplitude
@@ -184,15 +184,19 @@ class Swing(Wander):
             self.amplitude = 0.5 * abs(level - safe) or self.amplitude
 
     def _leg(self, side: float, level: float, band: float) -> Iterator[float]:
+        last = self._applied
         yield level
-        level = yield from self._cross(side, level, lead=0)
+        level = yield from self._cross(side, level, last, lead=0)
         for _ in range(round(self._between(0.2, 3) * self.time_scale)):
             if self._past(side, self._dead_time) > band or self._endangers(side):
                 return
             yield level
 
-    def _cross(self, side: float, level: float, lead: float) -> Generator[float, None, float]:
-        """Pushes harder and harder until the output passes the pivot. Returns the level that did it."""
+    def _cross(self, side: float, level: float, last: float, lead: float) -> Generator[float, None, float]:
+        """Pushes harder and harder until the output passes the pivot. Returns the level that did it.
+
+        A rig that rolls on, as a ball does, has misled the centre. Its step from the `last` leg's level is doubled.
+        """
         patience = max(self.reaction.time_scale, 2.5 * self._dead_time)
         start = self._past(side)
         while True:
@@ -205,7 +209,9 @@ class Swing(Wander):
                     return level
                 yield level
             if self._past(side) - before < -0.7 * self._past(side):
-                level = self.drive.clamp(level + side * max(0.5 * abs(level - self.centre), 0.5 * self.amplitude))
+                rolls_on = not self.reaction.settled and before - self._past(side) > self.band()
+                more = max(0.5 * abs(level - self.centre), 0.5 * self.amplitude, abs(level - last) * rolls_on)
+                level = self.drive.clamp(level + side * more)
                 if self._arrived:
                     self.amplitude *= 1.15
             patience *= 1.1

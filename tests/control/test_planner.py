@@ -13,6 +13,7 @@ import rtsid
 from rtsid import Rig
 from rtsid._planner import Adapted, Objective, Observer, Planner
 from rtsid.control.linear import Loop, System
+from rtsid.control.mpc.barrier import measured_responses
 from rtsid.control.mpc.design import Task
 from rtsid.control.mpc.designer import design
 from rtsid.control.mpc.subject import Subject
@@ -184,3 +185,15 @@ def test_resampling_equals_sampling_the_continuous_plant(denominator, dt):
     points = np.exp(1j * dt * np.array([0.1, 1, 5]))
     fine, wanted = (System(*sampled(2, denominator, each), np.zeros((1, 1))) for each in (0.02, dt))
     assert fine.resampled(dt / 0.02).at(points) == pytest.approx(wanted.at(points), rel=0.02)
+
+
+def test_a_barriers_responses_are_those_of_a_linear_rig():
+    random = np.random.default_rng(0)
+    u = random.normal(size=(60, 2)).repeat(7, axis=0)
+    current = signal.lfilter([0, 0, 2, -2], [1, -0.5], u[:, 0]) + 0.3 * u[:, 1]
+    y = np.column_stack([current, np.full(len(u), 5.0)])
+    y[100] = np.nan
+    responses = measured_responses(y, u, [0], soon=4, steps=40)
+    assert responses[:7, 0, 0] == pytest.approx([0, 0, 0, 2, 1, 0.5, 0.25], abs=1e-3)
+    assert responses[1:, 0, 1] == pytest.approx(0.3, abs=1e-3)
+    assert not responses[:, 1].any()

@@ -119,6 +119,8 @@ class Design:
     """By output and command: the lasting effect of the whole span, in `sizes`."""
     responses: Matrix
     """To a step of one unit: by step, output and command."""
+    measured: Matrix
+    """The same, straight from the log if there is one."""
     landing: float
     """The time constant with which the last of a step is closed."""
     margins: Margins

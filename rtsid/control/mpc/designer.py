@@ -13,6 +13,7 @@ from rtsid._planner import Adapted
 from rtsid.control.drive import Drive
 from rtsid.control.law import Matrix
 from rtsid.control.linear import Loop, System
+from rtsid.control.mpc.barrier import JUMP_STEPS, measured_responses
 from rtsid.control.mpc.design import Design, Estimation, Task
 from rtsid.control.mpc.lqg import Bounds, SmallSignals, Tuning
 from rtsid.control.mpc.residual import residual
@@ -71,11 +72,14 @@ def design(task: Task, subject: Subject, lateness: float, idle: Sequence[int] = 
     margins = loop.margins()
     margins = margins._replace(crossover_hz=margins.crossover_hz / subject.dt)
     effects, settling = responses[_HORIZON] / sizes[:, None], min(loop.settling(), 10 * tuning.horizon)
+    measured = responses = np.pad(responses / task.spans, ((system.delay, 0), (0, 0), (0, 0)))
+    if subject.log and len(tracked) < len(sizes):
+        (y, u), starts = np.hsplit(subject.log[0], [len(sizes)]), subject.log[1]
+        measured = measured_responses(y, u[:, task.driven], starts, system.reach + JUMP_STEPS, len(responses))
     return Design(
         estimation, subject.dt, tuning.horizon, sizes, shares, deviations, tuning.penalties, usual, units, effects,
-        np.pad(responses / task.spans, ((system.delay, 0), (0, 0), (0, 0))), _landing(task, small, system), margins,
-        settling, small.problem.falls, subject.ground, subject.name,
-        residual(task, subject, small, estimation, units * _loads(task, subject)),
+        responses, measured, _landing(task, small, system), margins, settling, small.problem.falls, subject.ground,
+        subject.name, residual(task, subject, small, estimation, units * _loads(task, subject)),
     )  # fmt: skip
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rtsid.control.drive import Drive
-from rtsid.control.mpc.barrier import Barrier
+from rtsid.control.mpc.barrier import JUMP_STEPS, Barrier
 from rtsid.control.mpc.design import Design, Task
 from rtsid.control.mpc.frontier import Frontier
 from rtsid.control.mpc.pump import Pump
@@ -24,7 +24,6 @@ _HASTE, _LOST = 4, 10  # times as fast, while the surprise is above this
 MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
 _BEYOND = 0.02  # of the ground
 _HANDED_ON = 4.0
-_JUMP_STEPS = 2  # after its last tap, in which an output that jumps with a command has done so
 
 
 class Pilot:
@@ -40,13 +39,15 @@ class Pilot:
         self.goals = np.asarray(self._objective.goals)
         """By step and output. Its owner fills the tracked columns before each `step`."""
         self.tolerances: list[float] = (_NOISE_PEAK * design.deviations).tolist()
+        self.familiar = True
+        """Whether the model has seen the outputs at their present set-points."""
         self.caution = 1.0
         """A move costs as much as one this many times as large did in the design."""
         self._penalties, self._planned = design.penalties.tolist(), task.safe
         self._most_caution = _MOST_IF_UNSTABLE if design.unstable else MOST_CAUTION
         self._stuck, self._last_y = 0, [math.nan] * outputs
         self._reins = Reins(self._drives, design, task.tracked, planner.delay)
-        self._barrier = Barrier(design.responses, self.observer.system.reach + _JUMP_STEPS)
+        self._barrier = Barrier(design.measured, self.observer.system.reach + JUMP_STEPS)
         self._reined = [] if design.unstable and len(task.tracked) < outputs else set(task.tracked) - set(task.angles)
         wary = design.landing + 2 * min(design.landing, _WARY_LANDING) * any(drive.way for drive in self._drives)
         self._landings = [math.exp(-(task.pace**2) / steps) for steps in (wary, design.landing)]
@@ -58,7 +59,7 @@ class Pilot:
         self._fenced = [i for i, signal in enumerate(task.rig.outputs) if signal.limited and i not in task.tracked]
         # With a cart or a second link, a blind push could harm what else moves.
         lone = task.angles == (0,) and outputs == len(self._drives) == 1 and not self._drives[0].way
-        soon = design.responses[self.observer.system.reach + _JUMP_STEPS, 0, 0]
+        soon = design.responses[self.observer.system.reach + JUMP_STEPS, 0, 0]
         self._pump = Pump(design.horizon, soon, self.tolerances[0]) if lone else None
         self._rests, self._beyond = rests, 0
         self._reached = [math.nan] * outputs
@@ -80,6 +81,7 @@ class Pilot:
         """The commands, or None if there is no plan. `resting` outputs are let go, and `held` commands kept safe."""
         objective, optimizer, frontier = self._objective, self._optimizer, self.frontier
         familiar = all(i in resting or frontier.knows(i, self.goals[0, i]) for i in self._task.tracked)
+        self.familiar = familiar
         frontier.advance([*y, *sent], self.observer.surprise, familiar)
         objective.landing = self._landings[familiar]
         for i in self._task.tracked:
