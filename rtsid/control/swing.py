@@ -195,7 +195,7 @@ class Swing(Wander):
     def _cross(self, side: float, level: float, last: float, lead: float) -> Generator[float, None, float]:
         """Pushes harder and harder until the output passes the pivot. Returns the level that did it.
 
-        A rig that rolls on, as a ball does, has misled the centre. Its step from the `last` leg's level is doubled.
+        A rig that rolls away ever faster, as a ball does, has misled the centre. Its step from the `last` leg's level is doubled.
         """
         patience = max(self.reaction.time_scale, 2.5 * self._dead_time)
         start = self._past(side)
@@ -209,7 +209,8 @@ class Swing(Wander):
                     return level
                 yield level
             if self._past(side) - before < -0.7 * self._past(side):
-                rolls_on = not self.reaction.settled and before - self._past(side) > self.band()
+                away = -side * self._sign * self._gauge.slope * patience
+                rolls_on = not self.reaction.settled and away > max(before - self._past(side), self.band())
                 more = max(0.5 * abs(level - self.centre), 0.5 * self.amplitude, abs(level - last) * rolls_on)
                 level = self.drive.clamp(level + side * more)
                 if self._arrived:

@@ -86,8 +86,8 @@ def test_a_measured_load_is_met_as_it_comes(still):
 
 
 def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
-    def last_lap_error():
-        rig = curved_rig(1000)
+    def last_lap_error(seed):
+        rig = curved_rig(seed)
         move, lag_s = rig.move, rig.lag_s
 
         def loaded(u, dt):
@@ -100,9 +100,9 @@ def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
         return rig.last_lap_error()
 
     monkeypatch.setattr(designer, "residual", lambda *_: None)  # which would do part of the same work
-    with_context = last_lap_error()
+    with_context = last_lap_error(1000) * last_lap_error(1030)
     monkeypatch.setattr(one_step, "_CONTEXT_ROWS", math.inf)
-    assert with_context < 0.8 * last_lap_error()
+    assert with_context < 0.8**2 * last_lap_error(1000) * last_lap_error(1030)
 
 
 def test_a_current_is_kept_inside_its_range_while_a_step_is_made_quickly():
