@@ -34,10 +34,7 @@ def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
     if (len(general.outputs), len(general.inputs)) != (1, 1) or sum(part.rows for part in parts) > _MOST_ROWS:
         return general
     runs = [run for part in parts for run in _bridged_runs(part)]
-    # A process model has one gain for the whole log.
-    return _with_timing_checked(
-        general if general.context else _better_model(general, runs, parts[0].input_source), runs
-    )
+    return _with_timing_checked(_better_model(general, runs, parts[0].input_source), runs)
 
 
 def _better_model(general: Model, runs: Sequence[tuple[Floats, Floats]], source: InputSource) -> Model:
@@ -56,6 +53,9 @@ def _better_model(general: Model, runs: Sequence[tuple[Floats, Floats]], source:
 
     fitted = fit_process([Run(*run) for run in runs], general, source)
     if fitted is None:
+        return general
+    # A process model has one gain for the whole log. If it still fits clearly better, the gain has not changed.
+    if general.context and fitted[1] > _CLEARLY_BETTER * _error(general):
         return general
     # One step or pulse shows no curve, so the general model could only follow the noise.
     count, codes = np.count_nonzero(moves), set(fitted[0].trust.codes)
