@@ -195,7 +195,8 @@ class Swing(Wander):
     def _cross(self, side: float, level: float, last: float, lead: float) -> Generator[float, None, float]:
         """Pushes harder and harder until the output passes the pivot. Returns the level that did it.
 
-        A rig that rolls away ever faster, as a ball does, has misled the centre. Its step from the `last` leg's level is doubled.
+        A rig that rolls away ever faster, as a ball does, has misled the centre. Its step from the `last` leg's level
+        is doubled.
         """
         patience = max(self.reaction.time_scale, 2.5 * self._dead_time)
         start = self._past(side)
