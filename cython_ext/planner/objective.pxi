@@ -28,6 +28,7 @@ cdef class Objective:
     cdef double[MOST_SIGNALS] foreseen, sides  # the next goal, and from which side an output is closing in
     cdef bint[MOST_SIGNALS] wraps
     cdef int outputs, horizon
+    cdef bint[MOST_SIGNALS] stepped  # in the last sample
     cdef bint swinging  # an angle is far from its goal
 
     def __init__(self, int horizon, sizes, shares, angles):
@@ -94,11 +95,14 @@ cdef class Objective:
         cdef double width = 4 * M_PI if self.wraps[i] else self.ground[1, i] - self.ground[0, i]
         cdef bint steady = self.goals[0, i] == self.goals[self.horizon - 1, i]
         cdef bint stepped = steady and fabs(self.goals[0, i] - self.foreseen[i]) > STEP * width
+        if self.stepped[i] and self.goals[0, i] != self.goals[1, i]:  # that was the start of a ramp
+            self.sides[i] = 0
+        self.stepped[i] = stepped
         if stepped or fabs(error) > UPSET * width + 4 * noise:
             self.sides[i] = error
         if self.sides[i] * error <= 0 or fabs(error) < noise:
             self.sides[i] = 0
-        self.foreseen[i] = self.goals[1, i]
+        self.foreseen[i] = self.goals[1, i] if steady else NAN  # nor is the end of a ramp a step
         return error - noise * noise / error if self.sides[i] else 0
 
     cdef inline double cost(self, int k, int i, double y, double* slope, double* curvature) noexcept:
