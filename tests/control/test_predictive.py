@@ -40,6 +40,16 @@ def test_each_kind_of_curved_rig_follows_its_profile_inside_its_range(seed):
     assert rig.last_lap_error() < 0.015
 
 
+@pytest.mark.parametrize(
+    "seed", [392, 551, 558], ids=["first set-points in a deadband", "a misjudged current", "a ball that rolls on"]
+)
+def test_an_awkward_rig_gets_a_controller_inside_its_range(seed):
+    rig = curved_rig(seed)
+    run(rig, track := Track(rig.schedules), 4 * rig.lap_s)
+    assert not rig.strayed()
+    assert track.summary()["designs"]
+
+
 def test_mujocos_two_link_arm_follows_a_profile_under_gravity():
     times, rig = np.arange(0, 38, 1.5), two_link_arm(0)
     laps = {
