@@ -12,7 +12,8 @@ import numpy as np
 
 from rtsid._identify import Feedback
 from rtsid.identify.feedthrough import find_feedthrough
-from rtsid.identify.pid_law import least_step, robust_fit
+from rtsid.identify.held import least_step
+from rtsid.identify.pid_law import robust_fit
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Flags, Floats
 from rtsid.model.narx import NarxModel

@@ -29,17 +29,21 @@ def fresh_readings(y: Floats, u: Floats) -> Flags:
     return fresh
 
 
+def least_step(values: Floats) -> float:
+    return float(np.diff(np.unique(values)).min(initial=np.ptp(values)))
+
+
 def _frozen(values: Floats, changes: np.ndarray) -> Iterator[tuple[int, int]]:
     """The stretches in which a sensor has lost its noise. That is natural at 0 and at the ends of its range."""
     stops = np.append(changes[1:], len(values))[: len(changes)]
     if not (long := (stops - changes >= _FROZEN) & (changes >= _BEFORE)).any():
         return
-    levels = np.unique(values[~np.isnan(values)])
-    step = np.diff(levels).min(initial=np.inf)
+    readings = values[~np.isnan(values)]
+    step, natural = least_step(readings), (0, readings.min(), readings.max())
     for start, stop in zip(changes[long].tolist(), stops[long].tolist(), strict=True):
         bends = np.diff(values[start - _BEFORE : start], 2)
         noisy = np.median(np.abs(bends)) > _NOISY * step and bends[1:] @ bends[:-1] < _WHITE * (bends @ bends)
-        if noisy and values[start] not in (0, levels[0], levels[-1]):
+        if noisy and values[start] not in natural:
             yield start, stop
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.identify.held import least_step
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Floats
 
@@ -48,10 +49,6 @@ def _is_stepped(u: Floats, y: Floats) -> bool:
     moved = np.diff(u) != 0
     leaps = (np.median(np.abs(np.diff(each)[moved])) > _FLICKER * least_step(each) for each in (u, y))
     return bool(moved.mean() < 0.6 and all(leaps))
-
-
-def least_step(values: Floats) -> float:
-    return float(np.diff(np.unique(values)).min(initial=np.ptp(values)))
 
 
 def robust_fit(features: Floats, target: Floats, rounding: float = 0) -> tuple[Floats, float]:

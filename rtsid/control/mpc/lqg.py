@@ -13,7 +13,7 @@ from rtsid.control.law import Matrix, Regulator
 from rtsid.control.linear import Loop, Problem, System
 from rtsid.control.mpc.design import Task
 from rtsid.lti import spectral_radius
-from rtsid.model.member import Flags
+from rtsid.model.member import Flags, Rows
 
 _CREEP = 0.03  # of the crossover: such an integrator is often fitted as a pole that grows this slowly
 _LEAK = 1e-6  # lets the filter's Riccati equation be solved where two loads cannot be told apart
@@ -75,7 +75,7 @@ class SmallSignals:
         n, m = B.shape
         gain, law = self._filter_gain(tuning), self._law(tuning)
         # The controller's state is its estimate, without the context that never drifts, and then its last command.
-        kept = np.r_[: system.moving, system.moving + np.flatnonzero(tuning.drifts), system.order : n + m]
+        kept = np.r_[self._estimated(tuning), system.order : n + m]
         estimate = np.hstack([np.eye(n) - gain @ C, np.zeros((n, m)), gain, np.zeros((n, len(tracked)))])
         others = np.eye(n + m + len(C) + len(tracked))[np.r_[n : n + m, -len(tracked) : 0]]
         command = spans[:, None] * (law @ np.vstack([estimate, others]))
@@ -86,9 +86,13 @@ class SmallSignals:
     def load_lag(self, tuning: Tuning) -> float:
         """The mean delay, in steps, with which the filter finds a load."""
         A, _, C, _ = self._slopes
-        kept = np.r_[: self._system.moving, self._system.moving + np.flatnonzero(tuning.drifts)]
+        kept = self._estimated(tuning)
         errors = ((np.eye(len(A)) - self._filter_gain(tuning) @ C) @ A)[np.ix_(kept, kept)]
         return float(np.diag(np.linalg.inv(np.eye(len(kept)) - (1 - _LEAK) * errors))[self._system.moving :].min())
+
+    def _estimated(self, tuning: Tuning) -> Rows:
+        """The states that the filter corrects: those that move, and the context that drifts."""
+        return np.r_[: self._system.moving, self._system.moving + np.flatnonzero(tuning.drifts)]
 
     def _filter_gain(self, tuning: Tuning) -> Matrix:
         system, (A, _, C, _) = self._system, self._slopes
@@ -96,7 +100,7 @@ class SmallSignals:
         own = system.order - 2 * system.n_driven
         unknown = np.diag(np.r_[np.zeros(system.moving), drifts])
         unknown[:own, :own] += tuning.process * np.reshape(system.process, (own, own))
-        kept = np.r_[: system.moving, system.moving + np.flatnonzero(drifts)]
+        kept = self._estimated(tuning)
         pairs, seen = np.ix_(kept, kept), C[:, kept] / deviations[:, None]
         spread = linalg.solve_discrete_are((1 - _LEAK) * A[pairs].T, seen.T, unknown[pairs], np.eye(len(C)))
         gain = np.zeros((len(A), len(C)))

@@ -80,10 +80,9 @@ class Pilot:
     ) -> list[float] | None:
         """The commands, or None if there is no plan. `resting` outputs are let go, and `held` commands kept safe."""
         objective, optimizer, frontier = self._objective, self._optimizer, self.frontier
-        familiar = all(i in resting or frontier.knows(i, self.goals[0, i]) for i in self._task.tracked)
-        self.familiar = familiar
-        frontier.advance([*y, *sent], self.observer.surprise, familiar)
-        objective.landing = self._landings[familiar]
+        self.familiar = all(i in resting or frontier.knows(i, self.goals[0, i]) for i in self._task.tracked)
+        frontier.advance([*y, *sent], self.observer.surprise, self.familiar)
+        objective.landing = self._landings[self.familiar]
         for i in self._task.tracked:
             objective.shares[i] = i not in resting
             (low, high), signal = frontier.bounds(i), self._task.rig.outputs[i]

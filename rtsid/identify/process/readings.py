@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from rtsid.identify.held import fresh_readings
+from rtsid.identify.held import fresh_readings, least_step
 from rtsid.model.member import Flags, Floats
 
 FEWEST_READINGS = 15
@@ -66,7 +66,7 @@ def wild_readings(runs: Sequence[Run]) -> tuple[list[Flags], float]:
     if not len(moved):
         return [np.zeros(len(run.y), bool) for run in runs], math.inf
     deviation = np.quantile(np.abs(y - median)[moved], 0.68)
-    quantum = np.diff(np.unique(y)).min()
+    quantum = least_step(y)
     limit = float(max(_WILD * deviation, 2.5 * quantum, _NEVER_WILD * np.ptp(median)))
     return [np.abs(run.y - each) > limit for run, each in zip(runs, medians, strict=True)], limit
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rtsid.identify.pid_law import least_step
+from rtsid.identify.held import least_step
 from rtsid.identify.process.readings import Run
 from rtsid.model.member import MOST_DELAY, Flags, Floats
 
