@@ -5,14 +5,10 @@ import itertools
 import time
 from unittest import mock
 
-import changed_rigs
-import closed_loops
 import numpy as np
-import recorded_rigs
-import short_rigs
-import unbroken_rigs
-from linear_rigs import LinearRig
-from short_rigs import best_arx_error, free_run_error, identify
+from helpers import changed_rigs, closed_loops, recorded_rigs, short_rigs, unbroken_rigs
+from helpers.linear_rigs import LinearRig
+from helpers.short_rigs import best_arx_error, free_run_error, identify
 
 RULES = {  # the names in rtsid.identify that switch each off, and their values
     "complexity": {f"selection.PER_{part}": 0 for part in ("CURVE", "UNIT", "LAG", "DELAY")},

@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from step_rigs import Lags, noisy, pulse
+from helpers.step_rigs import Lags, noisy, pulse
 
 from rtsid.errors import InputError
 from rtsid.logs import fit

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-import recorded_rigs
+from helpers import recorded_rigs
+from helpers.step_rigs import Lags
 from one_step import trial
 from scipy import optimize
-from step_rigs import Lags
 
 
 def pooled_fit(runs):

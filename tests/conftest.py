@@ -1,41 +1,20 @@
-import json
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
-from desk import Desk
+from helpers.command_line import cli  # noqa: F401
+from helpers.desk import Desk
+from helpers.own_plants import without_numba
 from hypothesis import settings
 
-from rtsid.cli import main
+import rtsid
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
 
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
 @pytest.fixture
-def cli(capsys):
-    """Runs the command line in this process."""
-
-    def run(*arguments):
-        status = main([str(argument) for argument in arguments])
-        return Outcome(status, *capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture
-def desk(cli, tmp_path):
+def desk(cli, tmp_path):  # noqa: F811
     return Desk(cli, tmp_path)
 
 
@@ -45,6 +24,25 @@ def data():
     if "RTSID_DATA" not in os.environ:
         pytest.skip("RTSID_DATA is not set")
     return Path(os.environ["RTSID_DATA"])
+
+
+@pytest.fixture
+def plain_python(monkeypatch):
+    """Compiling takes seconds, and has its own tests."""
+    without_numba(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def motor_file(tmp_path_factory):
+    """Fitted to a log of a motor with a gain of 4, a deadband of 20, a time constant of 0.2 s and noise of 3."""
+    path = tmp_path_factory.mktemp("motor") / "motor.model"
+    rtsid.logs.fit(Path(__file__).parents[1] / "examples/motor.csv", ["speed"], ["pwm"]).model.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def motor(motor_file):
+    return rtsid.load(motor_file)
 
 
 def pytest_sessionfinish(session):

@@ -5,7 +5,7 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from balancing import PLANT, balance, random_poles
+from helpers.balancing import PLANT, balance, random_poles
 
 import rtsid
 

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from curved_rigs import LAPS, Cogging
+from helpers.curved_rigs import LAPS, Cogging
 
 import rtsid
 from rtsid import MPC, SimulatedRig, Track

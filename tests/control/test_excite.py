@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from random_rigs import Bench, drive, events, motor, random_rig, servo
+from helpers.random_rigs import Bench, drive, events, motor, random_rig, servo
 
 import rtsid
 from rtsid import Excite, InputError, Rig, RigError

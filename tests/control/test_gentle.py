@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from random_rigs import drive
-from slow_rigs import SlowRig, learned
+from helpers.random_rigs import drive
+from helpers.slow_rigs import SlowRig, learned
 
 from rtsid import Excite, Track
 

@@ -6,7 +6,7 @@ import tracemalloc
 import control
 import numpy as np
 import pytest
-from random_rigs import sampled
+from helpers.random_rigs import sampled
 from scipy import optimize, signal
 
 import rtsid

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from curved_rigs import KINDS, curved_rig
-from mujoco_rigs import two_link_arm
-from random_rigs import Bench, motor, servo
-from slow_rigs import SlowRig
+from helpers.curved_rigs import KINDS, curved_rig
+from helpers.mujoco_rigs import two_link_arm
+from helpers.random_rigs import Bench, motor, servo
+from helpers.slow_rigs import SlowRig
 
 import rtsid
 from rtsid import MPC, InputError, Rig, SimulatedRig, Track

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from random_rigs import Bench, drive, events, motor, servo
-from slow_rigs import SlowRig
+from helpers.random_rigs import Bench, drive, events, motor, servo
+from helpers.slow_rigs import SlowRig
 
 import rtsid
 from rtsid import Excite, Rig, Track, Waveform

@@ -5,8 +5,8 @@ import math
 import gymnasium
 import numpy as np
 import pytest
-from mujoco_rigs import rotary_pendulum
-from pendulums import HeavyPendulum
+from helpers.mujoco_rigs import rotary_pendulum
+from helpers.pendulums import HeavyPendulum
 
 import rtsid
 from rtsid import MPC, Rig, SimulatedRig, Track

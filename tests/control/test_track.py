@@ -6,8 +6,8 @@ import sys
 
 import numpy as np
 import pytest
-from random_rigs import Bench, events, motor, random_rig, servo
-from rig_trials import motor_trial, relay_autotuned, track
+from helpers.random_rigs import Bench, events, motor, random_rig, servo
+from helpers.rig_trials import motor_trial, relay_autotuned, track
 
 import rtsid
 from rtsid import Excite, InputError, Rig, Track

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from helpers.scripted_rig import Motor
 from scipy.signal import hilbert
-from scripted_rig import Motor
 
 import rtsid
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from curved_rigs import LAPS, curved_rig
-from exported_controllers import (
+from helpers.curved_rigs import LAPS, curved_rig
+from helpers.exported_controllers import (
     BAD_READING,
     BAD_SETPOINT,
     NOT_STARTED,
@@ -16,8 +16,8 @@ from exported_controllers import (
     exported,
     stepped,
 )
-from headers import SANITIZED, STRICT, Workshop, run
-from random_rigs import Bench, motor, random_rig
+from helpers.headers import SANITIZED, STRICT, Workshop, run
+from helpers.random_rigs import Bench, motor, random_rig
 
 from rtsid import InputError, Rig
 from rtsid.control.mpc.design import Task

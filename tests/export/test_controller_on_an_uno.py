@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import uno
-from curved_rigs import curved_rig
-from exported_controllers import curved_model, exported, stepped
-from headers import STRICT, run
-from random_rigs import Bench, motor
+from helpers import uno
+from helpers.curved_rigs import curved_rig
+from helpers.exported_controllers import curved_model, exported, stepped
+from helpers.headers import STRICT, run
+from helpers.random_rigs import Bench, motor
 
 from rtsid import Rig
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from fmpy.fmi1 import FMICallException
 from fmpy.validation import validate_fmu
-from headers import LATENT_PARTS, PARTS, Workshop
+from helpers.headers import LATENT_PARTS, PARTS, Workshop
 
 import rtsid
 from rtsid.export.fmu import Fmu

@@ -2,8 +2,19 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pytest
-import short_rigs
-from headers import LATENT_PARTS, PARTS, SANITIZED, STRICT, Workshop, compiled, header_error, run, simulated, windows
+from helpers import short_rigs
+from helpers.headers import (
+    LATENT_PARTS,
+    PARTS,
+    SANITIZED,
+    STRICT,
+    Workshop,
+    compiled,
+    header_error,
+    run,
+    simulated,
+    windows,
+)
 
 import rtsid
 from rtsid.export import ctext

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from headers import PARTS, Workshop
+from helpers.headers import PARTS, Workshop
 from scipy.io import loadmat
 from scipy.signal import dlsim, lfilter
 

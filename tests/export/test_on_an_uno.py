@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import uno
-from headers import LATENT_PARTS, PARTS, STRICT, Workshop, run, windows, worst_error
+from helpers import uno
+from helpers.headers import LATENT_PARTS, PARTS, STRICT, Workshop, run, windows, worst_error
 
 from rtsid.export.header import TOLERANCE, Header
 from rtsid.logs import fit

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scripted_rig import Motor, steps
+from helpers.scripted_rig import Motor, steps
 
 from rtsid.export.spreadsheet import samples_csv
 from rtsid.logs import read_samples

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from random_rigs import Bench, motor, servo
-from scripted_rig import Motor, steps
+from helpers.random_rigs import Bench, motor, servo
+from helpers.scripted_rig import Motor, steps
 
 import rtsid
 from rtsid.plants import Motor as MotorPlant

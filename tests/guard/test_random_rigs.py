@@ -1,8 +1,8 @@
-"""Both kinds of error on random rigs. tests/benchmarks/guard_figures.py measures them on many more."""
+"""Both kinds of error on random rigs. benchmarks/guard_figures.py measures them on many more."""
 
 import pytest
-from guard_trials import under_pi
-from hazards import FAULTS, RIGS, UPSETS, Heater
+from helpers.guard_trials import under_pi
+from helpers.hazards import FAULTS, RIGS, UPSETS, Heater
 
 SEEDS = range(1000, 1030)
 

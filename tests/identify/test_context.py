@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-import short_rigs
-from changed_rigs import slowed, stepped
-from short_rigs import free_run_error, identify, record, respond, steps, white
+from helpers import short_rigs
+from helpers.changed_rigs import slowed, stepped
+from helpers.short_rigs import free_run_error, identify, record, respond, steps, white
 
 import rtsid
 import rtsid.logs

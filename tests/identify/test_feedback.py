@@ -1,6 +1,5 @@
-import closed_loops
 import pytest
-import short_rigs
+from helpers import closed_loops, short_rigs
 
 
 def noticed(recording):

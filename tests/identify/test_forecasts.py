@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from headers import Workshop
+from helpers.headers import Workshop
 
 from rtsid._identify import AFRESH, Feedback, Forecasts
 from rtsid.identify.samples import Samples

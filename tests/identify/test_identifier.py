@@ -3,9 +3,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-import short_rigs
+from helpers import short_rigs
+from helpers.short_rigs import free_run_error, identify, over_arx, record, respond, steps, white
 from scipy import signal
-from short_rigs import free_run_error, identify, over_arx, record, respond, steps, white
 
 from rtsid import Identifier, InputError
 

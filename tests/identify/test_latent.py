@@ -2,11 +2,11 @@
 
 import os
 
-import linear_rigs
 import numpy as np
 import pytest
+from helpers import linear_rigs
+from helpers.short_rigs import free_run_error, identify, respond, ringing, steps, white
 from scipy import signal
-from short_rigs import free_run_error, identify, respond, ringing, steps, white
 
 from rtsid import InputError
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-import unbroken_rigs
-from short_rigs import identify, respond, steps
+from helpers import unbroken_rigs
+from helpers.short_rigs import identify, respond, steps
 
 from rtsid.identify.endurance import Endurance
 from rtsid.identify.refine import Fit

@@ -2,10 +2,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-import short_rigs
+from helpers import short_rigs
+from helpers.short_rigs import binary, identify, record, respond, ringing, steps, white
 from hypothesis import given
 from hypothesis import strategies as st
-from short_rigs import binary, identify, record, respond, ringing, steps, white
 
 import rtsid
 from rtsid import InputError

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import short_rigs
-from short_rigs import binary, identify, respond, steps, white
+from helpers import short_rigs
+from helpers.short_rigs import binary, identify, respond, steps, white
 
 from rtsid import Identifier
 from rtsid.identify.held import fresh_readings

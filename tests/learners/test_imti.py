@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ridges import noisy_ridges, nrmse, ridges
+from helpers.ridges import noisy_ridges, nrmse, ridges
 
 from rtsid import IMTI
 from rtsid._trees import Forest

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from helpers.ridges import noisy_ridges, nrmse
 from hypothesis import given
 from hypothesis import strategies as st
-from ridges import noisy_ridges, nrmse
 from scipy import stats
 
 from rtsid import IMTI, InputError

@@ -1,10 +1,10 @@
 """Logs of a board's own PID, which must never be learned as the rig."""
 
-import closed_loops
 import numpy as np
 import pytest
+from helpers import closed_loops
+from helpers.step_rigs import Lags
 from scipy import signal
-from step_rigs import Lags
 
 from rtsid.identify.direction import find_controller
 from rtsid.identify.samples import Samples

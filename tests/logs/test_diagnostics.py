@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from helpers.short_rigs import identify, respond, ringing, steps, white
 from scipy import signal
-from short_rigs import identify, respond, ringing, steps, white
 
 from rtsid.logs.diagnostics import measured_response, residual_tests
 from rtsid.logs.samples import Samples

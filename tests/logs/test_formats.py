@@ -20,7 +20,7 @@ import pyarrow as pa
 import pytest
 import scipy.io
 import wpiutil
-from log_files import DT, FILES, motor, rows_of
+from helpers.log_files import DT, FILES, motor, rows_of
 from pyarrow import parquet
 
 from rtsid.errors import InputError

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
+from helpers.step_rigs import Lags, noisy, pulse, thermostat
 from scipy import signal
-from step_rigs import Lags, noisy, pulse, thermostat
 
 from rtsid.identify.process.dynamics import Dynamics, Structure
 from rtsid.identify.process.readings import Run

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from filterpy.kalman import KalmanFilter
-from headers import LATENT_PARTS, PARTS, Workshop
+from helpers.headers import LATENT_PARTS, PARTS, Workshop
 
 import rtsid
 from rtsid import InputError

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scripted_rig import Motor, steps
+from helpers.scripted_rig import Motor, steps
 
 import rtsid
 

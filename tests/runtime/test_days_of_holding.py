@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from long_runs import Tank, error, steps
+from helpers.tank import Tank, error, steps
 from scipy import signal
 
 import rtsid

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scripted_rig import Motor, steps
+from helpers.scripted_rig import Motor, steps
 
 import rtsid
 from rtsid.logs.recording import MAGIC, read_recording

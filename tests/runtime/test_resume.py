@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
-import scripted_rig
-from scripted_rig import GAIN, Motor, step_response, steps, true_step_response
+from helpers import scripted_rig
+from helpers.scripted_rig import GAIN, Motor, step_response, steps, true_step_response
 
 import rtsid
 from rtsid.identify.succession import knows_less

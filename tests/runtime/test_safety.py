@@ -2,9 +2,9 @@ import sys
 
 import numpy as np
 import pytest
+from helpers.scripted_rig import Motor, steps
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted_rig import Motor, steps
 
 import rtsid
 from rtsid.runtime.actuator import Actuator

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scripted_rig import Motor, step_response, steps, true_step_response
+from helpers.scripted_rig import Motor, step_response, steps, true_step_response
 
 import rtsid
 from rtsid.logs.recording import read_recording

@@ -11,14 +11,14 @@ import time
 from pathlib import Path
 
 import pytest
-from scripted_rig import Motor
+from helpers.scripted_rig import Motor
 
 import rtsid
 
 NAMES = "INT TERM HUP QUIT TSTP TTIN TTOU USR1 USR2 ALRM VTALRM PROF PWR IO XCPU XFSZ PIPE STKFLT SYS ABRT RTMIN"
 SCRIPT = """
 import signal
-from scripted_rig import Motor
+from helpers.scripted_rig import Motor
 for trial in range(2):
     print(trial, flush=True)
     Motor().run(lambda sample: signal.raise_signal(signal.SIGINT))

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from scripted_rig import Motor
+from helpers.scripted_rig import Motor
 
 import rtsid
 from rtsid.runtime import host, profile

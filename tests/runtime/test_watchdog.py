@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from scripted_rig import Motor, steps
+from helpers.scripted_rig import Motor, steps
 
 import rtsid
 from rtsid.logs.recording import read_recording

@@ -2,7 +2,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from live_run import motor_model
+from helpers.live_run import motor_model
 
 
 @pytest.fixture(scope="session")

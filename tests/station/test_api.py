@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from live_run import Run, tracking, until
+from helpers.live_run import Run, tracking, until
 from prometheus_client.parser import text_string_to_metric_families
 
 import rtsid

@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from live_run import Run, chromium, tracking, until
+from helpers.live_run import Run, chromium, tracking, until
 from playwright.sync_api import expect
 
 import rtsid

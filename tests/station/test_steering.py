@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from live_run import Run, tracking, until
+from helpers.live_run import Run, tracking, until
 
 import rtsid
 from rtsid.logs.recording import read_recording

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from helpers.step_rigs import Lags, noisy, pulse
 from scipy import signal
 from simple_pid import PID
-from step_rigs import Lags, noisy, pulse
 
 from rtsid.logs import fit
 from rtsid.tuning.boards import BOARDS

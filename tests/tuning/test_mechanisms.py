@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from random_rigs import sampled
+from helpers.random_rigs import sampled
 
 
 def test_a_noisy_balancing_robot_gets_gains_that_hold_it(desk):

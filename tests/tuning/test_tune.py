@@ -2,8 +2,8 @@ import dataclasses
 
 import numpy as np
 import pytest
-from random_rigs import Bench, drive, motor, sampled, servo
-from short_rigs import identify, respond, steps, white
+from helpers.random_rigs import Bench, drive, motor, sampled, servo
+from helpers.short_rigs import identify, respond, steps, white
 
 from rtsid import Excite, Identifier
 from rtsid.model.evidence import Trust
