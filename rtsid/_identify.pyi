@@ -27,7 +27,7 @@ class Forecasts:
         slots: _Rows,
         feedback: Feedback | None,
     ) -> None: ...
-    def differentiate(self, traced: _Rows, emphasis: _Floats, jacobian: _Floats) -> None: ...
+    def differentiate(self, traced: _Rows, residual_weights: _Floats, jacobian: _Floats) -> None: ...
     def record(self, states: _Floats) -> None: ...
     def keep_gains(self, gains: _Floats, replays: bool) -> None: ...
     def run(self, weights: _Floats, noise: _Floats, predicted: _Floats) -> None: ...
@@ -35,7 +35,7 @@ class Forecasts:
 class Store:
     def table(self) -> _Floats: ...
 
-class Running(Narx):
+class OnlineNarx(Narx):
     gain: list[float]
     step_error: list[float]
     run_error: list[float]
@@ -48,8 +48,8 @@ class OnlineIdentifier:
     _steps: list[float]
     _heeds_changes: bool
     _store: Store
-    _linear: Running
-    _trees: Running
+    _linear: OnlineNarx
+    _trees: OnlineNarx
     _rls: RLS
     _forest: Forest
     def __init__(self, linear: NarxModel, curved: NarxModel, trees: int, tree_bytes: int) -> None: ...

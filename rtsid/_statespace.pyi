@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from rtsid._trees import FrozenForest
 from rtsid.model.latent import LatentShape
 from rtsid.model.member import Scaling
-from rtsid.model.narx import Shape
+from rtsid.model.narx import NarxShape
 
 _Floats = NDArray[np.float64]
 _Rows = NDArray[np.intp]
@@ -35,7 +35,7 @@ class Narx(StateSpace):
     n_features: int
     def __init__(
         self,
-        shape: Shape,
+        shape: NarxShape,
         scaling: Scaling,
         weights: _Floats,
         noise: _Floats,
@@ -45,7 +45,9 @@ class Narx(StateSpace):
     def regressors(self, y: _Floats, u: _Floats, rows: _Rows, firsts: _Rows) -> _Floats: ...
 
 class DriftingNarx(Narx):
-    def __init__(self, shape: Shape, scaling: Scaling, weights: _Floats, noise: _Floats, limits: _Floats) -> None: ...
+    def __init__(
+        self, shape: NarxShape, scaling: Scaling, weights: _Floats, noise: _Floats, limits: _Floats
+    ) -> None: ...
 
 class Latent(StateSpace):
     def __init__(

@@ -17,7 +17,7 @@ cdef class Forecasts(Memory):
     cdef StateSpace system
     cdef KalmanFilter kalman
     cdef Feedback feedback
-    cdef const double[:, ::1] y, u, emphasis
+    cdef const double[:, ::1] y, u, residual_weights
     cdef const unsigned char[:, ::1] measured
     cdef const Py_ssize_t[:, ::1] windows
     cdef const Py_ssize_t[::1] slots
@@ -40,13 +40,14 @@ cdef class Forecasts(Memory):
         """
         self.system, self.y, self.measured, self.u = system, y, measured, u
         self.windows, self.slots, self.feedback = windows, slots, feedback
-        self.emphasis = self.jacobian = self.states = self.gains = None
+        self.residual_weights = self.jacobian = self.states = self.gains = None
 
-    def differentiate(self, traced, emphasis, jacobian):
-        """Have `run` fill `jacobian`: the slopes of each scaled prediction by these weights, times its `emphasis`."""
+    def differentiate(self, traced, residual_weights, jacobian):
+        """Have `run` fill `jacobian`: each scaled prediction's slopes by these weights, times its residual weight."""
         columns = np.full(self.system.n_weights, -1, np.intc)
         columns[traced] = np.arange(len(traced))
-        self.columns, self.width, self.emphasis, self.jacobian = columns, len(traced), emphasis, jacobian
+        self.columns, self.width = columns, len(traced)
+        self.residual_weights, self.jacobian = residual_weights, jacobian
 
     def record(self, states):
         """Have `run` fill `states`, with a row for each prediction."""
@@ -140,7 +141,7 @@ cdef class Forecasts(Memory):
         for i in range(ny):
             self.predicted[slot, i] = self.system.y_centre[i] + self.system.y_scale[i] * self.kalman.expected[i]
             if self.width:
-                gradient, weight = &self.jacobian[slot * ny + i, 0], self.emphasis[slot, i]
+                gradient, weight = &self.jacobian[slot * ny + i, 0], self.residual_weights[slot, i]
                 scaled = self.gradients + i * self.width
                 for j in range(self.width):
                     gradient[j] = weight * scaled[j]

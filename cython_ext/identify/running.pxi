@@ -10,7 +10,7 @@ cdef inline void push(double* rows, const double* newest, int count, int width) 
 
 
 @cython.final
-cdef class Running(Narx):
+cdef class OnlineNarx(Narx):
     """A learner of increments from a member's features, with a shadow that runs free beside it."""
 
     cdef Learner learner
@@ -153,7 +153,7 @@ cdef class ChangeDetector(Narx):
         for i in range(self.n_outputs):
             y[i] = state[i] + dot(self.frozen + i * self.n_features, self.features, self.n_features)
 
-    cdef void compare(self, const double* y, const double* held, Running linear) noexcept nogil:
+    cdef void compare(self, const double* y, const double* held, OnlineNarx linear) noexcept nogil:
         """After `linear` has learned y. The product of its errors before and after is small for a mere novelty."""
         cdef double[MOST_SIGNALS] refitted
         cdef double increment, share

@@ -10,7 +10,7 @@ cdef class OnlineIdentifier(Memory):
     cdef readonly double[MOST_SIGNALS] _steps  # the share by which each input's gain moved in the last change
     cdef public bint _heeds_changes
     cdef readonly Store _store
-    cdef readonly Running _linear, _trees
+    cdef readonly OnlineNarx _linear, _trees
     cdef readonly RLS _rls
     cdef readonly Forest _forest
     cdef double[MOST_SIGNALS] step_motion, run_motion
@@ -29,8 +29,8 @@ cdef class OnlineIdentifier(Memory):
         self.ny, self.nu = self.watch.n_outputs, self.watch.n_inputs
         self._rls = RLS(self.watch.n_features - 1, self.ny)
         self._forest = Forest(curved.state_space.n_features - 1, self.ny, trees=trees, max_bytes=tree_bytes)
-        self._linear = Running(linear, self._rls, False)
-        self._trees = Running(curved, self._forest, True)
+        self._linear = OnlineNarx(linear, self._rls, False)
+        self._trees = OnlineNarx(curved, self._forest, True)
         self._store = Store(self.ny + self.nu)
         self.history = max(self._linear.history, self._trees.history)
         self.inputs = self.reserve(self.history * self.nu)
@@ -101,7 +101,7 @@ cdef class OnlineIdentifier(Memory):
         """Each learner's recent RMS error one step ahead, over that of repeating the last value."""
         return {"RLS": self.relative(self._linear), "IMTI": self.relative(self._trees)}
 
-    cdef double relative(self, Running member) noexcept:
+    cdef double relative(self, OnlineNarx member) noexcept:
         cdef double total = 0
         cdef int i
         for i in range(self.ny):
@@ -175,7 +175,7 @@ cdef class OnlineIdentifier(Memory):
             self.score_member(self._trees, i, y[i], quick, slow)
 
     @cython.final
-    cdef void score_member(self, Running member, int i, double y, double quick, double slow) noexcept:
+    cdef void score_member(self, OnlineNarx member, int i, double y, double quick, double slow) noexcept:
         blend(member.step_error + i, y - member.expected[i], 100 * self.step_motion[i], quick)
         blend(member.run_error + i, y - member.shadow_expected[i], 100 * self.run_motion[i], slow)
 

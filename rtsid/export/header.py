@@ -17,7 +17,7 @@ from rtsid.export import ctext
 from rtsid.export.footprint import Footprint
 from rtsid.export.tables import Centres, bounds, tables_of
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats, Member
+from rtsid.model.member import Floats, LearnedDynamics
 from rtsid.model.model import Model
 from rtsid.model.rest import resting_states
 
@@ -94,7 +94,7 @@ def template(file: str, prefix: str, double: bool = False) -> jinja2.Template:
     return environment.get_template(file)
 
 
-def _stored(member: Member, state: Floats, lags: int) -> Floats:
+def _stored(member: LearnedDynamics, state: Floats, lags: int) -> Floats:
     """A state as stepper.h keeps it."""
     if isinstance(member, LatentModel):
         return state[: member.order]

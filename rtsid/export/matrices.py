@@ -16,7 +16,7 @@ from rtsid.export.tables import check_known
 from rtsid.export.trees import Trees
 from rtsid.logs.names import require
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats, Member, no_limits
+from rtsid.model.member import Floats, LearnedDynamics, no_limits
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
 from rtsid.model.schema import plain
@@ -91,7 +91,7 @@ def _contents(model: Model, point: Point) -> dict[str, Any]:
     }
 
 
-def _member(member: Member) -> dict[str, Any]:
+def _member(member: LearnedDynamics) -> dict[str, Any]:
     check_known(member)
     if isinstance(member, LatentModel):
         own: dict[str, Any] = {"kind": "latent", "disturbances": member.disturbances, "rest": member.rest}

@@ -14,15 +14,15 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.export.trees import Trees
 from rtsid.model.latent import LatentModel, LatentShape
-from rtsid.model.member import FAR, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats, Member
+from rtsid.model.member import FAR, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats, LearnedDynamics
 from rtsid.model.model import Model
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.narx import NarxModel, NarxShape
 
 _KNOWN = {
     "NarxModel": "shape scaling weights noise limits label stops forest",
     "LatentModel": "shape scaling weights noise limits disturbances rest",
     "LatentShape": "states delays hinges input_knots sensor_knots",
-    "Shape": "lags taps delays hidden input_knots sensor_knots products drift rests",
+    "NarxShape": "lags taps delays hidden input_knots sensor_knots products drift rests",
     "Scaling": "y_centre y_scale y_step u_centre u_scale angles",
     "Parts": "linear mixing input_curves sensor_curves hidden",
 }
@@ -46,7 +46,7 @@ class Centres(NamedTuple):
 class Tables:
     name: str
     order: int
-    shape: Shape | LatentShape
+    shape: NarxShape | LatentShape
     width: int
     """The number of features."""
     first_tap: int
@@ -62,7 +62,7 @@ class _Features(NamedTuple):
     centre: Floats
 
 
-def tables_of(member: Member, centres: Centres) -> Tables:
+def tables_of(member: LearnedDynamics, centres: Centres) -> Tables:
     check_known(member)
     if isinstance(member, LatentModel):
         return _latent_tables(member, centres)
@@ -118,7 +118,7 @@ def bounds(least_and_most: Floats) -> Floats:
     return np.clip(least_and_most.T, -1e38, 1e38)
 
 
-def check_known(member: Member) -> None:
+def check_known(member: LearnedDynamics) -> None:
     """A part that was added to members, and not here, must not be silently left out."""
     whole: Any
     for whole in (member, member.shape, member.scaling, member.parts):

@@ -6,19 +6,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from rtsid.identify.refine import Fit
+from rtsid.identify.cross_validation import CrossValidation, fold_edges
+from rtsid.identify.prediction_error import Fit
 from rtsid.identify.samples import Samples
-from rtsid.identify.validation import CrossValidation, fold_edges
 from rtsid.model.member import Floats, Rows, exact_readings, no_limits
-from rtsid.model.narx import Columns, NarxModel, Shape
+from rtsid.model.narx import Columns, NarxModel, NarxShape
 
 _RIDGE = 1e-11  # a share of the diagonal: only enough for columns that never moved or moved together
 
 
-class Regression:
+class ArxRegression:
     """The sums of products of one wide shape's features, fold by fold. Any narrower shape is solved from them."""
 
-    def __init__(self, samples: Samples, widest: Shape, most_rows: int, smoothing: int = 1) -> None:
+    def __init__(self, samples: Samples, widest: NarxShape, most_rows: int, smoothing: int = 1) -> None:
         self.samples, self.widest = samples, widest
         self.columns = Columns.of(widest, samples.scaling)
         table, rows = equations(samples, widest, most_rows, smoothing)
@@ -27,7 +27,7 @@ class Regression:
         self._folds = np.array([table[a:b].T @ table[a:b] for a, b in pairwise(cuts)])
         self._whole = self._folds.sum(axis=0)
 
-    def fit(self, shape: Shape, label: str = "") -> Fit[NarxModel]:
+    def fit(self, shape: NarxShape, label: str = "") -> Fit[NarxModel]:
         used, ny = self._used(shape), len(self.samples.deviation)
         sums = np.concatenate([self._whole[None], self._whole - self._folds])[:, used]
         weights = np.linalg.solve(self._ridged(sums[:, :, used]), sums[:, :, -ny:])
@@ -35,7 +35,7 @@ class Regression:
         member = NarxModel(shape, self.samples.scaling, weights[0].copy(), exact_readings(ny), no_limits(ny), label)
         return Fit(member, weights[1:])
 
-    def residual_power(self, shape: Shape) -> Floats:
+    def residual_power(self, shape: NarxShape) -> Floats:
         """For each output, the mean squared error of the scaled increment."""
         used, ny = self._used(shape), len(self.samples.deviation)
         cross = self._whole[used, -ny:]
@@ -48,10 +48,10 @@ class Regression:
         taps = min(taps, self.widest.taps - longest)
         for _ in range(min(len(delays), 2) if longest else 0):
             for which in range(len(delays)):
-                delays[which] = int(np.argmin(self._costs(Shape(lags, taps, tuple(delays)), which, longest)))
+                delays[which] = int(np.argmin(self._costs(NarxShape(lags, taps, tuple(delays)), which, longest)))
         return tuple(delays)
 
-    def _costs(self, shape: Shape, which: int, longest: int) -> Floats:
+    def _costs(self, shape: NarxShape, which: int, longest: int) -> Floats:
         """For each delay of one input, the least cost over its number of taps.
 
         Its columns go last, so that one factorisation scores every number of them.
@@ -66,7 +66,7 @@ class Regression:
         penalty = ny * np.log(self.count + 1) * np.arange(shape.taps, 0, -1)
         return np.min(self.count * np.log(left).sum(axis=1) + penalty, axis=1)
 
-    def _used(self, shape: Shape) -> Rows:
+    def _used(self, shape: NarxShape) -> Rows:
         head = np.arange(Columns.of(shape, self.samples.scaling).steps.stop)
         starts = self.columns.taps.start + self.widest.taps * np.arange(len(shape.delays)) + shape.delays
         return np.concatenate([head, (starts[:, None] + np.arange(shape.taps)).ravel()]).astype(np.intp)
@@ -76,7 +76,7 @@ class Regression:
         return sums + _RIDGE * size[..., None] * np.eye(sums.shape[-1])
 
 
-def equations(samples: Samples, shape: Shape, most_rows: int, smoothing: int) -> tuple[Floats, Rows]:
+def equations(samples: Samples, shape: NarxShape, most_rows: int, smoothing: int) -> tuple[Floats, Rows]:
     """A table of features beside increments, and the row of each.
 
     `smoothing` averages that many successive equations, twice, which takes out most of the bias of noisy readings.
@@ -89,7 +89,7 @@ def equations(samples: Samples, shape: Shape, most_rows: int, smoothing: int) ->
     return table, rows
 
 
-def linear_replicas(member: NarxModel, validation: CrossValidation) -> Floats:
+def linear_jackknife_weights(member: NarxModel, validation: CrossValidation) -> Floats:
     """For a member that was not fitted fold by fold: how far each fold pulls its linear part."""
     samples, scaling = validation.samples, member.scaling
     errors = validation.errors(member)[validation.band == 0] * samples.deviation / (scaling.y_scale * scaling.y_step)
@@ -99,9 +99,9 @@ def linear_replicas(member: NarxModel, validation: CrossValidation) -> Floats:
     errors -= features @ (inverse @ (features.T @ errors))
     cuts = pairwise(np.searchsorted(rows, fold_edges(samples)))
     pulls = np.array([(errors[a:b].T @ features[a:b] @ inverse).ravel() for a, b in cuts])
-    replicas = Fit.untried(member).replicas
-    replicas[:, : pulls.shape[1]] -= pulls
-    return replicas
+    jackknife_weights = Fit.initial(member).jackknife_weights
+    jackknife_weights[:, : pulls.shape[1]] -= pulls
+    return jackknife_weights
 
 
 def _usable_rows(samples: Samples, lags: int, most: int, stretch: int) -> Rows:

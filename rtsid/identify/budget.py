@@ -7,20 +7,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import LOAD, MEASUREMENT, Member
+from rtsid.model.member import LOAD, MEASUREMENT, LearnedDynamics
 
 
 class Budget:
     def __init__(self, seconds: float) -> None:
         self.left = seconds
 
-    def spend(self, member: Member, validation: CrossValidation, traced: int = 0) -> None:
+    def spend(self, member: LearnedDynamics, validation: CrossValidation, traced: int = 0) -> None:
         self.left -= cost(member, validation, traced)
 
 
-def cost(member: Member, validation: CrossValidation, traced: int = 0, replays: bool = False) -> float:
+def cost(member: LearnedDynamics, validation: CrossValidation, traced: int = 0, replays: bool = False) -> float:
     """Of one pass over the windows that differentiates by `traced` weights, and of the equations that it leads to.
 
     Such a pass `replays` the filter's gains, as others may, and so needs no covariance.

@@ -15,7 +15,7 @@ from rtsid.identify.search import Search
 from rtsid.identify.selection import best
 from rtsid.identify.short_runs import ShortRuns
 from rtsid.identify.trust import FEWEST_SAMPLES
-from rtsid.model.member import Member
+from rtsid.model.member import LearnedDynamics
 
 _MOST_SIGNALS, _FEWEST_ROWS, _MOST_EPOCHS, _MOST_RIGS = 6, 250, 12, 3
 _LARGEST = 10  # a factor on a gain, beyond which it is not the same rig
@@ -81,8 +81,8 @@ def explain_changes(
     return Explanation(search, whole, contexts, changes)
 
 
-def _leader(search: Search) -> Member:
-    member: Member = best(search.candidates).member
+def _leader(search: Search) -> LearnedDynamics:
+    member: LearnedDynamics = best(search.candidates).member
     return member
 
 
@@ -91,14 +91,14 @@ def _within(rows: np.ndarray, spans: list[Context] | list[Epoch]) -> np.ndarray:
 
 
 def _present_rig(
-    pooled: Member, samples: Samples, suspects: Iterable[int], rough: Start
-) -> tuple[Member, Division, list[Epoch]] | None:
+    pooled: LearnedDynamics, samples: Samples, suspects: Iterable[int], rough: Start
+) -> tuple[LearnedDynamics, Division, list[Epoch]] | None:
     """A member that explains the last epoch and an earlier one, the runs that judge it, and all that it explains.
 
     The pooled member has bent itself to the changes. So others are fitted: between the suspected rows, or else to the
     longest epoch, and then to the longest that none fits as well as its own.
     """
-    members, homes = list[Member](), list[Epoch]()
+    members, homes = list[LearnedDynamics](), list[Epoch]()
     if edges := sorted({*suspects} - {0}):
         strange, wanted = [Epoch(*span) for span in pairwise([0, *edges, len(samples)])], _MOST_RIGS
     elif len(strange := divide([pooled], samples).epochs) > 1:
@@ -139,7 +139,9 @@ def _longest(samples: Samples, epochs: list[Epoch]) -> list[Epoch]:
     return sorted(enough, key=lambda each: -each.rows)
 
 
-def _helps(plain: Member, samples: Samples, member: Member, whole: Samples, contexts: list[Context]) -> bool:
+def _helps(
+    plain: LearnedDynamics, samples: Samples, member: LearnedDynamics, whole: Samples, contexts: list[Context]
+) -> bool:
     """In all the contexts, or outside the longest, to which the plain member leans. A mere curve it can fit too."""
     longest = max(contexts, key=lambda each: each.stop - each.start)
     runs = ShortRuns.of(member, whole)

@@ -17,7 +17,7 @@ import numpy as np
 from rtsid.identify.epochs import Division, Epoch
 from rtsid.identify.samples import Samples
 from rtsid.identify.short_runs import ShortRuns
-from rtsid.model.member import Floats, Member
+from rtsid.model.member import Floats, LearnedDynamics
 
 _MOST_ROWS = 2000  # of an epoch, from which its context is found
 _EARNS = 8  # for each new gain or load, as a chi-square
@@ -52,7 +52,7 @@ def converted(samples: Samples, contexts: Sequence[Context], target: Context) ->
     return replace(samples, u=(_acting(samples, contexts) - target.loads) / target.gains)
 
 
-def measure_contexts(member: Member, division: Division, epochs: Sequence[Epoch]) -> list[Context]:
+def measure_contexts(member: LearnedDynamics, division: Division, epochs: Sequence[Epoch]) -> list[Context]:
     """One for each epoch that has room for a run. Next to an epoch that is not among these, a run is left out."""
     length, samples, found = division.runs.length, division.runs.samples, list[Context]()
     starts, stops = {len(samples), *(each.start for each in epochs)}, {0, *(each.stop for each in epochs)}
@@ -65,7 +65,7 @@ def measure_contexts(member: Member, division: Division, epochs: Sequence[Epoch]
     return found
 
 
-def remaining_gains(member: Member, samples: Samples, present: Context) -> Floats:
+def remaining_gains(member: LearnedDynamics, samples: Samples, present: Context) -> Floats:
     """What a better member than the one that measured the present context finds left in the converted samples."""
     runs = ShortRuns.of(member, samples)
     runs = runs.between(max(present.start - runs.length, len(samples) - _MOST_ROWS), len(samples))
@@ -80,7 +80,7 @@ def remaining_gains(member: Member, samples: Samples, present: Context) -> Float
     return np.clip(_robustly(errors, gains, np.eye(len(gains))), 1 - reach, 1 + reach)
 
 
-def with_gains(member: Member, gains: Floats) -> Member:
+def with_gains(member: LearnedDynamics, gains: Floats) -> LearnedDynamics:
     """The member on which each input acts so many times as strongly. They must be positive."""
     scaling = member.scaling
     return replace(member, scaling=replace(scaling, u_centre=scaling.u_centre / gains, u_scale=scaling.u_scale / gains))
@@ -129,7 +129,7 @@ class _Fit(NamedTuple):
 _cost = attrgetter("cost")
 
 
-def _measure(member: Member, division: Division, earlier: Sequence[Context], epoch: Epoch) -> Context | None:
+def _measure(member: LearnedDynamics, division: Division, earlier: Sequence[Context], epoch: Epoch) -> Context | None:
     """The simplest that fits: an earlier context, new loads, new gains, or both.
 
     If it follows straight on the last of those, the row at which it does is sought too.

@@ -10,7 +10,7 @@ import numpy as np
 
 from rtsid.identify.samples import Samples
 from rtsid.identify.short_runs import ShortRuns
-from rtsid.model.member import Floats, Member, Rows
+from rtsid.model.member import Floats, LearnedDynamics, Rows
 
 _FOR_AN_EDGE, _FOR_GAINS = 25, 12  # chi-squares: an edge may lie anywhere, but is then only asked about its gains
 _FEWEST_RUNS, _BRIEFEST_LAST, _BRIEFEST = 16, 2, 5  # of all the samples, of the last epoch, and of any other
@@ -37,7 +37,7 @@ class Division(NamedTuple):
     """The squared errors that one free parameter saves where nothing changes: a chi-square's unit."""
 
 
-def divide(members: Sequence[Member], samples: Samples, home: Epoch | None = None) -> Division:
+def divide(members: Sequence[LearnedDynamics], samples: Samples, home: Epoch | None = None) -> Division:
     """First into stretches with gains and loads of their own. Those that differ only in their loads are then joined.
 
     `home` is where the first member was fitted.
@@ -62,7 +62,7 @@ def divide(members: Sequence[Member], samples: Samples, home: Epoch | None = Non
     return Division([Epoch(*span) for span in pairwise([0, *inner, len(samples)])], runs, chance)
 
 
-def misfits(member: Member, division: Division) -> Floats:
+def misfits(member: LearnedDynamics, division: Division) -> Floats:
     """For each epoch, the squared errors of a run that the member leaves with its best gains and loads there."""
     epochs, runs, _ = division
     samples, u = runs.samples, runs.samples.u.copy()
@@ -80,7 +80,7 @@ def misfits(member: Member, division: Division) -> Floats:
     return found + runs.floor
 
 
-def _moments(member: Member, runs: ShortRuns, u: Floats) -> Floats:
+def _moments(member: LearnedDynamics, runs: ShortRuns, u: Floats) -> Floats:
     """For each run, the products of these: the errors' slopes by each load, those by each gain, and the errors."""
     errors, scaling = runs.errors(member, u), runs.samples.scaling
     moves = [unit * part for part in (scaling.u_scale, u - scaling.u_centre) for unit in np.eye(u.shape[1])]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples
-from rtsid.identify.validation import CrossValidation
 from rtsid.model.evidence import BANDS, FOLDS, Evidence
-from rtsid.model.member import Floats, Member
-from rtsid.model.response import STUDENT, input_segments
+from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.response import STUDENT_T_95, input_segments
 from rtsid.model.simulation import free_run
 
 _COVERED = 0.95
@@ -18,7 +18,11 @@ _FEWEST_LEVELS = 8
 
 
 def gather(
-    validation: CrossValidation, member: Member, replicas: Floats, noise: Floats, errors: Sequence[Floats]
+    validation: CrossValidation,
+    member: LearnedDynamics,
+    jackknife_weights: Floats,
+    noise: Floats,
+    errors: Sequence[Floats],
 ) -> Evidence:
     """`errors` are those of the model, of the best linear one and of the trivial guess."""
     samples = validation.samples
@@ -27,7 +31,9 @@ def gather(
     intervals = np.array([_rms_interval(each, validation) for each in errors])
     margins = np.array([_margins(each, validation) for each in errors[:2]])
     steps = tuple(_resolution(y[measured]) for y, measured in zip(samples.y.T, samples.measured.T, strict=True))
-    return Evidence(len(samples), validation.horizon, intervals, margins, ranges, noise, replicas, resolution=steps)
+    return Evidence(
+        len(samples), validation.horizon, intervals, margins, ranges, noise, jackknife_weights, resolution=steps
+    )
 
 
 def _resolution(readings: Floats) -> float:
@@ -55,7 +61,7 @@ def trivial_errors(validation: CrossValidation) -> Floats:
     samples = validation.samples
     held = (validation.readings - samples.y[validation.rows - validation.ahead]) * validation.weights
     mean = samples.offsets[validation.rows] * validation.weights
-    return np.where((validation.powers(held) < validation.powers(mean))[validation.band], held, mean)
+    return np.where((validation.mean_squares(held) < validation.mean_squares(mean))[validation.band], held, mean)
 
 
 def _rms_interval(errors: Floats, validation: CrossValidation) -> Floats:
@@ -66,11 +72,11 @@ def _rms_interval(errors: Floats, validation: CrossValidation) -> Floats:
         np.average(squares[rows], axis=0, weights=weights[rows]) for rows in validation.folds if rows.stop > rows.start
     ]
     power = np.average(squares, axis=0, weights=weights)
-    factor = np.exp(np.minimum(STUDENT * np.std(folds, axis=0) / np.sqrt(FOLDS - 1) / (power + 1e-300), 10))
+    factor = np.exp(np.minimum(STUDENT_T_95 * np.std(folds, axis=0) / np.sqrt(FOLDS - 1) / (power + 1e-300), 10))
     return np.sqrt(np.column_stack([power, power / factor, power * factor]))
 
 
-def _operating_point(member: Member, samples: Samples) -> Floats:
+def _operating_point(member: LearnedDynamics, samples: Samples) -> Floats:
     """The mean input, moved out of a deadband, and where the outputs settle under it; or if they don't, their mean."""
     u = samples.u.mean(axis=0)
     for i, values in enumerate(samples.u.T):

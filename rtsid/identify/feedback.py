@@ -12,8 +12,8 @@ import numpy as np
 
 from rtsid._identify import Feedback
 from rtsid.identify.feedthrough import find_feedthrough
-from rtsid.identify.held import least_step
 from rtsid.identify.pid_law import robust_fit
+from rtsid.identify.repeated_readings import least_step
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Flags, Floats
 from rtsid.model.narx import NarxModel
@@ -26,7 +26,7 @@ _FLICKERS = 0.1  # of the rows
 _EXPLAINED = 0.95  # the most that a law may leave of what the input's own past leaves
 
 
-class Loop(NamedTuple):
+class LoopStructure(NamedTuple):
     """How the inputs and the outputs of the same row are related."""
 
     laws: Floats
@@ -53,17 +53,17 @@ class Loop(NamedTuple):
         return Feedback(self.laws, samples.u.min(axis=0), samples.u.max(axis=0), by_output, by_input)
 
 
-def examine_loop(samples: Samples) -> Loop:
+def examine_loop(samples: Samples) -> LoopStructure:
     scaling, feedthrough = samples.scaling, find_feedthrough(samples)
     y, u = (samples.y - scaling.y_centre) / scaling.y_scale, samples.delayed_inputs((0,) * len(feedthrough))
     laws = np.zeros((u.shape[1], _LAGS + 1, y.shape[1] + 1))
     for i in np.flatnonzero(~feedthrough):
         laws[i] = _law(u[:, i], y, samples) * np.append(scaling.u_scale[i] / scaling.y_scale, 1)
-    return Loop(laws, feedthrough & (not laws.any()))
+    return LoopStructure(laws, feedthrough & (not laws.any()))
 
 
 def _law(u: Floats, y: Floats, samples: Samples) -> Floats:
-    """One input's row of `Loop.laws`, in scaled units."""
+    """One input's row of `LoopStructure.laws`, in scaled units."""
     law = np.zeros((_LAGS + 1, y.shape[1] + 1))
     own_lags = int(np.clip(min(len(u) // 20, samples.lengths.max() // 3), _LAGS, _OWN_LAGS))
     rows = np.flatnonzero((samples.ages >= own_lags) & clear_of_limits(u, _LAGS))

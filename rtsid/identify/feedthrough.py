@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rtsid.identify.held import least_step
 from rtsid.identify.pid_law import follows_a_pid
+from rtsid.identify.repeated_readings import least_step
 from rtsid.identify.samples import Samples
 from rtsid.model.member import Flags, Floats
 

@@ -7,10 +7,10 @@ from typing import Any, Generic
 
 import numpy as np
 
-from rtsid.identify.refine import VAGUE, Fit, M, Prior
+from rtsid.identify.prediction_error import VAGUE, Fit, M, Prior
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Floats, Member
-from rtsid.model.narx import Columns, NarxModel, Shape
+from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.narx import Columns, NarxModel, NarxShape
 
 _COSINES = 3  # powers: enough for the 1 / (1 - k cos^2) of a pole on a cart
 
@@ -25,7 +25,7 @@ class Draft(Generic[M]):
         self.weights, self.mean, self.deviation = (old.split(row, shape, old.scaling) for row in self._flat)
         self.deviation.linear[:] = VAGUE
         moves = _moves(old, shape) if isinstance(old, NarxModel) else np.eye(old.parts.linear.shape[1])
-        olds = old.weights, base.belief.mean, base.belief.deviation
+        olds = old.weights, base.prior_or_vague.mean, base.prior_or_vague.deviation
         for new, values in zip((self.weights, self.mean, self.deviation), olds, strict=True):
             for name, table in old.split(values, old.shape, old.scaling)._asdict().items():
                 target = getattr(new, name)[: len(table)]
@@ -39,10 +39,10 @@ class Draft(Generic[M]):
         if isinstance(member, NarxModel):  # a smooth unit that saw a double integrator's rate would damp it
             smooth = np.flatnonzero(~member.dry_friction)[:, None], member.free_rates
             self.weights.hidden[smooth] = self.mean.hidden[smooth] = self.deviation.hidden[smooth] = 0
-        return Fit.untried(member, Prior(self._flat[1], self._flat[2], _ties(member)), self.base.inflation)
+        return Fit.initial(member, Prior(self._flat[1], self._flat[2], _ties(member)), self.base.variance_inflation)
 
 
-def _ties(member: Member) -> Floats | None:
+def _ties(member: LearnedDynamics) -> Floats | None:
     """A double integrator stays one while the weights of its own past increments sum to 1."""
     outputs = np.flatnonzero(member.integrators == 2)
     if not (len(outputs) and isinstance(member, NarxModel)):
@@ -53,7 +53,7 @@ def _ties(member: Member) -> Floats | None:
     return ties
 
 
-def _moves(old: NarxModel, shape: Shape) -> Floats:
+def _moves(old: NarxModel, shape: NarxShape) -> Floats:
     """Which new feature stands for each old one. A lag or tap that is dropped gives its weight to the nearest."""
     before, after = old.columns, Columns.of(shape, old.scaling)
     moves = np.zeros((before.products.stop, after.products.stop))
@@ -163,7 +163,7 @@ def _rms(values: Floats) -> Floats:
 
 def unmoved(member: NarxModel, samples: Samples) -> Fit[NarxModel]:
     """A start in which an input that has never moved has no effect, and gains one only on good evidence."""
-    draft = Draft(Fit.untried(member), member.shape)
+    draft = Draft(Fit.initial(member), member.shape)
     still = member.columns.taps.start + np.flatnonzero(~np.repeat(samples.moved, member.shape.taps))
     draft.weights.linear[:, still], draft.deviation.linear[:, still] = 0, 1
     return draft.fit()
@@ -190,7 +190,7 @@ def saturation(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
     if np.isnan(edges).all():
         return None
     start = sensor_curve(base, samples, 3)
-    for weights in (start.member.weights, start.belief.mean):
+    for weights in (start.member.weights, start.prior_or_vague.mean):
         for curve, (low, high) in zip(replace(start.member, weights=weights).parts.sensor_curves, edges.T, strict=True):
             if low < 0:
                 curve[1:3] = low, 1
@@ -199,7 +199,7 @@ def saturation(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
     return start
 
 
-def _edges(member: Member, samples: Samples) -> Floats:
+def _edges(member: LearnedDynamics, samples: Samples) -> Floats:
     """For each scaled output, the least and the greatest value if it dwells there, or NaN."""
     scaled = _scaled_outputs(member, samples)
     edges = np.full((2, scaled.shape[1]), np.nan)
@@ -212,5 +212,5 @@ def _edges(member: Member, samples: Samples) -> Floats:
     return edges
 
 
-def _scaled_outputs(member: Member, samples: Samples) -> Floats:
+def _scaled_outputs(member: LearnedDynamics, samples: Samples) -> Floats:
     return (samples.y - member.scaling.y_centre) / member.scaling.y_scale

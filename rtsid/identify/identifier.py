@@ -13,13 +13,13 @@ import numpy as np
 from rtsid._identify import OnlineIdentifier
 from rtsid.errors import InputError
 from rtsid.identify.samples import Samples
-from rtsid.identify.search import Effort, Running
+from rtsid.identify.search import Effort, OnlineMember
 from rtsid.identify.snapshot import Subject, snapshot
 from rtsid.model.arguments import as_names, as_samples, check_dt
 from rtsid.model.experience import Experience
 from rtsid.model.member import Floats, Scaling, readings_of_gain
 from rtsid.model.model import Model
-from rtsid.model.narx import MOST_LAGS, NarxModel, Shape
+from rtsid.model.narx import MOST_LAGS, NarxModel, NarxShape
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
@@ -50,8 +50,8 @@ class Identifier(OnlineIdentifier):
         self._scaling = Scaling.identity(ny, nu, tuple(i for i in range(ny) if self.outputs[i] in self.angles))
         order, taps = max(min(16 // ny, 4), 2), int(np.clip(32 // max(nu, 1), 2, 24))
         shapes = (
-            Shape(lags or order, lags or taps, (0,) * nu),
-            Shape(min(lags or 2, 2), min(lags or 2, 2 if nu == 1 else 1), (0,) * nu),
+            NarxShape(lags or order, lags or taps, (0,) * nu),
+            NarxShape(min(lags or 2, 2), min(lags or 2, 2 if nu == 1 else 1), (0,) * nu),
         )
         self._blanks = (
             NarxModel.blank(shapes[0], self._scaling, "RLS"),
@@ -155,11 +155,11 @@ class Identifier(OnlineIdentifier):
         self._heeds_changes = True
         self.gap()
 
-    def _running(self) -> list[Running]:
+    def _running(self) -> list[OnlineMember]:
         ny = len(self.outputs)
         learned: list[dict[str, Any]] = [{"weights": self._rls._solution().ravel()}, {"forest": self._forest.freeze()}]
         return [
-            Running(
+            OnlineMember(
                 replace(blank, noise=readings_of_gain(np.array(kernel.gain[:ny])), **parts),
                 np.sqrt(kernel.run_error[:ny]),
             )

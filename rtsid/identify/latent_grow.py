@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from rtsid.identify.budget import Budget
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.grow import Draft
-from rtsid.identify.refine import Fit, Prior
-from rtsid.identify.units import choose_units
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.hidden_units import choose_units
+from rtsid.identify.prediction_error import Fit, Prior
 from rtsid.model.latent import LatentModel
 from rtsid.model.member import Floats, no_limits
 
@@ -29,7 +29,7 @@ def add_latent_units(
     states, errors = validation.states(member)[:, :n], validation.errors(member)
     budget.spend(member, validation)
     seen = np.hstack([states[rows], validation.samples.delayed_inputs(member.shape.delays)[validation.rows[rows]]])
-    deviations = member.split(base.belief.deviation, member.shape, member.scaling).linear
+    deviations = member.split(base.prior_or_vague.deviation, member.shape, member.scaling).linear
     # A unit that feeds an output may see an input only if that has feedthrough.
     blind = np.append(np.ones(n, bool), deviations[n, 1 + n :] > 0)
     size = max(_MENU_WEIGHTS // len(deviations), _SHORTEST_MENU, 2 * count)
@@ -80,7 +80,7 @@ def one_more_state(
     old, n = base.member, base.member.order
     shape = replace(old.shape, states=n + 1)
     flat = np.zeros((3, old.count_weights(shape, old.scaling)))
-    for row, values in zip(flat, (old.weights, base.belief.mean, base.belief.deviation), strict=True):
+    for row, values in zip(flat, (old.weights, base.prior_or_vague.mean, base.prior_or_vague.deviation), strict=True):
         parts, new = old.split(values, old.shape, old.scaling), old.split(row, shape, old.scaling)
         new.linear[:] = np.insert(np.insert(parts.linear, n, 0, axis=0), 1 + n, 0, axis=1)
         new.mixing[:], new.hidden[:] = np.insert(parts.mixing, n, 0, axis=0), np.insert(parts.hidden, 1 + n, 0, axis=1)
@@ -96,4 +96,6 @@ def one_more_state(
         "disturbances": np.pad(old.disturbances, ((0, 0), (0, 1))),
         "rest": np.vstack([old.rest, mix @ old.rest]),
     }
-    return Fit.untried(replace(old, shape=shape, weights=flat[0], **tables), Prior(flat[1], flat[2]), base.inflation)
+    return Fit.initial(
+        replace(old, shape=shape, weights=flat[0], **tables), Prior(flat[1], flat[2]), base.variance_inflation
+    )

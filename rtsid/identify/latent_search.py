@@ -16,13 +16,13 @@ import numpy as np
 from rtsid._identify import Feedback
 from rtsid.identify import grow
 from rtsid.identify.budget import Budget, cost
-from rtsid.identify.endurance import Endurance
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.latent_grow import add_latent_units, one_more_state
 from rtsid.identify.latent_starts import STEADY, Start, Starts
-from rtsid.identify.refine import Fit, refine, tune_noise
+from rtsid.identify.prediction_error import Fit, refine, tune_noise
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best, clearly_better
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.stability import StabilityTests
 from rtsid.model.latent import FAINT_REST, FAINTEST_REST, MOST_STATES, LatentModel, rest_map
 from rtsid.model.member import FAR, Flags, Floats, no_limits
 
@@ -82,7 +82,7 @@ class LatentSearch:
         self._rows = int(_ROWS * self._plenty**0.4)
         self._rows = len(samples) if len(samples) < 2 * self._rows else self._rows
         self._validation = CrossValidation.alternating(samples, horizon, self._rows, feedback)
-        self._endurance, self._first_fits = Endurance(samples, bool(feedback)), dict[int, Candidate]()
+        self._endurance, self._first_fits = StabilityTests(samples, bool(feedback)), dict[int, Candidate]()
         self._starts = Starts(self._validation, feedthrough, (noise / samples.scaling.y_scale) ** 2, self._budget)
 
     def run(
@@ -226,15 +226,15 @@ class LatentSearch:
         return self._endurance.ranked(candidate, self._endurance.errors(fit.member), self._validation)
 
     def _windows(self, rows: int, fit: Fit) -> CrossValidation:
-        rows = min(rows, int(_MOST_JACOBIAN / (len(fit.member.noise) * np.count_nonzero(fit.belief.deviation))))
+        rows = min(rows, int(_MOST_JACOBIAN / (len(fit.member.noise) * np.count_nonzero(fit.prior_or_vague.deviation))))
         return CrossValidation.alternating(self._samples, self._horizon, rows, self._feedback)
 
     def _step_cost(self, fit: Fit) -> float:
-        traced = int(np.count_nonzero(fit.belief.deviation))
+        traced = int(np.count_nonzero(fit.prior_or_vague.deviation))
         return cost(fit.member, self._validation, traced) + 2.5 * cost(fit.member, self._validation, replays=True)
 
     def _retuned(self, fit: Fit, budget: Budget) -> Fit:
-        power = self._validation.powers(self._validation.errors(fit.member))[0] / self._samples.scaling.y_step**2
+        power = self._validation.mean_squares(self._validation.errors(fit.member))[0] / self._samples.scaling.y_step**2
         return tune_noise(fit, self._validation, budget, power)
 
     def _ready_to_grow(self, fit: Fit, budget: Budget) -> Fit:
@@ -243,7 +243,7 @@ class LatentSearch:
         A filter that follows the readings closely hides the very misfit that new parts are to learn.
         """
         validation = self._validation
-        variance = validation.powers(validation.errors(fit.member))[0]
+        variance = validation.mean_squares(validation.errors(fit.member))[0]
         plain = replace(fit, member=replace(fit.member, noise=np.outer(variance, STEADY)))
         if not fit.member.curves:
             return plain

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid.identify.budget import Budget
-from rtsid.identify.refine import Fit, Prior
+from rtsid.identify.cross_validation import CrossValidation
+from rtsid.identify.prediction_error import Fit, Prior
 from rtsid.identify.subspace import Realization, Subspace
-from rtsid.identify.validation import CrossValidation
 from rtsid.lti import Linear, spectral_radius
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
 from rtsid.model.member import LONGEST_DELAY, PERSISTENCE, Flags, Floats, Rows, no_limits
@@ -94,7 +94,7 @@ class Starts:
         # Windows cannot time a mode that outlasts them, and a fit would slow it further until it followed any drift.
         slowest = min(1 - spectral_radius(realization.linear[:n, 1 : 1 + n]), 1 / self._validation.horizon)
         radius = 1 - max(slowest, 0) / _SLOWING
-        return Fit.untried(member, Prior(member.weights, deviation.ravel(), radius=radius))
+        return Fit.initial(member, Prior(member.weights, deviation.ravel(), radius=radius))
 
     def _longest_past(self) -> int:
         """Or 0, if there are too few samples."""

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid.identify.budget import Budget, cost
-from rtsid.identify.endurance import UNBROKEN
-from rtsid.identify.refine import refine
+from rtsid.identify.cross_validation import CrossValidation
+from rtsid.identify.prediction_error import refine
 from rtsid.identify.selection import Candidate
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.stability import UNBROKEN
 from rtsid.model.narx import NarxModel
 
 _MOST_ROWS, _STEPS, _SECONDS = 50_000, 16, 0.3
@@ -33,7 +33,9 @@ def fitted_to_long_runs(chosen: Candidate, validation: CrossValidation) -> Candi
         return chosen
     mended = refine(chosen.fit, both, Budget(_SECONDS), _STEPS).member
     # One run cannot be cut into folds, so the replicas and the optimism stay those of the windows.
-    fit = replace(chosen.fit, member=mended, replicas=chosen.fit.replicas + mended.weights - member.weights)
+    fit = replace(
+        chosen.fit, member=mended, jackknife_weights=chosen.fit.jackknife_weights + mended.weights - member.weights
+    )
     found = Candidate.of(fit, chosen.optimism(validation) * validation.errors(mended), validation)
     plain = Candidate.of(chosen.fit, chosen.errors, validation)
     gain = np.exp(np.log(unbroken.score(unbroken.errors(mended)) / before).mean())

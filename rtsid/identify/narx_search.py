@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from rtsid.identify import grow
-from rtsid.identify.arx import Regression
+from rtsid.identify.arx import ArxRegression
 from rtsid.identify.budget import Budget, cost
-from rtsid.identify.feedback import Loop
-from rtsid.identify.network import train_network
+from rtsid.identify.cross_validation import CrossValidation
+from rtsid.identify.feedback import LoopStructure
+from rtsid.identify.hidden_units import add_units
+from rtsid.identify.prediction_error import NEAR, Fit, refine, tune_noise
 from rtsid.identify.rectifier import rectified
-from rtsid.identify.refine import NEAR, Fit, refine, tune_noise
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best
-from rtsid.identify.units import add_units
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.wide_network import train_network
 from rtsid.model.evidence import FOLDS
 from rtsid.model.member import LONGEST_DELAY
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.narx import NarxModel, NarxShape
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 20)
 _PARTS = ("input curve", "units", "stops", "saturation", "sensor curve")
@@ -43,7 +43,7 @@ class NarxSearch:
         samples: Samples,
         lags: int | None,
         guide: NarxModel,
-        loop: Loop | None,
+        loop: LoopStructure | None,
         effort: float,
         horizon: int | None,
     ) -> None:
@@ -59,8 +59,8 @@ class NarxSearch:
         self._orders = [lags] if lags else [order for order in _ORDERS if order <= most]
         self._longest = 0 if lags or (nu > 2 and not thorough) else min(LONGEST_DELAY, n // 6, 160 // max(nu, 1))
         top = self._orders[-1]
-        widest = Shape(top, self._longest + (lags or min(max(top, 5), 40 // max(nu, 1))), (0,) * nu)
-        self._regression = Regression(samples, widest, 8000 if thorough else 2000)
+        widest = NarxShape(top, self._longest + (lags or min(max(top, 5), 40 // max(nu, 1))), (0,) * nu)
+        self._regression = ArxRegression(samples, widest, 8000 if thorough else 2000)
         self.delays = self._regression.delays(min(top, 6), min(top, 8), self._longest)
         self.power = self._regression.residual_power(self._shape(top, self.delays))
         self.noise = np.sqrt(self.power) * samples.scaling.y_step * samples.scaling.y_scale
@@ -114,7 +114,7 @@ class NarxSearch:
     def _judge(self, fit: Fit) -> Candidate:
         errors = fit.errors
         if errors is None:
-            errors = self.validation.held_out_errors(fit.member, fit.replicas)
+            errors = self.validation.held_out_errors(fit.member, fit.jackknife_weights)
             self._budget.spend(fit.member, self.validation)
         return Candidate.of(fit, errors, self.validation)
 
@@ -126,9 +126,9 @@ class NarxSearch:
         self.starved |= not affordable
         return affordable
 
-    def _shape(self, order: int, delays: tuple[int, ...], taps: int = 0) -> Shape:
+    def _shape(self, order: int, delays: tuple[int, ...], taps: int = 0) -> NarxShape:
         room = self._regression.widest.taps - max(delays, default=0)
-        return Shape(order, min(taps or order, room), delays)
+        return NarxShape(order, min(taps or order, room), delays)
 
     def _choose_validation(self, pilot: Fit, most_rows: int, asked: int | None) -> CrossValidation:
         """Long enough to show the slowest response, but no longer than a linear model says anything."""
@@ -162,13 +162,13 @@ class NarxSearch:
                 found.append(self._enter(fit))
         return found
 
-    def _smoothed(self, order: int) -> list[Regression]:
-        memory, widest = self.samples.memory, replace(self._regression.widest, lags=order)
+    def _smoothed(self, order: int) -> list[ArxRegression]:
+        memory, widest = self.samples.correlation_rows, replace(self._regression.widest, lags=order)
         widths = sorted({max(memory // 8, 2), max(memory // 2, 4)})
-        smoothed = [Regression(self.samples, widest, max(4000, 16 * width), width) for width in widths]
+        smoothed = [ArxRegression(self.samples, widest, max(4000, 16 * width), width) for width in widths]
         return [regression for regression in smoothed if regression.count > 20]
 
-    def _starts(self, order: int, sources: list[Regression], leader: Candidate | None) -> list[Fit]:
+    def _starts(self, order: int, sources: list[ArxRegression], leader: Candidate | None) -> list[Fit]:
         """The best of several least-squares fits, and the best without delay if that one leans on a long delay."""
         taps, prompt = self._lags or order + 1, (0,) * len(self.delays)
         guesses = [prompt, tuple(max(delay - 1, 0) for delay in self.delays)]
@@ -185,7 +185,7 @@ class NarxSearch:
                 member = replace(source.fit(self._shape(order, delays, taps)).member, noise=noise)
                 self._budget.spend(member, self.validation)
                 starts.append(
-                    (float(self.validation.score(self.validation.errors(member)).prod()), Fit.untried(member))
+                    (float(self.validation.score(self.validation.errors(member)).prod()), Fit.initial(member))
                 )
         (least, first), *others = sorted(starts, key=lambda pair: pair[0])
         if order in (2, 3) and max(first.member.shape.delays, default=0) > 2:
@@ -199,7 +199,7 @@ class NarxSearch:
         """If the samples cannot tell that an output settles, say that it does not. Then the same of its rate."""
         for count, move in enumerate((grow.integrator, grow.double_integrator)[:most]):
             member, ny = current.member, len(current.score)
-            linear = current.fit.replicas[:, : member.parts.linear.size].reshape(FOLDS, ny, -1)
+            linear = current.fit.jackknife_weights[:, : member.parts.linear.size].reshape(FOLDS, ny, -1)
             if count == 0:
                 restoring = linear[:, :, 1 : 1 + ny]
             else:
@@ -277,7 +277,7 @@ class NarxSearch:
             case "sensor curve" if not (shape.sensor_knots or samples.angles or fit.member.stops):
                 return grow.sensor_curve(fit, samples, 3)
             case "rectifier" if samples.moved == [True] and len(base.score) == 1 and not (samples.angles or self._lags):
-                left = float(np.sqrt(validation.powers(base.errors)[2:].mean()))
+                left = float(np.sqrt(validation.mean_squares(base.errors)[2:].mean()))
                 return rectified(samples, min(1.1 * left, 0.9)) if left > 0.3 else None
             case "stops" if not shape.sensor_knots:
                 return grow.stops(fit, samples)
@@ -329,5 +329,5 @@ class NarxSearch:
         linear = self._regression.fit(self._shape(lags, delays), "ARX").member
         if trained := train_network(linear, self._guide, self.samples, self._effort * _NETWORK_S):
             member, optimism = trained
-            self.network = Candidate.of(Fit.untried(member), self.validation.errors(member) * optimism, self.validation)
+            self.network = Candidate.of(Fit.initial(member), self.validation.errors(member) * optimism, self.validation)
             self.candidates.append(self.network)

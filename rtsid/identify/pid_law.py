@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rtsid.identify.held import least_step
+from rtsid.identify.repeated_readings import least_step
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Floats
 
@@ -56,11 +56,11 @@ def robust_fit(features: Floats, target: Floats, rounding: float = 0) -> tuple[F
 
     A miss as small as `rounding` is never one.
     """
-    emphasis = np.ones(len(target))
+    residual_weights = np.ones(len(target))
     for _ in range(_ROUNDS):
-        gram = (features.T * emphasis) @ features
-        weights = np.linalg.solve(gram + 1e-11 * gram[0, 0] * np.eye(len(gram)), (emphasis * target) @ features)
+        gram = (features.T * residual_weights) @ features
+        weights = np.linalg.solve(gram + 1e-11 * gram[0, 0] * np.eye(len(gram)), (residual_weights * target) @ features)
         left = np.abs(target - features @ weights)
         scale = max(float(np.median(left)), rounding) + _EXACT
-        emphasis = 1 / (1 + (left / (2 * scale)) ** 2)
+        residual_weights = 1 / (1 + (left / (2 * scale)) ** 2)
     return weights, float(np.sqrt(np.mean(np.minimum(left, 3 * scale) ** 2))) + _EXACT

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid.identify import grow
-from rtsid.identify.refine import Fit
+from rtsid.identify.prediction_error import Fit
 from rtsid.identify.samples import Samples
 from rtsid.model.member import Floats, no_limits
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.narx import NarxModel, NarxShape
 
 _MOST_ROWS = 1000
 _PERIODS = 1.25 ** np.arange(-3, 11)  # in units of the outputs' memory, times 4
@@ -27,7 +27,7 @@ def rectified(samples: Samples, to_beat: float) -> Fit[NarxModel] | None:
     if len(rows) < 100:
         return None
     y, u = samples.offsets[rows, 0] / samples.deviation, (samples.u[rows, 0] - scaling.u_centre) / scaling.u_scale
-    responses = _responses(u, 4 * samples.memory * _PERIODS)
+    responses = _responses(u, 4 * samples.correlation_rows * _PERIODS)
     folds = responses.std(axis=1)[:, None] * np.linspace(-1.5, 1.5, 11)
     shifted = np.array([y[20 + delay : len(y) - max(_DELAYS) + delay] for delay in _DELAYS])
     shifted -= shifted.mean(axis=1, keepdims=True)
@@ -41,8 +41,8 @@ def rectified(samples: Samples, to_beat: float) -> Fit[NarxModel] | None:
     gain, fold = best / spread[which, level], folds[which, level]
     floor = -gain * folded[which, level].mean()
     state = floor + gain * (responses[which] - fold) * (-1 if fold > 0 else 1)
-    start = grow.sensor_curve(Fit.untried(_linear_through(state, samples, rows, _DELAYS[delay])), samples, 3)
-    for weights in (start.member.weights, start.belief.mean):
+    start = grow.sensor_curve(Fit.initial(_linear_through(state, samples, rows, _DELAYS[delay])), samples, 3)
+    for weights in (start.member.weights, start.prior_or_vague.mean):
         replace(start.member, weights=weights).parts.sensor_curves[0, 1:5] = floor, 2, floor + 0.4, 0
     return start
 
@@ -61,7 +61,7 @@ def _responses(u: Floats, periods: Floats) -> Floats:
 def _linear_through(state: Floats, samples: Samples, rows: np.ndarray, delay: int) -> NarxModel:
     """The member of order 3 whose scaled output is `state`, `delay` samples later. It trusts readings little."""
     scaling, earlier = samples.scaling, min(delay, 1)
-    shape = Shape(3, 3 + earlier, (delay - earlier,))
+    shape = NarxShape(3, 3 + earlier, (delay - earlier,))
     noise = np.array([[0.02, 1e-5, 0, 0]])
     member = replace(NarxModel.blank(shape, scaling), noise=noise, limits=no_limits(1))
     state = np.roll(state, delay)

@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from rtsid.identify.arx import Regression, equations
+from rtsid.identify.arx import ArxRegression, equations
 from rtsid.identify.samples import Samples
-from rtsid.identify.trust import surprises
+from rtsid.identify.trust import input_innovations
 from rtsid.model.member import LONGEST_DELAY, Floats
-from rtsid.model.narx import Shape
+from rtsid.model.narx import NarxShape
 
 _BLOCK, _PATIENCE = 64, 4
 _STIRRED, _SETTLED, _DITHERED = 0.1, 0.02, 0.015  # of a signal's range
@@ -49,7 +49,7 @@ def _unless_dithered(samples: Samples, kept_blocks: np.ndarray, block: int) -> S
     kept = kept_blocks[np.minimum(np.arange(len(samples)) // block, len(kept_blocks) - 1)]
     rests = samples.subset(~kept)
     if any(rests.moved):
-        own, alone = surprises(rests) * rests.scaling.u_scale
+        own, alone = input_innovations(rests) * rests.scaling.u_scale
         if ((own > _DITHERED * np.ptp(samples.u, axis=0)) & (own > 0.3 * alone)).any():
             return samples
     return samples.subset(kept)
@@ -95,9 +95,9 @@ def suspected_change(samples: Samples) -> int:
     newest = samples.since(2 * n // 3)
     if newest.usable < _SHORTEST_SIDE / 2:
         return 0
-    delays = Regression(newest, Shape(2, longest + 3, (0,) * nu), 2000).delays(2, 3, longest)
-    smoothing = int(np.clip(samples.memory // 3, 2, n // 100))
-    table, rows = equations(samples, Shape(2, 4, tuple(max(delay - 1, 0) for delay in delays)), 16_000, smoothing)
+    delays = ArxRegression(newest, NarxShape(2, longest + 3, (0,) * nu), 2000).delays(2, 3, longest)
+    smoothing = int(np.clip(samples.correlation_rows // 3, 2, n // 100))
+    table, rows = equations(samples, NarxShape(2, 4, tuple(max(delay - 1, 0) for delay in delays)), 16_000, smoothing)
     pieces = min(_PIECES, len(rows) // max(8 * smoothing, 24))
     if pieces < 6:
         return 0

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rtsid._statespace import fill_missing
-from rtsid.identify.held import fresh_readings
+from rtsid.identify.repeated_readings import fresh_readings
 from rtsid.model.member import Flags, Floats, Rows, Scaling, wrap
 
 
@@ -116,7 +116,7 @@ class Samples:
         return (np.ptp(self.u, axis=0) > 1e-12 * np.abs(self.u[0])).tolist()
 
     @cached_property
-    def memory(self) -> int:
+    def correlation_rows(self) -> int:
         """About how many samples the outputs take to move by their deviation."""
         lag, sparse = 1, np.arange(0, len(self), 1 + len(self) // 2000)
         while len(rows := sparse[self.ages[sparse] >= lag]) > len(sparse) // 2:
@@ -133,7 +133,7 @@ class Samples:
     @property
     def horizon(self) -> int:
         """Of free runs that show the slowest response."""
-        return max(min(8 * self.memory, 192), self.memory // 2, 64)
+        return max(min(8 * self.correlation_rows, 192), self.correlation_rows // 2, 64)
 
     def affordable(self, horizon: int) -> int:
         """That horizon, or the longest of which these samples hold several."""

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.identify.endurance import Endurance
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.feedback import examine_loop
 from rtsid.identify.latent_search import USUAL_SECONDS, LatentSearch
 from rtsid.identify.long_runs import fitted_to_long_runs
 from rtsid.identify.narx_search import NARX_SECONDS, NarxSearch
-from rtsid.identify.network import averaged
-from rtsid.identify.refine import Fit
+from rtsid.identify.prediction_error import Fit
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.stability import StabilityTests
+from rtsid.identify.wide_network import averaged
 from rtsid.model.member import Floats
 from rtsid.model.narx import NarxModel
 
@@ -43,7 +43,7 @@ class Effort(NamedTuple):
     progress: Callable[[float], None]
 
 
-class Running(NamedTuple):
+class OnlineMember(NamedTuple):
     """A member that learned on the tick, and each output's RMS error in its recent free runs."""
 
     member: NarxModel
@@ -57,7 +57,7 @@ class Search:
     """
 
     def __init__(
-        self, samples: Samples, running: Sequence[Running], lags: int | None, effort: Effort, share: float = 1
+        self, samples: Samples, running: Sequence[OnlineMember], lags: int | None, effort: Effort, share: float = 1
     ) -> None:
         self.samples, self._running, self._lags, self._effort = samples, running, lags, effort
         self._loop = examine_loop(samples) if effort.refine else None
@@ -76,7 +76,7 @@ class Search:
             self._search_latent(seconds)
         field = sorted(self.candidates, key=lambda each: each.rank)
         linear = [each for each in field if not each.member.curves and each.member.scaling is self.samples.scaling]
-        endurance = Endurance(self.samples, bool(self.feedback))
+        endurance = StabilityTests(self.samples, bool(self.feedback))
         latent = [each for each in field if not isinstance(each.member, NarxModel)]
         errors = {each: endurance.errors(each.member) for each in {*field[:_FINALISTS], *linear[:_FINALISTS], *latent}}
         endurance.calibrate(errors.values())
@@ -89,7 +89,7 @@ class Search:
 
     def noise(self, chosen: Candidate) -> Floats:
         """Each output's RMS error one sample ahead. The regression's is wrong for a slow sensor and for feedthrough."""
-        filtered = np.sqrt(self.validation.powers(chosen.errors)[0]) * self.samples.deviation
+        filtered = np.sqrt(self.validation.mean_squares(chosen.errors)[0]) * self.samples.deviation
         return np.where(self.samples.mostly_measured & (not self.feedthrough), self._narx.noise, filtered)
 
     def _search_narx(self, effort: float) -> None:
@@ -156,4 +156,4 @@ class Search:
         if (network := self._narx.network) and (both := averaged(trees.member, network.member, self.samples)):
             own = network.score / validation.score(validation.errors(network.member))
             raised.append((both, np.sqrt(optimism * own) * validation.errors(both)))
-        return [Candidate.of(Fit.untried(member), held_out, validation) for member, held_out in raised]
+        return [Candidate.of(Fit.initial(member), held_out, validation) for member, held_out in raised]

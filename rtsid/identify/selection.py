@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rtsid.identify.refine import Fit
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.cross_validation import CrossValidation
+from rtsid.identify.prediction_error import Fit
 from rtsid.model.linearize import linearize, state_at
-from rtsid.model.member import Floats, Member
+from rtsid.model.member import Floats, LearnedDynamics
 from rtsid.model.narx import NarxModel
 
 # The penalty on complexity, as shares of the held-out error. Without it, closed loops pick up parts that are not there.
@@ -66,19 +66,19 @@ def best(candidates: Iterable[Candidate]) -> Candidate:
 
 def clearly_better(candidate: Candidate, other: Candidate, validation: CrossValidation) -> bool:
     """By two standard errors over the folds. Where the errors drift, a flexible model often wins by luck."""
-    ratios = np.log(validation.fold_powers(other.errors) / validation.fold_powers(candidate.errors))
+    ratios = np.log(validation.fold_mean_squares(other.errors) / validation.fold_mean_squares(candidate.errors))
     leads = (ratios.mean(axis=2) @ validation.shares())[[rows.stop > rows.start for rows in validation.folds]]
     return bool(leads.mean() * np.sqrt(len(leads) - 1) > 2 * leads.std())
 
 
-def _complexity_penalty(member: Member, rows: int) -> Floats:
+def _complexity_penalty(member: LearnedDynamics, rows: int) -> Floats:
     shape = member.shape
     lags = shape.lags + shape.taps if isinstance(member, NarxModel) else member.order / len(member.noise)
     penalty = PER_CURVE * len(member.curves) + PER_UNIT * shape.hidden * min(_UNIT_ROWS / rows, 1)
     return penalty + PER_LAG * lags + PER_DELAY * sum(shape.delays) + PER_INTEGRATOR * member.integrators
 
 
-def _creep_penalty(member: Member, validation: CrossValidation) -> float:
+def _creep_penalty(member: LearnedDynamics, validation: CrossValidation) -> float:
     if "trees" in member.curves:
         return 0
     samples, u = validation.samples, validation.samples.scaling.u_centre

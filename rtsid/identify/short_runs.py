@@ -8,7 +8,7 @@ import numpy as np
 
 from rtsid._identify import AFRESH, FROM_FILTER, Forecasts
 from rtsid.identify.samples import Samples
-from rtsid.model.member import LOAD, Floats, Member, Rows
+from rtsid.model.member import LOAD, Floats, LearnedDynamics, Rows
 
 _SHORTEST, _LONGEST, _WARM_UP = 8, 48, 20  # rows
 _NEGLIGIBLE, _WILD = 0.002, 100  # times an output's deviation
@@ -25,12 +25,12 @@ class ShortRuns:
     """Applied to a run's errors, which are in deviations, by step ahead and output."""
 
     @classmethod
-    def of(cls, member: Member, samples: Samples, home: tuple[int, int] | None = None) -> ShortRuns:
+    def of(cls, member: LearnedDynamics, samples: Samples, home: tuple[int, int] | None = None) -> ShortRuns:
         """Through all the samples, whitened for the member's errors between the rows of `home`, if there are such.
 
         Errors that hold a change would whiten part of it away. With few runs, their covariance shrinks to its diagonal.
         """
-        same = np.eye(np.clip(samples.memory, _SHORTEST, _LONGEST) * samples.y.shape[1])
+        same = np.eye(np.clip(samples.correlation_rows, _SHORTEST, _LONGEST) * samples.y.shape[1])
         runs = cls(samples, _WARM_UP + member.window, np.zeros(0, np.intp), same).between(0, len(samples))
         if not len(runs):
             return runs
@@ -67,7 +67,7 @@ class ShortRuns:
         """The squared errors of a run that count as none."""
         return float(np.sum((_NEGLIGIBLE * self.whitening.sum(axis=0)) ** 2))
 
-    def errors(self, member: Member, u: Floats) -> Floats:
+    def errors(self, member: LearnedDynamics, u: Floats) -> Floats:
         """A row for each run."""
         samples, rows, noise = self.samples, self.starts[:, None] + np.arange(self.length), member.noise.copy()
         noise[:, LOAD] = 0  # or the filter would follow a change with its loads

@@ -11,20 +11,20 @@ import numpy as np
 
 from rtsid.estimate import Estimate
 from rtsid.identify import evidence, trust
-from rtsid.identify.arx import linear_replicas
+from rtsid.identify.arx import linear_jackknife_weights
 from rtsid.identify.changes import Explanation, changes_between, explain_changes, is_one_rig
 from rtsid.identify.context import Context, remaining_gains, with_gains
 from rtsid.identify.feedback import CLOSED_LOOP_NOTE
-from rtsid.identify.refine import Fit
+from rtsid.identify.prediction_error import Fit
 from rtsid.identify.relevance import responses, suspected_change, without_rests
 from rtsid.identify.samples import Samples
-from rtsid.identify.search import Effort, Running, Search
+from rtsid.identify.search import Effort, OnlineMember, Search
 from rtsid.lti import spectral_radius
 from rtsid.model.evidence import BANDS, Evidence, Trust
 from rtsid.model.linearize import linearize, state_at
-from rtsid.model.member import Member, Scaling
+from rtsid.model.member import LearnedDynamics, Scaling
 from rtsid.model.model import Model
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.narx import NarxModel, NarxShape
 from rtsid.model.response import Response
 
 _FEWEST_TO_FIT = 12
@@ -44,7 +44,7 @@ class Subject(NamedTuple):
 
 
 def snapshot(
-    subject: Subject, stored: Samples, outdated: int, running: Sequence[Running], lags: int | None, effort: Effort
+    subject: Subject, stored: Samples, outdated: int, running: Sequence[OnlineMember], lags: int | None, effort: Effort
 ) -> tuple[Model, int | None]:
     """`outdated` counts the stored samples from before the last change that was seen on the tick.
 
@@ -55,7 +55,7 @@ def snapshot(
         return Search(responses(samples) if effort.refine else samples, running, lags, effort, share)
 
     samples = stored.since(outdated)
-    doubts, enough = list(trust.doubt_amount(samples.usable, outdated > 0)), samples.usable >= _FEWEST_TO_FIT
+    doubts, enough = list(trust.check_amount(samples.usable, outdated > 0)), samples.usable >= _FEWEST_TO_FIT
     samples, pooled = without_rests(samples), None
     everything = without_rests(stored) if outdated and effort.refine else samples
     split = suspected_change(samples) if effort.refine and enough else 0
@@ -76,7 +76,7 @@ def snapshot(
         if not is_one_rig(search, alone := start(newest := samples.since(split), share=_SHARE_OF_TWO)):
             samples, search, changed_at = newest, alone, _number(newest, 0)
             subject = subject._replace(changes=subject.changes + 1)
-            doubts += trust.doubt_amount(samples.usable, changed=True)
+            doubts += trust.check_amount(samples.usable, changed=True)
     elif rival and is_one_rig(rival, search):
         samples, search = everything, rival
     model = _assemble(subject, search, doubts, tuple(_notes(subject, stored, search)))
@@ -103,7 +103,7 @@ def _suspects(samples: Samples, *numbers: int) -> list[int]:
 
 def _in_context(subject: Subject, stored: Samples, explanation: Explanation) -> Model:
     search, samples, (*earlier, present), changes = explanation
-    doubts = list(trust.doubt_context(subject.inputs, present.margins))
+    doubts = list(trust.check_context(subject.inputs, present.margins))
     model = _assemble(subject._replace(changes=max(subject.changes, changes)), search, doubts, ())
     model = _fitted_to(model, sum(each.stop - each.start for each in explanation.contexts))
     gains = remaining_gains(model.member, samples, present)
@@ -147,33 +147,50 @@ def _notes(subject: Subject, stored: Samples, search: Search) -> Iterator[str]:
 
 def _assemble(subject: Subject, search: Search, doubts: list[tuple[str, str]], notes: tuple[str, ...]) -> Model:
     chosen, reference, rivals = search.finish()
-    samples, validation, member, replicas = search.samples, search.validation, chosen.member, chosen.fit.replicas
-    if isinstance(member, NarxModel) and not np.ptp(replicas, axis=0).any():
-        replicas = linear_replicas(member, validation)
+    samples, validation, member, jackknife_weights = (
+        search.samples,
+        search.validation,
+        chosen.member,
+        chosen.fit.jackknife_weights,
+    )
+    if isinstance(member, NarxModel) and not np.ptp(jackknife_weights, axis=0).any():
+        jackknife_weights = linear_jackknife_weights(member, validation)
     trivial = evidence.trivial_errors(validation)
     noise = search.noise(chosen)
-    reported = member.weights + _IN_CLOSED_LOOP * (replicas - member.weights) if search.feedback else replicas
+    reported = (
+        member.weights + _IN_CLOSED_LOOP * (jackknife_weights - member.weights)
+        if search.feedback
+        else jackknife_weights
+    )
     found = evidence.gather(validation, member, reported, noise, (chosen.errors, reference.errors, trivial))
-    over_trivial = np.sqrt(validation.powers(chosen.errors) / validation.powers(trivial))
+    over_trivial = np.sqrt(validation.mean_squares(chosen.errors) / validation.mean_squares(trivial))
     doubts = (
         doubts
-        or list(trust.doubt_readings(samples, subject.outputs))
-        or list(trust.doubt_excitation(samples, subject.inputs, search.feedthrough))
-        or list(trust.doubt_fit(subject.outputs, over_trivial, bool(search.feedback)))
+        or list(trust.check_readings(samples, subject.outputs))
+        or list(trust.check_excitation(samples, subject.inputs, search.feedthrough))
+        or list(trust.check_fit(subject.outputs, over_trivial, bool(search.feedback)))
     )
     if subject.inputs and not doubts:
         y, u = np.split(found.ranges[1], [len(subject.outputs)])
         own, *others = (
-            Response(each.member, replicas if each is chosen else replicas[:0], samples.scaling, y, u, subject.dt, 1)
+            Response(
+                each.member,
+                jackknife_weights if each is chosen else jackknife_weights[:0],
+                samples.scaling,
+                y,
+                u,
+                subject.dt,
+                1,
+            )
             for each in (chosen, *rivals)
         )
-        doubts = list(trust.doubt_direction(own, samples, subject.inputs)) or list(
-            trust.doubt_gains(own, others, samples, subject.inputs)
+        doubts = list(trust.check_direction(own, samples, subject.inputs)) or list(
+            trust.check_gains(own, others, samples, subject.inputs)
         )
     return Model(*subject, _bounded(member, samples), reference.member, found, Trust.of(doubts), notes)
 
 
-def _bounded(member: Member, samples: Samples) -> Member:
+def _bounded(member: LearnedDynamics, samples: Samples) -> LearnedDynamics:
     """Far beyond the samples its units saturate. If they alone kept it stable, it is stopped before it runs away."""
     if not (isinstance(member, NarxModel) and member.shape.hidden) or member.forest is not None or member.stops:
         return member
@@ -192,8 +209,12 @@ def _bounded(member: Member, samples: Samples) -> Member:
 def _ignorant(subject: Subject, samples: Samples, verdict: Trust) -> Model:
     """The model that repeats the last value."""
     ny, nu = len(subject.outputs), len(subject.inputs)
-    member = NarxModel.blank(Shape(1, 1, (0,) * nu), Scaling.identity(ny, nu, samples.angles), "constant")
+    member = NarxModel.blank(NarxShape(1, 1, (0,) * nu), Scaling.identity(ny, nu, samples.angles), "constant")
     last = np.hstack([samples.y[-1], samples.u[-1]]) if len(samples) else np.zeros(ny + nu)
-    errors, margins, replicas = np.zeros((3, ny, 3)), np.zeros((2, BANDS, ny)), Fit.untried(member).replicas
-    nothing = Evidence(0, 1, errors, margins, np.tile(last, (3, 1)), np.zeros(ny), replicas)
+    errors, margins, jackknife_weights = (
+        np.zeros((3, ny, 3)),
+        np.zeros((2, BANDS, ny)),
+        Fit.initial(member).jackknife_weights,
+    )
+    nothing = Evidence(0, 1, errors, margins, np.tile(last, (3, 1)), np.zeros(ny), jackknife_weights)
     return Model(*subject, member, member, nothing, verdict)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rtsid.identify.cross_validation import GOLDEN
 from rtsid.identify.samples import Samples
-from rtsid.identify.validation import GOLDEN
 from rtsid.lti import within_radius
 from rtsid.model.member import Flags, Floats
 

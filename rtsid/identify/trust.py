@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rtsid.identify.direction import find_controller
+from rtsid.identify.gain_sign import find_controller
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Floats
-from rtsid.model.response import Response, margin
+from rtsid.model.response import Response, jackknife_margin
 
 FEWEST_SAMPLES = 60
 _FEWEST_READINGS = 30  # of a slow sensor
@@ -22,27 +22,27 @@ _OWN_SHARE = 0.15  # of an input's surprises: less than this that the outputs do
 Doubts = Iterator[tuple[str, str]]
 
 
-def doubt_amount(usable: int, changed: bool) -> Doubts:
+def check_amount(usable: int, changed: bool) -> Doubts:
     if changed and usable < _SETTLING_SAMPLES:
         yield "changed", f"The rig changed {usable} samples ago. Keep the inputs moving while it is learned again."
     elif usable < FEWEST_SAMPLES:
         yield "few_samples", f"Only {usable} samples follow another without a gap. Record a few hundred or more."
 
 
-def doubt_context(inputs: Sequence[str], margins: Floats) -> Doubts:
+def check_context(inputs: Sequence[str], margins: Floats) -> Doubts:
     for name, share in zip(inputs, margins.tolist(), strict=True):
         if share > _CONTEXT_MARGIN:
             yield "changed", f'The rig has just changed. Keep "{name}" moving while its gain is measured.'
 
 
-def doubt_readings(samples: Samples, outputs: Sequence[str]) -> Doubts:
+def check_readings(samples: Samples, outputs: Sequence[str]) -> Doubts:
     for name, count in zip(outputs, samples.measured.sum(axis=0).tolist(), strict=True):
         if count < _FEWEST_READINGS:
             yield "few_samples", f'"{name}" was measured only {count} times. Record for longer, or leave it out.'
 
 
-def doubt_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool) -> Doubts:
-    own, alone = surprises(samples, feedthrough) if any(samples.moved) else np.ones((2, len(inputs)))
+def check_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool) -> Doubts:
+    own, alone = input_innovations(samples, feedthrough) if any(samples.moved) else np.ones((2, len(inputs)))
     shares = own / alone
     for name, moved, share in zip(inputs, samples.moved, shares, strict=True):
         if not moved:
@@ -59,7 +59,7 @@ def no_dither(name: str) -> tuple[str, str]:
     )
 
 
-def doubt_direction(response: Response, samples: Samples, inputs: Sequence[str]) -> Doubts:
+def check_direction(response: Response, samples: Samples, inputs: Sequence[str]) -> Doubts:
     """A model of one loop that its controller would drive away is that controller's inverse."""
     if samples.y.shape[1] == len(inputs) == 1 and (controller := find_controller(samples)):
         # Behind an integral term, the inverse hardly answers a slow input, and shows its sign only to a quick one.
@@ -68,7 +68,7 @@ def doubt_direction(response: Response, samples: Samples, inputs: Sequence[str])
             yield no_dither(inputs[0])
 
 
-def surprises(samples: Samples, feedthrough: bool = False) -> Floats:
+def input_innovations(samples: Samples, feedthrough: bool = False) -> Floats:
     """For each scaled input, the RMS of what its past and the outputs leave unpredicted, then its past alone."""
     ny, nu = samples.y.shape[1], samples.u.shape[1]
     lags = int(np.clip(min(len(samples) // (10 * (ny + nu)), 40 // (ny + nu), samples.lengths.max() // 3), 1, 4))
@@ -92,7 +92,7 @@ def residual_power(features: Floats, target: Floats) -> float:
     return float(np.sum((target - features @ weights) ** 2)) / max(len(target) - len(gram), 1) + 1e-12
 
 
-def doubt_fit(outputs: Sequence[str], over_trivial: Floats, closed_loop: bool) -> Doubts:
+def check_fit(outputs: Sequence[str], over_trivial: Floats, closed_loop: bool) -> Doubts:
     """`over_trivial` is by band and output. The best band counts, since no free run of an unstable rig lasts."""
     advice = "Add dither or move the set-point" if closed_loop else "Move the inputs further and for longer"
     for name, ratio in zip(outputs, over_trivial[1:].min(axis=0), strict=True):
@@ -104,14 +104,14 @@ def doubt_fit(outputs: Sequence[str], over_trivial: Floats, closed_loop: bool) -
             )
 
 
-def doubt_gains(response: Response, rivals: Sequence[Response], samples: Samples, inputs: Sequence[str]) -> Doubts:
+def check_gains(response: Response, rivals: Sequence[Response], samples: Samples, inputs: Sequence[str]) -> Doubts:
     """Against both the model's own interval and how far rivals that fit about as well differ from it."""
     rates = _rates(response, samples)
     transfers = np.array([response.transfers(1 + rate) for rate in rates]) / samples.deviation[:, None]
     own = transfers[0, 0]
     others = np.array([own, *(each.transfers(1 + rates[0])[0] / samples.deviation[:, None] for each in rivals)])
     dissent = np.minimum(np.abs(others - own), np.abs(own)).mean(axis=0)
-    spread = np.hypot(margin(transfers[0, 1:]), dissent).max(axis=0)
+    spread = np.hypot(jackknife_margin(transfers[0, 1:]), dissent).max(axis=0)
     size = np.abs(transfers[:, 0]).max(axis=(0, 1))
     for name, moved, share in zip(inputs, samples.moved, spread / (size + 1e-300), strict=True):
         if moved and not share < _GAIN_MARGIN:

@@ -16,11 +16,11 @@ from scipy import optimize, signal
 from rtsid.estimate import Estimate
 from rtsid.logs.departed_runs import DepartedRuns
 from rtsid.logs.samples import Samples
-from rtsid.model.departures import Departures, dead_spans, sensor_noise
+from rtsid.model.departures import Departures, dead_spans, jackknife_models, sensor_noise
 from rtsid.model.evidence import FOLDS
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
-from rtsid.model.response import STUDENT, margin, near_replicas
+from rtsid.model.response import STUDENT_T_95, jackknife_margin
 
 _OF_THE_RIG, _OF_AN_INPUT = ("lag", "damping"), ("gain", "delay", "friction", "offset")
 # The least of each change that is named: in logs of the factors, samples, and shares of an input's range.
@@ -75,7 +75,7 @@ class Diagnosis:
         self._runs = DepartedRuns(model, samples, min(_MOST_ROWS // model.horizon + 1, _MOST_STRETCHES))
         self._unknowns = [(kind, 0) for kind in _OF_THE_RIG]
         self._unknowns += [(kind, i) for i in range(len(model.inputs)) for kind in _OF_AN_INPUT]
-        self._others = [model.with_member(each) for each in near_replicas(model.member, model.evidence.replicas)]
+        self._others = jackknife_models(model)
         self._x, self._half = np.zeros(len(self._unknowns)), np.full(len(self._unknowns), np.inf)
 
     @property
@@ -114,7 +114,7 @@ class Diagnosis:
         if ([np.sqrt(np.mean(errors**2)) for errors in columns] > 2 * np.maximum(ratios, 1) * self._scale).any():
             return  # a misfit would pass for noise
         for name, ratio, errors in zip(model.outputs, ratios.tolist(), columns, strict=True):
-            half = STUDENT * math.sqrt(1 / max(len(errors), 1) + 1 / model.evidence.fitted)
+            half = STUDENT_T_95 * math.sqrt(1 / max(len(errors), 1) + 1 / model.evidence.fitted)
             if abs(math.log(ratio)) > max(half, _WORTH_NAMING["noise"]):
                 yield Change("noise", name, Estimate(ratio, ratio / math.exp(half), ratio * math.exp(half)))
 
@@ -183,12 +183,11 @@ class Diagnosis:
         # A curved rig's errors differ from one part of a log to the next, which only whole parts show.
         parts = np.array([part.sum(axis=1) for part in np.array_split(influence * residuals, FOLDS, axis=1)])
         variance = np.maximum(np.abs(variance), (parts**2).sum(axis=0) * FOLDS / (FOLDS - 1))
-        halves = [STUDENT * np.sqrt(variance), _RESAMPLING_ERROR * x[free]]
-        halves.append(margin(np.array([influence @ self._scaled(x, other) for other in self._others])))
+        halves = [STUDENT_T_95 * np.sqrt(variance), _RESAMPLING_ERROR * x[free]]
+        halves.append(jackknife_margin(np.array([influence @ self._scaled(x, other) for other in self._others])))
         if self._doubts:
-            halves.append(
-                margin(np.array([influence @ (y[self._runs.rows] / self._scale).ravel() for y in self._doubts]))
-            )
+            moved = [influence @ (y[self._runs.rows] / self._scale).ravel() for y in self._doubts]
+            halves.append(jackknife_margin(np.array(moved)))
         return np.asarray(np.linalg.norm(halves, axis=0) + 1e-12)
 
     def _jacobian(self, x: Floats, free: list[int]) -> Floats:

@@ -18,10 +18,9 @@ from rtsid.logs.departed_runs import DepartedRuns
 from rtsid.logs.freerun import MOST_STRETCHES, check_sample_time, require_readings, settles
 from rtsid.logs.names import require
 from rtsid.logs.samples import ReadOptions, Samples, is_model_file, read_samples
-from rtsid.model.departures import Departures, sensor_noise
+from rtsid.model.departures import Departures, jackknife_models, sensor_noise
 from rtsid.model.member import Floats
 from rtsid.model.model import Model, load
-from rtsid.model.response import near_replicas
 
 _TRIALS, _LEVELS = 8, 4
 
@@ -164,7 +163,7 @@ def _simulated(model: Model, newer: Model) -> tuple[Samples, list[Floats]]:
     u[:, 0] = u0
     u = u.repeat(hold, axis=1)
     order = [newer.outputs.index(name) for name in model.outputs], [newer.inputs.index(name) for name in model.inputs]
-    others = map(newer.with_member, near_replicas(newer.member, newer.evidence.replicas))
+    others = jackknife_models(newer)
     y, *doubts = (np.vstack(list(each.simulate(u, y0[None])))[:, order[0]] for each in (newer, *others))
     gaps, inputs = np.arange(len(y)) % u.shape[1] == 0, np.vstack(list(u))[:, order[1]]
     return Samples("the newer model", list(model.outputs), list(model.inputs), y, inputs, gaps, newer.dt), doubts

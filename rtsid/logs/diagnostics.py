@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rtsid._statespace import fill_missing
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples as Stored
-from rtsid.identify.validation import CrossValidation
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
 from rtsid.lti import Complexes
@@ -69,7 +69,7 @@ def measured_response(samples: Samples, angles: Sequence[str] = ()) -> MeasuredR
 def residual_tests(model: Model, samples: Samples) -> list[ResidualTest]:
     """Whiteness of the errors one step ahead, and their independence of past inputs (Ljung, System Identification)."""
     stored = _stored(samples, list(model.reference.scaling.angles))
-    following = CrossValidation.following(stored)
+    following = CrossValidation.one_step_ahead(stored)
     settled = stored.ages[following.rows] >= _SETTLING_ROWS + model.lags
     if np.count_nonzero(settled) < 4 * _LAGS:
         return []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtsid.identify import direction
+from rtsid.identify import gain_sign
 from rtsid.identify.samples import Samples as Stored
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
@@ -70,13 +70,13 @@ def _with_timing_checked(model: Model, runs: Sequence[tuple[Floats, Floats]]) ->
     (output,), (name,) = model.outputs, model.inputs
     u, y = max(runs, key=lambda run: len(run[0]))
     samples = Stored.of_one_loop([(u[:_MOST_TO_CROSS_CHECK], y[:_MOST_TO_CROSS_CHECK])])
-    if direction.answers_the_next_reading(samples):
+    if gain_sign.answers_the_next_reading(samples):
         reason = (
             f'"{name}" is just what a PID computes from the next row\'s "{output}", so the model may be of that PID. '
             "Log each input beside the reading that it answers, and add dither or move the set-point."
         )
         return replace(model, trust=Trust.of([("no_dither", reason)]))
-    if (controller := direction.find_controller(samples)) and controller.lag == 1:
+    if (controller := gain_sign.find_controller(samples)) and controller.lag == 1:
         note = (
             f'"{name}" answers "{output}" a row late. If each row shows the input that acted before its measurement, '
             "the rig has one sample more delay than this: add --inputs-before."

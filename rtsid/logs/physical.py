@@ -12,7 +12,7 @@ from rtsid.discern.estimates import Estimates
 from rtsid.discern.rehearsal import Example
 from rtsid.estimate import ParameterEstimate
 from rtsid.files import StrPath
-from rtsid.identify.held import fresh_readings
+from rtsid.identify.repeated_readings import fresh_readings
 from rtsid.logs.names import plant_places
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats

@@ -10,6 +10,7 @@ import numpy as np
 from rtsid.model.evidence import FOLDS
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
+from rtsid.model.response import jackknife_members
 
 
 class Departures(NamedTuple):
@@ -42,12 +43,21 @@ def integrators(model: Model) -> int:
     return min((gain.integrators for gain in model.gains.values()), default=0)
 
 
+def jackknife_models(model: Model) -> list[Model]:
+    """The model with each of its `jackknife_members`, for the interval of anything that is computed from it."""
+    return [model.with_member(each) for each in jackknife_members(model.member, model.evidence.jackknife_weights)]
+
+
 def draw_variant(model: Model, seed: int) -> Model:
     """Another model that the samples allow: a rival half the time, or else weights from the jackknife's normal."""
-    random, replicas = np.random.default_rng(seed), model.evidence.replicas
+    random, jackknife_weights = np.random.default_rng(seed), model.evidence.jackknife_weights
     if model.rivals and random.random() < 0.5:
         return model.with_member(model.rivals[random.integers(len(model.rivals))])
-    move = math.sqrt((FOLDS - 1) / FOLDS) * random.standard_normal(FOLDS) @ (replicas - replicas.mean(axis=0))
+    move = (
+        math.sqrt((FOLDS - 1) / FOLDS)
+        * random.standard_normal(FOLDS)
+        @ (jackknife_weights - jackknife_weights.mean(axis=0))
+    )
     return model.with_member(model.member.with_weights(model.member.weights + move))
 
 

@@ -13,7 +13,7 @@ FOLDS = 6
 BANDS = 4
 
 
-def reaches(horizon: int) -> Rows:
+def band_ends(horizon: int) -> Rows:
     """How many samples ahead each band of a free run ends."""
     return np.array([1, max(horizon // 16, 2), max(horizon // 4, 3), max(horizon, 4)])
 
@@ -32,7 +32,7 @@ class Evidence:
     """Rows of the least, the operating and the greatest value, of the outputs and then the inputs."""
     noise: Floats
     """Each output's RMS error one sample ahead."""
-    replicas: Floats
+    jackknife_weights: Floats
     """The weights as they would be without each fold of the samples."""
     held_out: bool = True
     """False for a process model. Its errors are on the samples fitted, and its replicas come from its likelihood."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtsid._statespace import Latent
-from rtsid.model.member import Floats, Member, Scaling, check_shape, require
+from rtsid.model.member import Floats, LearnedDynamics, Scaling, check_shape, require
 
 MOST_STATES = 64
 _ROWS_A_STATE, _FEWEST_ROWS, _MOST_ROWS = 4, 8, 48  # that a filter needs to find the state through noise
@@ -37,7 +37,7 @@ class LatentShape:
 
 
 @dataclass(frozen=True, eq=False)
-class LatentModel(Member):
+class LatentModel(LearnedDynamics):
     """Its features are 1, the states and the inputs. The states are scaled to a deviation of about 1."""
 
     shape: LatentShape

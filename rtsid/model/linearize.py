@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rtsid.lti import Linear
-from rtsid.model.member import Floats, Member, Scaling
+from rtsid.model.member import Floats, LearnedDynamics, Scaling
 
 _NEWTON_STEPS = 8
 _SHOWN = 100.0  # the weight of showing the outputs that were asked for, beside that of standing still
@@ -13,7 +13,7 @@ _NEARBY = 1e-4  # the weight of staying near the last guess, which settles what 
 _LEAST_TREE_SPAN = 0.5  # or a secant would see one leaf
 
 
-def state_at(member: Member, y: Floats, u: Floats) -> Floats:
+def state_at(member: LearnedDynamics, y: Floats, u: Floats) -> Floats:
     """The flat state, without loads, that shows `y` and is as still as it can be under a held `u`."""
     system = member.state_space
     state, own = system.filter(y[None], u[None])[0], system.order - system.n_loads
@@ -32,13 +32,13 @@ def state_at(member: Member, y: Floats, u: Floats) -> Floats:
     return state
 
 
-def drift(member: Member, y: Floats, u: Floats) -> Floats:
+def drift(member: LearnedDynamics, y: Floats, u: Floats) -> Floats:
     """How far the rig's own states move in one sample after standing at (y, u), in the units of `linearize`."""
     state, units = state_at(member, y, u), member.probes(member.scaling)[1]
     return (member.state_space.step(state, u) - state)[: len(units)] * units
 
 
-def linearize(member: Member, usual: Scaling, state: Floats, u: Floats, dt: float, span: float) -> Linear:
+def linearize(member: LearnedDynamics, usual: Scaling, state: Floats, u: Floats, dt: float, span: float) -> Linear:
     """From secants over `span` of each `usual` movement to either side, which see past friction and small kinks.
 
     The state is the rig's own and then each input's past values. For a NARX model the former are its past outputs.

@@ -76,7 +76,7 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Member(ABC):
+class LearnedDynamics(ABC):
     """Learned dynamics, as plain arrays. `state_space` is the same, compiled."""
 
     shape: Any
@@ -165,7 +165,7 @@ class Member(ABC):
         return [name for name, present in parts.items() if present]
 
     @property
-    def in_motion(self) -> Member:
+    def in_motion(self) -> LearnedDynamics:
         """The member that is linearised: itself, unless a part of it shows only at a standstill."""
         return self
 

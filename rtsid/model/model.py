@@ -22,7 +22,7 @@ from rtsid.model.arguments import as_point, as_rows, check_dt
 from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
 from rtsid.model.experience import Experience
 from rtsid.model.linearize import drift, linearize, state_at
-from rtsid.model.member import Floats, Member, require, wrap
+from rtsid.model.member import Floats, LearnedDynamics, require, wrap
 from rtsid.model.response import Gain, Mode, Response, dead_span
 from rtsid.model.simulation import Band, Blend
 from rtsid.notebook import Displayed
@@ -49,8 +49,8 @@ class Model(Displayed):
     dt: float
     samples: int
     changes: int
-    member: Member
-    reference: Member
+    member: LearnedDynamics
+    reference: LearnedDynamics
     """The best linear member, to compare with."""
     evidence: Evidence
     trust: Trust
@@ -61,7 +61,7 @@ class Model(Displayed):
     units: Mapping[str, str] = field(default_factory=dict)
     blend: Blend | None = None
     """Only from a file of version 1, whose free runs are those of several members. `member` is the first of them."""
-    rivals: tuple[Member, ...] = ()
+    rivals: tuple[LearnedDynamics, ...] = ()
     """Other equations that the samples allow, if the replicas do not stand for them."""
     experience: Experience | None = None
     """The samples from which `Identifier.resume` goes on learning."""
@@ -77,7 +77,7 @@ class Model(Displayed):
             sizes = len(scaling.y_scale), len(scaling.u_scale), scaling.angles
             require(sizes == (ny, nu, self.reference.scaling.angles), "a member has other signals than its model")
         require(evidence.errors.shape == (3, ny, 3) and evidence.ranges.shape == (3, ny + nu), "a table is cut short")
-        require(evidence.replicas.shape == (FOLDS, len(self.member.weights)), "the replicas are cut short")
+        require(evidence.jackknife_weights.shape == (FOLDS, len(self.member.weights)), "the replicas are cut short")
         require(evidence.noise.shape == (ny,) and evidence.margins.shape == (2, BANDS, ny), "the noise is cut short")
         require(len(evidence.resolution) in (0, ny), "the resolution is cut short")
         require(all(each.value for each in self.context.values()), "a gain of its context is 0")
@@ -85,7 +85,7 @@ class Model(Displayed):
         require(not self.experience or self.experience.width == ny + nu, "its samples are of other signals")
 
     @property
-    def members(self) -> tuple[Member, ...]:
+    def members(self) -> tuple[LearnedDynamics, ...]:
         return self.blend.members if self.blend else (self.member,)
 
     @property
@@ -94,7 +94,7 @@ class Model(Displayed):
         return self.blend.shares if self.blend else np.ones((1, len(self.outputs)))
 
     @property
-    def running_members(self) -> tuple[tuple[Member, ...], Floats, Floats | None]:
+    def running_members(self) -> tuple[tuple[LearnedDynamics, ...], Floats, Floats | None]:
         """`members`, `shares` and the fences. If there are any, `reference` comes last, for when no other is left."""
         if not self.blend or (np.abs(self.blend.fences) >= simulation.UNFENCED).all():
             return self.members, self.shares, None
@@ -188,11 +188,13 @@ class Model(Displayed):
         """The best linear model of the same samples, to compare with."""
         if self.reference is self.member:
             return self
-        old, replicas = self.evidence, np.tile(self.reference.weights, (FOLDS, 1))
-        evidence = replace(old, errors=old.errors[[1, 1, 2]], margins=old.margins[[1, 1]], replicas=replicas)
+        old, jackknife_weights = self.evidence, np.tile(self.reference.weights, (FOLDS, 1))
+        evidence = replace(
+            old, errors=old.errors[[1, 1, 2]], margins=old.margins[[1, 1]], jackknife_weights=jackknife_weights
+        )
         return self._copy(member=self.reference, blend=None, evidence=evidence, rivals=())
 
-    def with_member(self, member: Member) -> Model:
+    def with_member(self, member: LearnedDynamics) -> Model:
         """The same with other equations, such as a rival's, to linearise or simulate. Its evidence is not theirs."""
         return self._copy(member=member, blend=None, rivals=())
 
@@ -331,7 +333,9 @@ class Model(Displayed):
         )
 
     def _response(self, y: ArrayLike | None, u: ArrayLike | None) -> Response:
-        return Response(self.member, self.evidence.replicas, self.reference.scaling, *self._point(y, u), self.dt, SPAN)
+        return Response(
+            self.member, self.evidence.jackknife_weights, self.reference.scaling, *self._point(y, u), self.dt, SPAN
+        )
 
 
 def _axes(table: Any) -> int:

@@ -11,7 +11,17 @@ import numpy as np
 
 from rtsid._statespace import DriftingNarx, Narx
 from rtsid._trees import FrozenForest
-from rtsid.model.member import Flags, Floats, Member, Rows, Scaling, check_shape, exact_readings, no_limits, require
+from rtsid.model.member import (
+    Flags,
+    Floats,
+    LearnedDynamics,
+    Rows,
+    Scaling,
+    check_shape,
+    exact_readings,
+    no_limits,
+    require,
+)
 
 MOST_LAGS = 24
 UNSCALED_FAR = 1e60  # the limit of a state that is in the rig's own units
@@ -19,7 +29,7 @@ _DRY = 2.0  # a unit this steep in a rate has all but saturated at the usual spe
 
 
 @dataclass(frozen=True)
-class Shape:
+class NarxShape:
     lags: int
     """Rows of outputs in the state."""
     taps: int
@@ -57,7 +67,7 @@ class Columns(NamedTuple):
     products: slice
 
     @classmethod
-    def of(cls, shape: Shape, scaling: Scaling) -> Columns:
+    def of(cls, shape: NarxShape, scaling: Scaling) -> Columns:
         ny = len(scaling.y_scale)
         steps = 1 + ny + len(scaling.angles)
         taps = steps + (shape.lags - 1) * ny
@@ -68,8 +78,8 @@ class Columns(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class NarxModel(Member):
-    shape: Shape
+class NarxModel(LearnedDynamics):
+    shape: NarxShape
     label: str = ""
     """A name for one that is known by how it was learned, such as "IMTI". Nothing but people reads it."""
     stops: bool = False
@@ -87,13 +97,13 @@ class NarxModel(Member):
             require(sizes == (self.columns.taps.stop, len(self.noise)), "a member's trees do not fit it")
 
     @classmethod
-    def blank(cls, shape: Shape, scaling: Scaling, label: str = "") -> NarxModel:
+    def blank(cls, shape: NarxShape, scaling: Scaling, label: str = "") -> NarxModel:
         """It repeats the last reading."""
         ny, weights = len(scaling.y_scale), np.zeros(cls.count_weights(shape, scaling))
         return cls(shape, scaling, weights, exact_readings(ny), no_limits(ny, UNSCALED_FAR), label)
 
     @staticmethod
-    def equations(shape: Shape, scaling: Scaling) -> tuple[int, int]:
+    def equations(shape: NarxShape, scaling: Scaling) -> tuple[int, int]:
         return len(scaling.y_scale), Columns.of(shape, scaling).products.stop
 
     @property

@@ -13,13 +13,13 @@ from rtsid.estimate import Estimate
 from rtsid.lti import Linear
 from rtsid.model.evidence import FOLDS
 from rtsid.model.linearize import linearize, state_at
-from rtsid.model.member import Floats, Member, Scaling
+from rtsid.model.member import Floats, LearnedDynamics, Scaling
 
-STUDENT = 2.571  # 95% for the six folds
+STUDENT_T_95 = 2.571  # 95% for the six folds
 _NEAR_ONE = (1e-7, 1e-7, 1e-5)  # where a gain is taken, by its integrators: rounding splits a double pole by 1e-8
 _AT_ONE = 1e-6  # a pole this near to 1 is an integrator
 _FAINT = 0.01  # of a step response
-SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
+JACKKNIFE_SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
 
 
 @dataclass(frozen=True)
@@ -52,23 +52,33 @@ class Mode(NamedTuple):
         return Estimate(*(1 / rate if rate > 0 else math.inf for rate in (abs(self.rate.value), fast, slow)))
 
 
-def margin(replicas: Floats) -> Floats:
+def jackknife_margin(jackknife_weights: Floats) -> Floats:
     """The jackknife's half-width, from values computed without each fold."""
-    return STUDENT * np.sqrt(FOLDS - 1) * np.std(replicas, axis=0) / SHRINK
+    return STUDENT_T_95 * np.sqrt(FOLDS - 1) * np.std(jackknife_weights, axis=0) / JACKKNIFE_SHRINK
 
 
-def near_replicas(member: Member, replicas: Floats) -> list[Member]:
+def jackknife_members(member: LearnedDynamics, jackknife_weights: Floats) -> list[LearnedDynamics]:
     """The member moved a little towards each replica. `margin` scales their spread back up."""
-    return [member.with_weights(member.weights + SHRINK * (replica - member.weights)) for replica in replicas]
+    return [
+        member.with_weights(member.weights + JACKKNIFE_SHRINK * (replica - member.weights))
+        for replica in jackknife_weights
+    ]
 
 
 class Response:
-    """A member's linearisation, and those of its replicas."""
+    """A member's linearisation, and those of its jackknife_weights."""
 
     def __init__(
-        self, member: Member, replicas: Floats, usual: Scaling, y: Floats, u: Floats, dt: float, span: float
+        self,
+        member: LearnedDynamics,
+        jackknife_weights: Floats,
+        usual: Scaling,
+        y: Floats,
+        u: Floats,
+        dt: float,
+        span: float,
     ) -> None:
-        self._u_scale, self._dt, members = usual.u_scale, dt, [member, *near_replicas(member, replicas)]
+        self._u_scale, self._dt, members = usual.u_scale, dt, [member, *jackknife_members(member, jackknife_weights)]
         self._systems = [linearize(each, usual, state_at(each, y, u), u, dt, span) for each in members]
 
     def transfers(self, z: float) -> Floats:
@@ -88,7 +98,7 @@ class Response:
             offset = _NEAR_ONE[order]
             near, nearer = (self.transfers(1 + step) * (step / self._dt) ** order for step in (2 * offset, offset))
             values[:, orders == order] = (2 * nearer - near)[:, orders == order]
-        value, half = values[0].tolist(), margin(values[1:]).tolist()
+        value, half = values[0].tolist(), jackknife_margin(values[1:]).tolist()
         return {
             (output, name): Gain(value[i][j], value[i][j] - half[i][j], value[i][j] + half[i][j], int(orders[i, j]))
             for i, output in enumerate(outputs)
@@ -112,11 +122,11 @@ class Response:
 
 
 def _estimate(values: Floats) -> Estimate:
-    value, half = float(values[0]), float(margin(values[1:]))
+    value, half = float(values[0]), float(jackknife_margin(values[1:]))
     return Estimate(value, value - half, value + half)
 
 
-def input_segments(member: Member, which: int, low: float, high: float) -> tuple[Floats, Floats]:
+def input_segments(member: LearnedDynamics, which: int, low: float, high: float) -> tuple[Floats, Floats]:
     """The ends of the straight pieces of an input's curve, and each one's slope over that of the main piece."""
     if not member.shape.input_knots or low == high:
         return np.array([low, high]), np.ones(1)
@@ -128,7 +138,7 @@ def input_segments(member: Member, which: int, low: float, high: float) -> tuple
     return ends, steepness / (usual or 1)
 
 
-def dead_span(member: Member, which: int, low: float, high: float) -> tuple[float, float] | None:
+def dead_span(member: LearnedDynamics, which: int, low: float, high: float) -> tuple[float, float] | None:
     ends, steepness = input_segments(member, which, low, high)
     flat = np.abs(steepness) < 0.25
     zero, slack = np.clip(0, low, high), 0.02 * (high - low)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from rtsid._trees import FrozenForest
@@ -19,8 +19,8 @@ from rtsid.estimate import Estimate
 from rtsid.model.evidence import BANDS, Evidence, Trust
 from rtsid.model.experience import Experience
 from rtsid.model.latent import LatentModel, LatentShape
-from rtsid.model.member import FAR, Member, Scaling, require
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.member import FAR, LearnedDynamics, Scaling, require
+from rtsid.model.narx import NarxModel, NarxShape
 from rtsid.model.simulation import UNFENCED, Blend
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class _Evidence1(Struct):
     errors: np.ndarray
     ranges: np.ndarray
     noise: np.ndarray
-    replicas: np.ndarray
+    jackknife_weights: np.ndarray = field(name="replicas")
 
 
 class _Evidence(_Evidence1, omit_defaults=True):
@@ -201,14 +201,14 @@ def _fields(kind: type[Struct], source: object, **changed: Any) -> dict[str, Any
     return {name: getattr(source, name) for name in kind.__struct_fields__} | changed
 
 
-def _stored(member: Member) -> Any:
+def _stored(member: LearnedDynamics) -> Any:
     kind, shape = (_Latent, _LatentShape) if isinstance(member, LatentModel) else (_Narx, _NarxShape)
     scaling = _Scaling(**_fields(_Scaling, member.scaling))
     return kind(**_fields(kind, member, shape=shape(**_fields(shape, member.shape)), scaling=scaling))
 
 
-def _loaded(stored: _Narx | _Latent) -> Member:
-    kind, shape = (LatentModel, LatentShape) if isinstance(stored, _Latent) else (NarxModel, Shape)
+def _loaded(stored: _Narx | _Latent) -> LearnedDynamics:
+    kind, shape = (LatentModel, LatentShape) if isinstance(stored, _Latent) else (NarxModel, NarxShape)
     scaling = Scaling(**asdict(stored.scaling))
     return kind(**_fields(type(stored), stored, shape=shape(**asdict(stored.shape)), scaling=scaling))
 

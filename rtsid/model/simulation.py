@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.model.evidence import Evidence, reaches
-from rtsid.model.member import Floats, Member
-from rtsid.model.response import margin, near_replicas
+from rtsid.model.evidence import Evidence, band_ends
+from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.response import jackknife_margin, jackknife_members
 
 UNFENCED = 1e300
 FALLBACK_SHARE = 1e-30
@@ -24,7 +24,7 @@ class Band(NamedTuple):
     high: Floats
 
 
-def filtered(member: Member, u: Floats, past: Floats, lags: int = 0) -> tuple[Floats, Floats]:
+def filtered(member: LearnedDynamics, u: Floats, past: Floats, lags: int = 0) -> tuple[Floats, Floats]:
     """The state at the last row of `past`, and its covariance. Up to `lags` rows are taken as they stand."""
     past = past.copy()
     for i in member.scaling.angles:
@@ -33,39 +33,39 @@ def filtered(member: Member, u: Floats, past: Floats, lags: int = 0) -> tuple[Fl
     return member.state_space.filter(past, u, len(past) if len(past) <= lags else len(past) - _MOST_FILTERED)
 
 
-def free_run(member: Member, u: Floats, past: Floats, lags: int = 0) -> Floats:
+def free_run(member: LearnedDynamics, u: Floats, past: Floats, lags: int = 0) -> Floats:
     """The rows that follow `past`, with angles unwrapped."""
     return member.state_space.simulate(filtered(member, u, past, lags)[0], u[len(past) - 1 :])[1:]
 
 
-def half_widths(member: Member, evidence: Evidence, u: Floats, past: Floats) -> Floats:
+def half_widths(member: LearnedDynamics, evidence: Evidence, u: Floats, past: Floats) -> Floats:
     """Of the band, for the rows that follow `past`.
 
     The held-out errors give it as far ahead as they reach. Beyond, it grows as the filter's variance does. The doubt
     about the weights comes on top: it is what widens the band on new ground, and behind an integrator.
     """
-    ahead, ends = np.arange(1, len(u) - len(past) + 1), reaches(evidence.horizon)
+    ahead, ends = np.arange(1, len(u) - len(past) + 1), band_ends(evidence.horizon)
     middles = np.log((np.append(1, ends[:-1] + 1) + ends) / 2)
     widths = np.column_stack([np.interp(np.log(ahead), middles, column) for column in evidence.margins[0].T])
     state, covariance = filtered(member, u, past)
     variances = member.state_space.variances(state, covariance, u[len(past) - 1 :])[1:]
     if len(ahead) > (last := int(np.exp(middles[-1]))):
         widths[last:] *= np.sqrt(np.fmax(variances[last:] / (variances[last] + 1e-300), 1))
-    others = [free_run(each, u, past) for each in near_replicas(member, evidence.replicas)]
-    return np.fmin(np.hypot(widths, margin(np.array(others))), UNFENCED)
+    others = [free_run(each, u, past) for each in jackknife_members(member, evidence.jackknife_weights)]
+    return np.fmin(np.hypot(widths, jackknife_margin(np.array(others))), UNFENCED)
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
     """The weighted mean of several members' free runs, which is what a file of version 1 may hold."""
 
-    members: tuple[Member, ...]
+    members: tuple[LearnedDynamics, ...]
     shares: Floats
     """Of each member in each output."""
     fences: Floats
     """For each member, a row of least and a row of greatest outputs. A run that passes them goes on without it."""
 
-    def free_run(self, fallback: Member, u: Floats, past: Floats) -> Floats:
+    def free_run(self, fallback: LearnedDynamics, u: Floats, past: Floats) -> Floats:
         lags = max(member.window for member in self.members)
         paths, shares = np.array([free_run(member, u, past, lags) for member in self.members]), self.shares[:, None]
         if (astray := (paths < self.fences[:, None, 0]) | (paths > self.fences[:, None, 1])).any():

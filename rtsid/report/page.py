@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from rtsid.identify.succession import fitted_samples
+from rtsid.identify.replacement import fitted_samples
 from rtsid.logs.fitting import Fit
 from rtsid.logs.samples import Log, Samples
 from rtsid.model.member import wrap

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rtsid._tick import all_finite
 from rtsid.identify.identifier import Identifier
-from rtsid.identify.succession import fitted_samples
+from rtsid.identify.replacement import fitted_samples
 from rtsid.logs.names import plant_places
 from rtsid.logs.recording import Header
 from rtsid.runtime.timing import DISCERN, IDENTIFY, Timing

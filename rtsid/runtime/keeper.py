@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath, check_writable, rescue, write_or_rescue
-from rtsid.identify.succession import knows_less
+from rtsid.identify.replacement import knows_less
 from rtsid.model.model import Model, load
 
 _FIRST_S, _LONGEST_S = 20.0, 300.0  # a save may be a megabyte, and SD cards wear

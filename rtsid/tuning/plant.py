@@ -12,9 +12,10 @@ from rtsid.control.law import Margins
 from rtsid.control.linear import System, margins_of
 from rtsid.errors import InputError
 from rtsid.lti import Complexes, Floats
+from rtsid.model.departures import jackknife_models
 from rtsid.model.member import Flags
 from rtsid.model.model import Model
-from rtsid.model.response import SHRINK, near_replicas
+from rtsid.model.response import JACKKNIFE_SHRINK
 
 _MOST_TAPS = 1200
 _QUIETEST = 1e-5  # of an output's usual motion: the noise that a log without any is given
@@ -95,10 +96,9 @@ class Plant:
 
     def _jackknifed(self) -> list[Response]:
         """The response moved either way along each replica, in logarithms: a replica holds only to first order."""
-        model, nominal = self.model, self.nominal
-        near = (self._system(model.with_member(each)) for each in near_replicas(model.member, model.evidence.replicas))
+        nominal, near = self.nominal, map(self._system, jackknife_models(self.model))
         moves = np.log(np.array([self._response(system).values for system in near]) / nominal.values)
-        moves = np.nan_to_num(_TO_THE_EDGE / SHRINK * (moves - moves.mean(axis=0)))
+        moves = np.nan_to_num(_TO_THE_EDGE / JACKKNIFE_SHRINK * (moves - moves.mean(axis=0)))
         moves /= np.maximum(abs(moves) / _FURTHEST, 1)
         return [nominal._replace(values=nominal.values * np.exp(move)) for move in (*moves, *-moves)]
 

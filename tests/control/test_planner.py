@@ -18,7 +18,7 @@ from rtsid.control.mpc.design import Task
 from rtsid.control.mpc.designer import design
 from rtsid.control.mpc.subject import Subject
 from rtsid.model.member import Scaling
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.narx import NarxModel, NarxShape
 
 HORIZON = 12
 
@@ -26,7 +26,7 @@ HORIZON = 12
 def curved_member(seed, outputs, inputs):
     """Stable, with two lags, unequal delays, units and a product."""
     rng = np.random.default_rng(seed)
-    shape = Shape(2, 2, tuple(range(1, inputs + 1)), hidden=2, products=((1, 1 + 2 * outputs),))
+    shape = NarxShape(2, 2, tuple(range(1, inputs + 1)), hidden=2, products=((1, 1 + 2 * outputs),))
     member = NarxModel.blank(shape, Scaling.identity(outputs, inputs, ()))
     member.weights[:] = 0.04 * rng.standard_normal(len(member.weights))
     member.parts.linear[:, member.columns.levels] -= 0.2 * np.eye(outputs)
@@ -123,7 +123,7 @@ def test_observing_and_planning_allocate_only_the_list_of_commands():
 def lagging(delay):
     """Two lags, as a NARX model, and the task of holding it."""
     ((_, b1, b2),), (_, a1, a2), _ = signal.cont2discrete(([2], [0.02, 0.3, 1]), 0.02)
-    member = NarxModel.blank(Shape(2, 2, (delay,)), Scaling.identity(1, 1, ()))
+    member = NarxModel.blank(NarxShape(2, 2, (delay,)), Scaling.identity(1, 1, ()))
     member.weights[:], member.noise[:] = [0, -1 - a1 - a2, a2, b1, b2], [1e-6, 1e-8, 0, 1]
     task = Task(Rig(["y"], ["u=-1:1"]), (0,))
     subject = Subject.learned(member, 0.02, np.array([[-1.0, -1], [1, 1]]), np.ones(1))

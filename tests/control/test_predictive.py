@@ -12,7 +12,7 @@ from helpers.slow_rigs import SlowRig
 import rtsid
 from rtsid import MPC, InputError, Rig, SimulatedRig, Track
 from rtsid.control.mpc import designer
-from rtsid.identify import one_step
+from rtsid.identify import one_step_ahead
 from rtsid.plants import Heater, Pendulum, PoleCart
 
 
@@ -111,7 +111,7 @@ def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
 
     monkeypatch.setattr(designer, "residual", lambda *_: None)  # which would do part of the same work
     with_context = last_lap_error(1000) * last_lap_error(1030)
-    monkeypatch.setattr(one_step, "_CONTEXT_ROWS", math.inf)
+    monkeypatch.setattr(one_step_ahead, "_CONTEXT_ROWS", math.inf)
     assert with_context < 0.8**2 * last_lap_error(1000) * last_lap_error(1030)
 
 

@@ -21,13 +21,15 @@ from rtsid.export import ctext
 from rtsid.export.header import TOLERANCE, Header
 from rtsid.logs.samples import read_samples
 from rtsid.model.latent import LatentShape
-from rtsid.model.narx import Shape
+from rtsid.model.narx import NarxShape
 
 RIGS = "deadband bent_sensor rectified_both_ways stiff_spring flexible_arm long_delay servo overflow two_inputs coupled"
 
 
 def alone(model, member):
-    evidence = replace(model.evidence, replicas=np.tile(member.weights, (len(model.evidence.replicas), 1)))
+    evidence = replace(
+        model.evidence, jackknife_weights=np.tile(member.weights, (len(model.evidence.jackknife_weights), 1))
+    )
     return replace(model, member=member, evidence=evidence)
 
 
@@ -98,7 +100,7 @@ def test_feedthrough_can_be_told_the_next_input(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("shape", "cases"), [(Shape, PARTS), (LatentShape, LATENT_PARTS)])
+@pytest.mark.parametrize(("shape", "cases"), [(NarxShape, PARTS), (LatentShape, LATENT_PARTS)])
 def test_no_part_of_a_shape_goes_untested(shape, cases):
     tested = {key for parts in cases.values() for key in parts}
     planners_own = {"products", "drift", "rests"}
@@ -202,12 +204,12 @@ def test_two_models_share_a_program_and_a_second_file_may_call_them(tmp_path):
 
 def test_an_unknown_part_is_refused():
     @dataclass(frozen=True)
-    class Shape(rtsid.model.narx.Shape):
+    class NarxShape(rtsid.model.narx.NarxShape):
         backlash: int = 1
 
     shop = Workshop(1, 1)
-    with pytest.raises(rtsid.InputError, match=r"cannot be exported: Shape\.backlash"):
-        Header(shop.model(replace(shop.member(), shape=Shape(2, 2, (1,)))))
+    with pytest.raises(rtsid.InputError, match=r"cannot be exported: NarxShape\.backlash"):
+        Header(shop.model(replace(shop.member(), shape=NarxShape(2, 2, (1,)))))
 
 
 @pytest.mark.parametrize("size", [1e-25, 1e45])

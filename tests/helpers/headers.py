@@ -11,7 +11,7 @@ from rtsid.export.header import Header
 from rtsid.model.evidence import FOLDS
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
 from rtsid.model.member import Scaling, exact_readings, no_limits, wrap
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.narx import NarxModel, NarxShape
 from rtsid.model.simulation import UNFENCED, Blend
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Wconversion", "-Wdouble-promotion", "-Wshadow", "-Werror"]
@@ -86,7 +86,7 @@ class Workshop:
 
     def member(self, lags=2, taps=2, delay=1, trees=False, limit=None, **parts):
         ny, nu = self.y.shape[1], self.u.shape[1]
-        shape = Shape(lags, taps, tuple(delay * (i + 1) for i in range(nu)), **parts)
+        shape = NarxShape(lags, taps, tuple(delay * (i + 1) for i in range(nu)), **parts)
         steps = self.random.uniform(0.1, 0.3, ny)
         scaling = Scaling(self.centre[:ny], self.scale[:ny], steps, self.centre[ny:], self.scale[ny:], self.angles)
         weights = self.random.normal(0, 0.5, NarxModel.count_weights(shape, scaling))
@@ -128,7 +128,7 @@ class Workshop:
         evidence = replace(
             blank.evidence,
             ranges=np.array([signals.min(axis=0), self.centre + 0.4 * self.scale, signals.max(axis=0)]),
-            replicas=np.tile(members[0].weights, (FOLDS, 1)),
+            jackknife_weights=np.tile(members[0].weights, (FOLDS, 1)),
         )
         fences = np.tile(no_limits(ny, UNFENCED), (len(members), 1, 1))
         if fence:

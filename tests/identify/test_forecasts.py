@@ -7,9 +7,9 @@ import pytest
 from helpers.headers import Workshop
 
 from rtsid._identify import AFRESH, Feedback, Forecasts
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples
-from rtsid.identify.validation import CrossValidation
-from rtsid.model.evidence import reaches
+from rtsid.model.evidence import band_ends
 
 KINDS = {
     "narx": lambda shop: shop.member(hidden=2, input_knots=2, sensor_knots=2),
@@ -94,7 +94,7 @@ def test_with_its_gains_replayed_a_filter_predicts_the_same_and_every_gradient_i
     member = replace(member, noise=np.tile([0.02, 0.01, 0.1, 0.9], (2, 1)))
     measured = np.arange(shop.y.size).reshape(shop.y.shape) % 5 > 0
     samples = Samples(shop.y, measured, shop.u, np.zeros(1, np.intp), ())
-    windows = CrossValidation(samples, 4, np.array([[0, 5, 10, 18, 22, AFRESH]]), reaches(4), None)
+    windows = CrossValidation(samples, 4, np.array([[0, 5, 10, 18, 22, AFRESH]]), band_ends(4), None)
     gains, weights = np.empty((windows.filtered, member.state_space.order, 2)), member.weights
     errors = windows.errors_by_gains(member, weights, gains, replays=False)
     assert windows.errors_by_gains(member, weights, gains, replays=True) == pytest.approx(errors, abs=1e-9)

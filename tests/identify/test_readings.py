@@ -6,7 +6,7 @@ from helpers import short_rigs
 from helpers.short_rigs import binary, identify, respond, steps, white
 
 from rtsid import Identifier
-from rtsid.identify.held import fresh_readings
+from rtsid.identify.repeated_readings import fresh_readings
 
 
 def two_lags(seed, n=2000):

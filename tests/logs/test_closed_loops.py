@@ -6,7 +6,7 @@ from helpers import closed_loops
 from helpers.step_rigs import Lags
 from scipy import signal
 
-from rtsid.identify.direction import find_controller
+from rtsid.identify.gain_sign import find_controller
 from rtsid.identify.samples import Samples
 
 HEATER, SERVO = Lags(0.6, (110, 12), 3), Lags(0.1, (8,), integrators=1)

@@ -7,7 +7,7 @@ import pytest
 from helpers.step_rigs import Lags, noisy, pulse, thermostat
 from scipy import signal
 
-from rtsid.identify.process.dynamics import Dynamics, Structure
+from rtsid.identify.process.dynamics import ProcessDynamics, Structure
 from rtsid.identify.process.readings import Run
 from rtsid.identify.process.stuck import stuck_readings
 
@@ -22,7 +22,7 @@ def lags_of(model):
 @pytest.mark.parametrize("delay", [0, 7])
 def test_a_process_responds_as_its_transfer_function_does(delay):
     u, structure = np.random.default_rng(0).normal(size=300), Structure(lags=1, resonant=True, zero=True)
-    level, rate = Dynamics(structure, np.array([delay, *np.log([20, 5, 0.3])])).respond(u)
+    level, rate = ProcessDynamics(structure, np.array([delay, *np.log([20, 5, 0.3])])).respond(u)
     top, bottom, _ = signal.cont2discrete(([4, 2], np.polymul([20, 1], [25, 3, 1])), 1)
     np.testing.assert_allclose(2 * level + 4 * rate, signal.lfilter(np.append([0] * delay, top), bottom, u), atol=1e-9)
 

@@ -11,7 +11,7 @@ from helpers import scripted_rig
 from helpers.scripted_rig import GAIN, Motor, step_response, steps, true_step_response
 
 import rtsid
-from rtsid.identify.succession import knows_less
+from rtsid.identify.replacement import knows_less
 from rtsid.logs.recording import read_recording
 from rtsid.runtime.clock import MonotonicClock
 from rtsid.runtime.keeper import Keeper

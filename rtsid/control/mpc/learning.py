@@ -17,7 +17,7 @@ from rtsid.control.mpc.request import Request
 from rtsid.control.mpc.stops import off_the_stop, only
 from rtsid.control.mpc.subject import Subject, follow
 from rtsid.identify.identifier import one_thread
-from rtsid.identify.one_step import OneStepSearch, Scored
+from rtsid.identify.one_step_ahead import OneStepSearch, Scored
 from rtsid.identify.samples import Samples
 from rtsid.model.member import MEASUREMENT
 

@@ -14,7 +14,7 @@ from rtsid._planner import Adapted, Observer
 from rtsid.control.law import Matrix
 from rtsid.control.mpc.design import Task
 from rtsid.model.evidence import FOLDS
-from rtsid.model.member import LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Member, no_limits
+from rtsid.model.member import LOAD, MEASUREMENT, PERSISTENCE, PROCESS, LearnedDynamics, no_limits
 from rtsid.model.narx import UNSCALED_FAR, NarxModel
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Subject(NamedTuple):
     """Variances that the moving states start with, beyond the model's own."""
     ground: Matrix
     wild: Matrix
-    member: Member | None = None
+    member: LearnedDynamics | None = None
     points: Sequence[tuple[Matrix, Matrix]] = ()
     """States of the model with its context, and inputs, at which it will work."""
     others: Sequence[Callable[[], StateSpace]] = ()
@@ -62,7 +62,7 @@ class Subject(NamedTuple):
     """The rows and starts of the logbook that it was fitted to."""
 
     @classmethod
-    def learned(cls, member: Member, dt: float, ground: Matrix, wild: Matrix) -> Subject:
+    def learned(cls, member: LearnedDynamics, dt: float, ground: Matrix, wild: Matrix) -> Subject:
         drifts = member.noise[:, LOAD] * (1 - member.noise[:, PERSISTENCE] ** 2)
         doubts = np.zeros(member.state_space.order - member.state_space.n_loads)
         if isinstance(member, NarxModel):
@@ -86,7 +86,7 @@ class Subject(NamedTuple):
         ground = np.transpose([model.ranges[name] for name in (*model.outputs, *np.take(model.inputs, task.driven))])
         wild = np.ptp(ground[:, : len(table)], axis=0) / 2
         subject = cls.learned(replace(member, noise=table), model.dt, ground, wild)
-        replicas = [] if model.trust.ok else list(model.evidence.replicas)
+        replicas = [] if model.trust.ok else list(model.evidence.jackknife_weights)
         subject = subject._replace(others=list(map(subject.with_weights, replicas)), doubt_scale=math.sqrt(FOLDS - 1))
         return subject.resting_at(task, *model.operating_point, goals)
 

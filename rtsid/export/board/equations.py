@@ -12,7 +12,7 @@ from rtsid.control.mpc.design import Task
 from rtsid.errors import InputError
 from rtsid.export.tables import check_known
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import PERSISTENCE, Floats, Member, Rows
+from rtsid.model.member import PERSISTENCE, Floats, LearnedDynamics, Rows
 from rtsid.model.narx import NarxModel
 
 _LEAST_RISE = 1e-4  # of a curve's height, from one point to the next: even a deadband must have an inverse
@@ -85,7 +85,7 @@ class Equations:
     """The states that are not loads."""
 
     @classmethod
-    def of(cls, member: Member, task: Task, spans: Floats) -> Equations:
+    def of(cls, member: LearnedDynamics, task: Task, spans: Floats) -> Equations:
         """`spans` has the least and the most of each input."""
         check_known(member)
         if member.scaling.angles:

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from rtsid.identify.process.dynamics import Dynamics
-from rtsid.identify.process.likelihood import Fit
+from rtsid.identify.process.dynamics import ProcessDynamics
+from rtsid.identify.process.likelihood import ProcessFit
 from rtsid.identify.process.review import Review
-from rtsid.identify.process.search import Found
+from rtsid.identify.process.search import Selection
 from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
 from rtsid.model.member import MOST_DELAY, Floats, Scaling, no_limits
@@ -23,7 +23,7 @@ _PROBE = 1e-4
 
 
 class Assembly:
-    def __init__(self, found: Found, general: Model, review: Review) -> None:
+    def __init__(self, found: Selection, general: Model, review: Review) -> None:
         self._found, self._general, self._review = found, general, review
         self._likelihood, self._best, self._errors = found.likelihood, found.best, review.errors
         y, (low, high) = found.likelihood.y, found.likelihood.input_range
@@ -50,13 +50,13 @@ class Assembly:
         margin = (gain.high - gain.low) / 2 / (abs(gain.value) + 1e-300)
         return replace(model, trust=Trust.of([*doubts, *review.doubts(margin)]))
 
-    def _member(self, fit: Fit, later: float = 0.0, whole: int | None = None) -> LatentModel:
+    def _member(self, fit: ProcessFit, later: float = 0.0, whole: int | None = None) -> LatentModel:
         """At the log's own rate. One more state keeps the last input, for the part of a sample in the delay."""
         dynamics, stride, scaling = fit.dynamics, self._found.stride, self._scaling
         structure, n = dynamics.structure, dynamics.structure.order
         parameters = dynamics.parameters.copy()
         parameters[1 : 1 + structure.lags + structure.resonant] += math.log(stride)
-        A, B, C = Dynamics(structure, parameters).sampled
+        A, B, C = ProcessDynamics(structure, parameters).sampled
         delay = min(max(dynamics.delay * stride, 0) + later, MOST_DELAY)
         whole = math.floor(delay) if whole is None else whole
         gains = fit.gains * float(stride) ** (np.arange(len(fit.gains)) - structure.integrators)
@@ -125,9 +125,9 @@ class Assembly:
         powers, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
         axes = (deviations[:, None] * axes * np.sqrt(np.abs(powers))).T[1 - FOLDS :]
         moves = linalg.helmert(FOLDS)[: len(axes)].T @ axes * math.sqrt(FOLDS / (FOLDS - 1))
-        replicas = []
+        jackknife_weights = []
         for move in _PROBE * moves:
-            dynamics = Dynamics(fit.dynamics.structure, fit.dynamics.parameters + move[:count])
+            dynamics = ProcessDynamics(fit.dynamics.structure, fit.dynamics.parameters + move[:count])
             near = self._member(self._likelihood.solve(dynamics, fit.gains + move[count:]), whole=own.shape.delays[0])
-            replicas.append(own.weights + (near.weights - own.weights) / _PROBE)
-        return np.array(replicas)
+            jackknife_weights.append(own.weights + (near.weights - own.weights) / _PROBE)
+        return np.array(jackknife_weights)

@@ -28,7 +28,7 @@ class Structure(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics:
+class ProcessDynamics:
     """A deadband, a delay, and then a chain of lags, a resonance and integrators, each of unit gain."""
 
     structure: Structure
@@ -98,7 +98,7 @@ class Dynamics:
         """Whether it has one that does not show as a swing, and so only rounds a corner as a sensor's filter does."""
         if not self.structure.resonant:
             return False
-        chain = Dynamics(self.structure._replace(integrators=0, zero=False), np.append(0, self.parameters[1:]))
+        chain = ProcessDynamics(self.structure._replace(integrators=0, zero=False), np.append(0, self.parameters[1:]))
         pulse = chain.respond(np.eye(1, math.ceil(10 * self.resonance[0]) + 2)[0])[0]
         return bool(pulse.min() > -_SWING * pulse.max())
 

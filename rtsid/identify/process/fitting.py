@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rtsid.identify.direction import find_controller
 from rtsid.identify.feedback import CLOSED_LOOP_NOTE
+from rtsid.identify.gain_sign import find_controller
 from rtsid.identify.process.assembly import Assembly
 from rtsid.identify.process.readings import FEWEST_READINGS, Run, usable_runs, while_driven
 from rtsid.identify.process.review import InputSource, Review

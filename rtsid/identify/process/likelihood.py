@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, signal
 
-from rtsid.identify.process.dynamics import Dynamics
+from rtsid.identify.process.dynamics import ProcessDynamics
 from rtsid.identify.process.readings import Run
 from rtsid.model.member import Floats
 
@@ -29,7 +29,7 @@ _PROFILE_STEPS = 5
 _ARX_LAGS = 24
 
 
-class Start(Enum):
+class InitialCondition(Enum):
     """How the rig stood when a run began."""
 
     HELD = "at rest under the first row's input"
@@ -37,10 +37,10 @@ class Start(Enum):
     FREE = "anyhow"
 
     def input_before(self, u: Floats) -> float:
-        return 0.0 if self is Start.ZERO else float(u[0])
+        return 0.0 if self is InitialCondition.ZERO else float(u[0])
 
 
-class Noise(NamedTuple):
+class NoiseModel(NamedTuple):
     """ARMA(1, 1): the filter (1 - persistence q⁻¹) / (1 - memory q⁻¹) makes the errors white."""
 
     persistence: float = 0.0
@@ -64,7 +64,7 @@ class Noise(NamedTuple):
         return white
 
     @classmethod
-    def of(cls, errors: Floats, longest: float = _LONGEST_DRIFT) -> Noise:
+    def of(cls, errors: Floats, longest: float = _LONGEST_DRIFT) -> NoiseModel:
         """The likeliest on a grid, if it earns its two parameters."""
         n = len(errors)
         factors = np.exp(-1 / np.geomspace(0.5, max(longest * n, 1), 12)).tolist()
@@ -73,7 +73,7 @@ class Noise(NamedTuple):
         return best if np.square(best.whiten(errors)).sum() < (errors @ errors) * n ** (-2 / n) else cls()
 
     @classmethod
-    def in_closed_loop(cls, runs: Sequence[Run], starts: Sequence[Start]) -> Noise:
+    def in_closed_loop(cls, runs: Sequence[Run], starts: Sequence[InitialCondition]) -> NoiseModel:
         """The denominator of a long ARX model, as in Zhu's asymptotic method.
 
         Under feedback a fit is biased towards the controller's inverse unless its errors are white from the outset.
@@ -89,10 +89,10 @@ class Noise(NamedTuple):
         return cls(taps=(1.0, *(-_least_squares(table.T[1:], table[:, 0])[:lags]).tolist()))
 
 
-class Fit(NamedTuple):
-    dynamics: Dynamics
+class ProcessFit(NamedTuple):
+    dynamics: ProcessDynamics
     gains: Floats
-    """Of each row of `Dynamics.respond`."""
+    """Of each row of `ProcessDynamics.respond`."""
     offset: float
     """The output at rest under `Likelihood.rest_input`."""
     errors: Floats
@@ -108,7 +108,9 @@ class Fit(NamedTuple):
 
 
 class Likelihood:
-    def __init__(self, runs: Sequence[Run], starts: Sequence[Start], delays: tuple[float, float], noise: Noise) -> None:
+    def __init__(
+        self, runs: Sequence[Run], starts: Sequence[InitialCondition], delays: tuple[float, float], noise: NoiseModel
+    ) -> None:
         """`delays` are the least and the most."""
         self.runs, self.starts, self.delays, self.noise = runs, starts, delays, noise
         self._measured = [np.flatnonzero(run.measured) for run in runs]
@@ -119,38 +121,38 @@ class Likelihood:
         self.input_range = float(inputs.min()), float(inputs.max())
         self.length = max(len(run.u) for run in runs)
 
-    def with_noise(self, noise: Noise) -> Likelihood:
+    def with_noise(self, noise: NoiseModel) -> Likelihood:
         return Likelihood(self.runs, self.starts, self.delays, noise)
 
-    def with_noise_of(self, fit: Fit) -> Likelihood | None:
+    def with_noise_of(self, fit: ProcessFit) -> Likelihood | None:
         """With the noise that this fit leaves, unless that is white."""
         if not self.noise.taps:
-            return self.with_noise(noise) if (noise := Noise.of(fit.errors)).persistence else None
+            return self.with_noise(noise) if (noise := NoiseModel.of(fit.errors)).persistence else None
         errors = np.split(self.plain_errors(fit), np.cumsum([len(rows) for rows in self._measured])[:-1])
-        return self.with_noise(Noise.in_closed_loop([Run(0 * each, each) for each in errors], self.starts))
+        return self.with_noise(NoiseModel.in_closed_loop([Run(0 * each, each) for each in errors], self.starts))
 
-    def solve(self, dynamics: Dynamics, gains: Floats | None = None) -> Fit:
+    def solve(self, dynamics: ProcessDynamics, gains: Floats | None = None) -> ProcessFit:
         """The best linear parameters for these dynamics, or all but `gains` if those are given."""
         table = self._table(dynamics)
         columns, target = table[:-1], table[-1]
         if gains is not None:
             columns, target = columns[-1:], target - gains @ columns[:-1]
         found = _least_squares(columns, target)
-        return Fit(dynamics, found[:-1] if gains is None else gains, float(found[-1]), target - found @ columns)
+        return ProcessFit(dynamics, found[:-1] if gains is None else gains, float(found[-1]), target - found @ columns)
 
-    def plain_errors(self, fit: Fit) -> Floats:
+    def plain_errors(self, fit: ProcessFit) -> Floats:
         """Of its free run."""
-        return self.with_noise(Noise()).solve(fit.dynamics, fit.gains).errors
+        return self.with_noise(NoiseModel()).solve(fit.dynamics, fit.gains).errors
 
-    def polish(self, dynamics: Dynamics, held: int | None = None) -> Fit:
+    def polish(self, dynamics: ProcessDynamics, held: int | None = None) -> ProcessFit:
         """The nearest optimum, with one parameter perhaps held where it is."""
         low, high = self.bounds(dynamics)
         start, free = np.clip(dynamics.parameters, low, high), np.arange(len(low)) != held
 
-        def solved(values: Floats) -> Fit:
+        def solved(values: Floats) -> ProcessFit:
             parameters = start.copy()
             parameters[free] = values
-            return self.solve(Dynamics(dynamics.structure, parameters))
+            return self.solve(ProcessDynamics(dynamics.structure, parameters))
 
         if not free.any():
             return solved(start[free])
@@ -168,25 +170,25 @@ class Likelihood:
         )
         return solved(origin + (found.x - 1) * units)
 
-    def bounds(self, dynamics: Dynamics) -> Floats:
+    def bounds(self, dynamics: ProcessDynamics) -> Floats:
         structure = dynamics.structure
         lag = np.log([_QUICKEST, self.length * (_SLOWEST_BESIDE_A_ZERO if structure.zero else _SLOWEST)])
         resonance = [np.log([1 / 2.5, self.length]), np.log(_DAMPINGS)] * structure.resonant
         edges = [self.input_range] * len(dynamics.deadband)
         return np.array([self.delays, *[lag] * structure.lags, *resonance, *edges]).T
 
-    def slopes(self, fit: Fit) -> Floats:
+    def slopes(self, fit: ProcessFit) -> Floats:
         """Of the errors, by each parameter and then each gain."""
         (structure, parameters), rows = (fit.dynamics.structure, fit.dynamics.parameters), []
         for move in np.diag(1e-5 * self._units(fit.dynamics)):
             rows.append(
-                (self.solve(Dynamics(structure, parameters + move), fit.gains).errors - fit.errors) / move.sum()
+                (self.solve(ProcessDynamics(structure, parameters + move), fit.gains).errors - fit.errors) / move.sum()
             )
         for move in np.diag(np.abs(fit.gains) + 1e-100):
             rows.append((self.solve(fit.dynamics, fit.gains + move).errors - fit.errors) / move.sum())
         return np.array(rows)
 
-    def variance(self, fit: Fit) -> float:
+    def variance(self, fit: ProcessFit) -> float:
         """What a unit of chi-squared is worth in cost.
 
         As in a sandwich estimator, it grows if the errors are larger where they decide the fit, or are correlated.
@@ -198,18 +200,20 @@ class Likelihood:
         lasting = correlations[: np.argmax(np.append(correlations, 0) < 2 / math.sqrt(n))]
         return float(max(variance * (1 + 2 * lasting.sum()), (_EXACT * np.ptp(self.y)) ** 2))
 
-    def evidence(self, fit: Fit) -> float:
+    def evidence(self, fit: ProcessFit) -> float:
         """Chi-squared of the likelihood ratio over no response at all, where the output is only noise and drift."""
         offsets = [run.y[rows] - run.y[rows].mean() for run, rows in zip(self.runs, self._measured, strict=True)]
         if (
             self.noise.taps
         ):  # Granger's test: under a controller alone, the inputs say nothing that the outputs have not
-            drift = self.with_noise(Noise.in_closed_loop([Run(0 * run.u, run.y) for run in self.runs], self.starts))
+            drift = self.with_noise(
+                NoiseModel.in_closed_loop([Run(0 * run.u, run.y) for run in self.runs], self.starts)
+            )
         else:
-            drift = self.with_noise(Noise.of(np.concatenate(offsets), longest=1))
+            drift = self.with_noise(NoiseModel.of(np.concatenate(offsets), longest=1))
         return len(self.y) * float(np.log(drift.solve(fit.dynamics, 0 * fit.gains).cost / (fit.cost + 1e-300)))
 
-    def covariance(self, fit: Fit, variance: float, edges: Sequence[Fit] = ()) -> Floats:
+    def covariance(self, fit: ProcessFit, variance: float, edges: Sequence[ProcessFit] = ()) -> Floats:
         """Of the parameters and the gains. Where the slopes vanish, as at two equal lags, a weak prior bounds it.
 
         That prior is somewhat wider than the `edges`, if they are known.
@@ -220,7 +224,7 @@ class Likelihood:
         scaled = slopes * widths[:, None]
         return np.linalg.pinv(scaled @ scaled.T / variance + np.eye(len(widths))) * np.outer(widths, widths)
 
-    def edges(self, fit: Fit, allowance: float) -> Iterator[Fit]:
+    def edges(self, fit: ProcessFit, allowance: float) -> Iterator[ProcessFit]:
         """Each parameter and then the gain, moved either way until the profile of the cost has risen by `allowance`."""
         reaches = np.sqrt(self.covariance(fit, allowance).diagonal())
         for which, side in itertools.product(range(len(fit.dynamics.parameters)), (-1, 1)):
@@ -229,14 +233,14 @@ class Likelihood:
         for side in (-1, 1):
             yield self.solve(fit.dynamics, fit.gains * (1 + side * math.sqrt(allowance / max(doubled, 1e-300))))
 
-    def _edge(self, fit: Fit, which: int, move: float, allowance: float) -> Fit:
+    def _edge(self, fit: ProcessFit, which: int, move: float, allowance: float) -> ProcessFit:
         low, high = self.bounds(fit.dynamics)[:, which] - fit.dynamics.parameters[which]
         inside, passed, failed = fit, 0.0, math.inf
         for _ in range(_PROFILE_STEPS):
             move = float(np.clip(move, low, high))
             parameters = inside.dynamics.parameters.copy()
             parameters[which] = fit.dynamics.parameters[which] + move
-            trial = self.polish(Dynamics(fit.dynamics.structure, parameters), held=which)
+            trial = self.polish(ProcessDynamics(fit.dynamics.structure, parameters), held=which)
             share = math.sqrt(max(trial.cost - fit.cost, 0) / allowance)
             if share < 1.25:
                 inside, passed = trial, abs(move)
@@ -248,14 +252,14 @@ class Likelihood:
             move = math.copysign(guess if passed < guess < failed else (passed + failed) / 2, move)
         return inside
 
-    def _units(self, dynamics: Dynamics) -> Floats:
+    def _units(self, dynamics: ProcessDynamics) -> Floats:
         """A large but not absurd change of each parameter."""
         units = np.ones(len(dynamics.parameters))
         units[0] = 1 + abs(dynamics.delay) / 2 + self.length / 200
         units[len(units) - len(dynamics.deadband) :] = np.ptp(self.input_range) / 10
         return units
 
-    def _table(self, dynamics: Dynamics) -> Floats:
+    def _table(self, dynamics: ProcessDynamics) -> Floats:
         """Whitened rows of the responses, a constant and the readings, less what each run's own start explains."""
         structure = dynamics.structure
         parts: list[Floats] = []
@@ -266,7 +270,7 @@ class Likelihood:
             part = self.noise.whiten(np.vstack([responses, np.ones(len(run.u)), run.y])[:, rows])
             # Each further run has its own offset, as the room may have another temperature.
             own = np.ones((1 if parts else 0, len(run.u)))
-            if start is Start.FREE:
+            if start is InitialCondition.FREE:
                 own = np.vstack([own[:0] if structure.integrators else own, dynamics.free_motions(len(run.u))])
             if len(own):
                 own = self.noise.whiten(own[:, rows])

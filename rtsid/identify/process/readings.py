@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from rtsid.identify.held import fresh_readings, least_step
+from rtsid.identify.repeated_readings import fresh_readings, least_step
 from rtsid.model.member import Flags, Floats
 
 FEWEST_READINGS = 15

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from scipy import ndimage
 
-from rtsid.identify.process.likelihood import EARLIEST, Fit, Start
-from rtsid.identify.process.search import LAG, Found
+from rtsid.identify.process.likelihood import EARLIEST, InitialCondition, ProcessFit
+from rtsid.identify.process.search import LAG, Selection
 from rtsid.identify.trust import no_dither
 from rtsid.model.model import Model
 
@@ -33,14 +33,14 @@ _MOST_UNSEEN = 1.5  # of the rise that was seen. A first reading further from 0 
 class Review:
     """`general` gives the names and the sample time."""
 
-    def __init__(self, found: Found, general: Model, source: InputSource) -> None:
+    def __init__(self, found: Selection, general: Model, source: InputSource) -> None:
         self._found, self._general, self._source = found, general, source
         self._likelihood, self._best = found.likelihood, found.best
         self.errors = found.likelihood.plain_errors(found.best)
         self.swing = float(np.ptp(found.likelihood.y - self.errors)) + 1e-100
         self.misfit_share = self.misfit(found.best) / self.swing
 
-    def misfit(self, fit: Fit) -> float:
+    def misfit(self, fit: ProcessFit) -> float:
         """The RMS of the errors that outlast noise and hum."""
         errors = self._likelihood.plain_errors(fit)
         path = self._likelihood.y - errors
@@ -70,7 +70,7 @@ class Review:
     def _starts_late(self) -> bool:
         """Whether the log may have begun after its step."""
         runs = zip(self._likelihood.starts, self._likelihood.runs, strict=True)
-        return all(start is Start.ZERO and run.u[0] for start, run in runs) and self._is_abrupt()
+        return all(start is InitialCondition.ZERO and run.u[0] for start, run in runs) and self._is_abrupt()
 
     def _is_abrupt(self) -> bool:
         """Whether a step's response is at its steepest from the start."""
@@ -146,7 +146,7 @@ class Review:
         plain = self._found.plainest.dynamics
         if dynamics.structure.lags > 1 and plain.structure == LAG and self.is_nearly_plain():
             yield f"As one lag and a delay, it has {plain.lags[0] * dt:.2g} s and {max(plain.delay, 0) * dt:.2g} s."
-        if self._likelihood.starts[0] is Start.ZERO and (first := self._likelihood.runs[0].u[0]):
+        if self._likelihood.starts[0] is InitialCondition.ZERO and (first := self._likelihood.runs[0].u[0]):
             yield (
                 f'"{name}" is {first:g} from the first row, which is taken as a step from 0 with the rig at rest. '
                 "If the step came later, give its time with --step."

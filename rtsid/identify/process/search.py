@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.identify.process.dynamics import Dynamics, Structure
-from rtsid.identify.process.likelihood import EARLIEST, Fit, Likelihood, Noise, Start
+from rtsid.identify.process.dynamics import ProcessDynamics, Structure
+from rtsid.identify.process.likelihood import EARLIEST, InitialCondition, Likelihood, NoiseModel, ProcessFit
 from rtsid.identify.process.readings import Run, running_median, thinned, wild_readings
 from rtsid.model.member import Floats
 
@@ -40,21 +40,21 @@ _ACAUSAL = 0.5  # of the cost
 _FEWEST_LEVELS = 3  # of the input, to tell a deadband from a gain
 
 
-class Found(NamedTuple):
+class Selection(NamedTuple):
     likelihood: Likelihood
     stride: int
     """How many of the log's rows make one of the fit's samples."""
-    best: Fit
-    linear: Fit
+    best: ProcessFit
+    linear: ProcessFit
     """The same without a deadband."""
-    rivals: list[Fit]
-    plainest: Fit
+    rivals: list[ProcessFit]
+    plainest: ProcessFit
     """One lag and a delay by ordinary least squares, as a person would read the curve."""
     variance: float
     set_aside: int
 
 
-def search(runs: Sequence[Run], longest_delay: int, sign: float = 0) -> Found | None:
+def search(runs: Sequence[Run], longest_delay: int, sign: float = 0) -> Selection | None:
     """None if all that fits is the controller which made the input. Such a controller shows the `sign` of the gain."""
     flags, limit = wild_readings(runs)
     tame, stride = thinned([Run(u, np.where(wild, np.nan, y)) for (u, y), wild in zip(runs, flags, strict=True)])
@@ -79,9 +79,11 @@ def search(runs: Sequence[Run], longest_delay: int, sign: float = 0) -> Found | 
         ranked, variance = _ranked(likelihood, refits)
     best = next((fit for _, fit in ranked if not fit.dynamics.hides_its_resonance), ranked[0][1])
     unbent = best.dynamics.parameters[: len(best.dynamics.parameters) - len(best.dynamics.deadband)]
-    linear = likelihood.polish(Dynamics(best.dynamics.structure, unbent)) if len(best.dynamics.deadband) else best
+    linear = (
+        likelihood.polish(ProcessDynamics(best.dynamics.structure, unbent)) if len(best.dynamics.deadband) else best
+    )
     plainest = plain.get(RAMP if best.dynamics.structure.integrators else LAG, best)
-    return Found(
+    return Selection(
         likelihood,
         stride,
         best,
@@ -104,11 +106,11 @@ def _earliest(runs: Sequence[Run]) -> float:
     return -float(min((each[0] for each in moves if len(each)), default=0))
 
 
-def _cost(fit: Fit) -> float:
+def _cost(fit: ProcessFit) -> float:
     return fit.cost
 
 
-def _causal(likelihood: Likelihood, fits: Iterable[Fit], sign: float) -> list[Fit]:
+def _causal(likelihood: Likelihood, fits: Iterable[ProcessFit], sign: float) -> list[ProcessFit]:
     """Drops the inverse of a controller, which fits that controller's log too.
 
     With its sign, the controller would drive the rig away. Where no controller was seen, it still answers within a
@@ -120,7 +122,7 @@ def _causal(likelihood: Likelihood, fits: Iterable[Fit], sign: float) -> list[Fi
         return list(fits)
     early = Likelihood(likelihood.runs, likelihood.starts, (EARLIEST, likelihood.delays[1]), likelihood.noise)
 
-    def is_causal(fit: Fit) -> bool:
+    def is_causal(fit: ProcessFit) -> bool:
         dynamics = fit.dynamics
         sluggish = dynamics.structure.integrators or max([*dynamics.lags, *dynamics.resonance[:1]]) > 1
         return dynamics.delay > 1 or bool(sluggish and early.polish(dynamics).cost > _ACAUSAL * fit.cost)
@@ -128,47 +130,53 @@ def _causal(likelihood: Likelihood, fits: Iterable[Fit], sign: float) -> list[Fi
     return list(filter(is_causal, fits))
 
 
-def _agrees(likelihood: Likelihood, fit: Fit, sign: float) -> bool:
+def _agrees(likelihood: Likelihood, fit: ProcessFit, sign: float) -> bool:
     """Whether a step's response has this sign, in the end and at its furthest. A zero can make those differ."""
     step = sign * fit.gains @ fit.dynamics.respond(np.ones(likelihood.length))
     return bool(sign * fit.gains[0] > 0 and step.max() >= -step.min())
 
 
-def _likeliest_start(runs: Sequence[Run], delays: tuple[float, float], sign: float) -> tuple[Likelihood, list[Fit]]:
+def _likeliest_start(
+    runs: Sequence[Run], delays: tuple[float, float], sign: float
+) -> tuple[Likelihood, list[ProcessFit]]:
     moved = any(np.ptp(run.u) for run in runs) or len({run.u[0] for run in runs}) > 1
-    firsts = [Start.ZERO] * any(run.u[0] for run in runs) + [Start.HELD] * moved
+    firsts = [InitialCondition.ZERO] * any(run.u[0] for run in runs) + [InitialCondition.HELD] * moved
     # With few moves, only a long wait before the first tells a free start from the response to it.
     moves = np.flatnonzero(np.diff(runs[0].u))
     loose = moved and (len(moves) > _FEW_STEPS or not len(moves) or moves[0] > _LONG_WAIT * len(runs[0].u))
-    choices = [(first, later) for first in firsts for later in (first, Start.FREE)] + [(Start.FREE,) * 2] * bool(loose)
+    choices = [(first, later) for first in firsts for later in (first, InitialCondition.FREE)] + [
+        (InitialCondition.FREE,) * 2
+    ] * bool(loose)
     tried = []
     for starts in dict.fromkeys((first, *[later] * (len(runs) - 1)) for first, later in choices):
-        likelihood = Likelihood(runs, starts, delays, Noise.in_closed_loop(runs, starts) if sign else Noise())
+        likelihood = Likelihood(runs, starts, delays, NoiseModel.in_closed_loop(runs, starts) if sign else NoiseModel())
         either_sign = (_causal(likelihood, _fit_each_sign(likelihood, structure), sign) for structure in _BASIC[:2])
         fits = [min(pair, key=_cost) for pair in either_sign if pair]
         fits += _causal(likelihood, [_fit(likelihood, _seeds_from(fits, each)) for each in _BASIC[2:] if fits], sign)
-        handicap = _WORTH_A_FREE_START ** -((starts[0] is Start.FREE) + (Start.FREE in starts[1:]))
+        handicap = _WORTH_A_FREE_START ** -(
+            (starts[0] is InitialCondition.FREE) + (InitialCondition.FREE in starts[1:])
+        )
         cost, count = min(map(_cost, fits), default=math.inf), len(likelihood.y)
-        cost *= 1 + _WORTH_AN_UNSEEN_STEP / count * (starts[0] is Start.ZERO)
+        cost *= 1 + _WORTH_AN_UNSEEN_STEP / count * (starts[0] is InitialCondition.ZERO)
         cost += count * (_SMALL_ERROR * likelihood.y.std()) ** 2
         tried.append((handicap * cost, likelihood, fits))
     return min(tried, key=lambda each: each[0])[1:]
 
 
-def _fit_each_sign(likelihood: Likelihood, structure: Structure) -> Iterator[Fit]:
+def _fit_each_sign(likelihood: Likelihood, structure: Structure) -> Iterator[ProcessFit]:
     """From the best of a coarse grid. Half a period of delay, or a controller, can pass for the other sign."""
     delays = np.geomspace(1, likelihood.delays[1] + 1, 12) - 1
     grid = itertools.product(delays, np.log(np.geomspace(1, 2 * likelihood.length, 7)))
-    seeds = sorted((likelihood.solve(Dynamics(structure, np.array(point))) for point in grid), key=_cost)
+    seeds = sorted((likelihood.solve(ProcessDynamics(structure, np.array(point))) for point in grid), key=_cost)
     for seed in {fit.gains[0] > 0: fit for fit in reversed(seeds)}.values():
         yield likelihood.polish(seed.dynamics)
 
 
-def _fit(likelihood: Likelihood, seeds: Iterable[Dynamics]) -> Fit:
+def _fit(likelihood: Likelihood, seeds: Iterable[ProcessDynamics]) -> ProcessFit:
     return likelihood.polish(min(map(likelihood.solve, seeds), key=_cost).dynamics)
 
 
-def _seeds_from(fits: Sequence[Fit], structure: Structure) -> Iterator[Dynamics]:
+def _seeds_from(fits: Sequence[ProcessFit], structure: Structure) -> Iterator[ProcessDynamics]:
     """The times of the best simpler fits, dealt out anew: part of a delay may be a lag, and one lag may be two."""
     for parent in (fit.dynamics for fit in sorted(fits, key=_cost)[:2]):
         delay, early = max(parent.delay, 0), min(parent.delay, 0)
@@ -181,12 +189,14 @@ def _seeds_from(fits: Sequence[Fit], structure: Structure) -> Iterator[Dynamics]
         for share, lags, resonance in itertools.product(
             (1, 0.4), itertools.combinations(pool if not structure.resonant else pool[::2], structure.lags), resonances
         ):
-            yield Dynamics(structure, np.array([share * delay + early, *np.log([*lags, *resonance]), *parent.deadband]))
+            yield ProcessDynamics(
+                structure, np.array([share * delay + early, *np.log([*lags, *resonance]), *parent.deadband])
+            )
 
 
-def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: Fit, limit: float) -> tuple[Likelihood, int]:
+def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: ProcessFit, limit: float) -> tuple[Likelihood, int]:
     """Takes back the suspects that the model explains, such as the crests of a quick swing."""
-    everything = Likelihood(runs, likelihood.starts, likelihood.delays, Noise())
+    everything = Likelihood(runs, likelihood.starts, likelihood.delays, NoiseModel())
     errors = everything.solve(fit.dynamics, fit.gains).errors
     far = np.split(
         np.abs(errors - running_median(errors)) > limit, np.cumsum([run.measured.sum() for run in runs])[:-1]
@@ -199,7 +209,7 @@ def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: Fit, limit: float
     return Likelihood(kept, likelihood.starts, likelihood.delays, likelihood.noise), count
 
 
-def _with_deadband(likelihood: Likelihood, fits: list[Fit]) -> list[Fit]:
+def _with_deadband(likelihood: Likelihood, fits: list[ProcessFit]) -> list[ProcessFit]:
     """The same structures behind a deadband, if the best of them earns one."""
     low, high = likelihood.input_range
     if (
@@ -208,9 +218,11 @@ def _with_deadband(likelihood: Likelihood, fits: list[Fit]) -> list[Fit]:
     ):
         return fits
 
-    def bent(fit: Fit, edges: Iterable[Floats]) -> Fit:
+    def bent(fit: ProcessFit, edges: Iterable[Floats]) -> ProcessFit:
         dynamics = fit.dynamics
-        return _fit(likelihood, (Dynamics(dynamics.structure, np.append(dynamics.parameters, each)) for each in edges))
+        return _fit(
+            likelihood, (ProcessDynamics(dynamics.structure, np.append(dynamics.parameters, each)) for each in edges)
+        )
 
     straight = min(fits, key=_cost)
     trial = bent(straight, np.outer([0.03, 0.1, 0.25], [low, high]))
@@ -219,13 +231,15 @@ def _with_deadband(likelihood: Likelihood, fits: list[Fit]) -> list[Fit]:
     return [bent(fit, [trial.dynamics.deadband]) for fit in fits]
 
 
-def _ranked(likelihood: Likelihood, fits: Sequence[Fit]) -> tuple[list[tuple[float, Fit]], float]:
+def _ranked(likelihood: Likelihood, fits: Sequence[ProcessFit]) -> tuple[list[tuple[float, ProcessFit]], float]:
     """Each with its criterion, the best first; and the variance on which that rests."""
     variance, price = likelihood.variance(min(fits, key=_cost)), math.log(len(likelihood.y))
     return sorted(((fit.cost / variance + price * fit.size, fit) for fit in fits), key=lambda each: each[0]), variance
 
 
-def _rivals(likelihood: Likelihood, ranked: Sequence[tuple[float, Fit]], best: Fit, variance: float) -> Iterator[Fit]:
+def _rivals(
+    likelihood: Likelihood, ranked: Sequence[tuple[float, ProcessFit]], best: ProcessFit, variance: float
+) -> Iterator[ProcessFit]:
     """The structures that are about as likely, and the edges of the best two."""
     bar = next(criterion for criterion, fit in ranked if fit is best) + _AS_LIKELY
     likely = [best, *(fit for criterion, fit in ranked if criterion < bar and fit is not best)]

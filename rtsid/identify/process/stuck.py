@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rtsid.identify.held import least_step
 from rtsid.identify.process.readings import Run
+from rtsid.identify.repeated_readings import least_step
 from rtsid.model.member import MOST_DELAY, Flags, Floats
 
 _NEARBY = 10  # readings

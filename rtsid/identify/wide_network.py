@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples
-from rtsid.identify.validation import CrossValidation
 from rtsid.model.member import MEASUREMENT, Floats, readings_of_gain
 from rtsid.model.narx import NarxModel
 
@@ -71,7 +71,7 @@ def _filtered(guide: NarxModel, samples: Samples) -> tuple[Floats, Floats]:
     gain = 1 - guide.noise[:, MEASUREMENT]
     if gain.min() > _NOISY:
         return samples.y, np.ones_like(gain)
-    following, state = CrossValidation.following(samples), samples.y.copy()
+    following, state = CrossValidation.one_step_ahead(samples), samples.y.copy()
     state[following.rows] -= (1 - gain) * following.errors(guide) * samples.deviation
     return state, gain
 

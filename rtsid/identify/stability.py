@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid.identify.budget import cost
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate
-from rtsid.identify.validation import CrossValidation
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats, Member
+from rtsid.model.member import Floats, LearnedDynamics
 
 UNBROKEN = 0.25  # the share of unbroken runs in a rank
 FOR_DIVERGING = 0.5  # on inputs that a controller made, if another candidate does not
@@ -25,19 +25,19 @@ _JOLTS, _JOLT = 10, 2.0  # how many, and times the inputs' usual size
 _NUDGE = 0.01  # of a jolt: what is left of this shows what a slow or ringing rig would rightly remember
 
 
-class Endurance:
+class StabilityTests:
     """Unbroken runs show a slowly growing mode. Jolts and cold starts show where units leave a model unstable."""
 
     def __init__(self, samples: Samples, closed_loop: bool) -> None:
         self._samples, self._closed_loop, self._worst = samples, closed_loop, 1.0
         self._unbroken = CrossValidation.unbroken(samples, _UNBROKEN_ROWS)
-        self._cold = CrossValidation.cold(samples, _COLD_STARTS)
+        self._cold = CrossValidation.cold_starts(samples, _COLD_STARTS)
 
-    def errors(self, member: Member) -> Floats:
+    def errors(self, member: LearnedDynamics) -> Floats:
         """Of the unbroken runs."""
         return _rms(self._unbroken, member)
 
-    def work(self, member: Member) -> float:
+    def work(self, member: LearnedDynamics) -> float:
         """Of `errors` and `ranked`. The jolts take about as many steps as the unbroken runs."""
         unbroken = cost(member, self._unbroken)
         return unbroken + bool(member.shape.hidden) * (unbroken + cost(member, self._cold))
@@ -59,7 +59,7 @@ class Endurance:
             rank *= np.exp(COLD * np.log(lost).mean()) * (1 + FOR_STRAYING * self._strays(member))
         return replace(candidate, rank=float(rank))
 
-    def _strays(self, member: Member) -> float:
+    def _strays(self, member: LearnedDynamics) -> float:
         """How far from its usual run it stays, in deviations, after a jolt by inputs that are larger and shuffled."""
         samples, system = self._samples, member.state_space
         length, centre = samples.affordable(samples.horizon), samples.scaling.u_centre
@@ -74,5 +74,5 @@ class Endurance:
         return float(np.nan_to_num(max(jolted - nudged / _NUDGE, 0), nan=_DIVERGED))
 
 
-def _rms(runs: CrossValidation, member: Member) -> Floats:
-    return np.nan_to_num(np.sqrt(runs.powers(runs.errors(member))[-1]), nan=np.inf)
+def _rms(runs: CrossValidation, member: LearnedDynamics) -> Floats:
+    return np.nan_to_num(np.sqrt(runs.mean_squares(runs.errors(member))[-1]), nan=np.inf)

@@ -15,15 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid.identify import grow
-from rtsid.identify.arx import Regression
+from rtsid.identify.arx import ArxRegression
 from rtsid.identify.budget import Budget
+from rtsid.identify.cross_validation import CrossValidation
+from rtsid.identify.hidden_units import add_units
 from rtsid.identify.plausibility import Monotony, rings
-from rtsid.identify.refine import Fit, refine, score_test
+from rtsid.identify.prediction_error import Fit, refine, score_test
 from rtsid.identify.samples import Samples
-from rtsid.identify.units import add_units
-from rtsid.identify.validation import CrossValidation
 from rtsid.model.member import LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats
-from rtsid.model.narx import NarxModel, Shape
+from rtsid.model.narx import NarxModel, NarxShape
 
 _SECONDS = 1.5  # of counted work, after which no more parts are tried
 _FREEDOM = 8  # of the Student distribution of the innovations: spikes and steps of load make its tails
@@ -74,8 +74,8 @@ class OneStepSearch:
         self._rests = tuple(float(np.clip(0, *limits.get(i, (-np.inf, np.inf)))) for i in range(samples.u.shape[1]))
         self._probes = [Monotony(samples, which, *ends) for which, ends in limits.items() if samples.moved[which]]
         self.samples, self._budget = samples, Budget(_SECONDS)
-        self._windows = CrossValidation.following(samples)
-        self._windows.softens = False
+        self._windows = CrossValidation.one_step_ahead(samples)
+        self._windows.huber_loss = False
         self._weights = self._windows.weights * (samples.ages[self._windows.rows] >= _WARM_UP)[:, None]
         self._counts = np.maximum(np.count_nonzero(self._weights, axis=0), 1)
         steps = np.abs(np.diff(samples.y, axis=0))
@@ -165,9 +165,9 @@ class OneStepSearch:
     def _scored(self, fit: Fit[NarxModel]) -> Scored:
         member = fit.member
         costs, variances = self._likelihood(self._errors(member))
-        free = member.split(fit.belief.deviation, member.shape, member.scaling)
+        free = member.split(fit.prior_or_vague.deviation, member.shape, member.scaling)
         tight = np.count_nonzero(free.hidden) + np.count_nonzero(free.linear[:, member.columns.products])
-        size = np.count_nonzero(fit.belief.deviation) - (1 - _HELD_BACK) * tight
+        size = np.count_nonzero(fit.prior_or_vague.deviation) - (1 - _HELD_BACK) * tight
         price = size * (_PRICE + len(self.samples) / _PRICE_ROWS) + _CONTEXT_PRICE * self._counts.sum() * bool(
             member.shape.drift
         )
@@ -210,14 +210,14 @@ class OneStepSearch:
         """The best linear model of this order, from least squares on plain and on smoothed equations."""
         samples, (ny, nu) = self.samples, (self.samples.y.shape[1], self.samples.u.shape[1])
         longest = min(_LONGEST_DELAY, len(samples) // 8)
-        widest = Shape(order, longest + order + 1, (0,) * nu)
-        smoothing = max(min(samples.memory // 4, len(samples) // 30), 2)
-        sources = [Regression(samples, widest, len(samples), width) for width in (1, smoothing)]
+        widest = NarxShape(order, longest + order + 1, (0,) * nu)
+        smoothing = max(min(samples.correlation_rows // 4, len(samples) // 30), 2)
+        sources = [ArxRegression(samples, widest, len(samples), width) for width in (1, smoothing)]
         starts = []
         for source in sources:
             found = np.array(source.delays(order, order, longest)) * samples.moved
             for delays in dict.fromkeys([tuple(found.tolist()), (1,) * nu, tuple((found // 2).tolist())]):
-                shape = Shape(order, order, delays)
+                shape = NarxShape(order, order, delays)
                 power = sources[0].residual_power(shape)
                 variance = power * samples.scaling.y_step**2 / 3
                 noise = np.column_stack([variance, variance / 100, power / 3, np.full(ny, _PERSISTENCE)])

@@ -11,9 +11,9 @@ from itertools import combinations
 import numpy as np
 
 from rtsid.identify.budget import Budget, cost
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.grow import Draft
-from rtsid.identify.refine import Fit, score_test
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.prediction_error import Fit, score_test
 from rtsid.model.member import Floats
 from rtsid.model.narx import NarxModel
 
@@ -96,7 +96,7 @@ def choose_units(everything: Fit, count: int, most: int, validation: CrossValida
 
     Forward selection on the normal equations, each step allowing for all the weights already in.
     """
-    member, prior = everything.member, everything.belief
+    member, prior = everything.member, everything.prior_or_vague
     deviation, unit_of = prior.deviation.copy(), np.full(len(member.weights), -1)
     member.split(deviation, member.shape, member.scaling).hidden[:] = 0
     member.split(unit_of, member.shape, member.scaling).mixing[:, -count:] = np.arange(count)

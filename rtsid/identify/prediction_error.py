@@ -8,10 +8,10 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from rtsid.identify.budget import Budget, cost
-from rtsid.identify.validation import CrossValidation
+from rtsid.identify.cross_validation import CrossValidation
 from rtsid.lti import within_radius
 from rtsid.model.evidence import FOLDS
-from rtsid.model.member import LOAD, PERSISTENCE, Floats, Member, Rows
+from rtsid.model.member import LOAD, PERSISTENCE, Floats, LearnedDynamics, Rows
 
 NEAR = np.array([0.6, 0.35, 0.05, 1e-6])  # for a start, since far errors are too curved to steer by
 FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
@@ -26,8 +26,8 @@ _AS_PROMISED, _WORTH_BENDING = 0.8, 24  # with fewer weights, gradients cost lit
 
 VAGUE = 300.0
 
-M = TypeVar("M", bound=Member, covariant=True)
-_Kind = TypeVar("_Kind", bound=Member)
+M = TypeVar("M", bound=LearnedDynamics, covariant=True)
+_Kind = TypeVar("_Kind", bound=LearnedDynamics)
 
 
 class Prior(NamedTuple):
@@ -41,58 +41,58 @@ class Prior(NamedTuple):
     """For a linear state-space model: the circle that its poles stay in."""
 
     @classmethod
-    def vague(cls, member: Member) -> Prior:
+    def vague(cls, member: LearnedDynamics) -> Prior:
         return cls(np.zeros_like(member.weights), np.full_like(member.weights, VAGUE))
 
 
 @dataclass(frozen=True, eq=False)
 class Fit(Generic[M]):
     member: M
-    replicas: Floats
+    jackknife_weights: Floats
     """The weights as they would be without each fold."""
     prior: Prior | None = None
     errors: Floats | None = None
     """Held out, on the validation that it was refined on."""
-    inflation: float = 1
+    variance_inflation: float = 1
     """How many of its errors say as much as one independent error would."""
     damping: float = 1e-5
     """Where Levenberg-Marquardt left off."""
 
     @property
-    def belief(self) -> Prior:
+    def prior_or_vague(self) -> Prior:
         return self.prior or Prior.vague(self.member)
 
     @staticmethod
-    def untried(member: _Kind, prior: Prior | None = None, inflation: float = 1) -> Fit[_Kind]:
-        return Fit(member, np.tile(member.weights, (FOLDS, 1)), prior, inflation=inflation)
+    def initial(member: _Kind, prior: Prior | None = None, variance_inflation: float = 1) -> Fit[_Kind]:
+        return Fit(member, np.tile(member.weights, (FOLDS, 1)), prior, variance_inflation=variance_inflation)
 
 
 class _Problem:
     """The cost of a member's weights: the logs of each output's mean loss in each band, plus the prior."""
 
     def __init__(self, start: Fit, validation: CrossValidation, budget: Budget, bands: Floats) -> None:
-        self.member, self.validation, self.budget, self.prior = start.member, validation, budget, start.belief
+        self.member, self.validation, self.budget, self.prior = start.member, validation, budget, start.prior_or_vague
         self.free = np.flatnonzero(self.prior.deviation)
         self.observations = validation.shares(bands) * validation.distinct_rows / _ROWS_AN_OBSERVATION
         self.jacobian = np.empty((validation.readings.size, len(self.free)))
         self.gains = np.empty((validation.filtered, self.member.state_space.order, len(self.member.noise)))
-        self.inflate(start.inflation)
+        self.inflate(start.variance_inflation)
 
-    def inflate(self, inflation: float) -> None:
-        self.precision = inflation * self.prior.deviation[self.free] ** -2.0
+    def inflate(self, variance_inflation: float) -> None:
+        self.precision = variance_inflation * self.prior.deviation[self.free] ** -2.0
 
     def refilter(self, weights: Floats) -> Floats:
         """The errors. Every other pass uses the gains that the filter finds in this one."""
         self.budget.spend(self.member, self.validation)
         errors = self.validation.errors_by_gains(self.member, weights, self.gains, replays=False)
-        self.knees = (_KNEE if self.validation.softens else np.inf) ** 2 * self.validation.powers(errors)[
+        self.knees = (_KNEE if self.validation.huber_loss else np.inf) ** 2 * self.validation.mean_squares(errors)[
             self.validation.band
         ]
         return errors
 
     def softened(self, errors: Floats) -> Floats:
         """The mean pseudo-Huber loss, by band and output. Near 0 it is the square."""
-        return self.validation.powers(errors * np.sqrt(2 / (1 + np.sqrt(1 + errors**2 / self.knees))))
+        return self.validation.mean_squares(errors * np.sqrt(2 / (1 + np.sqrt(1 + errors**2 / self.knees))))
 
     def errors(self, weights: Floats) -> Floats:
         self.budget.left -= cost(self.member, self.validation, replays=True)
@@ -107,17 +107,19 @@ class _Problem:
         validation, ny = self.validation, errors.shape[1]
         each_row = self.observations / np.maximum(validation.band_sizes, 1)
         # Under these weights, least squares follows the cost.
-        self.emphasis = np.sqrt(each_row[:, None] / self.softened(errors))[validation.band]
+        self.residual_weights = np.sqrt(each_row[:, None] / self.softened(errors))[validation.band]
         softening = (1 + errors**2 / self.knees) ** -0.5
         # The loss curves less than those weighted squares do. Without this, steps and intervals would fall short.
         self.curvature = float(np.sum(softening**3 * validation.measured) / np.sum(softening * validation.measured))
-        self.emphasis *= np.sqrt(softening)
-        validation.gradients(self.member, weights, self.gains, self.free, self.emphasis, self.jacobian)
+        self.residual_weights *= np.sqrt(softening)
+        validation.gradients(self.member, weights, self.gains, self.free, self.residual_weights, self.jacobian)
         self.budget.spend(self.member, validation, len(self.free))
         self.blocks = [self.jacobian[ny * rows.start : ny * rows.stop] for rows in validation.folds]
         weighted = zip(self.blocks, validation.folds, strict=True)
         self.hessians = self.curvature * np.array([block.T @ block for block in self.blocks])
-        self.gradients = np.array([(self.emphasis[rows] * errors[rows]).ravel() @ block for block, rows in weighted])
+        self.gradients = np.array(
+            [(self.residual_weights[rows] * errors[rows]).ravel() @ block for block, rows in weighted]
+        )
         return bool(np.isfinite(self.hessians.trace(axis1=1, axis2=2)).all())
 
     def normal_equations(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -161,14 +163,14 @@ def refine(
     The filter keeps the gains that it had at the start, as in an innovations model. The gradients know nothing of how
     the gains depend on the weights, and behind a slow filter that is as large as all the rest.
     """
-    problem, prior = _Problem(start, validation, budget, bands), start.belief
+    problem, prior = _Problem(start, validation, budget, bands), start.prior_or_vague
     weights = np.where(prior.deviation > 0, start.member.weights, prior.mean)
     errors, damping = problem.refilter(weights), start.damping
     for iteration in range(iterations):
         if not problem.linearize(weights, errors):
             break
         if start.prior and iteration % 3 == 2:
-            problem.inflate(_inflation(problem))
+            problem.inflate(_variance_inflation(problem))
         if not (found := _step(problem, weights, errors, damping)):
             damping = start.damping
             break
@@ -177,8 +179,15 @@ def refine(
             break
     if not problem.linearize(weights, errors := problem.refilter(weights) if iterations else errors):
         return replace(start, errors=np.full_like(errors, 1e3))
-    replicas, errors = _jackknife(problem, weights, errors)
-    return Fit(start.member.with_weights(weights), replicas, start.prior, errors, _inflation(problem), damping)
+    jackknife_weights, errors = _jackknife(problem, weights, errors)
+    return Fit(
+        start.member.with_weights(weights),
+        jackknife_weights,
+        start.prior,
+        errors,
+        _variance_inflation(problem),
+        damping,
+    )
 
 
 def _step(
@@ -197,7 +206,7 @@ def _step(
         new_errors, promised = problem.errors(attempt), step @ (2 * gradient - hessian @ step) + 1e-300
         gain = before - problem.cost(attempt, new_errors)
         if -np.inf < gain < _AS_PROMISED * promised and len(step) >= _WORTH_BENDING:
-            missed = (problem.emphasis * (new_errors - errors)).ravel() + problem.jacobian @ step
+            missed = (problem.residual_weights * (new_errors - errors)).ravel() + problem.jacobian @ step
             pull = problem.curvature * (missed @ problem.jacobian)
             bent = problem.moved(attempt, problem.solve(damped, pull, damping / 1000))
             bent_errors = problem.errors(bent)
@@ -220,12 +229,12 @@ def _jackknife(problem: _Problem, weights: Floats, errors: Floats) -> tuple[Floa
     unfinished = problem.hessians @ problem.solve(hessian, gradient, 1e-9)
     shifts[:, problem.free] = problem.solve(hessian - problem.hessians, problem.gradients - unfinished, 1e-9)
     for shift, block, rows in zip(shifts, problem.blocks, problem.validation.folds, strict=True):
-        emphasis = problem.emphasis[rows]
-        fitted = np.linalg.norm(emphasis * errors[rows])
-        errors[rows] += (block @ shift[problem.free]).reshape(emphasis.shape) / emphasis
-        if np.linalg.norm(emphasis * errors[rows]) > _BEYOND_SLOPES * fitted:
+        residual_weights = problem.residual_weights[rows]
+        fitted = np.linalg.norm(residual_weights * errors[rows])
+        errors[rows] += (block @ shift[problem.free]).reshape(residual_weights.shape) / residual_weights
+        if np.linalg.norm(residual_weights * errors[rows]) > _BEYOND_SLOPES * fitted:
             rerun = problem.errors(weights - shift)[rows]
-            if np.linalg.norm(emphasis * rerun) < np.linalg.norm(emphasis * errors[rows]):
+            if np.linalg.norm(residual_weights * rerun) < np.linalg.norm(residual_weights * errors[rows]):
                 errors[rows] = rerun
     return weights - shifts, errors
 
@@ -236,10 +245,10 @@ def score_test(start: Fit, validation: CrossValidation, budget: Budget) -> tuple
     if not problem.linearize(weights, problem.refilter(weights)):
         return None
     hessian, gradient = problem.normal_equations(weights)
-    return problem.free, hessian / start.inflation, gradient / start.inflation
+    return problem.free, hessian / start.variance_inflation, gradient / start.variance_inflation
 
 
-def _inflation(problem: _Problem) -> float:
+def _variance_inflation(problem: _Problem) -> float:
     """How much more the folds disagree about the weights than independent errors would make them."""
     hessians, gradients, precision, validation = (
         problem.hessians,

@@ -12,8 +12,8 @@ import numpy as np
 
 from rtsid._identify import AFRESH, FROM_FILTER, ONWARD, Feedback, Forecasts
 from rtsid.identify.samples import Samples
-from rtsid.model.evidence import BANDS, FOLDS, reaches
-from rtsid.model.member import Floats, Member, Rows
+from rtsid.model.evidence import BANDS, FOLDS, band_ends
+from rtsid.model.member import Floats, LearnedDynamics, Rows
 
 GOLDEN = 0.6180339887  # its multiples spread a choice evenly, without falling into step with anything in the data
 _WARM_UP = 30
@@ -34,7 +34,7 @@ class CrossValidation:
         """`windows` are those of `Forecasts`, and `ends` says how far ahead each band reaches."""
         self.samples, self.horizon, self.windows, self.feedback = samples, horizon, windows, feedback
         _, begin, scored, free, stop, _ = windows.T
-        self.softens = True
+        self.huber_loss = True
         """Whether a fit should soften its large errors. Not if the weights already do."""
         self.filtered, self.steps = int((free - begin).sum()), int((stop - begin).sum())
         rows = np.repeat(scored, stop - scored) + _ramps(stop - scored)
@@ -56,7 +56,7 @@ class CrossValidation:
     @classmethod
     def branching(cls, samples: Samples, horizon: int, most_rows: int, feedback: Feedback | None) -> CrossValidation:
         """Every few rows a free run branches off the filter: often a short one, seldom a long one."""
-        stretches, ends = _stretches(samples, max(2 * horizon, most_rows // 20), most_rows), reaches(horizon)
+        stretches, ends = _stretches(samples, max(2 * horizon, most_rows // 20), most_rows), band_ends(horizon)
         stride = int(ends[1])
         counts = -((stretches[:, 2] - stretches[:, 3]) // stride)
         run, cold, opening, _ = np.repeat(stretches, counts, axis=0).T
@@ -97,7 +97,7 @@ class CrossValidation:
         return cls(samples, int((stop - free).max()), windows, np.zeros(BANDS, np.intp), feedback)
 
     @classmethod
-    def cold(cls, samples: Samples, count: int) -> CrossValidation:
+    def cold_starts(cls, samples: Samples, count: int) -> CrossValidation:
         """Short free runs, each from a filter that has only just started."""
         warm_up = max(min(_WARM_UP, int(samples.lengths.max()) // 3), 1)
         rows = np.flatnonzero(samples.ages >= warm_up + warm_up // 2)
@@ -107,23 +107,23 @@ class CrossValidation:
         return cls(samples, warm_up, np.column_stack(windows), np.zeros(BANDS, np.intp), None)
 
     @classmethod
-    def following(cls, samples: Samples) -> CrossValidation:
+    def one_step_ahead(cls, samples: Samples) -> CrossValidation:
         """The filter alone, through every run."""
         first, stop = samples.starts, samples.starts + samples.lengths
         windows = np.column_stack([first, first + 1, first + 1, stop, stop, np.full_like(first, AFRESH)])
-        return cls(samples, 1, windows, reaches(1), None)
+        return cls(samples, 1, windows, band_ends(1), None)
 
-    def errors(self, member: Member, weights: Floats | None = None, noise: Floats | None = None) -> Floats:
+    def errors(self, member: LearnedDynamics, weights: Floats | None = None, noise: Floats | None = None) -> Floats:
         return (self.readings - self._run(self._forecasts(member), member, weights, noise)) * self.weights
 
-    def errors_by_gains(self, member: Member, weights: Floats, gains: Floats, replays: bool) -> Floats:
+    def errors_by_gains(self, member: LearnedDynamics, weights: Floats, gains: Floats, replays: bool) -> Floats:
         """`errors`, which also fills `gains` with the filter's; or if it `replays`, has the filter use those."""
         forecasts = self._forecasts(member)
         forecasts.keep_gains(gains, replays)
         return (self.readings - self._run(forecasts, member, weights)) * self.weights
 
     def gradients(
-        self, member: Member, weights: Floats, gains: Floats, traced: Rows, emphasis: Floats, jacobian: Floats
+        self, member: LearnedDynamics, weights: Floats, gains: Floats, traced: Rows, emphasis: Floats, jacobian: Floats
     ) -> None:
         """Fill `jacobian` with the slopes of the predictions by the `traced` weights, in the errors' units."""
         forecasts = self._forecasts(member)
@@ -131,29 +131,29 @@ class CrossValidation:
         forecasts.differentiate(traced, emphasis * member.scaling.y_scale * self.weights, jacobian)
         self._run(forecasts, member, weights)
 
-    def states(self, member: Member) -> Floats:
+    def states(self, member: LearnedDynamics) -> Floats:
         """The state from which each prediction is read."""
         forecasts, states = self._forecasts(member), np.empty((len(self.rows), member.state_space.order))
         forecasts.record(states)
         self._run(forecasts, member)
         return states
 
-    def held_out_errors(self, member: Member, replicas: Floats) -> Floats:
+    def held_out_errors(self, member: LearnedDynamics, jackknife_weights: Floats) -> Floats:
         """For a member that takes its readings as exact, and so can start at any window."""
         predicted = np.empty_like(self.readings)
         cuts = [0, *np.searchsorted(self.windows[:, 3], fold_edges(self.samples)[1:-1]), len(self.windows)]
         done = np.concatenate([[0], np.cumsum(self.windows[:, 4] - self.windows[:, 2])])
-        for weights, (a, b) in zip(replicas, pairwise(cuts), strict=True):
+        for weights, (a, b) in zip(jackknife_weights, pairwise(cuts), strict=True):
             self._forecasts(member, slice(a, b), done[a]).run(weights, member.noise, predicted)
         return (self.readings - predicted) * self.weights
 
-    def _forecasts(self, member: Member, windows: slice = slice(None), first_slot: int = 0) -> Forecasts:
+    def _forecasts(self, member: LearnedDynamics, windows: slice = slice(None), first_slot: int = 0) -> Forecasts:
         samples = self.samples
         signals = samples.y, samples.measured.view(np.uint8), samples.u
         return Forecasts(member.state_space, *signals, self.windows[windows], self.slots[first_slot:], self.feedback)
 
     def _run(
-        self, forecasts: Forecasts, member: Member, weights: Floats | None = None, noise: Floats | None = None
+        self, forecasts: Forecasts, member: LearnedDynamics, weights: Floats | None = None, noise: Floats | None = None
     ) -> Floats:
         predicted = np.empty_like(self.readings)
         forecasts.run(
@@ -166,11 +166,11 @@ class CrossValidation:
         in_order = errors[self.slots]
         follows = (self.band[self.slots] == BANDS - 1)[1:, None] & self.measured[self.slots][1:]
         changes = np.sum(follows * np.diff(in_order, axis=0) ** 2, axis=0)
-        powers = self.powers(errors)
+        powers = self.mean_squares(errors)
         uncorrelated = 2 * np.sum(follows * in_order[1:] ** 2, axis=0) < _WHITE * changes
         return bool((uncorrelated & (powers[-1] < _WHITE**2 * powers[0])).all())
 
-    def powers(self, errors: Floats) -> Floats:
+    def mean_squares(self, errors: Floats) -> Floats:
         """The mean squares, by band and output."""
         return self._means @ errors**2 + 1e-14
 
@@ -178,7 +178,7 @@ class CrossValidation:
         """Of the bands that have predictions."""
         return emphasis * (self.band_sizes > 0) / (emphasis @ (self.band_sizes > 0))
 
-    def fold_powers(self, errors: Floats) -> Floats:
+    def fold_mean_squares(self, errors: Floats) -> Floats:
         """The mean squares, by fold, band and output."""
         sums = np.column_stack([np.bincount(self._cells, each, BANDS * FOLDS) for each in errors.T**2])
         return sums.reshape(FOLDS, BANDS, -1) / np.maximum(self._cell_sizes, 1) + 1e-14
@@ -188,7 +188,7 @@ class CrossValidation:
 
         Roots are taken fold by fold, since one fold may need an extrapolation that the whole fit does not.
         """
-        roots = np.sum(np.sqrt(self.fold_powers(errors)) * self._cell_sizes, axis=0)
+        roots = np.sum(np.sqrt(self.fold_mean_squares(errors)) * self._cell_sizes, axis=0)
         return roots / np.maximum(self.band_sizes, 1)[:, None] + 1e-7
 
     def score(self, errors: Floats) -> Floats:
