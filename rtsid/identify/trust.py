@@ -49,6 +49,12 @@ def check_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool)
             yield "input_still", f'"{name}" never moved. Step it up and down while recording, or leave it out.'
         elif share < _OWN_SHARE:
             yield no_dither(name)
+    if all(samples.moved) and np.count_nonzero(np.diff(samples.u, axis=0).any(axis=1)) == 1:
+        yield (
+            "one_step",
+            "There is only one step, so no other is left to check this model on. Record several steps. For one input "
+            "and one output, `rtsid fit` on the recording gives a process model, which needs only one.",
+        )
 
 
 def no_dither(name: str) -> tuple[str, str]:

@@ -119,8 +119,9 @@ def learn(
     held_out: Samples | None = None,
     effort: float | None = None,
     progress: Progress = lambda task, share: None,
+    as_run: bool = False,
 ) -> Fit:
-    """Learn from each part in turn, with a gap between them."""
+    """Learn from each part in turn, with a gap between them. `as_run` keeps the model of the recorded run."""
     first, everything = parts[0], [*parts, *([held_out] if held_out else [])]
     for part in everything[1:]:
         _check_alike(part, first)
@@ -148,7 +149,9 @@ def learn(
 
     progress("Refining the model", 0.0)
     model = identifier.model(seconds=effort, progress=lambda share: progress("Refining the model", share))
-    model = _reviewed(model.replace(dt=first.dt), parts, lags).with_experience(model.experience)
+    model = model.replace(dt=first.dt)
+    if not as_run and (not first.recording or _is_step_test(model, parts)):
+        model = _reviewed(model, parts, lags).with_experience(model.experience)
     model = model.replace(units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
     wraps = wrap_notes(first, model.angles) if first.recording else ()  # a log's are doubts
@@ -166,10 +169,15 @@ def learn(
     return Fit(model, rows, gaps, notes, history, validation, identifier.tree())
 
 
+def _is_step_test(model: Model, parts: Sequence[Samples]) -> bool:
+    """Of recordings: they hold one step, with no earlier run's samples before it and no failed sensor after it."""
+    return "one_step" in model.trust.codes and all(
+        part.recording and not part.recording.header.experience and part.sound_samples >= part.rows for part in parts
+    )
+
+
 def _reviewed(model: Model, parts: Sequence[Samples], lags: int | None) -> Model:
-    """With what only a whole log shows. A recording keeps the model of its run."""
-    if parts[0].recording:
-        return model
+    """With what only a whole log shows."""
     if wraps := [("wraps", reason) for reason in wrap_notes(parts[0], model.angles)]:
         return replace(model, trust=Trust.of(wraps))
     if model.angles or lags:

@@ -28,7 +28,7 @@ def replay(path: StrPath, progress: Callable[[str, float], None]) -> Replay:
     from rtsid.logs.samples import log_of, samples_of
 
     recording = read_recording(path, brief=True, progress=lambda share: progress("Reading", share))
-    model = learn([samples_of(log_of(recording, str(path)), [], [])], progress=progress).model
+    model = learn([samples_of(log_of(recording, str(path)), [], [])], progress=progress, as_run=True).model
     if recording.notes or recording.ending is None:
         return Replay(model, None, recording.notes)
     return Replay(model, _digest(model) == recording.ending.get("model_sha256"), [])

@@ -7,6 +7,7 @@ import pytest
 from helpers.step_rigs import Lags, noisy, pulse, thermostat
 from scipy import signal
 
+import rtsid.logs
 from rtsid.identify.process.dynamics import ProcessDynamics, Structure
 from rtsid.identify.process.readings import Run
 from rtsid.identify.process.stuck import stuck_readings
@@ -320,3 +321,14 @@ def test_a_wrong_step_gets_one_message(desk, flags, cause):
     status, out, err = desk.cli("fit", desk.log, "--outputs", "y", *flags)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
+
+
+def test_a_recorded_step_test_gives_no_trusted_model_live_and_a_process_model_from_fit(cli, tmp_path):
+    heater, recording = rtsid.SimulatedRig(rtsid.plants.Heater(), noise=0.1, state=[21, 21]), tmp_path / "step.rec"
+    step = rtsid.Waveform("step", bias=0, amplitude=50, hold_s=4)
+    result = rtsid.run(heater, step, arm=True, seconds=600, clock=rtsid.SimulatedClock(), record=recording)
+    assert result.model.trust.codes == ("one_step",)
+    assert cli("replay", recording, "--json").json["identical"]
+    model = rtsid.logs.fit(recording).model
+    assert model.trust.ok
+    assert [model.gains["temperature", "power"].value, *lags_of(model)] == pytest.approx([0.6, 150, 15], rel=0.05)
