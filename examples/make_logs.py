@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import signal
 
+Log = tuple[str, str, ArrayLike]  # the header, the format of a row, and the columns
 
-def motor(random):
+
+def motor(random: np.random.Generator) -> Log:
     """30 s at 50 Hz, under random steps. Each count of `pwm` above a deadband of 20 is worth 4 rpm."""
     dt_s, rows, gain, deadband, time_constant_s, noise = 0.02, 1500, 4.0, 20.0, 0.2, 3.0
     pwm = np.repeat(random.integers(0, 256, rows), random.integers(5, 50, rows))[:rows]
@@ -15,7 +18,7 @@ def motor(random):
     return "time,pwm,speed", "%.2f,%d,%.1f", [np.arange(rows) * dt_s, pwm, speed + random.normal(0, noise, rows)]
 
 
-def heater(random):
+def heater(random: np.random.Generator) -> Log:
     """Ten minutes at 1 Hz, with one step to half power. The element lags by 150 s, and the sensor by 15 s more."""
     ambient, gain, noise, time_s = 21.0, 0.6, 0.1, np.arange(600.0)
     power = 50 * (time_s >= 20)
@@ -24,7 +27,7 @@ def heater(random):
     return "time [s],power [%],temperature [°C]", "%d,%d,%.2f", [time_s, power, temperature]
 
 
-def arm(random):
+def arm(random: np.random.Generator) -> Log:
     """20 s at 50 Hz of the arm in arm.py, led to random angles by a proportional controller."""
     dt_s, rows, substeps, k_g, k_v, k_a, noise = 0.02, 1000, 100, 2.0, 2.0, 0.2, 0.002
     angle, speed, log = -np.pi / 2, 0.0, []

@@ -150,8 +150,7 @@ def learn(
     progress("Refining the model", 0.0)
     model = identifier.model(seconds=effort, progress=lambda share: progress("Refining the model", share))
     model = model.replace(dt=first.dt)
-    if not as_run and (not first.recording or _is_step_test(model, parts)):
-        model = _reviewed(model, parts, lags).with_experience(model.experience)
+    model = model if as_run else _reviewed(model, parts, lags).with_experience(model.experience)
     model = model.replace(units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
     wraps = wrap_notes(first, model.angles) if first.recording else ()  # a log's are doubts
@@ -177,7 +176,9 @@ def _is_step_test(model: Model, parts: Sequence[Samples]) -> bool:
 
 
 def _reviewed(model: Model, parts: Sequence[Samples], lags: int | None) -> Model:
-    """With what only a whole log shows."""
+    """With what only a whole log shows. A recording keeps the model of its run, unless it is of a single step."""
+    if parts[0].recording and not _is_step_test(model, parts):
+        return model
     if wraps := [("wraps", reason) for reason in wrap_notes(parts[0], model.angles)]:
         return replace(model, trust=Trust.of(wraps))
     if model.angles or lags:
