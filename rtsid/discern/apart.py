@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -43,7 +42,6 @@ def call_apart(name: str, *arguments: Any, progress: Callable[[int], object] | N
 
 
 def serve() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # the caller has gone
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints is no reply
 
@@ -52,4 +50,5 @@ def serve() -> None:
         replies.flush()
 
     name, arguments, reports = pickle.load(sys.stdin.buffer)
-    reply(resolve_name(name)(*arguments, *[reply] * reports), done=True)
+    with suppress(BrokenPipeError), replies:  # the caller has gone
+        reply(resolve_name(name)(*arguments, *[reply] * reports), done=True)

@@ -1,9 +1,5 @@
-"""A simulated plant behind a serial port, with the faults of a real link."""
+"""A simulated plant behind a serial port, with the faults of a real link. Each name is imported on first use."""
 
-from rtsid.emulator.bench import Bench, Status
-from rtsid.emulator.board_under_test import play
-from rtsid.emulator.faults import Fault
-from rtsid.emulator.inprocess import EmulatedPort
-from rtsid.emulator.process import Emulator
+import lazy_loader
 
-__all__ = ["Bench", "EmulatedPort", "Emulator", "Fault", "Status", "play"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

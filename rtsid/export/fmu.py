@@ -22,7 +22,7 @@ from rtsid.model.latent import LatentModel
 from rtsid.model.model import Model
 
 _SOURCE = "fmi2.c"
-_SYSTEM, _SUFFIX = ("darwin", ".dylib") if sys.platform == "darwin" else ("linux", ".so")
+_SYSTEM, _SUFFIX = {"darwin": ("darwin", ".dylib"), "win32": ("win", ".dll")}.get(sys.platform, ("linux", ".so"))
 PLATFORM = f"{_SYSTEM}{8 * struct.calcsize('P')}"
 
 

@@ -5,9 +5,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from rtsid.cli.output import JsonFlag, print_json, stdout
-from rtsid.cli.running import live_view, print_result, run_until_stopped
+from rtsid.cli.platforms import require_posix
 from rtsid.errors import RigError
-from rtsid.runtime.demo import Demo, SwingUp
 from rtsid.runtime.result import Status
 
 
@@ -18,6 +17,10 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Swing up a simulated pendulum from nothing. Then balance a pole-cart, and discern each new pole that it gets."""
+    require_posix()
+    from rtsid.cli.running import live_view, print_result, run_until_stopped
+    from rtsid.runtime.demo import Demo
+
     swing_up = _swing_up(seconds, seed, as_json)
     if swing_up.pop("interrupted"):
         if as_json:
@@ -53,6 +56,9 @@ def command(
 
 
 def _swing_up(seconds: float, seed: int, as_json: bool) -> dict[str, Any]:
+    from rtsid.cli.running import live_view, run_until_stopped
+    from rtsid.runtime.demo import SwingUp
+
     scene = SwingUp(seed)
     with live_view("a pendulum too heavy for its motor", seconds, as_json) as show:
         result = run_until_stopped(

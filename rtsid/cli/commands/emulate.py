@@ -8,23 +8,24 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from rtsid.adapters.standins import find_subject, stand_in
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json
+from rtsid.cli.platforms import require_posix
 from rtsid.cli.reading import print_lines
 from rtsid.emulator.bench import Bench
-from rtsid.emulator.board_under_test import Played, play
 from rtsid.emulator.faults import KINDS
-from rtsid.emulator.terminal import Terminal, clear_link
 from rtsid.errors import InputError
 from rtsid.files import check_writable
 from rtsid.plants import Plant
 from rtsid.rig import Signal
-from rtsid.runtime.stopping import Signals
+
+if TYPE_CHECKING:
+    from rtsid.emulator.board_under_test import Played
 
 _NOISE_SHARE = 0.001
 Texts = list[str] | None
@@ -54,6 +55,11 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Put a simulated plant, or a model's twin, behind a serial port, or before a board's own controller."""
+    require_posix()
+    from rtsid.emulator.board_under_test import play
+    from rtsid.emulator.terminal import Terminal, clear_link
+    from rtsid.runtime.stopping import Signals
+
     subject = find_subject(plant)
     deviation: float | list[float] | None = noise
     if noise is None and isinstance(subject, Plant):

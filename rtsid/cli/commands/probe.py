@@ -4,20 +4,22 @@ import json
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Table
 from rich.text import Text
 from typer import Option
 
-from rtsid.adapters.survey import Survey, serial_ports, survey
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, stderr, stdout
+from rtsid.cli.platforms import require_posix
 from rtsid.cli.reading import print_lines
 from rtsid.errors import InputError
 from rtsid.files import check_writable, write_atomically
 from rtsid.logs.names import unnamed
-from rtsid.runtime.rigfile import VERSION
+
+if TYPE_CHECKING:
+    from rtsid.adapters.survey import Survey
 
 _USUAL_FILE = Path("RIG.toml")
 _FORMATS = {"text": "lines of text", "framed": "frames", "tclab": "a TCLab's answers"}
@@ -34,6 +36,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find a board's baud rate, format and signals, and write a RIG.toml. It never drives anything."""
+    require_posix()
+    from rtsid.adapters.survey import survey
+
     if not (port := port or named):
         _list_ports(as_json)
         return
@@ -54,6 +59,8 @@ def command(
 
 
 def _list_ports(as_json: bool) -> None:
+    from rtsid.adapters.survey import serial_ports
+
     # None is opened unasked: the first open resets an Uno, which may be running a printer or holding a robot up.
     ports = serial_ports()
     if as_json:
@@ -93,6 +100,8 @@ def _show(found: Survey, target: Path | None) -> None:
 
 
 def _rig_file(found: Survey) -> str:
+    from rtsid.runtime.rigfile import VERSION
+
     rig, text = found.rig, found.protocol == "text"
     port = str(Path(found.port).absolute())
     lines = [_entry("version", VERSION), _entry("port", port), _entry("baud", found.baud)]

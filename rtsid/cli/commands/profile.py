@@ -3,22 +3,22 @@ from __future__ import annotations
 import json
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
 from typer import Option
 
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, stdout
-from rtsid.cli.running import live_view, run_until_stopped
+from rtsid.cli.platforms import require_posix
 from rtsid.errors import InputError, RigError
 from rtsid.files import check_writable, write_atomically
 from rtsid.runtime import host, profile
-from rtsid.runtime.assembly import make_adapter, make_controller, run_options
-from rtsid.runtime.demo import Demo
 from rtsid.runtime.result import Result
-from rtsid.runtime.rigfile import Settings, load_settings
 from rtsid.runtime.timing import STEPS
+
+if TYPE_CHECKING:
+    from rtsid.runtime.rigfile import Settings
 
 _BAR_WIDTH = 20
 _ROWS = {"lateness": "wake-up lateness", **{step: f"  {step}" for step in STEPS[:-1]}, "compute": "compute, in all"}
@@ -39,6 +39,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Will this computer hold the rate? Time the real loop, stage by stage."""
+    require_posix()
+    from rtsid.runtime.rigfile import load_settings
+
     budgets = [profile.Budget.parse(text) for texts in budget or () for text in texts.split(",")]
     if trace:
         check_writable(trace, overwrite)
@@ -64,6 +67,10 @@ def command(
 
 def _run(settings: Settings, arm: bool, as_json: bool) -> Result:
     """With the recorder and the live view at work, as in a real run."""
+    from rtsid.cli.running import live_view, run_until_stopped
+    from rtsid.runtime.assembly import make_adapter, make_controller, run_options
+    from rtsid.runtime.demo import Demo
+
     with tempfile.TemporaryDirectory() as folder, live_view("profile", settings.seconds, as_json, lines=False) as watch:
         options = run_options(settings)
         options.update(record=Path(folder) / "run", watch=watch, arm=arm or not (settings.port or settings.adapter))

@@ -3,23 +3,21 @@ from __future__ import annotations
 import contextlib
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, print_json
+from rtsid.cli.platforms import require_posix
 from rtsid.cli.reading import Text, Texts, print_lines
-from rtsid.cli.running import live_view, print_result, run_until_stopped
 from rtsid.errors import InputError, RigError
 from rtsid.files import same_file
-from rtsid.runtime.assembly import make_adapter, make_controller, run_options
-from rtsid.runtime.keeper import Keeper
 from rtsid.runtime.result import Result
-from rtsid.runtime.rigfile import Settings, load_settings
-from rtsid.runtime.stopping import Signals
-from rtsid.station.launch import station
+
+if TYPE_CHECKING:
+    from rtsid.runtime.rigfile import Settings
 
 Number = float | None
 Count = int | None
@@ -92,6 +90,10 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the loop on a rig: read it, learn its model and, with --arm, drive it."""
+    require_posix()
+    from rtsid.cli.running import print_result
+    from rtsid.runtime.rigfile import load_settings
+
     flags = {key: value for key, value in context.params.items() if key not in ("rig_file", "as_json")}
     summary = {"ticks": 0, "missed": 0, "samples": 0, "trust": {"ok": False, "reasons": ["The run did not start."]}}
     try:
@@ -113,6 +115,12 @@ def command(
 
 
 def _run(settings: Settings, as_json: bool, summary: dict[str, Any]) -> tuple[Result, Settings]:
+    from rtsid.cli.running import live_view, run_until_stopped
+    from rtsid.runtime.assembly import make_adapter, make_controller, run_options
+    from rtsid.runtime.keeper import Keeper
+    from rtsid.runtime.stopping import Signals
+    from rtsid.station.launch import station
+
     resumes = same_file(settings.save, settings.model)
     keeper = Keeper(settings.save, settings.overwrite or resumes) if settings.save else None
     title = settings.port or settings.adapter or f"simulated {settings.simulate}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rtsid.cli.output import JsonFlag, RunOption, print_json, stdout
-from rtsid.report.live import trust_words
+from rtsid.cli.platforms import require_posix
 from rtsid.runtime.remote import Request, ask, find_run
 
 _EVENTS_SHOWN = 5
@@ -12,6 +12,7 @@ _EVENTS_SHOWN = 5
 
 def command(run: RunOption = None, as_json: JsonFlag = False) -> None:
     """Show what a live run on this computer is doing."""
+    require_posix()
     status = ask(find_run(run), Request("status"))
     if as_json:
         print_json(status)
@@ -20,6 +21,8 @@ def command(run: RunOption = None, as_json: JsonFlag = False) -> None:
 
 
 def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from rtsid.report.live import trust_words
+
     armed = "ARMED" if status["armed"] else "not armed"
     yield f"run {status['run']}", f"{status['rig']}, {status['state']}, {armed}, {status['time_s']:,.1f} s"
     if status["state"] == "running" and status["age_s"] > max(2, 3 * status["period_s"]):

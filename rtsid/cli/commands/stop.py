@@ -3,6 +3,7 @@ from __future__ import annotations
 import time
 
 from rtsid.cli.output import JsonFlag, RunOption, print_json, stdout
+from rtsid.cli.platforms import require_posix
 from rtsid.errors import RigError
 from rtsid.runtime.remote import Request, ask, find_run, is_live
 
@@ -11,6 +12,7 @@ _LAST_FIT_S = 120.0
 
 def command(run: RunOption = None, as_json: JsonFlag = False) -> None:
     """Make the rig of a live run on this computer safe, and wait until the run has saved its files."""
+    require_posix()
     path = find_run(run)
     result = ask(path, Request("stop"))
     if not (as_json or result["fault"]):
