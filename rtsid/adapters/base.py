@@ -33,7 +33,19 @@ class Reading(NamedTuple):
 
 
 class Adapter(ABC):
-    """Subclass this, and write `read` and `write`. After `open`, only `wait` may block."""
+    """Subclass this, and write `read` and `write`. After `open`, only `wait` may block.
+
+    >>> import rtsid
+    >>> class Thermometer(rtsid.Adapter):
+    ...     def read(self):
+    ...         return [rtsid.Reading([21.5])]
+    ...
+    ...     def write(self, command):
+    ...         pass
+    >>> thermometer = Thermometer(rtsid.Rig(outputs=["celsius"], rate_hz=10))
+    >>> rtsid.run(thermometer, seconds=2, clock=rtsid.SimulatedClock()).samples
+    20
+    """
 
     paced = False
     """Whether the loop calls `wait` between ticks, instead of sleeping."""

@@ -33,6 +33,12 @@ class Track(Controller):
     A set-point is a number, a schedule (text, or pairs of seconds and value) or a function of the time in seconds.
     Assign to `setpoints[name]` to change one while it runs. `pace` runs from 0.1, gentle, to 2, fast. `max_rates` has
     the most that outputs and inputs may change in a second. With `wait`, schedules start once the rig is learned.
+
+    >>> import rtsid
+    >>> rig = rtsid.SimulatedRig(rtsid.plants.Motor(), noise=1)
+    >>> result = rtsid.run(rig, rtsid.Track({"speed": 300}), arm=True, seconds=10, clock=rtsid.SimulatedClock())
+    >>> print(result.trace["speed"][-50:].mean().round(-1))
+    300.0
     """
 
     def __init__(

@@ -25,6 +25,13 @@ class Discerner(Bank):
 
     `noise` is a rough standard deviation of the sensors: one for all, one for each, or some by name. It is only where
     the learning of the noise starts, and may be left out.
+
+    >>> import numpy as np, rtsid
+    >>> motor, pwm = rtsid.plants.Motor(), np.random.default_rng(0).uniform(50, 200, 20).repeat(25)
+    >>> discerner = rtsid.Discerner(motor)
+    >>> history = discerner.observe_many(motor.simulate([0], pwm, {"gain": 3}), pwm)
+    >>> round(discerner.parameters["gain"], 1)
+    3.0
     """
 
     def __init__(self, plant: Plant, noise: Noise = None) -> None:

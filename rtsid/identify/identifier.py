@@ -33,6 +33,14 @@ class Identifier(OnlineIdentifier):
 
     `angles` names the outputs that wrap at ±π. `lags` is the number of rows of outputs and inputs that make the
     state: None finds it and the delay from the data, and 1 says that y is the whole state.
+
+    >>> import numpy as np, rtsid
+    >>> pwm = np.random.default_rng(0).uniform(50, 200, 20).repeat(25)
+    >>> speed = rtsid.plants.Motor().simulate([0], pwm, {"gain": 4, "deadband": 0})
+    >>> identifier = rtsid.Identifier(["speed"], ["pwm"], dt=0.02)
+    >>> identifier.observe_many(speed, pwm)
+    >>> round(identifier.model().gains["speed", "pwm"].value, 1)
+    4.0
     """
 
     def __init__(

@@ -42,7 +42,15 @@ class Errors(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Displayed):
-    """Made by `Identifier.model()` or `rtsid.load`. Whatever it says or does comes from its one `member`."""
+    """Made by `Identifier.model()` or `rtsid.load`. Whatever it says or does comes from its one `member`.
+
+    >>> import rtsid
+    >>> model = rtsid.logs.fit("examples/motor.csv", outputs="speed", inputs="pwm").model
+    >>> model.trust.ok, round(model.time_constants[0].value, 1)
+    (True, 0.2)
+    >>> model.simulate(u=[120] * 100, y_past=[[0]])[-1].round(-1)  # the speed after 2 s
+    array([400.])
+    """
 
     outputs: tuple[str, ...]
     inputs: tuple[str, ...]

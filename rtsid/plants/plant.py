@@ -37,6 +37,12 @@ class Plant:
     states), `angles` what it may report wrapped, and an input acts `delay` samples late. `nominal` holds typical
     parameter values. Those that are `constant` never change, and those that are `drifting` do even within one log.
     A sample takes `substeps` Runge-Kutta steps: by default, as many as needed, or exponential ones if that is cheaper.
+
+    >>> import rtsid
+    >>> ranges = {"states": {"level": (0, 30)}, "inputs": {"pump": (0, 10)}, "parameters": {"outlet": (0.1, 2)}}
+    >>> tank = rtsid.Plant(lambda z, u, p: [u[0] - p[0] * z[0]], dt=0.1, **ranges)
+    >>> tank.simulate([0], [5] * 200, {"outlet": 0.5})[-1].round(2)
+    array([10.])
     """
 
     def __init__(

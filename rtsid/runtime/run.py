@@ -69,6 +69,12 @@ def run(
     A run that cannot start raises InputError. One that fails later returns what it learned, with `fault` set.
     One that a signal ends raises KeyboardInterrupt once the rig is safe. Its `result` is what would have been
     returned, or None if the rig was still being opened.
+
+    >>> import rtsid
+    >>> rig = rtsid.SimulatedRig(rtsid.plants.Motor(), {"gain": 4}, noise=1)
+    >>> result = rtsid.run(rig, rtsid.Excite(), arm=True, seconds=20, clock=rtsid.SimulatedClock())
+    >>> result.fault, round(result.model.gains["speed", "pwm"].value)
+    (None, 4)
     """
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"a run lasts a positive number of seconds, not {seconds:g}.")

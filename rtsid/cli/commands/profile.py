@@ -13,16 +13,12 @@ from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, stdout
 from rtsid.cli.platforms import require_posix
 from rtsid.errors import InputError, RigError
 from rtsid.files import check_writable, write_atomically
-from rtsid.runtime import host, profile
 from rtsid.runtime.result import Result
-from rtsid.runtime.timing import STEPS
 
 if TYPE_CHECKING:
     from rtsid.runtime.rigfile import Settings
 
 _BAR_WIDTH = 20
-_ROWS = {"lateness": "wake-up lateness", **{step: f"  {step}" for step in STEPS[:-1]}, "compute": "compute, in all"}
-_ROWS |= {"adopt": "adopt", "latency": "sensor to command"}
 
 
 def command(
@@ -40,6 +36,7 @@ def command(
 ) -> None:
     """Will this computer hold the rate? Time the real loop, stage by stage."""
     require_posix()
+    from rtsid.runtime import host, profile
     from rtsid.runtime.rigfile import load_settings
 
     budgets = [profile.Budget.parse(text) for texts in budget or () for text in texts.split(",")]
@@ -81,12 +78,17 @@ def _run(settings: Settings, arm: bool, as_json: bool) -> Result:
 
 
 def _print(result: Result, advice: list[str]) -> None:
+    from rtsid.runtime import profile
+    from rtsid.runtime.timing import STEPS
+
     if not result.ticks:
         raise InputError(result.fault or "the run was stopped before its first tick.")
     stages = Table("µs", "p50", "p99", "worst", box=None)
     for column in stages.columns[1:]:
         column.justify = "right"
-    for stage, label in _ROWS.items():
+    rows = {"lateness": "wake-up lateness", **{step: f"  {step}" for step in STEPS[:-1]}, "compute": "compute, in all"}
+    rows |= {"adopt": "adopt", "latency": "sensor to command"}
+    for stage, label in rows.items():
         stages.add_row(label, *(f"{result.timing[stage][quantile]:,.0f}" for quantile in ("p50", "p99", "max")))
     stdout.print(stages, "", _histograms(result), "")
     stdout.print(f"{result.ticks} ticks, {result.missed} missed.")
@@ -96,6 +98,8 @@ def _print(result: Result, advice: list[str]) -> None:
 
 
 def _histograms(result: Result) -> Table:
+    from rtsid.runtime import profile
+
     counts = [profile.histogram(result.timing, stage) for stage in ("lateness", "compute")]
     table = Table("up to µs", "lateness", "compute", box=None)
     table.columns[0].justify = "right"
