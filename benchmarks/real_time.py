@@ -1,15 +1,10 @@
-"""Figures that need real time and a quiet machine: python benchmarks/real_time.py [NAME ...]
-
-`lateness` needs cyclictest (Debian's rt-tests) and the right to SCHED_FIFO.
-"""
+"""Figures that need real time and a quiet machine: python benchmarks/real_time.py [NAME ...]"""
 
 import json
 import resource
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -48,25 +43,6 @@ def first_sample():
                 print(f"{protocol}: first sample answered {time.perf_counter() - started:.2f} s after the start")
 
 
-def compute():
-    runs = {"demo": ["profile"]}
-    with Emulator("motor", "framed", noise=2) as board, tempfile.TemporaryDirectory() as folder:
-        runs["tracking"] = ["run", "--port", board.port, "--arm", "--track=speed=300", f"--record={Path(folder, 'r')}"]
-        for name, arguments in runs.items():
-            result = command(*arguments, "--seconds", 40)
-            figures = ", ".join(f"{key} {value:.0f}" for key, value in result["compute_us"].items())
-            print(f"{name}: compute in us {figures}; {result['missed']} missed")
-
-
-def lateness():
-    line = ["cyclictest", "-q", "-m", "-p49", "-i20000", "-D40", "-h20000"]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as peer:
-        ours = command("profile", "--seconds", 40)["lateness_us"]
-        microseconds, counts = np.loadtxt(peer.stdout).T
-    p50, p99 = microseconds[np.searchsorted(np.cumsum(counts), np.array([0.5, 0.99]) * counts.sum())]
-    print(f"lateness in us: p50 {ours['p50']:.0f}, p99 {ours['p99']:.0f}; cyclictest: p50 {p50:.0f}, p99 {p99:.0f}")
-
-
 def rates():
     with Emulator("motor", "framed", noise=2, rate_hz=1000) as board:
         result = command("run", "--port", board.port, "--arm", "--excite", "--seconds", 20)
@@ -98,6 +74,6 @@ def ten_million():
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (imports, first_sample, compute, lateness, rates, ten_million)}
+    checks = {check.__name__: check for check in (imports, first_sample, rates, ten_million)}
     for name in sys.argv[1:] or checks:
         checks[name]()

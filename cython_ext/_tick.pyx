@@ -1,4 +1,4 @@
-"""The loop's own arithmetic. A tick starts with cold caches, where each Python builtin costs microseconds."""
+"""A tick's stopwatch, and the checks of its few numbers. With cold caches, each Python builtin costs microseconds."""
 
 include "tick/stopwatch.pxi"
 include "tick/values.pxi"

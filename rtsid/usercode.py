@@ -31,7 +31,7 @@ def load_object(reference: str) -> Any:
 
 def describe(error: BaseException) -> str:
     """One line for an exception from a user's code: what it is, and the last place outside any library."""
-    libraries = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<")
+    libraries = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<", "cython_ext")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
     where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}"

@@ -30,34 +30,22 @@ cdef inline double top_of(int bucket) noexcept nogil:
 cdef class Stopwatch:
     """Keeps every duration's bucket, and the last `keep` ticks whole."""
 
-    cdef long long[:, ::1] counts
-    cdef double[:, ::1] ring
-    cdef double[::1] current, worst
-    cdef double started, lapped
-    cdef readonly long long ticks
-
     def __init__(self, int stages, int keep):
         # `full` touches every page now, where `zeros` would fault them in during a tick.
         self.counts = np.full((stages, BUCKETS), 0, dtype=np.longlong)
         self.ring = np.full((keep, 1 + stages), 0.0)
-        self.current, self.worst = np.zeros((2, stages))
+        self.current, self.worst, self.sums = np.zeros((3, stages))
 
-    def start(self):
+    cdef void start(self) noexcept:
         self.started = self.lapped = now_us()
 
-    def lap(self, int stage):
+    cdef void lap(self, int stage) noexcept:
         """Charge the time since the last lap to a stage."""
         cdef double now = now_us()
         self.current[stage] += now - self.lapped
         self.lapped = now
 
-    def since_start(self):
-        return self.lapped - self.started
-
-    def charge(self, int stage, double duration_us):
-        self.current[stage] += duration_us
-
-    def finish(self):
+    cdef void close_tick(self) noexcept:
         cdef Py_ssize_t stage, row = self.ticks % self.ring.shape[0]
         cdef double duration
         self.ring[row, 0] = self.started
@@ -65,8 +53,18 @@ cdef class Stopwatch:
             duration = self.ring[row, 1 + stage] = self.current[stage]
             self.counts[stage, bucket_of(duration)] += 1
             self.worst[stage] = max(self.worst[stage], duration)
+            self.sums[stage] += duration
             self.current[stage] = 0
         self.ticks += 1
+
+    def add_tick(self, durations_us):
+        """One that was timed elsewhere, as a mapping from stages to durations."""
+        for stage, duration_us in durations_us.items():
+            np.asarray(self.current)[stage] = duration_us
+        self.close_tick()
+
+    def mean(self, int stage):
+        return self.sums[stage] / max(self.ticks, 1)
 
     def quantile(self, int stage, double share):
         cdef long long seen = 0

@@ -1,8 +1,6 @@
-# Checking, clamping and storing the few numbers of one sample.
+# Checking and clamping the few numbers of one sample.
 
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.math cimport isfinite
-from libc.string cimport memcpy
 
 
 cpdef bint all_finite(values) except -1:
@@ -29,14 +27,12 @@ cpdef list as_values(command, Py_ssize_t width):
 
 
 cdef class Limits:
-    cdef double[::1] low, high, safe
-
     def __init__(self, signals):
         self.low = np.array([signal.low for signal in signals], float)
         self.high = np.array([signal.high for signal in signals], float)
         self.safe = np.array([signal.safe_value for signal in signals], float)
 
-    def clamp(self, command):
+    cpdef list clamp(self, command):
         """None for anything but one finite number for each signal. A safe value passes, even outside the limits."""
         cdef list values = as_values(command, self.low.shape[0])
         cdef Py_ssize_t i
@@ -46,7 +42,7 @@ cdef class Limits:
                     values[i] = min(max(<double>values[i], self.low[i]), self.high[i])
         return values
 
-    def first_outside(self, values):
+    cdef Py_ssize_t first_outside(self, values) except -2:
         """Its place, or -1. A value that is not finite is missing, not outside."""
         cdef Py_ssize_t i
         cdef double value
@@ -55,19 +51,3 @@ cdef class Limits:
             if isfinite(value) and not self.low[i] <= value <= self.high[i]:
                 return i
         return -1
-
-
-def append_row(bytearray rows not None, head, first, second):
-    """Three runs of numbers, as doubles in this machine's byte order. A row is appended whole or not at all."""
-    cdef Py_ssize_t start = len(rows), at = start
-    cdef double value
-    PyByteArray_Resize(rows, start + (len(head) + len(first) + len(second)) * sizeof(double))
-    try:
-        for part in (head, first, second):
-            for value in part:
-                if at < len(rows):
-                    memcpy(PyByteArray_AS_STRING(rows) + at, &value, sizeof(double))
-                    at += sizeof(double)
-    except BaseException:
-        PyByteArray_Resize(rows, start)
-        raise

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rtsid._loop import Interrupted
 from rtsid._tick import Limits, as_values
 from rtsid.adapters.base import Adapter
 from rtsid.errors import RigError
 from rtsid.runtime.standby import Standby
-from rtsid.runtime.stopping import Interrupted
 from rtsid.runtime.watchdog import Watchdog
 from rtsid.usercode import describe
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from rtsid._failsafe import uptime_s
+from rtsid._loop import sleep_until
 
 
 class Clock(Protocol):
@@ -17,12 +18,7 @@ class Clock(Protocol):
 
 class MonotonicClock:
     now = staticmethod(time.monotonic)
-
-    def sleep_until(self, deadline: float, /) -> None:
-        # No spinning before the deadline: it made the tail of the lateness worse.
-        remaining = deadline - time.monotonic()
-        if remaining > 0:
-            time.sleep(remaining)
+    sleep_until = staticmethod(sleep_until)
 
 
 class SimulatedClock:

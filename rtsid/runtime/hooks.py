@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from rtsid._loop import Hook
 from rtsid.control.hook import Controller
-from rtsid.errors import InputError, RigError
+from rtsid.errors import InputError
 from rtsid.runtime.stopping import Signals
 from rtsid.usercode import describe
 
@@ -29,7 +30,7 @@ class Hooks:
     def __init__(self, controller: Any, signals: Signals) -> None:
         self._signals = signals
         self.controller = controller = None if controller is None else instantiate(controller)
-        self.step = None if controller is None else self._guarded(getattr(controller, "step", controller))
+        self.step = None if controller is None else Hook(signals, getattr(controller, "step", controller))
         self.adopt = self._own("adopt")
         # A user's plain class may well have a `start` that means something else.
         ours = isinstance(controller, Controller)
@@ -48,20 +49,7 @@ class Hooks:
         present = getattr(self.setpoints, "latest", self.setpoints).items()
         return {name: float(value) for name, value in present if isinstance(name, str) and isinstance(value, Real)}
 
-    def _own(self, name: str) -> Callable[..., Any] | None:
+    def _own(self, name: str) -> Hook | None:
         method = getattr(self.controller, name, None)
         inherited = getattr(method, "__func__", None) is getattr(Controller, name)
-        return None if method is None or inherited else self._guarded(method)
-
-    def _guarded(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        call = self._signals.call
-
-        def guarded(*arguments: Any) -> Any:
-            try:
-                return call(method, *arguments)
-            except (RigError, InputError):
-                raise
-            except (Exception, SystemExit) as error:
-                raise RigError(f"the controller raised {describe(error)}") from error
-
-        return guarded
+        return None if method is None or inherited else Hook(self._signals, method)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from rtsid.control.hook import Design
@@ -18,6 +19,7 @@ from rtsid.logs.recording import Header, sample_rows
 from rtsid.model.model import Model
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.keeper import Keeper
+from rtsid.runtime.parcel import pack
 from rtsid.runtime.timing import Timing
 from rtsid.usercode import describe
 
@@ -27,11 +29,23 @@ Request = tuple[bytes, float, dict[str, Any] | None, bool]
 _UNHURRIED = 10  # added to the niceness of a modeller that no controller waits for
 
 
-class Reply(NamedTuple):
-    kind: str
-    """trust: a verdict. model: its bytes. design: what the function returned. fault, event: a sentence.
-    claim: the checksum of a file that is about to be saved."""
-    value: Any
+class Kind(IntEnum):
+    """What a reply's value is."""
+
+    TRUST = auto()
+    """A verdict, which ends the answer to a request for a model."""
+    MODEL = auto()
+    DESIGN = auto()
+    """What the controller's function returned."""
+    FAULT = auto()
+    EVENT = auto()
+    CLAIM = auto()
+    """The checksum of a file that is about to be saved."""
+
+
+PARCELLED = Kind.MODEL, Kind.DESIGN
+"""These cross from another process packed for a `Parcel`."""
+Reply = tuple[Kind, Any]
 
 
 class Uses(NamedTuple):
@@ -58,24 +72,24 @@ class Modeller:
         if discerned is None:
             return
         model = self._estimators.model(dt).replace(**discerned)
-        if adopted:  # a tick has no time for the samples
-            yield Reply("model", model.with_experience(None).to_bytes())
+        if adopted:  # as a file would give it, and without the samples, for which a tick has no time
+            yield Kind.MODEL, Model.from_bytes(model.with_experience(None).to_bytes())
         if show:
             show(model)
-        yield Reply("trust", verdict(model))
+        yield Kind.TRUST, verdict(model)
         if keeper and saves and not keeper.objection(model):
             yield from self._save(keeper, model.to_bytes())
 
     def _save(self, keeper: Keeper, content: bytes) -> Iterator[Reply]:
         replaces = keeper.may_replace()
         keeper.claim(checksum := zlib.crc32(content))
-        yield Reply("claim", checksum)  # first, since the run may end this process at any moment
+        yield Kind.CLAIM, checksum  # first, since the run may end this process at any moment
         try:
             write_atomically(keeper.path, content, replaces)
         except InputError as error:
             if str(error) != self._failure:
                 self._failure = str(error)
-                yield Reply("event", f"the model so far is not saved: {error}")
+                yield Kind.EVENT, f"the model so far is not saved: {error}"
 
 
 def model_beside_the_loop(requests: Iterator[Request], header: Header, uses: Uses) -> Iterator[Reply]:
@@ -86,26 +100,31 @@ def model_beside_the_loop(requests: Iterator[Request], header: Header, uses: Use
         _, gaps, outputs, inputs = sample_rows(request[0], header.rig)
         for gap, y, u in zip(gaps, outputs.tolist(), inputs.tolist(), strict=True):
             twin.observe(gap, y, u)
-        yield from modeller.answer(request)
+        yield from map(_packed, modeller.answer(request))
 
 
 def make_design(design: Design) -> Iterator[Reply]:
     try:
-        yield Reply("design", design())
+        yield Kind.DESIGN, design()
     except Exception as error:
-        yield Reply("fault", f"the controller's design failed: {describe(error)}")
+        yield Kind.FAULT, f"the controller's design failed: {describe(error)}"
 
 
 def design_beside_the_loop(designs: Iterator[Design]) -> Iterator[Reply]:
     """It has a process of its own, since a controller cannot wait for seconds behind a model's fit."""
     for design in designs:
-        yield from make_design(design)
+        yield from map(_packed, make_design(design))
+
+
+def _packed(reply: Reply) -> Reply:
+    kind, value = reply
+    return kind, pack(value) if kind in PARCELLED else value
 
 
 class InlineWorker:
     """Stands in for a worker under a simulated clock, where work takes no time and must be repeatable."""
 
-    alive = True
+    alive, midway = True, False
 
     def __init__(self, answer: Callable[[Any], Iterable[Reply]]) -> None:
         self._answer = answer

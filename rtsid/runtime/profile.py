@@ -42,7 +42,7 @@ class Budget(NamedTuple):
 
 def safe_rate_hz(timing: Timing) -> float:
     """The rate at which the worst wake-up and the worst work seen would together fill half a period."""
-    worst_us = sum(timing[stage]["max"] for stage in ("lateness", "compute", "adopt"))
+    worst_us = sum(timing[stage]["max"] for stage in ("lateness", "total"))
     return min(FASTEST_HZ, math.floor(10 * 0.5e6 / max(worst_us, 1)) / 10)
 
 

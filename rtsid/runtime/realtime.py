@@ -8,15 +8,11 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 
 from threadpoolctl import threadpool_limits
 
 PRIORITY = 49  # just below the kernel's interrupt threads
 _MCL_CURRENT = 1  # without MCL_FUTURE, under which an allocation past the quota would fail in mid-run
-
-
-ANY_CORE = contextlib.nullcontext()
 
 
 class _Core:
@@ -33,22 +29,22 @@ class _Core:
 
 
 @contextlib.contextmanager
-def real_time(cpu: int | None, say: Callable[[str], None]) -> Iterator[AbstractContextManager[None]]:
-    """Gives what the loop is to hold between ticks."""
+def real_time(cpu: int | None, say: Callable[[str], None]) -> Iterator[_Core | None]:
+    """Gives what the loop is to hold between ticks, if it is to be pinned."""
     with contextlib.ExitStack() as undo:
         undo.enter_context(threadpool_limits(1))
         gc.freeze()
         undo.callback(gc.unfreeze)
         if sys.platform != "linux":
             say("real-time scheduling needs Linux, so ticks may come late.")
-            yield ANY_CORE
+            yield None
             return
         scheduled = _schedule(undo, say)
         _lock_memory(undo, say)
         if scheduled and cpu is None:
             # A real-time thread wakes where it last ran, unless another is there. So one move costs the ticks nothing.
             _move_to(max(os.sched_getaffinity(0)), say)
-        yield ANY_CORE if cpu is None else _move_to(cpu, say)
+        yield None if cpu is None else _move_to(cpu, say)
 
 
 def _schedule(undo: contextlib.ExitStack, say: Callable[[str], None]) -> bool:
@@ -78,13 +74,13 @@ def _lock_memory(undo: contextlib.ExitStack, say: Callable[[str], None]) -> None
         undo.callback(libc.munlockall)
 
 
-def _move_to(cpu: int, say: Callable[[str], None]) -> AbstractContextManager[None]:
+def _move_to(cpu: int, say: Callable[[str], None]) -> _Core | None:
     try:
         with (core := _Core(cpu)):
             return core
     except (OSError, ValueError, OverflowError):
         say(f"CPU {cpu} was refused. This process may use {', '.join(map(str, sorted(os.sched_getaffinity(0))))}.")
-        return ANY_CORE
+        return None
 
 
 def _grant(limit: str) -> str:

@@ -10,9 +10,11 @@ from rtsid.notebook import Displayed
 
 if TYPE_CHECKING:
     from rtsid.model.model import Model
-    from rtsid.runtime.journal import Event
     from rtsid.runtime.timing import Timing
     from rtsid.runtime.trace import Trace
+
+Event = tuple[float, str]
+"""The run's time in seconds, and a sentence for the user."""
 
 
 class Status(NamedTuple):

@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from rtsid._loop import Interrupted
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
 from rtsid.files import StrPath, same_file
@@ -20,20 +21,20 @@ from rtsid.rig import Rig
 from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.hooks import Hooks
 from rtsid.runtime.keeper import Keeper
-from rtsid.runtime.realtime import ANY_CORE, real_time
+from rtsid.runtime.realtime import real_time
 from rtsid.runtime.recorder import FILE_MB, Destination
 from rtsid.runtime.result import Result, Status
 from rtsid.runtime.resume import model_to_resume
 from rtsid.runtime.session import Outlets, Session
 from rtsid.runtime.steering import Steering
-from rtsid.runtime.stopping import Interrupted, Signals
+from rtsid.runtime.stopping import Signals
 from rtsid.usercode import describe
 
 if TYPE_CHECKING:
     from rtsid.discern import Discernment
     from rtsid.plants.plant import Plant
 
-_STALE_S = 0.5
+_STALE_S = 0.5  # a serial port buffers 4 KB, which is about this much of a talkative sketch
 _log = logging.getLogger("rtsid")
 
 
@@ -101,11 +102,24 @@ def run(
         if arm:
             _require_safe_values(adapter.rig)
         header = Header(
-            adapter.rig, tuple(angles), lags, tuple(physics.parameters if physics else ()),
-            physics.plant.name if physics else None, datetime.now().astimezone().isoformat(timespec="seconds"),
-        )  # fmt: skip
-        outlets = Outlets(destination, keeper, watch, steering)
-        session = Session(adapter, hooks, header, physics, clock, signals, patience, outlets, prior or hooks.prior)
+            rig=adapter.rig,
+            angles=tuple(angles),
+            lags=lags,
+            parameters=tuple(physics.parameters if physics else ()),
+            plant=physics.plant.name if physics else None,
+            started=datetime.now().astimezone().isoformat(timespec="seconds"),
+        )
+        session = Session(
+            adapter=adapter,
+            hooks=hooks,
+            header=header,
+            physics=physics,
+            clock=clock,
+            signals=signals,
+            patience_s=patience,
+            outlets=Outlets(destination, keeper, watch, steering),
+            prior=prior or hooks.prior,
+        )
         stack.callback(session.close)
         if destination:
             destination.check(overwrite)  # again, since opening the rig takes seconds
@@ -115,7 +129,7 @@ def run(
         if clock.now() - opened > _STALE_S:
             with contextlib.suppress(Exception):  # the loop's first read meets it again
                 adapter.read()  # training or recalling took a while, and the port's buffer may have overflowed
-        with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext(ANY_CORE) as core:
+        with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext() as core:
             session.run(seconds, arm and bool(adapter.rig.driven), core)
         result = session.finish()
     if result and result.fault:

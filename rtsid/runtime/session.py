@@ -9,34 +9,35 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rtsid._loop import Interrupted, Journal, Loop
 from rtsid.adapters.base import Adapter
 from rtsid.errors import InputError, RigError
 from rtsid.guard.guard import Guard
 from rtsid.logs.recording import Block, Header, sample_rows
+from rtsid.runtime.actuator import Actuator
 from rtsid.runtime.clock import Clock, MonotonicClock
 from rtsid.runtime.estimators import Estimators
 from rtsid.runtime.hooks import Hooks
-from rtsid.runtime.journal import Event, Journal
 from rtsid.runtime.keeper import Keeper
-from rtsid.runtime.loop import Loop
 from rtsid.runtime.modeller import Uses, verdict
 from rtsid.runtime.recorder import Destination, Recorder
 from rtsid.runtime.replay import model_marks
-from rtsid.runtime.result import Result, Status
+from rtsid.runtime.result import Event, Result, Status
 from rtsid.runtime.resume import resumed
 from rtsid.runtime.snapshots import Snapshots
 from rtsid.runtime.standby import Standby
 from rtsid.runtime.steering import Steering
-from rtsid.runtime.stopping import Interrupted, Signals
+from rtsid.runtime.stopping import Signals
 from rtsid.runtime.timing import COMPUTE, Timing
 from rtsid.runtime.trace import Tracer
+from rtsid.runtime.watchdog import Watchdog
 from rtsid.usercode import describe
 
 if TYPE_CHECKING:
     from rtsid.discern import Discernment
     from rtsid.model.model import Model
 
-_WRONG_RATE = 0.05
+_WRONG_RATE = 0.05  # far beyond the error of a board's clock, so --rate or the sketch is wrong
 _log = logging.getLogger("rtsid")
 
 
@@ -51,9 +52,18 @@ class Outlets(NamedTuple):
 
 class Session:
     def __init__(
-        self, adapter: Adapter, hooks: Hooks, header: Header, physics: Discernment | None, clock: Clock,
-        signals: Signals, patience_s: float | None, outlets: Outlets, prior: Model | None,
-    ) -> None:  # fmt: skip
+        self,
+        *,
+        adapter: Adapter,
+        hooks: Hooks,
+        header: Header,
+        physics: Discernment | None,
+        clock: Clock,
+        signals: Signals,
+        patience_s: float | None,
+        outlets: Outlets,
+        prior: Model | None,
+    ) -> None:
         self._adapter, self._hooks, self._header, self._signals = adapter, hooks, header, signals
         self._real = isinstance(clock, MonotonicClock)
         self.journal = Journal(header)
@@ -65,6 +75,7 @@ class Session:
         self._record, self._keeper, self._watch, self._steering = outlets
         self._told_rate = False
         self._tracer = Tracer(header)
+        self._outputs = [signal.name for signal in header.rig.outputs]
         self._driven = [signal.name for signal in header.rig.driven]
         if hooks.controller and hooks.start:
             hooks.controller.angles = header.angles
@@ -75,14 +86,25 @@ class Session:
             keeper=self._keeper if self._real else None,  # a simulated run loses no hours to a power cut
             show=self._steering.show_model if self._steering else None,
         )
-        self.snapshots = Snapshots(header, self._estimators, hooks, not self._real, uses, self.journal.say)
+        self.snapshots = Snapshots(header, self._estimators, hooks, uses, self.journal.say, inline=not self._real)
         if prior and header.experience:
             self._estimators.recall_physics(prior)
         if prior:
             self.snapshots.start_from(prior)
         self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.witness)
+        self._watchdog = Watchdog(adapter.rig, clock)
         self._loop = Loop(
-            adapter, hooks, self._estimators, self.snapshots, self.journal, self._timing, clock, signals, self._guard
+            adapter=adapter,
+            step=hooks.step,
+            guard=self._guard,
+            actuator=Actuator(adapter, self._watchdog),
+            watchdog=self._watchdog,
+            estimators=self._estimators,
+            snapshots=self.snapshots,
+            journal=self.journal,
+            timing=self._timing,
+            clock=clock,
+            signals=signals,
         )
 
     def attach(self, arm: bool) -> None:
@@ -90,16 +112,12 @@ class Session:
             self._loop.actuator.standby = Standby(safe_stop, self._header.rig)
         if self._record:
             self._recorder = Recorder(self._record, self._header, self.journal.say)
-            self._loop.listeners.append(self._recorder.add)
-        if watch := self._watch:
-            self._loop.listeners.append(lambda block: watch(self._status(block.events)))
-        if steering := self._steering:
-            steering.open(self._header.rig, self._hooks, self.journal.say)
-            self._loop.take_orders = steering.take_orders
-            self._loop.listeners.append(lambda block: steering.publish(self._status(block.events), block))
-        self._loop.listeners.append(self._take_block)
+        if self._steering:
+            self._steering.open(self._header.rig, self._hooks, self.journal.say)
+        self._loop.keep, self._loop.steering = self._keep, self._steering
+        self._loop.show = self._show if self._watch or self._steering else None
 
-    def run(self, seconds: float | None, arm: bool, core: AbstractContextManager[None]) -> None:
+    def run(self, seconds: float | None, arm: bool, core: AbstractContextManager[None] | None) -> None:
         loop = self._loop
 
         def on_hang(fault: str) -> None:
@@ -108,7 +126,7 @@ class Session:
 
         with contextlib.ExitStack() as stack:
             if self._real:
-                stack.enter_context(loop.watchdog.watching(on_hang))
+                stack.enter_context(self._watchdog.watching(on_hang))
             stack.callback(loop.actuator.make_safe)  # in case a program's own signal handler breaks into the first
             try:
                 loop.run(seconds, arm, core)
@@ -167,10 +185,17 @@ class Session:
             with contextlib.suppress(Exception):  # the model must not be lost to a watcher that has already failed
                 self._watch(self._status([event for event in events if event[1] != loop.fault]))
         return Result(
-            model, loop.ticks, loop.missed, estimators.samples, loop.fault, self._signals.received,
-            self._timing, {kind: count for kind, count in counts.items() if count}, list(self.journal.events),
-            self._tracer.trace(),
-        )  # fmt: skip
+            model=model,
+            ticks=loop.ticks,
+            missed=loop.missed,
+            samples=estimators.samples,
+            fault=loop.fault,
+            signal=self._signals.received,
+            timing=self._timing,
+            counts={kind: count for kind, count in counts.items() if count},
+            events=list(self.journal.events),
+            trace=self._tracer.trace(),
+        )
 
     def close(self) -> None:
         self.snapshots.close()
@@ -186,9 +211,18 @@ class Session:
         self.journal.say(f"the model leaves out the last {spoiled} samples, which the fault may have spoiled.")
         return samples - spoiled
 
-    def _take_block(self, block: Block) -> None:
+    def _keep(self, block: Block) -> None:
+        if self._recorder:
+            self._recorder.add(block)
         self._tracer.add(block)
         self._check_rate(block)
+
+    def _show(self, block: Block) -> None:
+        status = self._status(block.events)
+        if self._steering:
+            self._steering.publish(status, block)
+        if self._watch:
+            self._watch(status)
 
     def _check_rate(self, block: Block) -> None:
         if abs(block.dt / self._header.rig.dt - 1) < _WRONG_RATE or self._told_rate:
@@ -210,18 +244,30 @@ class Session:
             self.journal.say(note)
 
     def _status(self, events: list[Event]) -> Status:
-        loop, estimators, rig = self._loop, self._estimators, self._header.rig
+        loop, estimators = self._loop, self._estimators
         identifier, physics = estimators.identifier, estimators.physics
+        measured, predicted = loop.compared
         return Status(
-            self.journal.time_s, loop.ticks, loop.missed, estimators.samples, loop.actuator.armed,
-            {signal.name: float(value) for signal, value in zip(rig.outputs, loop.compared[0], strict=False)},
-            list(loop.compared[1]),
-            dict(zip(self._driven, loop.actuator.acting, strict=True)),
-            identifier.errors(), dict(estimators.parameters), physics.estimates() if physics else {},
-            self.snapshots.trust, (self._timing.quantile(COMPUTE, 0.5), self._timing.quantile(COMPUTE, 0.99)),
-            self._activity(), events, self._hooks.request is not None,
-            self._hooks.present_setpoints() if loop.actuator.armed else {}, identifier.changes, loop.fault,
-        )  # fmt: skip
+            time_s=self.journal.time_s,
+            ticks=loop.ticks,
+            missed=loop.missed,
+            samples=estimators.samples,
+            armed=loop.actuator.armed,
+            outputs=dict(zip(self._outputs, map(float, measured), strict=False)),
+            predictions=list(predicted),
+            commands=dict(zip(self._driven, loop.actuator.acting, strict=True)),
+            errors=identifier.errors(),
+            parameters=dict(estimators.parameters),
+            estimates=physics.estimates() if physics else {},
+            trust=self.snapshots.trust,
+            compute_us=(self._timing.quantile(COMPUTE, 0.5), self._timing.quantile(COMPUTE, 0.99)),
+            controller=self._activity(),
+            events=events,
+            own_model=self._hooks.request is not None,
+            setpoints=self._hooks.present_setpoints() if loop.actuator.armed else {},
+            changes=identifier.changes,
+            fault=loop.fault,
+        )
 
     def _activity(self) -> str:
         doing = "stopped safe" if self._loop.fault else str(getattr(self._hooks.controller, "status", ""))

@@ -25,6 +25,7 @@ class Steering:
 
     def __init__(self, station: Worker, show_model: Callable[[Model], None] | None = None) -> None:
         self._station, self.show_model = station, show_model
+        self.has_orders = station.poll
         self._told_lost = False
 
     def open(self, rig: Rig, hooks: Hooks, say: Callable[[str], None]) -> None:

@@ -6,29 +6,22 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from rtsid._failsafe import has_default_action
+from rtsid._loop import Interrupted, Interruptible
 from rtsid.os_signals import ENDINGS, signal_name
-
-T = TypeVar("T")
 
 # Whoever sends one of these means the rig to stop, even if the program has its own handler for it.
 _STOP_REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
-class Interrupted(BaseException):
-    """Not an Exception, so that a user's `except Exception` cannot swallow it."""
-
-
-class Signals:
+class Signals(Interruptible):
     """A signal breaks into a wait or a user's code at once, and lets our own steps finish first."""
 
     def __init__(self) -> None:
-        self.received: str | None = None
-        self.interruptible = False
         self._number = 0
         self._process = os.getpid()
         self._displaced: dict[int, Any] = {}
@@ -46,15 +39,6 @@ class Signals:
                 if outer and outer.received:
                     self.received = outer.received
             yield
-
-    def call(self, function: Callable[..., T], *arguments: object) -> T:
-        try:
-            self.interruptible = True
-            if self.received:
-                raise Interrupted
-            return function(*arguments)
-        finally:
-            self.interruptible = False
 
     def stop_waiting(self) -> None:
         """Called from another thread when a step hangs, so that a signal need not wait for it any longer."""

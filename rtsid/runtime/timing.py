@@ -6,9 +6,9 @@ from rtsid._tick import Stopwatch
 
 STEPS = ("read", "control", "write", "identify", "discern", "record", "adopt")
 """In the order in which a tick takes them."""
-STAGES = (*STEPS, "compute", "lateness", "latency")
-"""Compute is every step but `adopt`. Latency runs from the sample's arrival to the command's departure."""
-READ, CONTROL, WRITE, IDENTIFY, DISCERN, RECORD, ADOPT, COMPUTE, LATENESS, LATENCY = range(len(STAGES))
+STAGES = (*STEPS, "compute", "lateness", "latency", "total")
+"""Total is every step, and compute all but `adopt`. Latency runs from a sample's arrival to its command's leaving."""
+READ, CONTROL, WRITE, IDENTIFY, DISCERN, RECORD, ADOPT, COMPUTE, LATENESS, LATENCY, TOTAL = range(len(STAGES))
 
 QUANTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999, "max": 1.0}
 _TICKS_KEPT = 5000
@@ -26,7 +26,7 @@ class Timing(Stopwatch):
         return {name: self.quantile(STAGES.index(stage), share) for name, share in QUANTILES.items()}
 
     def summary(self) -> dict[str, dict[str, float]]:
-        return {f"{stage}_us": self[stage] for stage in STAGES}
+        return {f"{stage}_us": self[stage] | {"mean": self.mean(place)} for place, stage in enumerate(STAGES)}
 
     def __repr__(self) -> str:
         compute = self["compute"]

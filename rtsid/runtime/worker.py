@@ -49,15 +49,18 @@ class Worker:
             self._flush()
         for descriptor in (self._requests, self._replies):
             os.set_blocking(descriptor, False)
-        self._readable = select.poll()
-        self._readable.register(self._replies, select.POLLIN)
+        readable = select.poll()
+        readable.register(self._replies, select.POLLIN)
+        self.poll = readable.poll
+        """Takes milliseconds to wait. It is true if `receive` has something to do, and far cheaper."""
         self.alive = True
 
     def suspended(self) -> bool:
         """As by SIGSTOP. Its pipe would go on taking messages for minutes."""
-        with contextlib.suppress(AttributeError, ChildProcessError):  # older Pythons lack it on macOS; it has ended
+        try:
             return os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
-        return False
+        except (AttributeError, ChildProcessError):  # older Pythons lack it on macOS; it has ended
+            return False
 
     def send(self, message: Any) -> bool:
         """False if the worker is dead, or so far behind that the message was dropped."""
@@ -67,10 +70,15 @@ class Worker:
         self._flush()
         return accepted
 
+    @property
+    def midway(self) -> bool:
+        """Whether a long message has begun to leave or to arrive, which only `receive` carries on."""
+        return bool(self._outbox or self._inbox)
+
     def receive(self) -> list[Any]:
         if self._outbox:
             self._flush()
-        if not self.alive or not self._readable.poll(0):
+        if not self.alive or not self.poll(0):
             return []
         chunk = os.read(self._replies, _WRITE_BYTES)
         self.alive = bool(chunk)
@@ -92,7 +100,7 @@ class Worker:
             replies += self.receive()
         os.close(self._requests)
         self._outbox.clear()
-        while self.alive and self._readable.poll(1000 * patience_s):
+        while self.alive and self.poll(1000 * patience_s):
             replies += self.receive()
         os.close(self._replies)
         self._process.kill()

@@ -3,9 +3,9 @@ import pytest
 from helpers.scripted_rig import Motor, step_response, steps, true_step_response
 
 import rtsid
+from rtsid._loop import BACKLOG
 from rtsid.logs.recording import read_recording
 from rtsid.runtime import modeller
-from rtsid.runtime.pairing import BACKLOG
 
 
 @pytest.mark.parametrize("rate_hz", [0.1, 20, 50, 1000])

@@ -16,8 +16,7 @@ from rtsid.runtime.timing import COMPUTE, LATENESS, Timing
 def timing_of(durations_us, stage=COMPUTE):
     timing = Timing()
     for duration in durations_us:
-        timing.charge(stage, duration)
-        timing.finish()
+        timing.add_tick({stage: duration})
     return timing
 
 
