@@ -11,17 +11,17 @@ from helpers.linear_rigs import LinearRig
 from helpers.short_rigs import best_arx_error, free_run_error, identify
 
 RULES = {  # the names in rtsid.identify that switch each off, and their values
-    "complexity": {f"selection.PER_{part}": 0 for part in ("CURVE", "UNIT", "LAG", "DELAY")},
+    "complexity": {f"selection.PER_{part}": 0 for part in ("NONLINEARITY", "UNIT", "LAG", "DELAY")},
     "integrators": {"selection.PER_INTEGRATOR": 0},
-    "creep": {f"selection.FOR_{kind}CREEP": 0 for kind in ("", "LATENT_", "ENDLESS_")},
-    "unbroken": {"stability.UNBROKEN": 0, "stability.FOR_DIVERGING": 0},
+    "creep": {f"selection.FOR_{kind}HIDDEN_MODE": 0 for kind in ("", "LATENT_", "ENDLESS_")},
+    "unbroken": {"stability.UNBROKEN_SHARE": 0, "stability.FOR_DIVERGING": 0},
     "jolts": {"stability.FOR_STRAYING": 0},
-    "cold": {"stability.COLD": 0},
+    "cold": {"stability.COLD_SHARE": 0},
     "long": {"long_runs._ADDS_UP": np.inf},
-    "huber": {"prediction_error._KNEE": 1e6},
-    "geodesic": {"prediction_error._WORTH_BENDING": np.inf},
+    "huber": {"prediction_error._HUBER_KNEE": 1e6},
+    "geodesic": {"prediction_error._GEODESIC_FROM": np.inf},
     "rectifier": {"narx_search.rectified": lambda *_: None},
-    "feedback": {"feedback._EXPLAINED": 0},
+    "feedback": {"feedback._MOST_LEFT_BY_A_LAW": 0},
     "latent": {"search.USUAL_SECONDS": 0, "search._LEAST_SECONDS": 0},
 }
 

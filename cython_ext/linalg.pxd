@@ -51,7 +51,7 @@ cdef inline void outer(const double* v, int n, double* triangle) noexcept nogil:
 
 
 cdef inline double eliminate(double* triangle, int n) noexcept nogil:
-    """Cholesky without square roots, in place, of the sums of products of [regressors, target]. O(n^3 / 6).
+    """Cholesky without square roots (LDL'), in place, of the Gram matrix of [regressors, target]. O(n^3 / 6).
 
     Returns the residual sum of squares. Each row is left as the inverse of its pivot followed by the eliminated
     entries. A regressor that earlier ones explain to within rounding gets the inverse 0. At most 256 rows.
@@ -95,11 +95,11 @@ cdef inline int factor_size(int p, int m) noexcept nogil:
 cdef inline double factor_update(
     double* factor, int p, int m, double* sample, double weight, const double* magnitude
 ) noexcept nogil:
-    """Add sample = [regressors, targets] by Gentleman's rotations without square roots. O(p^2 / 2 + p m).
+    """Adds sample = [regressors, targets] by Gentleman's Givens rotations without square roots. O(p^2 / 2 + p m).
 
-    The targets are replaced by their errors before the update. An error's square, times the value returned, is what
-    the sample adds to the residual sum of squares. What is left of regressor i after the earlier ones is taken for
-    rounding when it is tiny beside magnitude[i].
+    This is the QR form of recursive least squares. The targets are replaced by their errors before the update. An
+    error's square, times the value returned, is what the sample adds to the residual sum of squares. What is left of
+    regressor i after the earlier ones is taken for rounding when it is tiny beside magnitude[i].
     """
     cdef Py_ssize_t i, j, rest
     cdef double lead, pivot, inverse, kept, gain, entry

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+NORMAL_95 = 1.96  # half of a normal distribution's 95% interval, in standard deviations
+
 
 class _Interval:
     """`x in estimate` asks whether the interval holds x."""

@@ -1,4 +1,4 @@
-"""Sampled linear systems: their responses, and a low-order transfer function for people to read."""
+"""Linear time-invariant systems in discrete time: poles, responses, and a low-order transfer function to read."""
 
 from __future__ import annotations
 
@@ -11,14 +11,23 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Complexes = NDArray[np.complex128]
 
-_BESIDE_A_POLE = 1e-7  # how far from a pole its residue is taken
-_FREQUENCIES, _REWEIGHTINGS = 120, 12
+_RESIDUE_OFFSET = 1e-7  # how far from a pole the transfer matrix is evaluated to find its residue
+
+# A transfer function is fitted from well below the slowest pole up to where sampling begins to shape the response.
+_FREQUENCIES = 120
+_BELOW_SLOWEST_POLE = 0.1  # the lowest frequency, over that pole's
+_MOST_LOWEST_FREQUENCY = 0.003  # over the sample rate
+_HIGHEST_FREQUENCY = 0.1  # over the sample rate
+_REWEIGHTINGS = 12
 _GOOD_FIT = 0.05  # the mean relative misfit of a transfer function that needs no higher order
-_FADED = 0.05  # of the largest response: below this, the misfit counts in proportion to it and not to the response
+_SMALL_RESPONSE = 0.05  # of the peak. It is added to each misfit's denominator, so that the roll-off counts less
 
 
 class Linear(NamedTuple):
-    """x[k + 1] = A x[k] + B u[k] and y[k] = C x[k] + D u[k], in differences from an operating point."""
+    """A state-space system: x[k + 1] = A x[k] + B u[k] and y[k] = C x[k] + D u[k], with `dt` in seconds.
+
+    The signals are differences from an operating point.
+    """
 
     A: Floats
     B: Floats
@@ -30,7 +39,7 @@ class Linear(NamedTuple):
         return np.linalg.eigvals(self.A).astype(complex)
 
     def transfer(self, z: complex) -> np.ndarray:
-        """The transfer matrix at one point of the z-plane. At 1 it is the steady gain."""
+        """The (outputs, inputs) transfer matrix at one point of the z-plane. At 1 it is the steady gain."""
         shifted = z * np.eye(len(self.A)) - self.A
         try:
             return self.C @ np.linalg.solve(shifted, self.B) + self.D
@@ -38,11 +47,11 @@ class Linear(NamedTuple):
             return self.C @ np.linalg.lstsq(shifted, self.B)[0] + self.D
 
     def frequency_response(self, hertz: ArrayLike) -> Complexes:
-        """By frequency, output and input."""
+        """Returns (frequencies, outputs, inputs)."""
         return np.array([self.transfer(z) for z in np.exp(2j * np.pi * np.asarray(hertz) * self.dt)])
 
     def step_response(self, count: int) -> Floats:
-        """By sample, output and input."""
+        """The response to a unit step of each input. Returns (samples, outputs, inputs)."""
         state, outputs = np.zeros_like(self.B), []
         for _ in range(count):
             outputs.append(self.C @ state + self.D)
@@ -50,23 +59,25 @@ class Linear(NamedTuple):
         return np.array(outputs)
 
     def prominence(self, pole: complex, u_scale: Floats, horizon: int) -> float:
-        """About what share of a step response of this length a mode makes up, in the output that shows it most.
+        """About what share of a step response of `horizon` samples is this mode's, in the output that shows it most.
 
-        It is near 0 if a zero cancels the pole. No sample can then tell where that pole is.
+        It is near 0 if a zero cancels the pole, and no sample can then tell where that pole is. `u_scale` is each
+        input's usual size.
         """
         if not self.B.any():
             return 1.0
         slow = 1 + 1 / horizon
-        part, whole = (abs(self.transfer(z) * u_scale).max(axis=1) for z in (pole + _BESIDE_A_POLE, slow))
-        return float(np.max(part * _BESIDE_A_POLE / abs(slow - pole) / (whole + 1e-300)))
+        part, whole = (abs(self.transfer(z) * u_scale).max(axis=1) for z in (pole + _RESIDUE_OFFSET, slow))
+        return float(np.max(part * _RESIDUE_OFFSET / abs(slow - pole) / (whole + 1e-300)))
 
 
 def spectral_radius(A: Floats) -> float:
+    """The largest modulus of a pole. It is infinite if A is not finite."""
     return float(np.abs(np.linalg.eigvals(A)).max()) if np.isfinite(A).all() else math.inf
 
 
 def within_radius(A: Floats, radius: float = 1.0) -> Floats:
-    """With each pole that lies beyond this circle mirrored into it."""
+    """A, with each pole that lies beyond this circle reflected into it."""
     if not radius < spectral_radius(A) < math.inf:
         return A
     poles, vectors = np.linalg.eig(A)
@@ -90,13 +101,16 @@ class TransferFunction(NamedTuple):
 def fit_transfer_function(
     hertz: Floats, response: Complexes, delay: float, integrators: int, orders: range
 ) -> TransferFunction:
-    """The lowest order that fits well, with the fewest zeros; or else the best fit. `orders` leave out integrators."""
+    """Fits a frequency response by the lowest order that fits well, with the fewest zeros; or else by the best.
+
+    `delay` is in seconds. It and the `integrators` are taken as known, and `orders` do not count the latter.
+    """
     s = (2j * np.pi * hertz).astype(complex)
     target = np.nan_to_num(response * np.exp(s * delay) * s**integrators, posinf=0, neginf=0)
     fits, scale = [], abs(target).max() or 1  # far from 1, a gain would drown the other unknowns
     for order in orders:
         for zeros in range(order + 1):
-            numerator, denominator, misfit = _rational_fit(s, target / scale, zeros, order)
+            numerator, denominator, misfit = _sanathanan_koerner(s, target / scale, zeros, order)
             denominator = np.append(denominator, np.zeros(integrators))
             fits.append(TransferFunction(scale * numerator, denominator, delay, misfit))
             if misfit < _GOOD_FIT:
@@ -105,13 +119,18 @@ def fit_transfer_function(
 
 
 def fitted_frequencies(dt: float, slowest_s: float) -> Floats:
-    """From well below the slowest motion to a tenth of the sample rate, beyond which sampling shapes the response."""
-    return np.geomspace(min(0.1 / (2 * math.pi * slowest_s), 0.003 / dt), 0.1 / dt, _FREQUENCIES).astype(float)
+    """The frequencies, in hertz, at which to fit a rig whose slowest time constant is `slowest_s`."""
+    lowest = min(_BELOW_SLOWEST_POLE / (2 * math.pi * slowest_s), _MOST_LOWEST_FREQUENCY / dt)
+    return np.geomspace(lowest, _HIGHEST_FREQUENCY / dt, _FREQUENCIES).astype(float)
 
 
-def _rational_fit(s: Complexes, target: Complexes, zeros: int, poles: int) -> tuple[Floats, Floats, float]:
-    """Sanathanan and Koerner's reweighted least squares, with the denominator's constant term held at 1."""
-    unit, size = abs(s).max(), abs(target) + (_FADED * abs(target).max() or 1)
+def _sanathanan_koerner(s: Complexes, target: Complexes, zeros: int, poles: int) -> tuple[Floats, Floats, float]:
+    """Fits a ratio of polynomials to `target` at the points `s`, by Sanathanan and Koerner's iteration.
+
+    Each round of least squares is weighted by the last denominator, whose constant term is held at 1. Returns the
+    numerator, the denominator and the misfit.
+    """
+    unit, size = abs(s).max(), abs(target) + (_SMALL_RESPONSE * abs(target).max() or 1)
     powers = (s / unit)[:, None] ** np.arange(poles + 1)
     design, below = np.hstack([powers[:, : zeros + 1], -target[:, None] * powers[:, 1:]]), np.ones(len(s))
     for _ in range(_REWEIGHTINGS):

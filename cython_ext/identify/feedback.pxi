@@ -1,4 +1,5 @@
-# A controller's linear law in a free run: where the run's outputs leave the recorded ones, its inputs do too.
+# A controller's linear law in a free run: where the run's outputs leave the recorded ones, its inputs do too. Such a
+# difference from the record is a "shift". rtsid/identify/feedback.py says why, and finds the law.
 
 cdef enum:
     REMEMBERED = 128  # rows: a power of two, and no fewer than a model's longest delay and taps
@@ -6,9 +7,10 @@ cdef enum:
 
 @cython.final
 cdef class Feedback:
-    """`laws` is by input and lag, the weights of the outputs and then of that input. None acts at `low` or `high`.
+    """`laws` is (inputs, lags, outputs + 1): the weights of the outputs, then of that input.
 
-    `by_output` and `by_input` are the slopes of a linear pilot, by lag and output.
+    No law acts on an input that is at `low` or `high`. `by_output` and `by_input` are the coefficients of an ARX model,
+    the pilot, as (lags, outputs, signals).
     """
 
     cdef const double[:, :, ::1] laws
@@ -40,7 +42,7 @@ cdef class Feedback:
         return self.output(row, self.ny + i)
 
     cdef void discount(self, Py_ssize_t row, int i, double* predicted, double* gradient, double scale) noexcept nogil:
-        """Take out of a prediction what the shifts of the inputs did to it, going by the linear pilot."""
+        """Take out of a prediction, and its gradient, the effect that the pilot gives the inputs' shifts."""
         cdef int j, lag, width = 1 + self.traced
         cdef double* effect = self.effect(row, i)
         memset(effect, 0, width * sizeof(double))

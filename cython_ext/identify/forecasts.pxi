@@ -132,6 +132,7 @@ cdef class Forecasts(Memory):
         return 0
 
     cdef void emit(self, Py_ssize_t row, Py_ssize_t slot) noexcept nogil:
+        """Write this row's predictions, and any state and gradients that were asked for, to row `slot`."""
         cdef int i, j, ny = self.system.n_outputs
         cdef double* gradient = NULL
         cdef const double* scaled
@@ -149,6 +150,7 @@ cdef class Forecasts(Memory):
                 self.feedback.discount(row, i, &self.predicted[slot, i], gradient, weight / self.system.y_scale[i])
 
     cdef void correct(self, Py_ssize_t row) noexcept nogil:
+        """The filter's measurement update of the state and of its sensitivity."""
         cdef int i, n = self.system.order, ny = self.system.n_outputs
         cdef double[MOST_SIGNALS] innovations
         cdef double* x = self.kalman.x
@@ -186,7 +188,7 @@ cdef class Forecasts(Memory):
                 taps[i] += self.feedback.input(row - self.system.tap_lags[i], self.system.tap_inputs[i])[0]
 
     cdef void follow_shifted_taps(self, Py_ssize_t row) noexcept nogil:
-        """The shifts depend on the weights too."""
+        """Add to the sensitivity what comes through the inputs' shifts, which depend on the weights too."""
         cdef int i, j, count = self.system.n_taps
         cdef const double* shift
         self.system.fill_B()

@@ -1,7 +1,13 @@
-# The members that learn on the tick, and the watch for a changed rig. All work in the rig's own units.
+# The members that learn on the tick, and the detector of a changed rig. All work in the rig's own units.
 
 cdef enum:
     SHADOW_ROWS = 16  # the length of the free runs by which they are scored
+
+# A member that learns from filtered outputs adapts its filter's gain until successive innovations are uncorrelated.
+cdef double INNOVATION_RATE = 0.02  # of the running mean of their squares
+cdef double GAIN_RATE = 0.002
+cdef double LARGEST_PRODUCT = 3  # of two innovations, over that mean, so that an outlier counts little
+cdef double LEAST_GAIN = 0.1
 
 
 cdef inline void push(double* rows, const double* newest, int count, int width) noexcept nogil:
@@ -11,7 +17,7 @@ cdef inline void push(double* rows, const double* newest, int count, int width) 
 
 @cython.final
 cdef class OnlineNarx(Narx):
-    """A learner of increments from a member's features, with a shadow that runs free beside it."""
+    """A NARX model whose increments come from an online learner. Its `shadow` is a free run, by which it is scored."""
 
     cdef Learner learner
     cdef bint filters
@@ -65,9 +71,9 @@ cdef class OnlineNarx(Narx):
         axpy(1, state, y, self.n_outputs)
 
     cdef void learn(self, const double* y, bint whole) noexcept nogil:
-        """`whole` says that every lag of the features was measured."""
+        """Learn the increment to `y`, and take `y` in. `whole` says that every lag of the features was measured."""
         cdef double[MOST_SIGNALS] values
-        cdef double error
+        cdef double error, product
         cdef int i
         for i in range(self.n_outputs):
             self.before[i], values[i] = self.estimate[i], y[i] - self.estimate[i]
@@ -76,29 +82,42 @@ cdef class OnlineNarx(Narx):
         for i in range(self.n_outputs):
             error = y[i] - self.expected[i]
             if self.filters and whole:
-                # The right gain leaves successive innovations uncorrelated.
-                self.innovation_power[i] += 0.02 * (error * error - self.innovation_power[i])
+                self.innovation_power[i] += INNOVATION_RATE * (error * error - self.innovation_power[i])
                 if self.innovation_power[i] > 0:
-                    self.gain[i] += 0.002 * min(max(error * self.innovation[i] / self.innovation_power[i], -3), 3)
-                    self.gain[i] = min(max(self.gain[i], 0.1), 1)
+                    product = error * self.innovation[i] / self.innovation_power[i]
+                    self.gain[i] += GAIN_RATE * min(max(product, -LARGEST_PRODUCT), LARGEST_PRODUCT)
+                    self.gain[i] = min(max(self.gain[i], LEAST_GAIN), 1)
                 self.innovation[i] = error
             values[i] = y[i] if self.gain[i] == 1 else y[i] - (1 - self.gain[i]) * error
         push(self.estimate, values, self.lags, self.n_outputs)
 
 
+# A free run is surprising if its error is large, and it adds to the suspicion if RLS cannot fit it either.
 cdef double SURPRISE = 8  # times the usual squared error of a free run
 cdef double UNEXPLAINED = 0.08  # and this share of the squared motion
 cdef double MISFIT = 2.5  # times the usual rise in the sum of squares of RLS
 cdef double FIT_TO_JUDGE = 0.35  # only a model that leaves less than this of the squared motion can see a change
 cdef double ALARM = 4.5  # surprising runs; a load step spoils two or three
+cdef double LIVELY_RELIEF = 0.35  # taken off the suspicion by a run that goes well while the rig moves
+cdef double QUIET_RELIEF = 0.05  # and while it rests
+
+# What is usual is a running mean over the runs in which the rig moves.
+cdef double SLOWEST_RATE = 0.02
+cdef double MOST_USUAL_ERROR = 10  # times the squared motion, that one run may bring in
+cdef int RUNS_TO_SETTLE = 4  # before the copy's errors mean anything
+cdef int RUNS_TO_JUDGE = 8
+cdef int MOST_COUNTED_RUNS = 1000
 
 
 @cython.final
 cdef class ChangeDetector(Narx):
     """Runs a copy of the linear member free, again and again, and counts the runs that go wrong.
 
-    Each run adds the mean error of the one before to the equations, so a constant load soon stops surprising.
-    The copy is not renewed while there is suspicion, or it would learn the change before it is counted.
+    Each run adds the mean error of the one before to the equations, so a constant load soon stops surprising. The copy
+    is not renewed while there is suspicion, or it would learn the change before it is counted.
+
+    This finds a large change of any kind in bounded time. gains.pxi looks for a small step of a gain in the same runs,
+    and a fit looks again, with hindsight (rtsid/identify/changes.py).
     """
 
     cdef double* frozen
@@ -132,6 +151,7 @@ cdef class ChangeDetector(Narx):
         ) = state[1]
 
     cdef void fork(self, const double* measured) noexcept nogil:
+        """Begin a run from the measured state."""
         cdef int i
         memcpy(self.shadow, measured, self.order * sizeof(double))
         for i in range(self.n_outputs):
@@ -154,7 +174,11 @@ cdef class ChangeDetector(Narx):
             y[i] = state[i] + dot(self.frozen + i * self.n_features, self.features, self.n_features)
 
     cdef void compare(self, const double* y, const double* held, OnlineNarx linear) noexcept nogil:
-        """After `linear` has learned y. The product of its errors before and after is small for a mere novelty."""
+        """Add up this sample's errors, after `linear` has learned y.
+
+        The product of that learner's errors before and after learning is the rise in its sum of squares. It is small on
+        mere new ground, and large where the old samples disagree.
+        """
         cdef double[MOST_SIGNALS] refitted
         cdef double increment, share
         cdef int i, j, at
@@ -174,7 +198,7 @@ cdef class ChangeDetector(Narx):
         """At the end of a run: by what share the gain of input `stepped` has changed, or 0."""
         cdef double step, largest = 0
         cdef int j
-        for j in range(self.watched if self.lively_runs >= 4 else 0):
+        for j in range(self.watched if self.lively_runs >= RUNS_TO_SETTLE else 0):
             step = judge_gain(self.gains + j, self.n_outputs)
             if fabs(step) > fabs(largest):
                 self.stepped, largest = j, step
@@ -191,23 +215,24 @@ cdef class ChangeDetector(Narx):
     cdef bint judge(self, bint lively, const double* weights) noexcept nogil:
         """At the end of a run: has the rig changed?"""
         cdef int i
-        cdef double worst = 0, rate = max(3.0 / (self.lively_runs + 3), 0.02)
+        cdef double capped, worst = 0, rate = max(3.0 / (self.lively_runs + 3), SLOWEST_RATE)
         cdef bint able, surprised
         for i in range(self.n_outputs):
-            able = self.lively_runs >= 8 and self.usual_error[i] < FIT_TO_JUDGE * self.usual_motion[i]
+            able = self.lively_runs >= RUNS_TO_JUDGE and self.usual_error[i] < FIT_TO_JUDGE * self.usual_motion[i]
             surprised = able and not self.error[i] <= max(SURPRISE * self.usual_error[i], UNEXPLAINED * self.motion[i])
             if surprised:
                 self.suspicion[i] += self.misfit[i] > MISFIT * self.usual_misfit[i]
                 surprised = self.suspicion[i] > 0
             else:
-                self.suspicion[i] = max(self.suspicion[i] - (0.35 if lively else 0.05), 0)
+                self.suspicion[i] = max(self.suspicion[i] - (LIVELY_RELIEF if lively else QUIET_RELIEF), 0)
             if lively and not surprised:
-                self.usual_error[i] += rate * (fmin(self.error[i], 10 * self.motion[i]) - self.usual_error[i])
+                capped = fmin(self.error[i], MOST_USUAL_ERROR * self.motion[i])
+                self.usual_error[i] += rate * (capped - self.usual_error[i])
                 self.usual_misfit[i] += rate * (self.misfit[i] - self.usual_misfit[i])
                 self.usual_motion[i] += rate * (self.motion[i] - self.usual_motion[i])
             self.load_step[i] = self.drift[i]
             worst = max(worst, self.suspicion[i])
-        self.lively_runs += lively and self.lively_runs < 1000
+        self.lively_runs += lively and self.lively_runs < MOST_COUNTED_RUNS
         if worst == 0 and lively:
             self.renew(weights)
         if worst < ALARM:
@@ -217,5 +242,5 @@ cdef class ChangeDetector(Narx):
 
     cdef void renew(self, const double* weights) noexcept nogil:
         memcpy(self.frozen, weights, self.n_weights * sizeof(double))
-        if self.lively_runs < 4:  # the last copy's errors say nothing of this one's
+        if self.lively_runs < RUNS_TO_SETTLE:  # the last copy's errors say nothing of this one's
             memset(self.load_step, 0, sizeof(self.load_step))

@@ -6,11 +6,13 @@ cdef enum:
     PAGES = 256
 
 cdef double LIVELY = 0.15  # of a signal's range: a page in which one moves this far is as good as any
-cdef double SMOOTHING = 0.125
+cdef double SMOOTHING = 0.125  # the share of a new value in a smoothed signal, so that noise is not movement
+cdef int NEWEST_PAGES = 8  # they are kept, whatever they hold
 
 
 @cython.final
 cdef class Store(Memory):
+    """Pages of samples with `width` signals. `victim` is the page that will be written over next."""
     cdef int width, page, filled, victim
     cdef long long opened  # pages so far
     cdef double victim_worth
@@ -44,7 +46,7 @@ cdef class Store(Memory):
         return self.high[signal] - self.low[signal]
 
     cdef void append(self, const double* signals, long long number, bint starts) noexcept nogil:
-        """O(width): each sample also appraises one page, so the next to go is known when this one is full."""
+        """Store one sample. O(width): each also appraises one page, so the victim is known when this one is full."""
         cdef int i, width = self.width
         if self.filled == PAGE_ROWS:
             self.opened += 1
@@ -68,6 +70,7 @@ cdef class Store(Memory):
         self.high[at] = value if anew else max(self.high[at], value)
 
     cdef void appraise(self, int page) noexcept nogil:
+        """Make this page the victim, if it is the dullest so far in this round."""
         cdef double worth = 0
         cdef int i
         for i in range(self.width):
@@ -75,7 +78,7 @@ cdef class Store(Memory):
                 worth = max(worth, min(self.swings[page * self.width + i] / self.span(i), LIVELY))
         if self.serials[page] == 0:
             worth = -1
-        elif self.serials[page] > self.opened - 8:  # what has just happened is kept, whatever it was
+        elif self.serials[page] > self.opened - NEWEST_PAGES:
             worth = 1
         if page == 0 or worth < self.victim_worth or (
             worth == self.victim_worth and self.serials[page] < self.serials[self.victim]

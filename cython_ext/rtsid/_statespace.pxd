@@ -5,7 +5,8 @@
 # A tap is one input at one lag. Past inputs are known exactly, so a filter leaves them out of its `order` states.
 # `step` and `output` append them to x, for a caller that wants one flat state.
 #
-# Derivatives are in forward mode. A "table" has a row for each state, and `width` columns.
+# Derivatives, here "slopes", are in forward mode. A "table" holds sensitivities: it has a row for each state, and
+# `width` columns, one for each quantity that is differentiated by.
 
 cimport cython
 from rtsid._trees cimport FrozenForest
@@ -68,7 +69,7 @@ cdef class StateSpace(Memory):
     cdef void scatter(self, double scale, const double* values, int weight, int count, double* row) noexcept nogil
     cdef void take_taps(self, const double* u, Py_ssize_t first, Py_ssize_t row) noexcept nogil
     cdef void take_flat_taps(self, const double* state, const double* u) noexcept nogil
-    cdef void spread_taps(self, const double* by_tap, int rows, double* by_state, double* by_input) noexcept nogil
+    cdef void place_taps(self, const double* by_tap, int rows, double* by_state, double* by_input) noexcept nogil
     cdef int step_into(self, double* state, const double* u, double* A, double* B) except -1 nogil
     cdef void output_into(self, const double* state, const double* u, double* y, double* C, double* D) noexcept nogil
 
@@ -100,7 +101,7 @@ cdef class Narx(StateSpace):
 @cython.final
 cdef class KalmanFilter(Memory):
     cdef StateSpace system
-    cdef bint exact
+    cdef bint exact  # the readings are the state, so no covariance is kept
     cdef double* x
     cdef double* covariance
     cdef double* spare

@@ -1,7 +1,13 @@
-# A broken line through 0, stored as [slope, knot, kink, knot, kink, ...]. A kink acts below its knot.
+# The static nonlinearity of a Hammerstein or Wiener model: a piecewise-linear curve through 0, stored as [slope, knot,
+# kink, knot, kink, ...]. Below its knot, a kink is taken off the slope.
 
 cdef enum:
     LONGEST_CURVE = 33  # a slope and 16 knots
+
+# For the inverse. The model file's format fixes these (docs/models.md).
+cdef double BESIDE_A_KNOT = 0.001  # where the pieces to either side are probed
+cdef double INVERTIBLE_SLOPE = 0.05  # a flatter piece offers its knot, and not a solution
+cdef double NEARNESS_WEIGHT = 0.01  # it decides among solutions that are equally good
 
 
 cdef inline int curve_size(int knots) noexcept nogil:
@@ -9,6 +15,7 @@ cdef inline int curve_size(int knots) noexcept nogil:
 
 
 cdef inline double piecewise_linear(const double* curve, int knots, double x, double* slope) noexcept nogil:
+    """The curve's value at x. Its slope there goes to `slope`."""
     cdef double value = curve[0] * x
     cdef int i
     slope[0] = curve[0]
@@ -20,7 +27,7 @@ cdef inline double piecewise_linear(const double* curve, int knots, double x, do
 
 
 cdef inline void curve_gradient(const double* curve, int knots, double x, double* gradient) noexcept nogil:
-    """Of the value at x, by each number of the curve."""
+    """The gradient of the value at x, by each number of the curve."""
     cdef int i
     gradient[0] = x
     for i in range(1, 2 * knots, 2):
@@ -33,10 +40,10 @@ cdef double invert_curve(const double* curve, int knots, double y) noexcept nogi
     cdef double slope, probe, x, miss, best = y, least = 1e300
     cdef int i
     for i in range(2 * knots):
-        probe = curve[1 + i // 2 * 2] + (0.001 if i % 2 else -0.001)
+        probe = curve[1 + i // 2 * 2] + (BESIDE_A_KNOT if i % 2 else -BESIDE_A_KNOT)
         miss = y - piecewise_linear(curve, knots, probe, &slope)
-        x = probe + miss / slope if fabs(slope) > 0.05 else probe
-        miss = fabs(y - piecewise_linear(curve, knots, x, &slope)) + 0.01 * fabs(x - y)
+        x = probe + miss / slope if fabs(slope) > INVERTIBLE_SLOPE else probe
+        miss = fabs(y - piecewise_linear(curve, knots, x, &slope)) + NEARNESS_WEIGHT * fabs(x - y)
         if miss < least:
             best, least = x, miss
     return best

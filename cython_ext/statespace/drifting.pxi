@@ -1,5 +1,6 @@
 # A NARX model with a context: the few numbers by which a payload or a battery changes a rig. They follow the loads in
-# the state, as random walks, so one filter discerns them in a fit and on the tick. For each input and output,
+# the state, as random walks, so one extended Kalman filter estimates them, in a fit and on the tick.
+# For each input and output,
 #
 #     input = rest + exp(gain) (curve(input) - rest)
 #     y[k + 1] = coast + exp(mobility) (plain model's y[k + 1] - coast) + DAMPING damping top
@@ -8,14 +9,17 @@
 # difference. Mobility is the inverse of an inertia, so with the gain it also stands for a weight.
 
 cdef double DAMPING = 0.2  # so that all three kinds are of a size
-cdef double FURTHEST = 1.5, FIRST_DOUBT = 0.3
+cdef double LARGEST_CONTEXT = 1.5  # either way. For a gain, that is a factor of 4.5
+cdef double CONTEXT_PRIOR = 0.3  # the deviation with which the filter starts
 cdef double MOST_UNDAMPING = 0.4  # more would make a model run away by itself
+# The weights of an output's lags in `coast` and `top`, for models of one, two and three lags:
 cdef double[3][3] COASTS = [[1, 0, 0], [2, -1, 0], [3, -3, 1]]
 cdef double[3][3] TOPS = [[1, 0, 0], [1, -1, 0], [1, -2, 1]]
 
 
 @cython.final
 cdef class DriftingNarx(Narx):
+    """The context is each input's log gain, then each output's log mobility, then each output's damping."""
     cdef int first_context, n_contexts
     cdef double drift
 
@@ -33,7 +37,7 @@ cdef class DriftingNarx(Narx):
     ) noexcept nogil:
         cdef int i
         for i in range(self.first_context, self.order):
-            x[i], variances[i] = 0, FIRST_DOUBT**2
+            x[i], variances[i] = 0, CONTEXT_PRIOR**2
         return Narx.start(self, y, first, row, x, variances)
 
     cdef int advance(self, double* x, Slopes slopes) except -1 nogil:
@@ -42,7 +46,7 @@ cdef class DriftingNarx(Narx):
         cdef double[MOST_SIGNALS] coasts, tops
         cdef double force
         for i in range(self.n_contexts):
-            context[i] = min(max(context[i], -FURTHEST), FURTHEST)
+            context[i] = min(max(context[i], -LARGEST_CONTEXT), LARGEST_CONTEXT)
         for i in range(nu + ny, self.n_contexts):
             context[i] = min(context[i], MOST_UNDAMPING)
         for i in range(nu):

@@ -121,10 +121,11 @@ cdef class StateSpace(Memory):
         self.multiply(1, self.A, table, False, following, self.order, self.order, width)
 
     cdef void fill_B(self) noexcept nogil:
+        """Fill B, the Jacobian of the latest `advance` by the taps."""
         pass
 
     cdef int trace(self, const int[::1] columns) except -1:
-        """Before a pass that differentiates. The columns rise with the weights."""
+        """Prepare a pass that differentiates. `columns` has each weight's column in a table, or -1. They rise."""
         self.columns = &columns[0]
         return 0
 
@@ -169,19 +170,20 @@ cdef class StateSpace(Memory):
 
     @cython.final
     cdef void take_taps(self, const double* u, Py_ssize_t first, Py_ssize_t row) noexcept nogil:
-        """From a table of inputs. Before row `first`, they are taken to have equalled it."""
+        """Fill `taps` for this row of a table of inputs. Before row `first`, they are taken to have equalled it."""
         cdef int i
         for i in range(self.n_taps):
             self.taps[i] = u[max(row - self.tap_lags[i], first) * self.n_inputs + self.tap_inputs[i]]
 
     @cython.final
     cdef void take_flat_taps(self, const double* state, const double* u) noexcept nogil:
+        """Fill `taps` from a flat state's past inputs, and the present ones."""
         cdef int i
         for i in range(self.n_taps):
             self.taps[i] = state[self.tap_places[i]] if self.tap_lags[i] else u[self.tap_inputs[i]]
 
     @cython.final
-    cdef void spread_taps(self, const double* by_tap, int rows, double* by_state, double* by_input) noexcept nogil:
+    cdef void place_taps(self, const double* by_tap, int rows, double* by_state, double* by_input) noexcept nogil:
         """Put slopes by taps where they belong: under the past inputs of a flat state, or under the present ones."""
         cdef int i, j
         for i in range(rows):
@@ -206,7 +208,7 @@ cdef class StateSpace(Memory):
             for i in range(order):
                 memcpy(A + i * n, self.tables + (order + i) * order, order * sizeof(double))
             self.fill_B()
-            self.spread_taps(self.B, order, A, B)
+            self.place_taps(self.B, order, A, B)
         for i in range(self.n_inputs):
             at, count = self.past_starts[i], self.past_starts[i + 1] - self.past_starts[i]
             if count:
@@ -229,7 +231,7 @@ cdef class StateSpace(Memory):
         if C != NULL:
             memset(C, 0, self.n_outputs * n * sizeof(double))
             memset(D, 0, self.n_outputs * nu * sizeof(double))
-            self.spread_taps(self.D, self.n_outputs, C, D)
+            self.place_taps(self.D, self.n_outputs, C, D)
             for i in range(self.n_outputs):
                 memcpy(C + i * n, self.C + i * self.order, self.order * sizeof(double))
                 for j in range(n):
@@ -330,7 +332,7 @@ cdef class StateSpace(Memory):
         return state, covariance
 
     def variances(self, x, covariance, u):
-        """Of the readings in each row of `simulate(x, u)`, by the filter's account of the noise."""
+        """The variances of the readings in each row of `simulate(x, u)`, by the filter's account of the noise."""
         cdef double[::1] state = shaped(x, (self.n_states,), "x").copy()
         cdef const double[:, ::1] P = shaped(covariance, (self.n_states, self.n_states), "covariance")
         cdef const double[:, ::1] U = shaped(u, (None, self.n_inputs), "u")

@@ -1,5 +1,5 @@
-# The extended Kalman filter, for any StateSpace. Its caller advances `x` and reads `expected`, so that a fit can
-# use the same slopes for its own ends.
+# The extended Kalman filter, for any StateSpace. Its caller advances `x` and reads `expected`, so that a fit can use
+# the same Jacobians for its own gradients.
 
 
 @cython.final
@@ -11,14 +11,14 @@ cdef class KalmanFilter(Memory):
         self.covariance = self.x + n
         self.gain = self.covariance + n * n
         self.spare = self.gain + n * system.n_outputs
-        # Without noise in the readings or a load behind them, the filter comes to copying them into the state.
+        # Without noise in the readings or a load behind them, the filter only copies them into the state.
         self.exact = system.shows_state
         for i in range(system.n_outputs):
             self.exact &= system.noise[4 * i + MEASUREMENT] == 0 and system.noise[4 * i + LOAD] == 0
 
     cdef void start(self, const double* y, const unsigned char* measured, const double* u, Py_ssize_t first,
                     Py_ssize_t row) noexcept nogil:
-        """Afresh at `row`, whose taps it leaves taken."""
+        """Start afresh from the readings up to `row`, and leave that row's taps taken."""
         cdef int i, n = self.system.order, ny = self.system.n_outputs
         self.system.take_taps(u, first, row)
         cdef bint rough = self.system.start(y, first, row, self.x, self.spare)
@@ -30,7 +30,7 @@ cdef class KalmanFilter(Memory):
             self.correct(y + row * ny, measured + row * ny, False)
 
     cdef void predict_covariance(self) noexcept nogil:
-        """P = A P A' + Q, after an advance."""
+        """The time update after an advance: P = A P A' + Q."""
         cdef int i, j, n = self.system.order, at = n - self.system.n_loads
         cdef const double* noise = self.system.noise
         cdef double* P = self.covariance
@@ -50,9 +50,12 @@ cdef class KalmanFilter(Memory):
             noise += 4
 
     cdef void correct(self, const double* y, const unsigned char* measured, bint keeps_gain) noexcept nogil:
-        """By each output that was measured, one at a time. O(outputs order^2)."""
+        """The measurement update, by each output that was measured in turn. O(outputs order^2).
+
+        With `keeps_gain`, `gain` is left as the one Kalman gain that would have done the same.
+        """
         cdef int i, j, n = self.system.order, ny = self.system.n_outputs
-        cdef double error, variance, share
+        cdef double innovation, variance, share
         cdef double[MOST_SIGNALS] weights
         cdef double* column = self.spare
         cdef double* moved = self.spare + n
@@ -63,15 +66,15 @@ cdef class KalmanFilter(Memory):
         for i in range(ny):
             if not measured[i]:
                 continue
-            error = (y[i] - self.system.y_centre[i]) / self.system.y_scale[i]
+            innovation = (y[i] - self.system.y_centre[i]) / self.system.y_scale[i]
             if self.exact:
-                self.x[i], self.gain[i * ny + i] = error, 1
+                self.x[i], self.gain[i * ny + i] = innovation, 1
                 continue
             if i and self.system.curved_sensor:
                 self.system.read(self.x, self.expected, SMOOTH_SLOPES)
                 memset(moved, 0, n * sizeof(double))
             c = self.system.C + i * n
-            error -= self.expected[i] + (dot(c, moved, n) if i else 0)
+            innovation -= self.expected[i] + (dot(c, moved, n) if i else 0)
             memset(column, 0, n * sizeof(double))
             for j in range(n):
                 if c[j] != 0:
@@ -88,8 +91,8 @@ cdef class KalmanFilter(Memory):
             variance = 1 / variance
             for j in range(n):
                 share = column[j] * variance
-                self.x[j] += share * error
-                moved[j] += share * error
+                self.x[j] += share * innovation
+                moved[j] += share * innovation
                 axpy(-share, column, self.covariance + j * n, n)
                 if keeps_gain:
                     axpy(share, weights, self.gain + j * ny, i + 1)

@@ -4,6 +4,7 @@
 
 @cython.final
 cdef class Latent(StateSpace):
+    """The compiled `LatentModel`. Its arguments are that class's fields."""
     cdef int n, hidden, input_knots, sensor_knots, n_features, mixing_at, inputs_at, sensors_at, hidden_at
     cdef bint evaluated
     cdef const unsigned char[::1] hinges
@@ -53,7 +54,7 @@ cdef class Latent(StateSpace):
     cdef bint start(
         self, const double* y, Py_ssize_t first, Py_ssize_t row, double* x, double* variances
     ) noexcept nogil:
-        """At rest where the reading is, but as unsure as the states are spread: by 1."""
+        """At rest where the reading is, with the variance of 1 that the states have over all the samples."""
         cdef double[MOST_SIGNALS + 1] levels
         cdef int i, ny = self.n_outputs, size = curve_size(self.sensor_knots)
         cdef const double* sensor
@@ -117,6 +118,7 @@ cdef class Latent(StateSpace):
         return slopes
 
     cdef void fill_by_taps(self, int first, int count, double* matrix) noexcept nogil:
+        """The Jacobian by the taps of `count` equations from `first`: B for the states', D for the outputs'."""
         cdef int i, j, nu = self.n_inputs
         for i in range(first, first + count):
             for j in range(nu):
@@ -193,7 +195,7 @@ cdef class Latent(StateSpace):
         return 0
 
     cdef void add_by_weights(self, int first, int count, double* rows, int width) noexcept nogil:
-        """For these rows of the equations, the slopes by their own weights, the units' and the input curves'."""
+        """Add the slopes of these equations by their own weights, the hidden units' and the input curves'."""
         cdef int i, j, at, size = curve_size(self.input_knots), inner = self.inner.shape[0]
         cdef double[LONGEST_CURVE] gradient
         cdef double* slopes = &self.inner_slopes[0]

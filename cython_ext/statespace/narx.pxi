@@ -5,6 +5,7 @@ cdef double TREE_PROBE = 1e-6  # of a feature's size: the step of a finite diffe
 
 
 cdef class Narx(StateSpace):
+    """The compiled `NarxModel`. A subclass may ask for `contexts` more states, which follow the loads."""
     def __init__(self, shape, scaling, weights, noise, limits, FrozenForest forest=None, int contexts=0):
         cdef int i, ny = len(scaling.y_scale), nu = len(shape.delays)
         taps = [(which, delay + lag) for which, delay in enumerate(shape.delays) for lag in range(shape.taps)]
@@ -51,7 +52,7 @@ cdef class Narx(StateSpace):
     cdef bint start(
         self, const double* y, Py_ssize_t first, Py_ssize_t row, double* x, double* variances
     ) noexcept nogil:
-        """Straight from the readings. Behind a curved sensor, they say little."""
+        """The state straight from the readings. Behind a curved sensor they say little, so its variance is large."""
         cdef int lag, i, ny = self.n_outputs
         cdef const double* sensor
         for i in range(ny):
@@ -96,15 +97,15 @@ cdef class Narx(StateSpace):
             x[at + i] = self.features[self.factors[i, 0]] * self.features[self.factors[i, 1]]
 
     cdef int advance(self, double* x, Slopes slopes) except -1 nogil:
-        """O(outputs (features + hidden) + hidden features)."""
+        """One sample on. O(outputs (features + hidden) + hidden features)."""
         cdef int i, ny = self.n_outputs, nx = self.n_features, loads = self.lags * ny
         cdef double[MOST_SIGNALS] following
-        cdef double drive, damping
+        cdef double drive, inverse_root
         self.gather(x)
         for i in range(self.hidden):
             drive = dot(self.weights + self.hidden_at + i * nx, self.features, nx)
-            damping = 1 / sqrt(1 + drive * drive)
-            self.units[i], self.unit_slopes[i] = drive * damping, damping * damping * damping
+            inverse_root = 1 / sqrt(1 + drive * drive)
+            self.units[i], self.unit_slopes[i] = drive * inverse_root, inverse_root * inverse_root * inverse_root
         if self.forest is not None:
             self.forest.predict(self.features + 1, following)
         if slopes != NO_SLOPES:
@@ -132,6 +133,7 @@ cdef class Narx(StateSpace):
 
     @cython.final
     cdef void differentiate_trees(self) noexcept nogil:
+        """Add the forest's slopes by each feature to `slopes`, by finite differences."""
         cdef double[MOST_SIGNALS] here, beside
         cdef double kept, probe
         cdef int i, j

@@ -1,4 +1,4 @@
-"""Linear members by least squares: the floor that every other candidate has to beat, and where the others start."""
+"""ARX models by least squares: the floor that every other candidate has to beat, and where the others start."""
 
 from __future__ import annotations
 
@@ -13,10 +13,15 @@ from rtsid.model.member import Floats, Rows, exact_readings, no_limits
 from rtsid.model.narx import Columns, NarxModel, NarxShape
 
 _RIDGE = 1e-11  # a share of the diagonal: only enough for columns that never moved or moved together
+_LEAST_MEAN_SQUARE = 1e-3  # that a column is taken to have, for its ridge
+_LEAST_RESIDUAL_POWER = 1e-10
+# If there are too many rows, stretches are kept that are this long, and span this many widths of the smoothing.
+_SHORTEST_STRETCH = 64
+_WIDTHS_A_STRETCH = 8
 
 
 class ArxRegression:
-    """The sums of products of one wide shape's features, fold by fold. Any narrower shape is solved from them."""
+    """The normal equations of one wide shape, fold by fold. Any narrower shape is solved from them."""
 
     def __init__(self, samples: Samples, widest: NarxShape, most_rows: int, smoothing: int = 1) -> None:
         self.samples, self.widest = samples, widest
@@ -28,7 +33,8 @@ class ArxRegression:
         self._whole = self._folds.sum(axis=0)
 
     def fit(self, shape: NarxShape, label: str = "") -> Fit[NarxModel]:
-        used, ny = self._used(shape), len(self.samples.deviation)
+        """The ARX model of this shape, with its exact weights without each fold."""
+        used, ny = self._columns_of(shape), len(self.samples.deviation)
         sums = np.concatenate([self._whole[None], self._whole - self._folds])[:, used]
         weights = np.linalg.solve(self._ridged(sums[:, :, used]), sums[:, :, -ny:])
         weights = weights.transpose(0, 2, 1).reshape(len(weights), -1)
@@ -37,26 +43,29 @@ class ArxRegression:
 
     def residual_power(self, shape: NarxShape) -> Floats:
         """For each output, the mean squared error of the scaled increment."""
-        used, ny = self._used(shape), len(self.samples.deviation)
+        used, ny = self._columns_of(shape), len(self.samples.deviation)
         cross = self._whole[used, -ny:]
         explained = np.sum(cross * np.linalg.solve(self._ridged(self._whole[np.ix_(used, used)]), cross), axis=0)
-        return np.maximum((np.diag(self._whole)[-ny:] - explained) / max(self.count, 1), 1e-10)
+        return np.maximum((np.diag(self._whole)[-ny:] - explained) / max(self.count, 1), _LEAST_RESIDUAL_POWER)
 
     def delays(self, lags: int, taps: int, longest: int) -> tuple[int, ...]:
-        """For each input in turn, the start of the run of taps that Schwarz's criterion likes best."""
+        """Estimates each input's delay, up to `longest` samples, by the Bayesian information criterion (BIC).
+
+        The inputs take turns, twice over if there are several.
+        """
         delays = [0] * len(self.widest.delays)
         taps = min(taps, self.widest.taps - longest)
         for _ in range(min(len(delays), 2) if longest else 0):
             for which in range(len(delays)):
-                delays[which] = int(np.argmin(self._costs(NarxShape(lags, taps, tuple(delays)), which, longest)))
+                delays[which] = int(np.argmin(self._bic_by_delay(NarxShape(lags, taps, tuple(delays)), which, longest)))
         return tuple(delays)
 
-    def _costs(self, shape: NarxShape, which: int, longest: int) -> Floats:
-        """For each delay of one input, the least cost over its number of taps.
+    def _bic_by_delay(self, shape: NarxShape, which: int, longest: int) -> Floats:
+        """For each delay of one input, the least BIC over its number of taps.
 
-        Its columns go last, so that one factorisation scores every number of them.
+        That input's columns go last, so that one Cholesky factorisation scores every number of them.
         """
-        used, ny = self._used(shape), len(self.samples.deviation)
+        used, ny = self._columns_of(shape), len(self.samples.deviation)
         at = len(used) - (len(shape.delays) - which) * shape.taps
         orders = np.concatenate([used[:at], used[at + shape.taps :], used[at : at + shape.taps], np.arange(-ny, 0)])
         orders = np.tile(orders, (longest + 1, 1))
@@ -66,22 +75,25 @@ class ArxRegression:
         penalty = ny * np.log(self.count + 1) * np.arange(shape.taps, 0, -1)
         return np.min(self.count * np.log(left).sum(axis=1) + penalty, axis=1)
 
-    def _used(self, shape: NarxShape) -> Rows:
+    def _columns_of(self, shape: NarxShape) -> Rows:
+        """Where a narrower shape's features are among those of the widest."""
         head = np.arange(Columns.of(shape, self.samples.scaling).steps.stop)
         starts = self.columns.taps.start + self.widest.taps * np.arange(len(shape.delays)) + shape.delays
         return np.concatenate([head, (starts[:, None] + np.arange(shape.taps)).ravel()]).astype(np.intp)
 
     def _ridged(self, sums: Floats) -> Floats:
-        size = np.maximum(np.diagonal(sums, axis1=-2, axis2=-1), 1e-3 * max(self.count, 1))
+        size = np.maximum(np.diagonal(sums, axis1=-2, axis2=-1), _LEAST_MEAN_SQUARE * max(self.count, 1))
         return sums + _RIDGE * size[..., None] * np.eye(sums.shape[-1])
 
 
 def equations(samples: Samples, shape: NarxShape, most_rows: int, smoothing: int) -> tuple[Floats, Rows]:
-    """A table of features beside increments, and the row of each.
+    """The regression's (equations, features + outputs) table, whose targets are increments; and each one's row.
 
-    `smoothing` averages that many successive equations, twice, which takes out most of the bias of noisy readings.
+    `smoothing` averages that many successive equations, twice. This low-pass prefilter takes out most of the bias that
+    noisy readings give least squares.
     """
-    scaling, rows = samples.scaling, _usable_rows(samples, shape.lags, most_rows, stretch=max(8 * smoothing, 64))
+    stretch = max(_WIDTHS_A_STRETCH * smoothing, _SHORTEST_STRETCH)
+    scaling, rows = samples.scaling, _usable_rows(samples, shape.lags, most_rows, stretch)
     features = NarxModel.blank(shape, scaling).regressors(samples.y, samples.u, rows, samples.firsts[rows])
     table = np.hstack([features, (samples.y[rows] - samples.y[rows - 1]) / (scaling.y_scale * scaling.y_step)])
     for _ in range(2 if smoothing > 1 else 0):
@@ -90,7 +102,10 @@ def equations(samples: Samples, shape: NarxShape, most_rows: int, smoothing: int
 
 
 def linear_jackknife_weights(member: NarxModel, validation: CrossValidation) -> Floats:
-    """For a member that was not fitted fold by fold: how far each fold pulls its linear part."""
+    """Jackknife weights for a member that has none, such as one that learned on the tick.
+
+    Only its linear part moves, by each fold's influence on a regression of its errors one step ahead.
+    """
     samples, scaling = validation.samples, member.scaling
     errors = validation.errors(member)[validation.band == 0] * samples.deviation / (scaling.y_scale * scaling.y_step)
     rows = validation.rows[validation.band == 0]
@@ -98,9 +113,9 @@ def linear_jackknife_weights(member: NarxModel, validation: CrossValidation) -> 
     inverse = np.linalg.pinv(features.T @ features, rcond=1e-12, hermitian=True)
     errors -= features @ (inverse @ (features.T @ errors))
     cuts = pairwise(np.searchsorted(rows, fold_edges(samples)))
-    pulls = np.array([(errors[a:b].T @ features[a:b] @ inverse).ravel() for a, b in cuts])
+    influences = np.array([(errors[a:b].T @ features[a:b] @ inverse).ravel() for a, b in cuts])
     jackknife_weights = Fit.initial(member).jackknife_weights
-    jackknife_weights[:, : pulls.shape[1]] -= pulls
+    jackknife_weights[:, : influences.shape[1]] -= influences
     return jackknife_weights
 
 
@@ -113,6 +128,7 @@ def _usable_rows(samples: Samples, lags: int, most: int, stretch: int) -> Rows:
 
 
 def _moving_mean(table: Floats, rows: Rows, width: int) -> tuple[Floats, Rows]:
+    """The means of `width` successive equations that span no gap, and the middle row of each."""
     whole = np.flatnonzero(rows[width - 1 :] - rows[: max(len(rows) - width + 1, 0)] == width - 1)
     sums = np.cumsum(np.vstack([np.zeros(table.shape[1]), table]), axis=0)
     return (sums[whole + width] - sums[whole]) / width, rows[whole + width // 2]

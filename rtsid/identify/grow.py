@@ -12,11 +12,31 @@ from rtsid.identify.samples import Samples
 from rtsid.model.member import Floats, LearnedDynamics
 from rtsid.model.narx import Columns, NarxModel, NarxShape
 
-_COSINES = 3  # powers: enough for the 1 / (1 - k cos^2) of a pole on a cart
+INPUT_KNOTS = 4
+SENSOR_KNOTS = 3
+_USUAL_RANGE = [0.01, 0.99]  # quantiles of a signal, between which knots are placed
+# The prior's deviations for a curve, in scaled units:
+_SLOPE_PRIOR = 0.5
+_KNOT_PRIOR = 0.4
+_KINK_PRIOR = 1
+
+_COSINE_POWERS = 3  # enough for the 1 / (1 - k cos^2) of a pole on a cart
+_LINK_TERM_PRIOR = 0.5  # the deviation of such a term's effect, over that of the largest linear one
+_LEAST_TERM_SIZE = 0.3  # RMS, so that a term which has hardly moved gets no vague prior
+
+# An output dwells at an end of its range if enough readings are at it, beside all and beside those near it.
+_EDGE_QUANTILE = 0.99
+_AT_THE_EDGE = 0.08  # deviations
+_NEAR_THE_EDGE = 0.32
+_DWELLING_OF_ALL = 0.03
+_DWELLING_OF_NEAR = 0.4
 
 
 class Draft(Generic[M]):
-    """A member of a larger shape that so far behaves as the one that it came from."""
+    """A member of another shape that so far behaves as the one that it came from.
+
+    `weights`, and its prior's `mean` and `deviation`, are `Parts` that the caller fills in.
+    """
 
     def __init__(self, base: Fit[M], shape: Any) -> None:
         old = base.member
@@ -24,26 +44,29 @@ class Draft(Generic[M]):
         self._flat = np.zeros((3, old.count_weights(shape, old.scaling)))
         self.weights, self.mean, self.deviation = (old.split(row, shape, old.scaling) for row in self._flat)
         self.deviation.linear[:] = VAGUE
-        moves = _moves(old, shape) if isinstance(old, NarxModel) else np.eye(old.parts.linear.shape[1])
+        feature_map = _feature_map(old, shape) if isinstance(old, NarxModel) else np.eye(old.parts.linear.shape[1])
         olds = old.weights, base.prior_or_vague.mean, base.prior_or_vague.deviation
         for new, values in zip((self.weights, self.mean, self.deviation), olds, strict=True):
             for name, table in old.split(values, old.shape, old.scaling)._asdict().items():
                 target = getattr(new, name)[: len(table)]
                 if name in ("linear", "hidden"):
-                    target[:, moves.any(axis=0)] = (table @ moves)[:, moves.any(axis=0)]
+                    target[:, feature_map.any(axis=0)] = (table @ feature_map)[:, feature_map.any(axis=0)]
                 else:
                     target[:, : table.shape[1]] = table
 
     def fit(self, **changes: Any) -> Fit[M]:
+        """The draft as a start for `refine`, with these fields of its member changed."""
         member = replace(self.base.member, shape=self.shape, weights=self._flat[0], **changes)
         if isinstance(member, NarxModel):  # a smooth unit that saw a double integrator's rate would damp it
             smooth = np.flatnonzero(~member.dry_friction)[:, None], member.free_rates
             self.weights.hidden[smooth] = self.mean.hidden[smooth] = self.deviation.hidden[smooth] = 0
-        return Fit.initial(member, Prior(self._flat[1], self._flat[2], _ties(member)), self.base.variance_inflation)
+        return Fit.initial(
+            member, Prior(self._flat[1], self._flat[2], _integrator_constraints(member)), self.base.variance_inflation
+        )
 
 
-def _ties(member: LearnedDynamics) -> Floats | None:
-    """A double integrator stays one while the weights of its own past increments sum to 1."""
+def _integrator_constraints(member: LearnedDynamics) -> Floats | None:
+    """Rows for `Prior.constraints`: a double integrator stays one while its own increments' weights sum to 1."""
     outputs = np.flatnonzero(member.integrators == 2)
     if not (len(outputs) and isinstance(member, NarxModel)):
         return None
@@ -53,25 +76,25 @@ def _ties(member: LearnedDynamics) -> Floats | None:
     return ties
 
 
-def _moves(old: NarxModel, shape: NarxShape) -> Floats:
-    """Which new feature stands for each old one. A lag or tap that is dropped gives its weight to the nearest."""
+def _feature_map(old: NarxModel, shape: NarxShape) -> Floats:
+    """(old features, new features): which stands for which. A dropped lag or tap gives its weight to the nearest."""
     before, after = old.columns, Columns.of(shape, old.scaling)
-    moves = np.zeros((before.products.stop, after.products.stop))
-    moves[before.products, after.products] = np.eye(len(old.shape.products), len(shape.products))
+    feature_map = np.zeros((before.products.stop, after.products.stop))
+    feature_map[before.products, after.products] = np.eye(len(old.shape.products), len(shape.products))
     shared = np.arange(min(before.steps.stop, after.steps.stop))
-    moves[shared, shared] = 1
+    feature_map[shared, shared] = 1
     if shape.lags > 1:
         ny, dropped = len(old.noise), np.arange(len(shared), before.steps.stop)
-        moves[dropped, after.steps.stop - ny + (dropped - before.steps.start) % ny] = 1
+        feature_map[dropped, after.steps.stop - ny + (dropped - before.steps.start) % ny] = 1
     for i, shift in enumerate(np.subtract(old.shape.delays, shape.delays)):
         taps = np.arange(old.shape.taps)
         targets = after.taps.start + i * shape.taps + np.clip(taps + shift, 0, shape.taps - 1)
-        moves[before.taps.start + i * old.shape.taps + taps, targets] = 1
-    return moves
+        feature_map[before.taps.start + i * old.shape.taps + taps, targets] = 1
+    return feature_map
 
 
 def integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
-    """Nothing depends on where these outputs are."""
+    """Makes these outputs integrators: no equation depends on their levels."""
     draft = Draft(base, base.member.shape)
     angles, ny = base.member.scaling.angles, len(base.member.noise)
     columns = [1 + i for i in outputs] + [1 + ny + angles.index(i) for i in outputs if i in angles]
@@ -81,7 +104,7 @@ def integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
 
 
 def double_integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
-    """Nor does anything slow these integrating outputs down: their rates carry on."""
+    """Makes these integrating outputs double integrators: nothing damps their rates."""
     draft, ny = Draft(base, base.member.shape), len(base.member.noise)
     for i in outputs:
         for parts in (draft.weights, draft.mean):
@@ -90,45 +113,46 @@ def double_integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel
     return draft.fit()
 
 
-def input_curve(base: Fit[M], samples: Samples, knots: int) -> Fit[M]:
-    """Deadband, saturation or a bend between each input and the dynamics."""
-    draft = Draft(base, replace(base.member.shape, input_knots=knots))
+def input_curve(base: Fit[M], samples: Samples) -> Fit[M]:
+    """Adds a Hammerstein nonlinearity: a curve on each input, for a deadband, a saturation or a bend."""
+    draft = Draft(base, replace(base.member.shape, input_knots=INPUT_KNOTS))
     scaling = base.member.scaling
-    _straighten(draft, "input_curves", (samples.u - scaling.u_centre) / scaling.u_scale)
+    _start_straight(draft, "input_curves", (samples.u - scaling.u_centre) / scaling.u_scale)
     return draft.fit()
 
 
 def finer_input_curve(base: Fit[M], samples: Samples) -> Fit[M]:
-    """With a knot halfway between each two, and between the outer ones and the ends of the range."""
+    """Adds a knot halfway between each two, and between the outer ones and the ends of the range."""
     knots, scaling = base.member.parts.input_curves[:, 1::2], base.member.scaling
     draft = Draft(base, replace(base.member.shape, input_knots=2 * knots.shape[1] + 1))
-    ends = np.quantile((samples.u - scaling.u_centre) / scaling.u_scale, [0.01, 0.99], axis=0)
+    ends = np.quantile((samples.u - scaling.u_centre) / scaling.u_scale, _USUAL_RANGE, axis=0)
     marks, first = np.sort(np.hstack([knots, ends.T])), 1 + 2 * knots.shape[1]
     for parts in (draft.weights, draft.mean):
         parts.input_curves[:, first::2] = (marks[:, 1:] + marks[:, :-1]) / 2
-    draft.deviation.input_curves[:, first + 1 :: 2] = 1  # the new knots stay where they are put
+    draft.deviation.input_curves[:, first + 1 :: 2] = _KINK_PRIOR  # the new knots stay where they are put
     return draft.fit()
 
 
-def sensor_curve(base: Fit[M], samples: Samples, knots: int) -> Fit[M]:
-    """The same between the dynamics and each output."""
-    draft = Draft(base, replace(base.member.shape, sensor_knots=knots))
-    _straighten(draft, "sensor_curves", _scaled_outputs(base.member, samples))
+def sensor_curve(base: Fit[M], samples: Samples) -> Fit[M]:
+    """Adds a Wiener nonlinearity: a curve between the dynamics and each output."""
+    draft = Draft(base, replace(base.member.shape, sensor_knots=SENSOR_KNOTS))
+    _start_straight(draft, "sensor_curves", _scaled_outputs(base.member, samples))
     return draft.fit()
 
 
-def _straighten(draft: Draft, part: str, values: Floats) -> None:
+def _start_straight(draft: Draft, part: str, values: Floats) -> None:
+    """Makes each curve of this part the identity, with its knots spread over the (rows, signals) `values`."""
     curves, mean, deviation = (getattr(parts, part) for parts in (draft.weights, draft.mean, draft.deviation))
     knots = curves.shape[1] // 2
-    low, high = np.quantile(values, [0.01, 0.99], axis=0)
+    low, high = np.quantile(values, _USUAL_RANGE, axis=0)
     curves[:, 0] = 1
     curves[:, 1::2] = low[:, None] + (high - low)[:, None] * (np.arange(knots) + 0.75) / (knots + 0.5)
     mean[:] = curves
-    deviation[:, 0], deviation[:, 1::2], deviation[:, 2::2] = 0.5, 0.4, 1
+    deviation[:, 0], deviation[:, 1::2], deviation[:, 2::2] = _SLOPE_PRIOR, _KNOT_PRIOR, _KINK_PRIOR
 
 
 def rigid_links(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel]:
-    """The terms of a link that swings: its weight, its centrifugal force and the drives, by powers of its cosine."""
+    """Adds a swinging link's terms: its weight, its centrifugal force and the drives, by powers of its cosine."""
     member, products = base.member, []
     columns, ny = member.columns, len(member.noise)
 
@@ -144,16 +168,17 @@ def rigid_links(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel]:
             whirl = times(times(sine, cosine), other)
             for factors in ((whirl, other), (whirl, rate), (other, cosine)):
                 times(*factors)
-        for _ in range(_COSINES):
+        for _ in range(_COSINE_POWERS):
             terms = [times(each, cosine) for each in terms]
     draft, rows = Draft(base, replace(member.shape, products=tuple(products))), np.arange(1, len(samples))
-    values = draft.fit().member.regressors(samples.y, samples.u, rows, samples.firsts[rows])[
-        :, columns.products.start :
-    ]
+    features = draft.fit().member.regressors(samples.y, samples.u, rows, samples.firsts[rows])
+    values = features[:, columns.products.start :]
     linear = member.parts.linear
     push = np.abs(np.column_stack([linear[:, columns.levels], linear[:, columns.taps].sum(axis=1)])).max(axis=1)
     # Until the link has swung far the terms are all alike, so each is held to about the size of those that are known.
-    draft.deviation.linear[:, columns.products.start :] = np.outer(push, 0.5 / np.maximum(_rms(values), 0.3))
+    draft.deviation.linear[:, columns.products.start :] = np.outer(
+        push, _LINK_TERM_PRIOR / np.maximum(_rms(values), _LEAST_TERM_SIZE)
+    )
     return draft.fit()
 
 
@@ -161,7 +186,7 @@ def _rms(values: Floats) -> Floats:
     return np.sqrt(np.mean(values**2, axis=0))
 
 
-def unmoved(member: NarxModel, samples: Samples) -> Fit[NarxModel]:
+def without_still_inputs(member: NarxModel, samples: Samples) -> Fit[NarxModel]:
     """A start in which an input that has never moved has no effect, and gains one only on good evidence."""
     draft = Draft(Fit.initial(member), member.shape)
     still = member.columns.taps.start + np.flatnonzero(~np.repeat(samples.moved, member.shape.taps))
@@ -170,26 +195,26 @@ def unmoved(member: NarxModel, samples: Samples) -> Fit[NarxModel]:
 
 
 def resized(base: Fit[NarxModel], lags: int, taps: int, later: int) -> Fit[NarxModel]:
-    """With this many more rows of outputs and of inputs, which only the linear part reads, and this much more delay."""
+    """Adds this many lags, taps and samples of delay, or drops them. Only the linear part reads the new ones."""
     old = base.member.shape
     delays = tuple(max(delay + later, 0) for delay in old.delays)
     return Draft(base, replace(old, lags=old.lags + lags, taps=old.taps + taps, delays=delays)).fit()
 
 
 def stops(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
-    """Hard limits where an output dwells at the end of its range, if one does."""
-    edges = _edges(base.member, samples)
+    """Adds hard limits where an output dwells at an end of its range. None if no output does."""
+    edges = _dwelling_edges(base.member, samples)
     if np.isnan(edges).all() or (edges[0] >= edges[1]).any():
         return None
     return Draft(base, base.member.shape).fit(limits=np.where(np.isnan(edges), base.member.limits, edges), stops=True)
 
 
 def saturation(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
-    """A sensor curve that is flat there instead, while the state goes on behind it."""
-    edges = _edges(base.member, samples)
+    """Like `stops`, but by a sensor curve that is flat there, while the state goes on behind it."""
+    edges = _dwelling_edges(base.member, samples)
     if np.isnan(edges).all():
         return None
-    start = sensor_curve(base, samples, 3)
+    start = sensor_curve(base, samples)
     for weights in (start.member.weights, start.prior_or_vague.mean):
         for curve, (low, high) in zip(replace(start.member, weights=weights).parts.sensor_curves, edges.T, strict=True):
             if low < 0:
@@ -199,16 +224,16 @@ def saturation(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
     return start
 
 
-def _edges(member: LearnedDynamics, samples: Samples) -> Floats:
-    """For each scaled output, the least and the greatest value if it dwells there, or NaN."""
+def _dwelling_edges(member: LearnedDynamics, samples: Samples) -> Floats:
+    """(2, outputs): each scaled output's least and greatest value if it dwells there, or NaN."""
     scaled = _scaled_outputs(member, samples)
     edges = np.full((2, scaled.shape[1]), np.nan)
     for i, values in enumerate(scaled.T):
         for side, sign in enumerate((-1, 1)):
-            edge = np.quantile(sign * values, 0.99)
-            at, near = (np.mean(sign * values > edge - reach) for reach in (0.08, 0.32))
-            if at > 0.03 and at > 0.4 * near and i not in samples.angles:
-                edges[side, i] = sign * np.median((sign * values)[sign * values > edge - 0.08])
+            edge = np.quantile(sign * values, _EDGE_QUANTILE)
+            at, near = (np.mean(sign * values > edge - reach) for reach in (_AT_THE_EDGE, _NEAR_THE_EDGE))
+            if at > _DWELLING_OF_ALL and at > _DWELLING_OF_NEAR * near and i not in samples.angles:
+                edges[side, i] = sign * np.median((sign * values)[sign * values > edge - _AT_THE_EDGE])
     return edges
 
 

@@ -1,6 +1,7 @@
-"""Hidden units for a member: the few of a fixed menu that would lower its error most.
+"""Hidden units for a member: the few of a fixed menu of sigmoids that would lower its error most.
 
-One Jacobian, taken with the whole menu switched off, ranks them all. Those chosen are then free to move.
+One Jacobian, taken with the whole menu switched off, ranks them all by a score test. Those chosen are then free to
+move.
 """
 
 from __future__ import annotations
@@ -17,18 +18,42 @@ from rtsid.identify.prediction_error import Fit, score_test
 from rtsid.model.member import Floats
 from rtsid.model.narx import NarxModel
 
-_MOST_NEW, _LONGEST_MENU = 6, 72
-_WORTH = 4.0  # the fall in cost, which is about a chi-squared, that pays for a unit
-_PUSH = 0.25  # the prior for a unit's curved part, as a share of what the levels and inputs do
-_SHARP = 12.0
+_MOST_NEW = 6
+_LONGEST_MENU = 72
+_MOST_ROWS = 1000  # from which the menu is scaled
+_PASSES_NEEDED = 4  # the work that must be left, in passes with the whole menu
+_WORTH_A_UNIT = 4.0  # the fall in cost, which is about a chi-squared, that pays for one
+_LEAST_SHARE_OF_GAIN = 0.005  # and its least share of what the units before it gained
+
+# The menu. An axis is a level, a rate or an input, scaled so that its range runs from -2 to 2.
+_RANGE_SEEN = [0.002, 0.998]  # quantiles
+_LEAST_RANGE = 0.1
+_FRICTION_SLOPE = 12.0  # of a step in a rate, for dry friction
+_ALONG_ONE_AXIS = ((0.4, (0, -1.5, 1.5)), (1, (0, -1, 1)), (2.5, (0, -1.5, 1.5, -0.6, 0.6)))  # slopes and their knots
+_ACROSS_TWO_AXES = (
+    (0.35, -1.5),
+    (0.35, 1.5),
+    (0.5, 0),
+    (1.5, -1),
+    (1.5, 1),
+)  # slopes and knots, on sums and differences
+
+# The prior's deviations:
+_EFFECT_PRIOR = 0.25  # of a unit's curved part, over what the levels and inputs do
+_LEAST_CURVED_PART = 0.01
+_DRIVE_PRIOR = 0.3  # of what each feature adds to a unit's drive
+_LEAST_FEATURE_DEVIATION = 0.2
+_BIAS_PRIOR = 0.7
+_FRICTION_PRIOR = 0.7  # over the slope of such a step
 
 
 def add_units(
     base: Fit[NarxModel], validation: CrossValidation, budget: Budget, most: int = _MOST_NEW
 ) -> Fit[NarxModel] | None:
+    """A start with up to `most` more units, or None if none pays or too little work is left."""
     member, samples = base.member, validation.samples
     rows = np.unique(validation.rows)
-    rows = rows[:: 1 + len(rows) // 1000]
+    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     features = member.regressors(samples.y, samples.u, rows, samples.firsts[rows])
     used = np.count_nonzero(Draft(base, member.shape).deviation.linear, axis=0) > 0
     used[member.columns.products] = False
@@ -39,56 +64,55 @@ def add_units(
     values = drives / np.sqrt(1 + drives**2)
     gram = features.T @ features + 1e-6 * np.eye(features.shape[1])
     curved = (values - features @ np.linalg.solve(gram, features.T @ values)).std(axis=0)
-    deviations = _PUSH * _push(member)[:, None] / np.maximum(curved, 0.01)
-    spread = used * 0.3 / np.maximum(features.std(axis=0), 0.2)
-    spread[0] = 0.7
+    deviations = _EFFECT_PRIOR * _linear_effect(member)[:, None] / np.maximum(curved, _LEAST_CURVED_PART)
+    inner_deviations = used * _DRIVE_PRIOR / np.maximum(features.std(axis=0), _LEAST_FEATURE_DEVIATION)
+    inner_deviations[0] = _BIAS_PRIOR
 
     def with_units(chosen: list[int]) -> Fit[NarxModel]:
         shape = replace(member.shape, hidden=member.shape.hidden + len(chosen))
         draft = Draft(base, shape)
         new = slice(member.shape.hidden, None)
         draft.weights.hidden[new] = draft.mean.hidden[new] = menu[chosen]
-        draft.deviation.hidden[new] = np.where(sharp[chosen, None], 0.7 * np.abs(menu[chosen]), spread)
+        draft.deviation.hidden[new] = np.where(
+            sharp[chosen, None], _FRICTION_PRIOR * np.abs(menu[chosen]), inner_deviations
+        )
         draft.deviation.mixing[:, new] = deviations[:, chosen]
         return draft.fit()
 
     everything = with_units(list(range(len(menu))))
-    if 4 * cost(everything.member, validation, deviations.size) > budget.left:
+    if _PASSES_NEEDED * cost(everything.member, validation, deviations.size) > budget.left:
         return None
     chosen = choose_units(everything, len(menu), most, validation, budget)
     return with_units(chosen) if chosen else None
 
 
-def _push(member: NarxModel) -> Floats:
+def _linear_effect(member: NarxModel) -> Floats:
+    """For each output, about how far the levels and the inputs move its scaled increment."""
     linear, columns = member.parts.linear, member.columns
     gains = linear[:, columns.taps].reshape(len(linear), -1, member.shape.taps).sum(axis=2)
     return np.sqrt(np.sum(linear[:, columns.levels] ** 2, axis=1) + np.sum(gains**2, axis=1)) + 1e-9
 
 
 def _menu(member: NarxModel, features: Floats, used: np.ndarray) -> tuple[Floats, np.ndarray]:
-    """Rows of hidden weights, and which of them are sharp steps in a rate."""
+    """The (units, features) weights on offer, and which of those units are sharp steps in a rate."""
     columns, identity = member.columns, np.eye(features.shape[1])
     rates, one = identity[columns.steps][: len(member.noise)], identity[0]
     inputs = identity[columns.taps].reshape(-1, member.shape.taps, len(one)).mean(axis=1)
     axes = [_spanning(axis, features) for axis in (*identity[columns.levels], *rates, *inputs) if (used * axis).any()]
-    menu = [_SHARP * rate for rate in rates]
-    menu += [slope * (axis - knot * one) for slope, knots in _ALONG for knot in knots for axis in axes]
-    for slope, knot in _ACROSS:
+    menu = [_FRICTION_SLOPE * rate for rate in rates]
+    menu += [slope * (axis - knot * one) for slope, knots in _ALONG_ONE_AXIS for knot in knots for axis in axes]
+    for slope, knot in _ACROSS_TWO_AXES:
         menu += [slope * (a + sign * b - knot * one) for a, b in combinations(axes, 2) for sign in (1, -1)]
     count = min(len(menu), _LONGEST_MENU)
     return np.array(menu[:count]), np.arange(count) < len(rates)
 
 
-_ALONG = ((0.4, (0, -1.5, 1.5)), (1, (0, -1, 1)), (2.5, (0, -1.5, 1.5, -0.6, 0.6)))
-_ACROSS = ((0.35, -1.5), (0.35, 1.5), (0.5, 0), (1.5, -1), (1.5, 1))
-
-
 def _spanning(axis: Floats, features: Floats) -> Floats:
-    """Scaled and shifted so that the range seen runs from -2 to 2."""
-    low, high = np.quantile(features @ axis, [0.002, 0.998])
+    """The axis, scaled and shifted so that the range seen runs from -2 to 2."""
+    low, high = np.quantile(features @ axis, _RANGE_SEEN)
     shifted = axis.copy()
     shifted[0] = -(low + high) / 2
-    return shifted * 4 / max(high - low, 0.1)
+    return shifted * 4 / max(high - low, _LEAST_RANGE)
 
 
 def choose_units(everything: Fit, count: int, most: int, validation: CrossValidation, budget: Budget) -> list[int]:
@@ -116,7 +140,7 @@ def choose_units(everything: Fit, count: int, most: int, validation: CrossValida
     while len(set(chosen)) < most and len(chosen) < len(member.parts.linear) * most:
         gains = gradient**2 / np.maximum(np.diag(hessian), precision)
         best = int(np.argmax(gains))
-        if not gains[best] > max(_WORTH, 0.005 * total):
+        if not gains[best] > max(_WORTH_A_UNIT, _LEAST_SHARE_OF_GAIN * total):
             break
         chosen.append(units[best])
         total += gains[best]

@@ -12,18 +12,24 @@ from rtsid.identify.repeated_readings import least_step
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.model.member import Floats
 
-_MOST_ROWS, _FEWEST_ROWS, _ROUNDS = 2000, 20, 12
-_EXACT = 1e-5  # of an input's deviation
+_MOST_ROWS = 2000
+_FEWEST_ROWS = 20
+_EXACT = 1e-5  # of an input's deviation: an error below this is none
 _ROUNDING = 1.3 / 12**0.5  # of a step: the deviation that rounding leaves, and a margin
-_FLICKER = 3.5  # levels
-_EXPLAINED = 0.8
+_MOST_LEFT_OVER = 0.8  # by a law, of what it would leave without the newest reading
+_MOST_FLICKER = 3.5  # levels: a larger move is a leap
+_MOSTLY_MOVING = 0.6  # of the rows: an input that moves in more is not held in steps
+
+_ROUNDS = 12  # of reweighting
+_CAUCHY_WIDTH = 2  # median errors
+_CLIPPED_AT = 3  # median errors, in the RMS that is returned
 
 
-def follows_a_pid(samples: Samples, output: int, input: int, left_over: float = _EXPLAINED) -> bool:
-    """To within the rounding of both, with a filter on the derivative or without.
+def follows_a_pid(samples: Samples, output: int, input: int, left_over: float = _MOST_LEFT_OVER) -> bool:
+    """Whether the input is a PID's answer to the output, within the rounding of both.
 
-    What the law leaves must also be under `left_over` of what it would without the newest reading, unless the input's
-    rounding explains it.
+    The law is the incremental form, with a filter on the derivative or without. What it leaves must also be under
+    `left_over` of what it would without the newest reading, unless the input's rounding explains it.
     """
     rows = np.flatnonzero(samples.measured[:, output])
     y, u = samples.offsets[rows, output], samples.u[rows, input]
@@ -41,20 +47,21 @@ def follows_a_pid(samples: Samples, output: int, input: int, left_over: float = 
     (weights, left), (_, alone) = (robust_fit(each, move, flicker) for each in (features, np.delete(features, 2, 1)))
     by_u, by_y = least_step(u) * np.array([1, 1 + weights[1], weights[1]]), least_step(y) * weights[2:]
     of_u, of_both = (_ROUNDING * np.linalg.norm(each) + 3 * _EXACT for each in (by_u, [*by_u, *by_y]))
-    return bool(left < min(of_both, max(of_u, left_over * alone), _EXPLAINED * alone - _EXACT))
+    return bool(left < min(of_both, max(of_u, left_over * alone), _MOST_LEFT_OVER * alone - _EXACT))
 
 
 def _is_stepped(u: Floats, y: Floats) -> bool:
-    """A controller's output rests only while it, or its reading, is about to flicker by a level."""
+    """Whether the input rests and then leaps, with the reading. A controller's rests only between flickers."""
     moved = np.diff(u) != 0
-    leaps = (np.median(np.abs(np.diff(each)[moved])) > _FLICKER * least_step(each) for each in (u, y))
-    return bool(moved.mean() < 0.6 and all(leaps))
+    leaps = (np.median(np.abs(np.diff(each)[moved])) > _MOST_FLICKER * least_step(each) for each in (u, y))
+    return bool(moved.mean() < _MOSTLY_MOVING and all(leaps))
 
 
 def robust_fit(features: Floats, target: Floats, rounding: float = 0) -> tuple[Floats, float]:
-    """Weights, and the scale of what they leave. Steps of a set-point or of dither are outliers to a law.
+    """Linear regression by iteratively reweighted least squares, with Cauchy's weights.
 
-    A miss as small as `rounding` is never one.
+    Returns the weights and the clipped RMS of the errors. Steps of a set-point or of dither are outliers to a
+    controller's law, but a miss as small as `rounding` is never one.
     """
     residual_weights = np.ones(len(target))
     for _ in range(_ROUNDS):
@@ -62,5 +69,5 @@ def robust_fit(features: Floats, target: Floats, rounding: float = 0) -> tuple[F
         weights = np.linalg.solve(gram + 1e-11 * gram[0, 0] * np.eye(len(gram)), (residual_weights * target) @ features)
         left = np.abs(target - features @ weights)
         scale = max(float(np.median(left)), rounding) + _EXACT
-        residual_weights = 1 / (1 + (left / (2 * scale)) ** 2)
-    return weights, float(np.sqrt(np.mean(np.minimum(left, 3 * scale) ** 2))) + _EXACT
+        residual_weights = 1 / (1 + (left / (_CAUCHY_WIDTH * scale)) ** 2)
+    return weights, float(np.sqrt(np.mean(np.minimum(left, _CLIPPED_AT * scale) ** 2))) + _EXACT

@@ -1,4 +1,8 @@
-"""Fitting a member of either kind: Levenberg-Marquardt for its weights, and a sweep for its noise table."""
+"""The prediction-error method (Ljung, "System Identification") for a member of either kind.
+
+Levenberg-Marquardt fits its weights under a Gaussian prior, a jackknife gives their spread and the held-out errors, and
+a grid search tunes its Kalman filter.
+"""
 
 from __future__ import annotations
 
@@ -11,34 +15,51 @@ from rtsid.identify.budget import Budget, cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.lti import within_radius
 from rtsid.model.evidence import FOLDS
-from rtsid.model.member import LOAD, PERSISTENCE, Floats, LearnedDynamics, Rows
+from rtsid.model.member import DRIFT_PERSISTENCE, LOAD, PERSISTENCE, Floats, LearnedDynamics, Rows
 
-NEAR = np.array([0.6, 0.35, 0.05, 1e-6])  # for a start, since far errors are too curved to steer by
-FITTED = np.array([0.3, 0.25, 0.25, 0.2])  # how much each band of horizons counts in a fit
-_KNEE = 1.0  # times a band's RMS error: larger errors count in proportion, not squared, so no one event rules a fit
+# How much each band of horizons counts in a fit:
+_FIT_SHARES = np.array([0.3, 0.25, 0.25, 0.2])
+NEAR_SHARES = np.array([0.6, 0.35, 0.05, 1e-6])  # for a start, since far errors are too curved to steer by
+
+VAGUE = 300.0  # the prior's deviation for a weight of which nothing is known
+_HUBER_KNEE = 1.0  # times a band's RMS error: larger errors count in proportion, so that no one event rules a fit
 _ROWS_AN_OBSERVATION = 2  # the errors of a free run are far from independent
-_FEWEST_CLUMPS = 30
-_PRIOR_DAMPING = 1e7  # steps are shortened mostly in the weights with tight priors, which are the curved ones
-_SETTLED = 0.004  # a relative fall in the squared error that is not worth another step
-_BEYOND_SLOPES = 3  # a fold's error that grows so much by the Jacobian is checked by running its replica
-_LOAD_ON_A_READING = 300  # times the variance of one step: the largest drift that is tried
-_AS_PROMISED, _WORTH_BENDING = 0.8, 24  # with fewer weights, gradients cost little more than a plain pass
+_FEWEST_INDEPENDENT_ROWS = 30  # that any record is taken to be worth, which caps the variance inflation
+_BEYOND_LINEAR = 3  # a fold whose error grows so many times by the Jacobian is simulated instead
+_FAILED_ERROR = 1e3  # in deviations: the errors of a fit whose Jacobian is not finite
 
-VAGUE = 300.0
+# Levenberg-Marquardt:
+_TOLERANCE = 0.004  # a relative fall in the squared error that is not worth another step
+_MOST_TRIES = 7  # of one step, with ever more damping
+_PRIOR_DAMPING = 1e7  # steps are shortened mostly in the weights with tight priors, which are the nonlinear ones
+_DIAGONAL_DAMPING_DIVISOR = 1000  # Marquardt's own damping, by the Hessian's diagonal, is this much weaker
+_FASTEST_UNDAMPING = 0.2  # the least factor on the damping after a step
+_LEAST_RETRY_DAMPING = 1e-7
+_JACKKNIFE_DAMPING = 1e-9
+_AS_PROMISED = 0.8  # a step that gains less of its predicted fall is bent by geodesic acceleration
+_GEODESIC_FROM = 24  # weights. With fewer, gradients cost little more than a plain pass
+
+# The grid for the noise table:
+_PROCESS_OVER_MEASUREMENT = (1e-5, 1e-3, 0.03, 0.3, 10)
+_LOADS = (0, 1e-5, 1e-3, 0.03, 1)  # over the variance of one step
+_LOAD_ON_A_READING = 300  # times that, for latent states: the largest drift that is tried
+_FIRST_PERSISTENCE = 0.99
+_OTHER_PERSISTENCES = (0.9, DRIFT_PERSISTENCE)
+_BETTER_NOISE = 0.998  # the share of its score that an output must get below
 
 M = TypeVar("M", bound=LearnedDynamics, covariant=True)
 _Kind = TypeVar("_Kind", bound=LearnedDynamics)
 
 
 class Prior(NamedTuple):
-    """A Gaussian for each weight. One with no deviation stays at its mean."""
+    """A Gaussian prior for each weight. One with no deviation stays at its mean."""
 
     mean: Floats
     deviation: Floats
-    ties: Floats | None = None
-    """Rows whose products with the weights stay as they are."""
+    constraints: Floats | None = None
+    """(constraints, weights): rows whose products with the weights stay as they are."""
     radius: float | None = None
-    """For a linear state-space model: the circle that its poles stay in."""
+    """For a linear state-space model: the radius of the circle that its poles must stay in."""
 
     @classmethod
     def vague(cls, member: LearnedDynamics) -> Prior:
@@ -47,14 +68,16 @@ class Prior(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit(Generic[M]):
+    """A member, with what a further fit of it needs."""
+
     member: M
     jackknife_weights: Floats
-    """The weights as they would be without each fold."""
+    """(FOLDS, weights): the weights as they would be without each fold."""
     prior: Prior | None = None
     errors: Floats | None = None
-    """Held out, on the validation that it was refined on."""
+    """The held-out errors on the windows that it was refined on, or None if it has not been."""
     variance_inflation: float = 1
-    """How many of its errors say as much as one independent error would."""
+    """How many of its correlated errors say as much as one independent error would."""
     damping: float = 1e-5
     """Where Levenberg-Marquardt left off."""
 
@@ -64,11 +87,15 @@ class Fit(Generic[M]):
 
     @staticmethod
     def initial(member: _Kind, prior: Prior | None = None, variance_inflation: float = 1) -> Fit[_Kind]:
+        """A start for `refine`. Its jackknife has no spread yet."""
         return Fit(member, np.tile(member.weights, (FOLDS, 1)), prior, variance_inflation=variance_inflation)
 
 
 class _Problem:
-    """The cost of a member's weights: the logs of each output's mean loss in each band, plus the prior."""
+    """The cost of a member's weights: the logs of each output's mean loss in each band, plus the prior's term.
+
+    `free` indexes the weights that may move, and `gains` holds the Kalman gains of the last `refilter`.
+    """
 
     def __init__(self, start: Fit, validation: CrossValidation, budget: Budget, bands: Floats) -> None:
         self.member, self.validation, self.budget, self.prior = start.member, validation, budget, start.prior_or_vague
@@ -79,19 +106,19 @@ class _Problem:
         self.inflate(start.variance_inflation)
 
     def inflate(self, variance_inflation: float) -> None:
+        """Weighs the prior up by as much as correlated errors overstate the evidence."""
         self.precision = variance_inflation * self.prior.deviation[self.free] ** -2.0
 
     def refilter(self, weights: Floats) -> Floats:
-        """The errors. Every other pass uses the gains that the filter finds in this one."""
+        """The errors, with the Kalman gains and the Huber knees found anew. Every other pass reuses those."""
         self.budget.spend(self.member, self.validation)
         errors = self.validation.errors_by_gains(self.member, weights, self.gains, replays=False)
-        self.knees = (_KNEE if self.validation.huber_loss else np.inf) ** 2 * self.validation.mean_squares(errors)[
-            self.validation.band
-        ]
+        knee = _HUBER_KNEE if self.validation.huber_loss else np.inf
+        self.knees = knee**2 * self.validation.mean_squares(errors)[self.validation.band]
         return errors
 
-    def softened(self, errors: Floats) -> Floats:
-        """The mean pseudo-Huber loss, by band and output. Near 0 it is the square."""
+    def huber_losses(self, errors: Floats) -> Floats:
+        """The mean pseudo-Huber loss, as (BANDS, outputs). Near 0 it is the square."""
         return self.validation.mean_squares(errors * np.sqrt(2 / (1 + np.sqrt(1 + errors**2 / self.knees))))
 
     def errors(self, weights: Floats) -> Floats:
@@ -99,46 +126,52 @@ class _Problem:
         return self.validation.errors_by_gains(self.member, weights, self.gains, replays=True)
 
     def cost(self, weights: Floats, errors: Floats) -> float:
-        fit = (self.observations @ np.log(self.softened(errors))).sum()
+        fit = (self.observations @ np.log(self.huber_losses(errors))).sum()
         return float(fit + self.precision @ self._offsets(weights) ** 2)
 
     def linearize(self, weights: Floats, errors: Floats) -> bool:
-        """Fill `jacobian`, and J'J and J'e for each fold. False if they are not finite."""
+        """Fills `jacobian`, and each fold's Gauss-Newton Hessian J'J and gradient J'e. False if they are not finite."""
         validation, ny = self.validation, errors.shape[1]
         each_row = self.observations / np.maximum(validation.band_sizes, 1)
         # Under these weights, least squares follows the cost.
-        self.residual_weights = np.sqrt(each_row[:, None] / self.softened(errors))[validation.band]
-        softening = (1 + errors**2 / self.knees) ** -0.5
+        self.residual_weights = np.sqrt(each_row[:, None] / self.huber_losses(errors))[validation.band]
+        huber_weights = (1 + errors**2 / self.knees) ** -0.5
         # The loss curves less than those weighted squares do. Without this, steps and intervals would fall short.
-        self.curvature = float(np.sum(softening**3 * validation.measured) / np.sum(softening * validation.measured))
-        self.residual_weights *= np.sqrt(softening)
+        self.loss_curvature = float(
+            np.sum(huber_weights**3 * validation.measured) / np.sum(huber_weights * validation.measured)
+        )
+        self.residual_weights *= np.sqrt(huber_weights)
         validation.gradients(self.member, weights, self.gains, self.free, self.residual_weights, self.jacobian)
         self.budget.spend(self.member, validation, len(self.free))
         self.blocks = [self.jacobian[ny * rows.start : ny * rows.stop] for rows in validation.folds]
         weighted = zip(self.blocks, validation.folds, strict=True)
-        self.hessians = self.curvature * np.array([block.T @ block for block in self.blocks])
+        self.hessians = self.loss_curvature * np.array([block.T @ block for block in self.blocks])
         self.gradients = np.array(
             [(self.residual_weights[rows] * errors[rows]).ravel() @ block for block, rows in weighted]
         )
         return bool(np.isfinite(self.hessians.trace(axis1=1, axis2=2)).all())
 
     def normal_equations(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The Hessian and the downhill gradient by the free weights, over all folds and with the prior."""
         hessian = self.hessians.sum(axis=0) + np.diag(self.precision)
         return hessian, self.gradients.sum(axis=0) - self.precision * self._offsets(weights)
 
     def solve(self, hessian: Floats, gradient: Floats, damping: float) -> Floats:
-        """Within the weights' ties, if they have any."""
-        damped, ties = hessian * (1 + (damping + 1e-13) * np.eye(hessian.shape[-1])), self.prior.ties
+        """The damped Newton step, within the prior's constraints. `hessian` and `gradient` may be stacks."""
+        damped, constraints = hessian * (1 + (damping + 1e-13) * np.eye(hessian.shape[-1])), self.prior.constraints
         try:
-            if ties is None:
+            if constraints is None:
                 return np.linalg.solve(damped, gradient[..., None])[..., 0].astype(float)
-            ways = np.linalg.svd(ties[:, self.free])[2][len(ties) :].T
-            return np.linalg.solve(ways.T @ damped @ ways, (gradient @ ways)[..., None])[..., 0] @ ways.T
+            null_space = np.linalg.svd(constraints[:, self.free])[2][len(constraints) :].T
+            return (
+                np.linalg.solve(null_space.T @ damped @ null_space, (gradient @ null_space)[..., None])[..., 0]
+                @ null_space.T
+            )
         except np.linalg.LinAlgError:
             return np.zeros_like(gradient)
 
     def moved(self, weights: Floats, step: Floats) -> Floats:
-        """By a step in the free weights, and back within the prior's radius if it has one."""
+        """The weights after a step in the free ones, with the poles put back within the prior's radius."""
         member, weights = self.member, weights.copy()
         weights[self.free] += step
         if self.prior.radius:
@@ -155,13 +188,14 @@ def refine(
     validation: CrossValidation,
     budget: Budget,
     iterations: int,
-    bands: Floats = FITTED,
-    tolerance: float = _SETTLED,
+    bands: Floats = _FIT_SHARES,
+    tolerance: float = _TOLERANCE,
 ) -> Fit[M]:
-    """The prediction-error method, by Levenberg-Marquardt. It stops when a step gains less than `tolerance`.
+    """Minimises the prediction errors by Levenberg-Marquardt, until a step gains less than `tolerance`.
 
-    The filter keeps the gains that it had at the start, as in an innovations model. The gradients know nothing of how
-    the gains depend on the weights, and behind a slow filter that is as large as all the rest.
+    `bands` says how much each band of horizons counts. The filter keeps the gains that it had at the start, as in an
+    innovations model. The gradients know nothing of how the gains depend on the weights, and behind a slow filter that
+    is as large as all the rest.
     """
     problem, prior = _Problem(start, validation, budget, bands), start.prior_or_vague
     weights = np.where(prior.deviation > 0, start.member.weights, prior.mean)
@@ -171,14 +205,14 @@ def refine(
             break
         if start.prior and iteration % 3 == 2:
             problem.inflate(_variance_inflation(problem))
-        if not (found := _step(problem, weights, errors, damping)):
+        if not (found := _levenberg_marquardt_step(problem, weights, errors, damping)):
             damping = start.damping
             break
         weights, errors, gain, damping = found
         if gain < tolerance * problem.observations.sum() or budget.left < 0:
             break
     if not problem.linearize(weights, errors := problem.refilter(weights) if iterations else errors):
-        return replace(start, errors=np.full_like(errors, 1e3))
+        return replace(start, errors=np.full_like(errors, _FAILED_ERROR))
     jackknife_weights, errors = _jackknife(problem, weights, errors)
     return Fit(
         start.member.with_weights(weights),
@@ -190,7 +224,7 @@ def refine(
     )
 
 
-def _step(
+def _levenberg_marquardt_step(
     problem: _Problem, weights: Floats, errors: Floats, damping: float
 ) -> tuple[Floats, Floats, float, float] | None:
     """New weights, their errors, the fall in cost and the next damping; or None if no step helps.
@@ -199,40 +233,43 @@ def _step(
     Transtrum and Sethna's geodesic acceleration. It costs a pass without gradients, and saves several with them.
     """
     (hessian, gradient), before = problem.normal_equations(weights), problem.cost(weights, errors)
-    for tries in range(7):
+    for tries in range(_MOST_TRIES):
         damped = hessian + np.diag(damping * _PRIOR_DAMPING * problem.precision)
-        step = problem.solve(damped, gradient, damping / 1000)
+        step = problem.solve(damped, gradient, damping / _DIAGONAL_DAMPING_DIVISOR)
         attempt = problem.moved(weights, step)
         new_errors, promised = problem.errors(attempt), step @ (2 * gradient - hessian @ step) + 1e-300
         gain = before - problem.cost(attempt, new_errors)
-        if -np.inf < gain < _AS_PROMISED * promised and len(step) >= _WORTH_BENDING:
+        if -np.inf < gain < _AS_PROMISED * promised and len(step) >= _GEODESIC_FROM:
             missed = (problem.residual_weights * (new_errors - errors)).ravel() + problem.jacobian @ step
-            pull = problem.curvature * (missed @ problem.jacobian)
-            bent = problem.moved(attempt, problem.solve(damped, pull, damping / 1000))
+            second_gradient = problem.loss_curvature * (missed @ problem.jacobian)
+            bent = problem.moved(attempt, problem.solve(damped, second_gradient, damping / _DIAGONAL_DAMPING_DIVISOR))
             bent_errors = problem.errors(bent)
             if (bent_gain := before - problem.cost(bent, bent_errors)) > gain:
                 attempt, new_errors, gain = bent, bent_errors, bent_gain
         if gain > 0:  # Nielsen's rule: damp less the better the step kept its promise
-            return attempt, new_errors, gain, damping * max(0.2, 1 - (2 * min(float(gain / promised), 1.0) - 1) ** 3)
-        damping = max(damping * 4 * 2**tries, 1e-7)
+            kept = min(float(gain / promised), 1.0)
+            return attempt, new_errors, gain, damping * max(_FASTEST_UNDAMPING, 1 - (2 * kept - 1) ** 3)
+        damping = max(damping * 4 * 2**tries, _LEAST_RETRY_DAMPING)
     return None
 
 
 def _jackknife(problem: _Problem, weights: Floats, errors: Floats) -> tuple[Floats, Floats]:
     """The weights without each fold, and each fold's errors under them.
 
-    Each replica is one Gauss-Newton step from the fit, and its errors follow from the same Jacobian, so
-    cross-validation needs no second fit.
+    Each is one Gauss-Newton step from the fit, and its errors follow from the same Jacobian, so cross-validation needs
+    no second fit.
     """
     hessian, gradient = problem.normal_equations(weights)
     shifts = np.zeros((FOLDS, len(weights)))
-    unfinished = problem.hessians @ problem.solve(hessian, gradient, 1e-9)
-    shifts[:, problem.free] = problem.solve(hessian - problem.hessians, problem.gradients - unfinished, 1e-9)
+    unfinished = problem.hessians @ problem.solve(hessian, gradient, _JACKKNIFE_DAMPING)
+    shifts[:, problem.free] = problem.solve(
+        hessian - problem.hessians, problem.gradients - unfinished, _JACKKNIFE_DAMPING
+    )
     for shift, block, rows in zip(shifts, problem.blocks, problem.validation.folds, strict=True):
         residual_weights = problem.residual_weights[rows]
         fitted = np.linalg.norm(residual_weights * errors[rows])
         errors[rows] += (block @ shift[problem.free]).reshape(residual_weights.shape) / residual_weights
-        if np.linalg.norm(residual_weights * errors[rows]) > _BEYOND_SLOPES * fitted:
+        if np.linalg.norm(residual_weights * errors[rows]) > _BEYOND_LINEAR * fitted:
             rerun = problem.errors(weights - shift)[rows]
             if np.linalg.norm(residual_weights * rerun) < np.linalg.norm(residual_weights * errors[rows]):
                 errors[rows] = rerun
@@ -240,8 +277,11 @@ def _jackknife(problem: _Problem, weights: Floats, errors: Floats) -> tuple[Floa
 
 
 def score_test(start: Fit, validation: CrossValidation, budget: Budget) -> tuple[Rows, Floats, Floats] | None:
-    """The free weights, and the Hessian and gradient of the cost by them, as if the errors were independent."""
-    problem, weights = _Problem(start, validation, budget, FITTED), start.member.weights
+    """What a score (Lagrange multiplier) test needs: the free weights' indexes, and the Hessian and gradient by them.
+
+    Both allow for the variance inflation. None if they are not finite.
+    """
+    problem, weights = _Problem(start, validation, budget, _FIT_SHARES), start.member.weights
     if not problem.linearize(weights, problem.refilter(weights)):
         return None
     hessian, gradient = problem.normal_equations(weights)
@@ -249,23 +289,24 @@ def score_test(start: Fit, validation: CrossValidation, budget: Budget) -> tuple
 
 
 def _variance_inflation(problem: _Problem) -> float:
-    """How much more the folds disagree about the weights than independent errors would make them."""
-    hessians, gradients, precision, validation = (
-        problem.hessians,
-        problem.gradients,
-        problem.precision,
-        problem.validation,
-    )
+    """How much more the folds disagree about the weights than independent errors would make them.
+
+    This is the ratio of a cluster-robust (sandwich) variance to the plain one.
+    """
+    hessians, gradients, precision = problem.hessians, problem.gradients, problem.precision
     hessian = hessians.sum(axis=0)
     inverse = np.linalg.inv(hessian * (1 + 1e-9 * np.eye(len(precision))) + np.diag(precision))
     gradients = gradients - hessians @ (inverse @ (gradients.sum(axis=0)))
     gradients -= gradients.mean(axis=0)
     ratio = np.sum(gradients @ inverse * gradients) / max(np.sum(inverse * hessian), 1) * FOLDS / (FOLDS - 1)
-    return float(np.clip(ratio, 1, 1 + validation.distinct_rows / _FEWEST_CLUMPS))
+    return float(np.clip(ratio, 1, 1 + problem.validation.distinct_rows / _FEWEST_INDEPENDENT_ROWS))
 
 
 def tune_noise(fit: Fit[M], validation: CrossValidation, budget: Budget, power: Floats) -> Fit[M]:
-    """Sweep the process noise, then the load and its persistence. `power` is each output's error in one step."""
+    """Tunes the Kalman filter on a grid: the process noise, then the load and its persistence.
+
+    `power` is each output's mean squared error one step ahead, in scaled increments.
+    """
     member, ny = fit.member, len(power)
     variance = power * member.scaling.y_step**2
     # A NARX model's load acts on the increments, and a latent one's on the reading.
@@ -275,19 +316,16 @@ def tune_noise(fit: Fit[M], validation: CrossValidation, budget: Budget, power: 
     def attempt(noise: Floats) -> None:
         budget.spend(member, validation)
         score = validation.score(validation.errors(member, noise=noise))
-        better = score < 0.998 * least
+        better = score < _BETTER_NOISE * least
         best[better], least[better] = noise[better], score[better]
 
     # A load that once hid a misfit would make every process noise look alike, so they are also tried without it.
     for loads in [member.noise[:, LOAD:], np.zeros((ny, 2))][: 1 + member.noise[:, LOAD].any()]:
-        for process in (1e-5, 1e-3, 0.03, 0.3, 10):
+        for process in _PROCESS_OVER_MEASUREMENT:
             attempt(np.column_stack([variance / (1 + process), variance * process / (1 + process), loads]))
-    for load in (0, 1e-5, 1e-3, 0.03, 1):
-        attempt(
-            np.column_stack(
-                [best[:, :2], load * usual_load, np.where(best[:, PERSISTENCE] > 0, best[:, PERSISTENCE], 0.99)]
-            )
-        )
-    for persistence in (0.9, 0.9995) if best[:, LOAD].any() else ():
-        attempt(np.column_stack([best[:, :3], np.full(ny, persistence)]))
+    for load in _LOADS:
+        persistences = np.where(best[:, PERSISTENCE] > 0, best[:, PERSISTENCE], _FIRST_PERSISTENCE)
+        attempt(np.column_stack([best[:, :LOAD], load * usual_load, persistences]))
+    for persistence in _OTHER_PERSISTENCES if best[:, LOAD].any() else ():
+        attempt(np.column_stack([best[:, :PERSISTENCE], np.full(ny, persistence)]))
     return replace(fit, member=replace(member, noise=best), errors=None)

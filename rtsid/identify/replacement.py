@@ -9,9 +9,12 @@ from rtsid.identify.samples import Samples
 from rtsid.model.member import Floats, wrap
 from rtsid.model.model import Model
 
-_WARM_UP, _WINDOWS = 30, 60
+_WARM_UP = 30  # rows before each free run
+_WINDOWS = 60
 _AS_GOOD = 1.25  # times the error of the model that was fitted to the samples
-_FEWER = 0.5
+_FAR_FEWER_SAMPLES = 0.5  # over those of the saved model
+_SAME_DT = 0.02  # a measured rate is never exact
+_LEAST_ERROR = 1e-6  # in deviations
 
 
 def knows_less(new: Model, old: Model) -> str | None:
@@ -20,9 +23,13 @@ def knows_less(new: Model, old: Model) -> str | None:
         return None
     if _standing(new) < _standing(old):
         return f"it is not trusted. {new.trust.reasons[0]}"
-    if _standing(new) > _standing(old) or not np.isclose(new.dt, old.dt, rtol=0.02) or not _predicts_as_well(old, new):
+    if (
+        _standing(new) > _standing(old)
+        or not np.isclose(new.dt, old.dt, rtol=_SAME_DT)
+        or not _predicts_as_well(old, new)
+    ):
         return None
-    if new.evidence.fitted < _FEWER * old.evidence.fitted:
+    if new.evidence.fitted < _FAR_FEWER_SAMPLES * old.evidence.fitted:
         return f"it rests on {new.evidence.fitted:,} samples of the same rig, against {old.evidence.fitted:,}."
     if old.experience and not _predicts_as_well(new, old):
         return "it predicts the earlier samples worse, and this run's no better."
@@ -30,7 +37,7 @@ def knows_less(new: Model, old: Model) -> str | None:
 
 
 def fitted_samples(model: Model) -> Samples | None:
-    """Those of its stored samples that show the rig as it now is."""
+    """Those of a model's stored samples that show the rig as it now is."""
     if not (model.experience and model.evidence.fitted):
         return None
     table = model.experience.table()
@@ -44,11 +51,12 @@ def _signals(model: Model) -> list[list[str]]:
 
 
 def _standing(model: Model) -> int:
+    """2 for a trusted model, 1 for one that is only fit to control, and 0 for any other."""
     return model.trust.ok + model.trust.fit_to_control
 
 
 def _predicts_as_well(model: Model, owner: Model) -> bool:
-    """In free runs over the owner's own samples."""
+    """Whether `model` is about as good as `owner` in free runs over the owner's own samples."""
     if (samples := fitted_samples(owner)) is None:
         return True
     rows = min(_WARM_UP + owner.horizon, int(samples.lengths.max()))
@@ -65,4 +73,4 @@ def _errors(model: Model, samples: Samples, windows: np.ndarray) -> Floats:
     """For each output, the mean size of the errors: a few runs of an unstable rig would swamp their squares."""
     y, known = samples.y[windows], min(_WARM_UP, 1 + windows.shape[1] // 3)
     missed = wrap((model.simulate(samples.u[windows], y[:, :known]) - y).reshape(-1, y.shape[2]), samples.angles)
-    return np.abs(missed).mean(axis=0) + 1e-6 * samples.deviation
+    return np.abs(missed).mean(axis=0) + _LEAST_ERROR * samples.deviation

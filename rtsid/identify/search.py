@@ -23,15 +23,21 @@ from rtsid.model.narx import NarxModel
 
 # With fewer readings, latent states get less than the usual work, and none on a narrow rig if a controller made the
 # inputs or is waiting for the model.
-_FULL_AT = 3000
-_LEAST_SECONDS = 0.6
-_BRIEF = 2  # past outputs in a NARX model's state
+_FULL_EFFORT_READINGS = 3000
+_LEAST_SECONDS = 0.6  # for latent states
+_FEW_PAST_OUTPUTS = 2  # in a NARX model's state: latent states could not be fewer
 _NARX_SHARE = 0.15  # of work that was asked for
-_UNDER_A_CONTROLLER = 3  # times their usual work, at the expense of latent states, which seldom win there
-_OUT_OF_REACH = 1.5  # times the best NARX model's rank, since unbroken runs are still to be counted
-_JUDGED_ROWS, _FINALISTS = 4000, 5
-_NEW_GROUND = 1.15  # what trees lose off the beaten track, beside a member with a few smooth units
-_RIVALS, _AS_GOOD = 3, 1.05
+_UNDER_A_CONTROLLER = 3  # times the NARX models' usual work, at the expense of latent states, which seldom win there
+_OUT_OF_REACH = 1.5  # times the best NARX model's rank. It is generous, since unbroken runs are still to be counted
+_JUDGED_ROWS = 4000
+_FINALISTS = 5  # candidates that take the stability tests
+_RIVALS = 3
+_AS_GOOD = 1.05  # a rival's rank, over the winner's
+
+# The errors of the members that learned on the tick are raised, the more the fewer the rows.
+_YOUNG_ROWS = 1000
+_YOUNG_ROWS_A_FEATURE = 10
+_NEW_GROUND = 1.15  # what trees lose away from their samples, beside a member with a few smooth units
 
 
 class Effort(NamedTuple):
@@ -71,16 +77,18 @@ class Search:
         self._search_narx(share * effort.refine)
 
     def finish(self) -> tuple[Candidate, Candidate, list[Candidate]]:
-        """The winner, the best linear candidate, and others that are about as good as the winner."""
+        """Returns the winner, the best linear candidate, and others that are about as good as the winner."""
         if seconds := self._latent_seconds():
             self._search_latent(seconds)
         field = sorted(self.candidates, key=lambda each: each.rank)
-        linear = [each for each in field if not each.member.curves and each.member.scaling is self.samples.scaling]
-        endurance = StabilityTests(self.samples, bool(self.feedback))
+        linear = [
+            each for each in field if not each.member.nonlinearities and each.member.scaling is self.samples.scaling
+        ]
+        stability = StabilityTests(self.samples, bool(self.feedback))
         latent = [each for each in field if not isinstance(each.member, NarxModel)]
-        errors = {each: endurance.errors(each.member) for each in {*field[:_FINALISTS], *linear[:_FINALISTS], *latent}}
-        endurance.calibrate(errors.values())
-        ranked = {each: endurance.ranked(each, errors[each], self.validation) for each in field if each in errors}
+        errors = {each: stability.errors(each.member) for each in {*field[:_FINALISTS], *linear[:_FINALISTS], *latent}}
+        stability.calibrate(errors.values())
+        ranked = {each: stability.ranked(each, errors[each], self.validation) for each in field if each in errors}
         chosen, *others = sorted(ranked.values(), key=lambda each: each.rank)
         rivals = [each for each in others[:_RIVALS] if each.rank < _AS_GOOD * chosen.rank]
         if self._effort.refine and not self._effort.horizon:
@@ -88,7 +96,11 @@ class Search:
         return chosen, best(ranked[each] for each in linear[:_FINALISTS]), rivals
 
     def noise(self, chosen: Candidate) -> Floats:
-        """Each output's RMS error one sample ahead. The regression's is wrong for a slow sensor and for feedthrough."""
+        """Each output's RMS error one sample ahead, in its own units.
+
+        It is the ARX regression's, but the chosen filter's for a slow sensor or with feedthrough, where that one is
+        wrong.
+        """
         filtered = np.sqrt(self.validation.mean_squares(chosen.errors)[0]) * self.samples.deviation
         return np.where(self.samples.mostly_measured & (not self.feedthrough), self._narx.noise, filtered)
 
@@ -98,22 +110,23 @@ class Search:
         self.candidates = narx.candidates + self._judge_running()
 
     def _latent_seconds(self) -> float:
+        """The work to spend on models with latent states. It is 0 where they cannot help."""
         if not self._latent_possible:
             return 0
         if self._effort.seconds is not None:
             return (1 - _NARX_SHARE) * self._effort.seconds
         readings = self.samples.y.size
-        short = readings < _FULL_AT and (self.feedback or self._effort.horizon) and not self._narx.wide
+        short = readings < _FULL_EFFORT_READINGS and (self.feedback or self._effort.horizon) and not self._narx.wide
         leader = best(self.candidates)
         # Where only noise is left, latent states could still say the same with fewer of them.
-        brief = readings < _FULL_AT or leader.order * len(leader.score) <= _BRIEF
+        brief = readings < _FULL_EFFORT_READINGS or leader.order * len(leader.score) <= _FEW_PAST_OUTPUTS
         if not self.feedthrough and (short or (brief and self.validation.is_white(leader.errors))):
             return 0
         left = USUAL_SECONDS - max(self._narx.spent - NARX_SECONDS, 0)
-        return max(left * min(readings / _FULL_AT, 1) ** 2, _LEAST_SECONDS)
+        return max(left * min(readings / _FULL_EFFORT_READINGS, 1) ** 2, _LEAST_SECONDS)
 
     def _search_latent(self, seconds: float) -> None:
-        """The work that it cannot use goes back to the NARX models."""
+        """Adds candidates with latent states. The work that they cannot use goes back to the NARX models."""
         assert self._loop
         samples, effort, leader = self.samples, self._effort, best(self.candidates)
         horizon = samples.affordable(effort.horizon or samples.horizon)
@@ -138,16 +151,17 @@ class Search:
             self.candidates += [each.rejudged(judge, self.validation) for each in (leader, *judged)]
 
     def _judge_running(self) -> list[Candidate]:
-        """They have seen every stored sample, so a score on those is raised to what their running errors imply.
+        """Candidates from RLS and IMTI, which learned on the tick, and from IMTI's mean with a wide rig's network.
 
-        RLS is linear, and can have learned little by heart. So its score over its running error converts IMTI's.
+        They have seen every stored sample, so their errors on those are too low. RLS is linear and can have overfitted
+        little, so the ratio of its score to its error on the tick says what IMTI's score should be.
         """
         if not self.samples.mostly_measured.all():  # on the tick, they held the last reading
             return []
         validation, (linear, trees), rows = self.validation, self._running, len(self.samples)
         errors = [validation.errors(each.member) for each in self._running]
         scores = [validation.score(each) for each in errors]
-        youth = (1 + 10 * linear.member.columns.taps.stop / rows) * (1 + 1000 / rows)
+        youth = (1 + _YOUNG_ROWS_A_FEATURE * linear.member.columns.taps.stop / rows) * (1 + _YOUNG_ROWS / rows)
         optimism = youth * np.maximum(scores[0] / (linear.error + 1e-300) * trees.error / scores[1], 1)
         raised = [
             (linear.member, youth * errors[0]),

@@ -1,7 +1,7 @@
-"""Linear state-space models of any order without iteration, as starts for the prediction-error fit.
+"""Subspace identification: linear state-space models of any order without iteration, as starts for a fit.
 
-The states are the combinations of past samples that best predict the future outputs, once the future inputs are
-allowed for: N4SID (Van Overschee and De Moor), or with the future whitened, CVA (Larimore).
+The states are the combinations of past samples that best predict the future outputs, once the future inputs are allowed
+for: N4SID (Van Overschee and De Moor), or with the future whitened, canonical variate analysis (CVA, Larimore).
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rtsid.identify.budget import subspace_cost
 from rtsid.identify.cross_validation import GOLDEN
 from rtsid.identify.samples import Samples
 from rtsid.lti import within_radius
@@ -18,12 +19,15 @@ from rtsid.model.member import Flags, Floats
 
 _RIDGE = 1e-7  # a band-limited input leaves the Gram matrix singular
 _TINY = 1e-12  # keeps a state that nothing moves from making a matrix singular
-_BLOCK_ROWS = 2000
-_LEAST_RATE = 0.01
+_BLOCK_ROWS = 2000  # of the Hankel matrix, held in memory at a time
+_LEAST_RATE = 0.01  # of `Realization.rates`
 
 
 class Realization(NamedTuple):
-    """In scaled signals, with states of deviation 1."""
+    """A linear model in innovations form, in scaled signals, with states of deviation 1.
+
+    Unlike `lti.Linear`, it has offsets and a Kalman gain, and is laid out as the weights of a `LatentModel`.
+    """
 
     linear: Floats
     """Rows for the next states and then the outputs; columns for 1, the states and the inputs."""
@@ -37,7 +41,7 @@ class Realization(NamedTuple):
         return len(self.gain)
 
     def transformed(self, project: Floats, restore: Floats) -> Realization:
-        """With new states `project @ x`, from which `restore` gives back the old, or what is kept of them."""
+        """The model in new states `project @ x`, from which `restore` gives back the old, or what is kept of them."""
         n = self.order
         rows = np.vstack([project @ self.linear[:n], self.linear[n:]])
         linear = np.hstack([rows[:, :1], rows[:, 1 : 1 + n] @ restore, rows[:, 1 + n :]])
@@ -45,6 +49,7 @@ class Realization(NamedTuple):
         return Realization(linear, project @ self.gain, np.sqrt(shares @ self.rates**2))
 
     def stabilized(self) -> Realization:
+        """The model with its unstable poles reflected into the unit circle."""
         n, linear = self.order, self.linear.copy()
         linear[:n, 1 : 1 + n] = within_radius(linear[:n, 1 : 1 + n])
         return self._replace(linear=linear)
@@ -52,7 +57,8 @@ class Realization(NamedTuple):
     def balanced(self, states: Floats, horizon: int) -> tuple[Floats, Floats]:
         """Arguments for `transformed` that put first what the inputs move and the outputs show (Moore's balancing).
 
-        `states` are those of a free run, so hum and drift, which no input drives, come last.
+        The (rows, states) of a free run stand in for the controllability Gramian, so hum and drift, which no input
+        drives, come last.
         """
         n = self.order
         A, C = self.linear[:n, 1 : 1 + n], self.linear[n:, 1 : 1 + n]
@@ -64,7 +70,10 @@ class Realization(NamedTuple):
         return np.linalg.inv(restore), restore
 
     def modal(self) -> tuple[Realization, Flags]:
-        """With A in blocks of two states, and where those blocks are. A fit of it has 2 n weights there, not n²."""
+        """The real modal form, with A in blocks of two states; and where those blocks are.
+
+        A fit of it has 2 n weights there, not n².
+        """
         n = self.order
         poles, vectors = np.linalg.eig(self.linear[:n, 1 : 1 + n])
         pairs, reals = vectors[:, poles.imag > 0], vectors[:, poles.imag == 0].real
@@ -76,9 +85,10 @@ class Realization(NamedTuple):
 
 
 class Subspace:
-    """One Gram matrix of `past` rows before each sample and as many from it on, which serves every order.
+    """The Gram matrix of the block Hankel matrix of `past` rows before each sample and as many from it on.
 
-    The signals' changes from row to row obey the same linear equations as their levels, and have no drift in them.
+    It serves every order. If `differenced`, it is of the signals' changes from row to row, which obey the same linear
+    equations as their levels and have no drift in them. `work` is what it cost, in seconds.
     """
 
     def __init__(
@@ -99,11 +109,11 @@ class Subspace:
             self._gram += block.T @ block / len(rows)
             self._mean += block.sum(axis=0) / len(rows)
         self._gram += _RIDGE * np.eye(width) - np.outer(self._mean, self._mean)
-        self.work = 1e-9 * width * (len(rows) * (2 + 0.02 * width) + 0.05 * width * width)
+        self.work = subspace_cost(len(rows), width)
         self.bases = self._bases()
 
     def _bases(self) -> list[Floats]:
-        """For N4SID and for CVA, rows that make states of the past, best first."""
+        """For N4SID and for CVA: a matrix whose rows each make a state of the past samples, the best first."""
         gram, split = self._gram, len(self._gram) // 2
         future = np.arange(split, 2 * split).reshape(self.past, -1)
         inputs, both = future[:, : self.nu].ravel(), np.append(np.arange(split), future[:, self.nu :])
@@ -115,13 +125,13 @@ class Subspace:
         return [(predictor @ each.T @ np.linalg.eigh(each @ explained @ each.T)[1][:, ::-1]).T for each in weightings]
 
     def realize(self, basis: Floats, feedthrough: Flags) -> Realization:
-        """By least squares, from the states that these rows of a basis make."""
+        """The model whose states these rows of a basis make, by least squares."""
         n, nu, ny, split = len(basis), self.nu, self.ny, basis.shape[1]
         now, following = np.zeros((2, n, len(self._gram)))
         now[:, :split] = following[:, nu + ny : split + nu + ny] = basis
         # White states, the slowest first.
-        spread = now @ self._gram @ now.T
-        whiten = np.linalg.inv(np.linalg.cholesky(spread + _TINY * np.diag(np.diag(spread) + 1e-30)))
+        covariance = now @ self._gram @ now.T
+        whiten = np.linalg.inv(np.linalg.cholesky(covariance + _TINY * np.diag(np.diag(covariance) + 1e-30)))
         change = whiten @ (following - now)
         rates, turn = np.linalg.eigh(change @ self._gram @ change.T)
         now, following = turn.T @ whiten @ now, turn.T @ whiten @ following

@@ -1,4 +1,4 @@
-"""A member with many hidden units, trained one step ahead by Adam: for rigs too wide for Levenberg-Marquardt."""
+"""A NARX neural network, trained one step ahead by Adam, for rigs that are too wide for Levenberg-Marquardt."""
 
 from __future__ import annotations
 
@@ -6,21 +6,45 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsid.identify.budget import adam_cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples
 from rtsid.model.member import MEASUREMENT, Floats, readings_of_gain
 from rtsid.model.narx import NarxModel
 
-_BATCH, _MOST_EPOCHS = 192, 200
-_RATE, _DECAY = 0.012, 0.02
 _FEWEST_ROWS = 1000
-_NOISY = 0.7  # a filter's gain, above which the readings are as good as the state
+_ROWS_A_UNIT = 300
+_FEWEST_UNITS = 12
+_MOST_UNITS = 64
+_EXACT_ENOUGH = 0.7  # a filter's gain, above which the readings are as good as the state
+
+# One block of rows in twelve is held out.
+_HELD_ONE_IN = 12
+_HELD_BLOCK = 5
+_FEWEST_BLOCKS = 60
+_LONGEST_BLOCK = 50
+
+_BATCH = 192
+_MOST_EPOCHS = 200
+_LEARNING_RATE = 0.012
+_WEIGHT_DECAY = 0.02
+_MOMENTUM_RATE = 0.1  # Adam's 1 - β1
+_POWER_RATE = 0.01  # and its 1 - β2
+_HUBER_KNEE = 4  # in RMS errors of the linear model: an impact must not throw the weights far
+
+_WHITENING_ROWS = 8000
+_WHITENING_RIDGE = 0.1
+_STILL_FEATURE = 1e-6  # a deviation
+_RESCALING_ROWS = 2000
 
 
 def train_network(
     linear: NarxModel, guide: NarxModel, samples: Samples, seconds: float
 ) -> tuple[NarxModel, Floats] | None:
-    """The linear member plus units that learn what it misses; and each output's held-out error over its fitted one."""
+    """Adds hidden units to the linear member that learn what it misses, in `seconds` of counted work.
+
+    Returns that member and each output's held-out error over its fitted one; or None if the rows are too few.
+    """
     rows = np.flatnonzero(samples.ages >= linear.shape.lags)
     if len(rows) < _FEWEST_ROWS:
         return None
@@ -32,11 +56,10 @@ def train_network(
     size = np.sqrt(np.mean(missed**2, axis=0)) + 1e-12
     whitening = _whitening(features)
     x, target = (features @ whitening).astype(np.float32), (missed / size).astype(np.float32)
-    held = np.arange(len(rows)) // min(len(rows) // 60, 50) % 12 == 5
-    hidden = int(np.clip(len(rows) // 300, 12, 64))
-    step_s = 35e-6 + 0.65e-9 * _BATCH * hidden * (4 + 0.08 * (x.shape[1] + 1.5 * len(size)))
-    steps = min(int(seconds / step_s), _MOST_EPOCHS * len(rows) // _BATCH)
-    inner, outer = _descend(x[~held], target[~held], hidden, steps, random)
+    held = np.arange(len(rows)) // min(len(rows) // _FEWEST_BLOCKS, _LONGEST_BLOCK) % _HELD_ONE_IN == _HELD_BLOCK
+    hidden = int(np.clip(len(rows) // _ROWS_A_UNIT, _FEWEST_UNITS, _MOST_UNITS))
+    steps = min(int(seconds / adam_cost(_BATCH, hidden, x.shape[1], len(size))), _MOST_EPOCHS * len(rows) // _BATCH)
+    inner, outer = _adam(x[~held], target[~held], hidden, steps, random)
     errors = (target - _forward(x, inner)[0] @ outer) ** 2 + 1e-12
     optimism = np.sqrt(np.maximum(errors[held].mean(axis=0) / errors[~held].mean(axis=0), 1))
 
@@ -51,10 +74,13 @@ def train_network(
 
 
 def averaged(trees: NarxModel, network: NarxModel, samples: Samples) -> NarxModel | None:
-    """One member whose increments are the mean of theirs, if they have the same features. They err in unlike ways."""
+    """The member whose increments are the mean of these two's, if they have the same features.
+
+    Trees and a network err in unlike ways, so their mean can beat both.
+    """
     if trees.forest is None or replace(network.shape, hidden=0) != trees.shape:
         return None
-    rows = np.flatnonzero(samples.ages >= trees.order)[:: 1 + len(samples) // 2000]
+    rows = np.flatnonzero(samples.ages >= trees.order)[:: 1 + len(samples) // _RESCALING_ROWS]
     raw, scaled = (each.regressors(samples.y, samples.u, rows, samples.firsts[rows]) for each in (trees, network))
     slopes = np.where(raw.std(axis=0) > 0, scaled.std(axis=0) / (raw.std(axis=0) + 1e-300), 0)
     to_scaled = np.diag(slopes)
@@ -69,7 +95,7 @@ def averaged(trees: NarxModel, network: NarxModel, samples: Samples) -> NarxMode
 def _filtered(guide: NarxModel, samples: Samples) -> tuple[Floats, Floats]:
     """The outputs as the guide's filter sees them, and its gains. A fit to noisy ones would be biased."""
     gain = 1 - guide.noise[:, MEASUREMENT]
-    if gain.min() > _NOISY:
+    if gain.min() > _EXACT_ENOUGH:
         return samples.y, np.ones_like(gain)
     following, state = CrossValidation.one_step_ahead(samples), samples.y.copy()
     state[following.rows] -= (1 - gain) * following.errors(guide) * samples.deviation
@@ -77,13 +103,13 @@ def _filtered(guide: NarxModel, samples: Samples) -> tuple[Floats, Floats]:
 
 
 def _whitening(features: Floats) -> Floats:
-    """Keeps the constant; centres and scales the rest, and partly takes out their correlation."""
+    """A matrix that keeps the constant feature, centres and scales the rest, and partly decorrelates them."""
     mean, deviation = features[:, 1:].mean(axis=0), features[:, 1:].std(axis=0)
-    inverse = np.where(deviation > 1e-6, 1 / np.maximum(deviation, 1e-6), 0)
-    standard = (features[:: 1 + len(features) // 8000, 1:] - mean) * inverse
+    inverse = np.where(deviation > _STILL_FEATURE, 1 / np.maximum(deviation, _STILL_FEATURE), 0)
+    standard = (features[:: 1 + len(features) // _WHITENING_ROWS, 1:] - mean) * inverse
     powers, axes = np.linalg.eigh(standard.T @ standard / len(standard))
     whitening = np.eye(features.shape[1])
-    whitening[1:, 1:] = inverse[:, None] * (axes / np.sqrt(powers + 0.1)) @ axes.T
+    whitening[1:, 1:] = inverse[:, None] * (axes / np.sqrt(powers + _WHITENING_RIDGE)) @ axes.T
     whitening[0, 1:] = -mean @ whitening[1:, 1:]
     return whitening
 
@@ -95,10 +121,13 @@ def _forward(x: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([drive * damping, x], axis=1), damping
 
 
-def _descend(
+def _adam(
     x: np.ndarray, target: np.ndarray, hidden: int, steps: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Kingma and Ba's Adam with decoupled weight decay, on a rate that falls to zero."""
+    """Trains the (features, hidden) and (hidden + features, outputs) weights, at a rate that falls to zero.
+
+    The method is Kingma and Ba's Adam, with Loshchilov and Hutter's decoupled weight decay.
+    """
     width, ny = x.shape[1], target.shape[1]
     weights, gradient, momentum, power = np.zeros((4, width * hidden + (hidden + width) * ny), np.float32)
     (inner, outer), (by_inner, by_outer) = (
@@ -112,11 +141,11 @@ def _descend(
         inputs = x.take(batch, axis=0)
         units, damping = _forward(inputs, inner)
         errors = units @ outer - target.take(batch, axis=0)
-        errors /= np.sqrt(1 + errors * errors / 16)  # an impact must not throw the weights far
+        errors /= np.sqrt(1 + errors * errors / _HUBER_KNEE**2)
         np.matmul(units.T, errors, out=by_outer)
         np.matmul(inputs.T, (errors @ outer[:hidden].T) * (damping * damping * damping), out=by_inner)
-        momentum += 0.1 * (gradient - momentum)
-        power += max(0.01, 1 / (step + 1)) * (gradient * gradient - power)
-        rate = _RATE * (1 - step / steps)
-        weights -= rate * (momentum / np.sqrt(power + 1e-10) + _DECAY * weights)
+        momentum += _MOMENTUM_RATE * (gradient - momentum)
+        power += max(_POWER_RATE, 1 / (step + 1)) * (gradient * gradient - power)
+        rate = _LEARNING_RATE * (1 - step / steps)
+        weights -= rate * (momentum / np.sqrt(power + 1e-10) + _WEIGHT_DECAY * weights)
     return inner, outer

@@ -11,7 +11,8 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.model.member import MOST_SIGNALS, Floats
 
-_LARGEST = 1e60
+_LARGEST = 1e60  # a value whose sums of squares are still far from overflow
+_SHORTEST_DT = 1e-12
 
 
 def as_names(names: str | Iterable[str], what: str) -> tuple[str, ...]:
@@ -24,15 +25,15 @@ def as_names(names: str | Iterable[str], what: str) -> tuple[str, ...]:
 
 
 def check_dt(dt: Any) -> float:
-    if not isinstance(dt, int | float | np.number) or not 1e-12 <= float(dt) < math.inf:
+    if not isinstance(dt, int | float | np.number) or not _SHORTEST_DT <= float(dt) < math.inf:
         raise InputError(f"dt must be a positive number of seconds, not {dt!r:.60}.")
     return float(dt)
 
 
 def as_rows(table: Any, names: Sequence[str], what: str, missing: bool = False) -> Floats:
-    """A row for each sample. A data frame gives the columns of these names, and one signal may be a flat array.
+    """A (samples, signals) array. A data frame gives the columns of these names, and one signal may be flat.
 
-    With `missing`, NaN passes.
+    `what` names the argument in a message. NaN passes only with `missing`.
     """
     if hasattr(table, "columns") and not all(isinstance(column, int) for column in table.columns):
         if absent := [name for name in names if name not in table.columns]:
@@ -47,7 +48,7 @@ def as_rows(table: Any, names: Sequence[str], what: str, missing: bool = False) 
 
 
 def as_samples(Y: Any, U: Any, outputs: Sequence[str], inputs: Sequence[str]) -> tuple[Floats, Floats]:
-    """One data frame may hold both."""
+    """The outputs and the inputs as arrays. One data frame may hold both."""
     y = as_rows(Y, outputs, "Y", missing=True)
     if U is None and inputs and not hasattr(Y, "columns"):
         raise InputError("U is missing. Only a data frame can hold both the outputs and the inputs.")
@@ -62,6 +63,7 @@ def as_point(values: Any, names: Sequence[str], what: str) -> Floats:
 
 
 def _numbers(values: Any, what: str, missing: bool = False) -> Floats:
+    """A contiguous array of doubles, or an InputError that names the first unusable value."""
     try:
         array = np.ascontiguousarray(values, dtype=float)
     except (TypeError, ValueError, OverflowError) as error:

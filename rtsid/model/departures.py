@@ -14,6 +14,8 @@ from rtsid.model.response import jackknife_members
 
 
 class Departures(NamedTuple):
+    """How a rig differs from its model. By default it does not."""
+
     gain: float = 1.0
     """A factor on what an input has beyond its deadband."""
     lag: float = 1.0
@@ -33,13 +35,13 @@ class Departures(NamedTuple):
 
 
 def dead_spans(model: Model) -> Floats:
-    """Rows of each input's least and greatest value that does nothing: 0 if it has no deadband."""
+    """(2, inputs): each input's least and greatest value that does nothing, or 0 if it has no deadband."""
     found = model.deadband
     return np.array([found.get(name, (0.0, 0.0)) for name in model.inputs]).reshape(-1, 2).T
 
 
 def integrators(model: Model) -> int:
-    """Those that every output has."""
+    """The number of integrators that lie between every input and every output."""
     return min((gain.integrators for gain in model.gains.values()), default=0)
 
 
@@ -49,7 +51,11 @@ def jackknife_models(model: Model) -> list[Model]:
 
 
 def draw_variant(model: Model, seed: int) -> Model:
-    """Another model that the samples allow: a rival half the time, or else weights from the jackknife's normal."""
+    """Draws another model that the samples allow.
+
+    If there are rivals, it is one of them half the time. Otherwise its weights are normal, with the jackknife's
+    covariance.
+    """
     random, jackknife_weights = np.random.default_rng(seed), model.evidence.jackknife_weights
     if model.rivals and random.random() < 0.5:
         return model.with_member(model.rivals[random.integers(len(model.rivals))])
@@ -62,5 +68,5 @@ def draw_variant(model: Model, seed: int) -> Model:
 
 
 def sensor_noise(model: Model) -> Floats:
-    """The error one sample ahead and that of a free run each hold all of the sensor's noise, and something else."""
+    """Each sensor's deviation at most: the errors one sample ahead and in a free run both include its noise."""
     return np.minimum(model.evidence.noise, model.evidence.errors[0, :, 0])

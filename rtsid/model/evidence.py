@@ -9,33 +9,38 @@ import numpy as np
 
 from rtsid.model.member import Floats, Rows
 
-FOLDS = 6
-BANDS = 4
+FOLDS = 6  # of the cross-validation, and so of the jackknife
+BANDS = 4  # into which predictions are sorted by how far ahead they are
+
+Doubt = tuple[str, str]
+"""A reason to withhold trust: its code, and a sentence for people."""
 
 
 def band_ends(horizon: int) -> Rows:
-    """How many samples ahead each band of a free run ends."""
+    """How many samples ahead each band ends: one step, a sixteenth, a quarter and the whole of the horizon."""
     return np.array([1, max(horizon // 16, 2), max(horizon // 4, 3), max(horizon, 4)])
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """A model's errors and their intervals, in the signals' own units."""
+
     fitted: int
     """How many stored samples the model was fitted to."""
     horizon: int
     """The length of the free runs, in samples."""
     errors: Floats
-    """(model, linear, trivial) by output by (value, low, high)."""
+    """(3, outputs, 3): the RMS errors of the model, the linear one and the trivial guess, as (value, low, high)."""
     margins: Floats
-    """(model, linear) by band by output: the size that 95% of the held-out errors stayed within."""
+    """(2, BANDS, outputs): the size that 95% of the held-out errors of the model and the linear one stayed within."""
     ranges: Floats
-    """Rows of the least, the operating and the greatest value, of the outputs and then the inputs."""
+    """(3, outputs + inputs): the least, the operating and the greatest value."""
     noise: Floats
     """Each output's RMS error one sample ahead."""
     jackknife_weights: Floats
-    """The weights as they would be without each fold of the samples."""
+    """(FOLDS, weights): the member's weights as they would be without each fold of the samples."""
     held_out: bool = True
-    """False for a process model. Its errors are on the samples fitted, and its replicas come from its likelihood."""
+    """False for a process model, whose errors are on the samples fitted and whose jackknife mimics its likelihood."""
     resolution: tuple[float, ...] = ()
     """The step between each output's readings, or 0 if they lie on no grid. Empty if it is not known."""
 
@@ -46,6 +51,8 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Trust:
+    """Whether a model can be believed. It is true if there is no reason against that."""
+
     codes: tuple[str, ...] = ()
     """For a program. docs/models.md lists them."""
     reasons: tuple[str, ...] = ()
@@ -57,12 +64,12 @@ class Trust:
 
     @property
     def fit_to_control(self) -> bool:
-        """A planner does not need the settled gain. Its designer checks what it needs instead."""
+        """Whether a controller may use the model. It needs no settled gain, and its designer checks the rest."""
         return set(self.codes) <= {"gain_uncertain"}
 
     def __bool__(self) -> bool:
         return self.ok
 
     @classmethod
-    def of(cls, doubts: Sequence[tuple[str, str]]) -> Trust:
+    def of(cls, doubts: Sequence[Doubt]) -> Trust:
         return cls(tuple(code for code, _ in doubts), tuple(reason for _, reason in doubts))

@@ -7,14 +7,19 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from rtsid.model.member import Floats, require
+from rtsid.model.member import Flags, Floats, require
 
 MOST_ROWS = 65_536
 _LAST_NUMBER = 1 << 53  # of a sample, which is stored as a double
 
 
+def run_starts(table: Floats) -> Flags:
+    """For each row of a store's table, whether it follows a gap or rows that were dropped."""
+    return (np.diff(table[:, -2], prepend=-2) != 1) | (table[:, -1] > 0)
+
+
 class Experience(msgspec.Struct, frozen=True):
-    """An identifier's store. This struct is part of the formats of models and of recordings."""
+    """The samples in an identifier's store. This struct is part of the formats of models and of recordings."""
 
     values: bytes
     """Rows of little-endian doubles: the outputs, then the inputs."""
@@ -38,19 +43,19 @@ class Experience(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, table: Floats, changes: int, changed_at: int, dt: float, lags: int | None) -> Experience:
-        """From rows of the signals, the sample's number and whether a run starts there."""
-        starts = np.flatnonzero((np.diff(table[:, -2], prepend=-2) != 1) | (table[:, -1] > 0))
+        """From a store's table, whose rows have the signals, the sample's number, and 1 if a run starts there."""
+        starts = np.flatnonzero(run_starts(table))
         lengths, numbers = np.diff(starts, append=len(table)).tolist(), table[starts, -2].astype(int).tolist()
         values = table[:, :-2].astype("<f8").tobytes()
         return cls(values, table.shape[1] - 2, tuple(lengths), tuple(numbers), changes, changed_at, dt, lags)
 
     def stretches(self) -> Iterator[tuple[int, Floats]]:
-        """The number of the first sample of each, and its rows."""
+        """For each stretch without a gap: the number of its first sample, and its (rows, signals)."""
         rows = np.frombuffer(self.values, "<f8").reshape(-1, self.width)
         return zip(self.numbers, np.split(rows, np.cumsum(self.lengths[:-1], dtype=int)), strict=True)
 
     def table(self) -> Floats:
-        """As `of` takes it."""
+        """The store's table again."""
         counts = np.concatenate([np.arange(length) for length in self.lengths])
         rows = np.frombuffer(self.values, "<f8").reshape(-1, self.width)
         return np.column_stack([rows, np.repeat(self.numbers, self.lengths) + counts, counts == 0])

@@ -12,12 +12,14 @@ from rtsid.model.response import Mode
 if TYPE_CHECKING:
     from rtsid.model.model import Model
 
-_MOST_MODES, _MOST_GAINS = 6, 16
-_TIED = 0.9  # a correlation of two parameters that is worth a remark
-_READABLE = 0.1  # the misfit up to which a transfer function is worth printing
+_MOST_MODES = 6
+_MOST_GAINS = 16
+_NOTABLE_CORRELATION = 0.9  # of two parameters
+_MOST_PRINTED_MISFIT = 0.1  # of a transfer function
 
 
 def summary(model: Model) -> dict[str, Any]:
+    """`Model.summary`. Its keys are public, as the output of `--json`."""
     return {
         "outputs": list(model.outputs),
         "inputs": list(model.inputs),
@@ -66,6 +68,7 @@ def _interval(estimate: Estimate) -> dict[str, float | None]:
 
 
 def describe(model: Model) -> list[str]:
+    """`Model.describe`: lines of a label and a text."""
     signals = f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}"
     rows = [("model", f"{signals}, every {model.dt:.4g} s, {model.samples} samples")]
     if model.changes:
@@ -79,6 +82,7 @@ def describe(model: Model) -> list[str]:
 
 
 def _findings(model: Model) -> list[tuple[str, str]]:
+    """The rows on structure, errors, delays, gains and modes."""
     rows = [("structure", ", blended with ".join(f"{each.name} (order {each.order})" for each in model.members))]
     seconds = model.evidence.horizon * model.dt
     for name, errors in model.errors.items():
@@ -94,7 +98,11 @@ def _findings(model: Model) -> list[tuple[str, str]]:
         unit = model.units.get(output, output) + ("", "/s", "/s²")[gain.integrators]
         rows.append(("gain", f"{name} to {output}: {gain} {unit} per {model.units.get(name, name)}"))
     rows += [_mode(mode) for mode in model.modes[:_MOST_MODES]]
-    if len(model.gains) == 1 and model.trust.ok and (readable := model.transfer_function()).misfit < _READABLE:
+    if (
+        len(model.gains) == 1
+        and model.trust.ok
+        and (readable := model.transfer_function()).misfit < _MOST_PRINTED_MISFIT
+    ):
         rows.append(("transfer", f"about {readable}"))
     if len(model.gains) > _MOST_GAINS or len(model.modes) > _MOST_MODES:
         rows.append(("", "the other gains and modes are in the JSON summary"))
@@ -102,6 +110,7 @@ def _findings(model: Model) -> list[tuple[str, str]]:
 
 
 def _parameter(model: Model, name: str) -> str:
+    """A physical parameter's value, with what is known of its uncertainty."""
     text, found = f"{name} {model.parameters[name]:.4g}", (model.discerned or {}).get(name)
     match found:
         case {"cannot_tell": True}:
@@ -112,13 +121,14 @@ def _parameter(model: Model, name: str) -> str:
 
 
 def _remarks(found: Mapping[Any, Any]) -> Iterator[str]:
+    """What qualifies an estimate, from an entry of `Model.discerned`."""
     if found.get("drifting"):
         yield "at the end of the log"
     if found.get("at_limit"):
         yield "at the end of its range"
     correlations = found.get("correlations")
     for other, correlation in correlations.items() if isinstance(correlations, dict) else ():
-        if isinstance(correlation, float) and abs(correlation) > _TIED:
+        if isinstance(correlation, float) and abs(correlation) > _NOTABLE_CORRELATION:
             yield f"correlation {correlation:.2f} with {other}"
 
 

@@ -11,15 +11,21 @@ from rtsid._statespace import Latent
 from rtsid.model.member import Floats, LearnedDynamics, Scaling, check_shape, require
 
 MOST_STATES = 64
-_ROWS_A_STATE, _FEWEST_ROWS, _MOST_ROWS = 4, 8, 48  # that a filter needs to find the state through noise
-_PROBE = 0.01
-# A way of resting that moves the outputs less than this is not used to explain a reading. An accelerometer at rest
+# The rows that a Kalman filter needs to find the state through noise:
+_ROWS_A_STATE = 4
+_FEWEST_ROWS = 8
+_MOST_ROWS = 48
+_PROBE = 0.01  # the move of a state in a linearisation
+# An equilibrium that moves the outputs less than this is not used to explain a reading. An accelerometer at rest
 # shows next to nothing, and a start that took its reading for a rest would be hundreds of deviations off.
-FAINT_REST, FAINTEST_REST = 0.07, 0.003
+FAINT_REST = 0.07
+FAINTEST_REST = 0.003  # for a model on which the search finds that this does no harm
 
 
 @dataclass(frozen=True)
 class LatentShape:
+    """The order of a model with latent states, each input's delay in samples, and the sizes of its nonlinear parts."""
+
     states: int
     delays: tuple[int, ...]
     hinges: tuple[bool, ...] = ()
@@ -38,7 +44,10 @@ class LatentShape:
 
 @dataclass(frozen=True, eq=False)
 class LatentModel(LearnedDynamics):
-    """Its features are 1, the states and the inputs. The states are scaled to a deviation of about 1."""
+    """A nonlinear state-space model. Its features are 1, the states and the delayed inputs.
+
+    The states are scaled to a deviation of about 1.
+    """
 
     shape: LatentShape
     disturbances: Floats
@@ -59,7 +68,9 @@ class LatentModel(LearnedDynamics):
 
     @property
     def name(self) -> str:
-        return " + ".join(["state space", *["feedthrough"] * self.feedthrough, *self.curves])
+        return " + ".join(
+            ["state space", *["feedthrough"] * self.feedthrough, *(part.value for part in self.nonlinearities)]
+        )
 
     @property
     def order(self) -> int:
@@ -75,7 +86,7 @@ class LatentModel(LearnedDynamics):
         return bool(self.parts.linear[self.order :, 1 + self.order :].any())
 
     def probes(self, usual: Scaling) -> tuple[Floats, Floats]:
-        """Small ones. The states move together, so a large move of one alone leaves all that the samples showed."""
+        """Small moves. The states go together, so a large move of one alone leaves all that the samples showed."""
         return _PROBE * np.eye(self.order), np.ones(self.order)
 
     def usual_steps(self, usual: Scaling) -> Floats:
@@ -86,7 +97,11 @@ class LatentModel(LearnedDynamics):
 
 
 def rest_map(linear: Floats, n: int, faint: float = FAINT_REST) -> Floats:
-    """`LatentModel.rest` for these linear equations: the least state that some held input keeps still."""
+    """`LatentModel.rest` for these linear equations of `n` states.
+
+    The equilibria are the null space of [A - I, B]. Among them, regularised least squares finds the smallest that shows
+    given outputs.
+    """
     still = linear[:n, 1:] - np.eye(n, linear.shape[1] - 1)
     ways = np.linalg.svd(still)[2][n:].T
     shown, offset = linear[n:, 1:] @ ways, -np.linalg.lstsq(still, linear[:n, 0])[0]

@@ -1,33 +1,38 @@
-"""A member about an operating point: its state there, how far from rest that is, and its linear equations."""
+"""Trimming and linearising a member at an operating point."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from rtsid.lti import Linear
-from rtsid.model.member import Floats, LearnedDynamics, Scaling
+from rtsid.model.member import Floats, LearnedDynamics, Nonlinearity, Scaling
 
+# The search for a latent state weighs these against standing still, which has the weight 1.
+_OUTPUT_WEIGHT = 100.0  # showing the outputs that were asked for
+_STEP_WEIGHT = 1e-4  # staying near the last guess, which settles what neither of those decides
 _NEWTON_STEPS = 8
-_SHOWN = 100.0  # the weight of showing the outputs that were asked for, beside that of standing still
-_NEARBY = 1e-4  # the weight of staying near the last guess, which settles what neither of those decides
-_LEAST_TREE_SPAN = 0.5  # or a secant would see one leaf
+_CONVERGED = 1e-12
+_LEAST_TREE_SPAN = 0.5  # in deviations: a shorter secant would see only one leaf
 
 
 def state_at(member: LearnedDynamics, y: Floats, u: Floats) -> Floats:
-    """The flat state, without loads, that shows `y` and is as still as it can be under a held `u`."""
+    """Trims the member: the state, without loads, that shows `y` and is as still as it can be under a held `u`.
+
+    A NARX model's state is just those outputs. Latent states are found by Gauss-Newton steps.
+    """
     system = member.state_space
     state, own = system.filter(y[None], u[None])[0], system.order - system.n_loads
     state[own : system.order] = 0
     for _ in range(_NEWTON_STEPS if system.latent else 0):
         A, _, C, _ = system.jacobians(state, u)
-        weights = _SHOWN / member.scaling.y_scale
-        slopes = np.vstack([A[:own, :own] - np.eye(own), weights[:, None] * C[:, :own], _NEARBY * np.eye(own)])
+        weights = _OUTPUT_WEIGHT / member.scaling.y_scale
+        slopes = np.vstack([A[:own, :own] - np.eye(own), weights[:, None] * C[:, :own], _STEP_WEIGHT * np.eye(own)])
         misses = [(system.step(state, u) - state)[:own], weights * (system.output(state, u) - y), np.zeros(own)]
         if not np.isfinite(slopes).all():
             break
         move = np.linalg.lstsq(slopes, np.concatenate(misses))[0]
         state[:own] -= move / max(np.abs(move).max(), 1)  # slopes hold for about a deviation
-        if np.abs(move).max() < 1e-12:
+        if np.abs(move).max() < _CONVERGED:
             break
     return state
 
@@ -39,12 +44,13 @@ def drift(member: LearnedDynamics, y: Floats, u: Floats) -> Floats:
 
 
 def linearize(member: LearnedDynamics, usual: Scaling, state: Floats, u: Floats, dt: float, span: float) -> Linear:
-    """From secants over `span` of each `usual` movement to either side, which see past friction and small kinks.
+    """The linear system about a state, by central differences over `span` of each `usual` movement.
 
-    The state is the rig's own and then each input's past values. For a NARX model the former are its past outputs.
+    Such secants see past friction and small kinks, where a tangent would not. The system's state is the rig's own (for
+    a NARX model, its past outputs) and then each input's past values.
     """
     system, (probes, units) = member.in_motion.state_space, member.probes(usual)
-    if "trees" in member.curves:
+    if Nonlinearity.TREES in member.nonlinearities:
         span = max(span, _LEAST_TREE_SPAN)
     own, n = len(units), system.n_states
     input_probes = np.concatenate([np.repeat(usual.u_scale, system.depths), usual.u_scale])

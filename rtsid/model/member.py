@@ -1,9 +1,15 @@
-"""What the two kinds of learned dynamics have in common. docs/models.md has their equations."""
+"""What NARX models and models with latent states have in common. docs/models.md has their equations.
+
+One set of such equations is a "member", here as in `Model.member` and in the model file. Either kind is linear in its
+features, and may add piecewise-linear curves on its inputs (a Hammerstein model), on its outputs (a Wiener model), and
+one layer of hidden units.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -11,27 +17,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsid._statespace import StateSpace
+from rtsid.lti import Floats
 
-Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
-MOST_SIGNALS, LONGEST_DELAY = 16, 40
-MOST_DELAY = 512  # that a member may have. Only a process model looks further than LONGEST_DELAY.
+MOST_SIGNALS = 16  # outputs, and as many inputs
+LONGEST_DELAY = 40  # samples: as far as the general search looks
+MOST_DELAY = 512  # samples that a member may have. Only a process model looks further than LONGEST_DELAY
+_MOST_HIDDEN = 256
+_MOST_KNOTS = 16
 FAR = 1e9  # in scaled units: where a state that has no other limits is stopped, so that it stays finite
-MEASUREMENT, PROCESS, LOAD, PERSISTENCE = range(4)  # the columns of a noise table
+
+# The columns of a noise table. A load is an unmeasured disturbance that changes slowly, as an AR(1) process.
+MEASUREMENT, PROCESS, LOAD, PERSISTENCE = range(4)
+DRIFT_PERSISTENCE = 0.9995  # of a load that stands for a drift: it lasts some 2,000 samples
 
 
 def require(holds: object, fault: str) -> None:
-    """The kernels trust the sizes that they are given, so everything is checked as it is made or loaded."""
+    """Raises ValueError unless it holds. The kernels trust their sizes, so each is checked as it is made or loaded."""
     if not holds:
         raise ValueError(fault)
 
 
 def check_shape(delays: tuple[int, ...], hidden: int, *knots: int) -> None:
     require(all(0 <= delay <= MOST_DELAY for delay in delays), "a member has an impossible delay")
-    require(0 <= hidden <= 256, "a member has an impossible number of hidden units")
-    require(all(0 <= count <= 16 for count in knots), "a member has too many knots")
+    require(0 <= hidden <= _MOST_HIDDEN, "a member has an impossible number of hidden units")
+    require(all(0 <= count <= _MOST_KNOTS for count in knots), "a member has too many knots")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +72,18 @@ class Scaling:
         return cls(0 * ones, ones, ones, np.zeros(n_inputs), np.ones(n_inputs), angles)
 
 
+class Nonlinearity(Enum):
+    """A part of a member that is not linear. The value is its name for people."""
+
+    INPUT_CURVE = "input curve"
+    HIDDEN_UNITS = "network"
+    SENSOR_CURVE = "sensor curve"
+    STOPS = "stops"
+    TREES = "trees"
+
+
 class Parts(NamedTuple):
-    """Views of a member's weights, in their order. A curve is a slope, then each knot and its kink."""
+    """Views of a member's flat weights, in their order. A curve is a slope, then each knot and its change of slope."""
 
     linear: Floats
     """(equations, features)"""
@@ -77,15 +99,18 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LearnedDynamics(ABC):
-    """Learned dynamics, as plain arrays. `state_space` is the same, compiled."""
+    """The equations of a learned model, as plain arrays. `state_space` is the same, compiled."""
 
     shape: Any
-    """It has `delays`, `hidden`, `input_knots` and `sensor_knots`, and what else the kind needs."""
+    """A `NarxShape` or a `LatentShape`. Both have `delays`, `hidden`, `input_knots` and `sensor_knots`."""
     scaling: Scaling
     weights: Floats
     noise: Floats
-    """For the Kalman filter, a row for each output: the variances of measurement, process and load, and the share of
-    the load that persists from one sample to the next."""
+    """(outputs, 4), for the Kalman filter.
+
+    The columns are the variances of measurement, process and load, in scaled units, and the share of the load that
+    persists from one sample to the next.
+    """
     limits: Floats
     """Two rows: the least and the most that the new state of each equation may reach."""
 
@@ -99,11 +124,12 @@ class LearnedDynamics(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """Its parts, for people."""
+        """A list of its parts, for people. No logic may read it."""
 
     @property
     @abstractmethod
-    def order(self) -> int: ...
+    def order(self) -> int:
+        """The number of latent states, or of a NARX model's past rows of outputs."""
 
     @property
     @abstractmethod
@@ -113,11 +139,11 @@ class LearnedDynamics(ABC):
     @staticmethod
     @abstractmethod
     def equations(shape: Any, scaling: Scaling) -> tuple[int, int]:
-        """How many there are, and how many features each has."""
+        """The number of equations, and of the features in each."""
 
     @abstractmethod
     def probes(self, usual: Scaling) -> tuple[Floats, Floats]:
-        """Rows that move the state in independent ways, for secants; and each state's unit when shown."""
+        """For `linearize`: (states, states) independent moves of the state, and the unit in which each is shown."""
 
     @abstractmethod
     def usual_steps(self, usual: Scaling) -> Floats:
@@ -132,6 +158,7 @@ class LearnedDynamics(ABC):
 
     @classmethod
     def part_shapes(cls, shape: Any, scaling: Scaling) -> list[tuple[int, int]]:
+        """The rows and columns of each of `Parts`."""
         rows, width = cls.equations(shape, scaling)
         curves = (len(shape.delays), shape.input_knots), (len(scaling.y_scale), shape.sensor_knots)
         return [(rows, width), (rows, shape.hidden), *((n, k and 1 + 2 * k) for n, k in curves), (shape.hidden, width)]
@@ -142,6 +169,7 @@ class LearnedDynamics(ABC):
 
     @classmethod
     def split(cls, weights: np.ndarray, shape: Any, scaling: Scaling) -> Parts:
+        """Views of anything that is laid out as the weights are, such as a prior's deviations."""
         parts, at = [], 0
         for rows, columns in cls.part_shapes(shape, scaling):
             parts.append(weights[at : at + rows * columns].reshape(rows, columns))
@@ -158,11 +186,13 @@ class LearnedDynamics(ABC):
         return np.zeros(len(self.noise), np.intp)
 
     @property
-    def curves(self) -> list[str]:
-        """The names of its parts that are not linear."""
-        shape = self.shape
-        parts = {"input curve": shape.input_knots, "network": shape.hidden, "sensor curve": shape.sensor_knots}
-        return [name for name, present in parts.items() if present]
+    def nonlinearities(self) -> list[Nonlinearity]:
+        sizes = {
+            Nonlinearity.INPUT_CURVE: self.shape.input_knots,
+            Nonlinearity.HIDDEN_UNITS: self.shape.hidden,
+            Nonlinearity.SENSOR_CURVE: self.shape.sensor_knots,
+        }
+        return [part for part, size in sizes.items() if size]
 
     @property
     def in_motion(self) -> LearnedDynamics:
@@ -177,6 +207,7 @@ class LearnedDynamics(ABC):
 
 
 def no_limits(count: int, far: float = FAR) -> Floats:
+    """(2, count) limits that only keep the states finite."""
     return np.repeat([[-1.0], [1.0]], count, axis=1) * far
 
 
@@ -191,7 +222,7 @@ def readings_of_gain(gain: Floats) -> Floats:
 
 
 def wrap(y: Floats, angles: tuple[int, ...]) -> Floats:
-    """In place, along the last axis."""
+    """Wraps these columns of `y` to ±π, in place."""
     for i in angles:
         y[..., i] -= 2 * np.pi * np.round(y[..., i] / (2 * np.pi))
     return y

@@ -27,8 +27,9 @@ from rtsid.model.response import Gain, Mode, Response, dead_span
 from rtsid.model.simulation import Band, Blend
 from rtsid.notebook import Displayed
 
-SPAN = 0.2
-_MOST_READABLE_ORDER = 4
+SPAN = 0.2  # in deviations of each signal: how far to either side the secants of a linearisation reach
+_MOST_READABLE_ORDER = 4  # of a transfer function, unless one is asked for
+_MOST_ORDER = 12
 
 
 class Errors(NamedTuple):
@@ -58,6 +59,7 @@ class Model(Displayed):
     samples: int
     changes: int
     member: LearnedDynamics
+    """The equations: a NARX model, or one with latent states."""
     reference: LearnedDynamics
     """The best linear member, to compare with."""
     evidence: Evidence
@@ -70,7 +72,7 @@ class Model(Displayed):
     blend: Blend | None = None
     """Only from a file of version 1, whose free runs are those of several members. `member` is the first of them."""
     rivals: tuple[LearnedDynamics, ...] = ()
-    """Other equations that the samples allow, if the replicas do not stand for them."""
+    """Other equations that the samples allow, where the jackknife does not stand for them."""
     experience: Experience | None = None
     """The samples from which `Identifier.resume` goes on learning."""
     context: Mapping[str, Estimate] = field(default_factory=dict)
@@ -85,7 +87,7 @@ class Model(Displayed):
             sizes = len(scaling.y_scale), len(scaling.u_scale), scaling.angles
             require(sizes == (ny, nu, self.reference.scaling.angles), "a member has other signals than its model")
         require(evidence.errors.shape == (3, ny, 3) and evidence.ranges.shape == (3, ny + nu), "a table is cut short")
-        require(evidence.jackknife_weights.shape == (FOLDS, len(self.member.weights)), "the replicas are cut short")
+        require(evidence.jackknife_weights.shape == (FOLDS, len(self.member.weights)), "the jackknife is cut short")
         require(evidence.noise.shape == (ny,) and evidence.margins.shape == (2, BANDS, ny), "the noise is cut short")
         require(len(evidence.resolution) in (0, ny), "the resolution is cut short")
         require(all(each.value for each in self.context.values()), "a gain of its context is 0")
@@ -98,7 +100,7 @@ class Model(Displayed):
 
     @property
     def shares(self) -> Floats:
-        """Of each of `members` in each output."""
+        """(members, outputs): the share of each of `members` in each output."""
         return self.blend.shares if self.blend else np.ones((1, len(self.outputs)))
 
     @property
@@ -164,6 +166,7 @@ class Model(Displayed):
 
     @property
     def errors(self) -> dict[str, Errors]:
+        """Each output's RMS errors in free runs, beside those of the best linear model and of a trivial guess."""
         by_output = self.evidence.errors.transpose(1, 0, 2).tolist()
         return {
             name: Errors(*(Estimate(*row) for row in rows)) for name, rows in zip(self.outputs, by_output, strict=True)
@@ -171,12 +174,12 @@ class Model(Displayed):
 
     @cached_property
     def gains(self) -> dict[tuple[str, str], Gain]:
-        """By (output, input), at `operating_point`."""
+        """The steady gains by (output, input), at `operating_point`."""
         return self.gains_at()
 
     @cached_property
     def modes(self) -> tuple[Mode, ...]:
-        """Slowest first, at `operating_point`."""
+        """The poles that a step response shows at `operating_point`, slowest first."""
         return self.modes_at()
 
     @property
@@ -207,7 +210,7 @@ class Model(Displayed):
         return self._copy(member=member, blend=None, rivals=())
 
     def with_experience(self, experience: Experience | None) -> Model:
-        """With None, it holds none of the rig's samples, and its file is small."""
+        """The same with these stored samples. With None it holds none, and its file is small."""
         return self._copy(experience=experience)
 
     def simulate(self, u: ArrayLike, y_past: ArrayLike) -> Floats:
@@ -237,7 +240,7 @@ class Model(Displayed):
         return Band(mean, mean - half, mean + half)
 
     def linearize(self, y: ArrayLike | None = None, u: ArrayLike | None = None, span: float = SPAN) -> Linear:
-        """About (y, u), from secants over `span` deviations of each signal to either side."""
+        """The linear system about (y, u), from secants over `span` deviations of each signal to either side."""
         if not 0 < span < math.inf:
             raise InputError(f"span must be positive, not {span}.")
         y, u = self._point(y, u)
@@ -258,8 +261,8 @@ class Model(Displayed):
         """From one input to one output at `operating_point`, in continuous time and of the least order that fits."""
         i, j = _place(output, self.outputs, "output"), _place(input, self.inputs, "input")
         integrators = self.gains[self.outputs[i], self.inputs[j]].integrators
-        if order is not None and not (isinstance(order, int) and integrators <= order <= 12):
-            raise InputError(f"order must be a whole number from {integrators} to 12, not {order!r}.")
+        if order is not None and not (isinstance(order, int) and integrators <= order <= _MOST_ORDER):
+            raise InputError(f"order must be a whole number from {integrators} to {_MOST_ORDER}, not {order!r}.")
         least, most = (0, _MOST_READABLE_ORDER) if order is None else (order - integrators,) * 2
         slowest = min(max((1 / abs(mode.pole) for mode in self.modes if mode.pole), default=0), self.samples * self.dt)
         hertz, system = fitted_frequencies(self.dt, max(slowest, self.dt)), self.linearize()
@@ -322,7 +325,7 @@ class Model(Displayed):
         return f"<Model of {signals}: {self.member.name}, dt {self.dt:g} s, {self.samples} samples, {trust}>"
 
     def _copy(self, **changed: Any) -> Model:
-        """Without the checks or the cached properties: the loop does this on a tick."""
+        """A changed copy, without the checks or the cached properties: the loop makes one on a tick."""
         model = object.__new__(Model)
         vars(model).update({name: getattr(self, name) for name in self.__dataclass_fields__}, **changed)
         return model
@@ -347,7 +350,7 @@ class Model(Displayed):
 
 
 def _axes(table: Any) -> int:
-    """Of an array, or of nested lists even if they are ragged."""
+    """The number of axes of an array, or of nested lists even if they are ragged."""
     return 1 + _axes(table[0]) if isinstance(table, list | tuple) and table else getattr(table, "ndim", 0)
 
 

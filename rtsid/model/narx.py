@@ -1,4 +1,4 @@
-"""A NARX model: a difference equation for each output, in past outputs and inputs."""
+"""A nonlinear ARX (NARX) model: a difference equation for each output's increment, in past outputs and inputs."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from rtsid.model.member import (
     Flags,
     Floats,
     LearnedDynamics,
+    Nonlinearity,
     Rows,
     Scaling,
     check_shape,
@@ -24,29 +25,39 @@ from rtsid.model.member import (
 )
 
 MOST_LAGS = 24
+_MOST_TAPS = 64
 UNSCALED_FAR = 1e60  # the limit of a state that is in the rig's own units
-_DRY = 2.0  # a unit this steep in a rate has all but saturated at the usual speed
+_DRY_FRICTION_SLOPE = 2.0  # a hidden unit that is this steep in a rate has all but saturated at the usual speed
+_ROUNDING = 1e-10  # weights that are constrained to sum to 1 do so within this
 
 
 @dataclass(frozen=True)
 class NarxShape:
+    """The orders of a NARX model, and the sizes of its nonlinear parts."""
+
     lags: int
     """Rows of outputs in the state."""
     taps: int
     """Rows of each input that are read, starting at its delay."""
     delays: tuple[int, ...]
+    """For each input, the samples that it takes to act beyond the usual one."""
     hidden: int = 0
     input_knots: int = 0
     sensor_knots: int = 0
     products: tuple[tuple[int, int], ...] = ()
     """Further features, each the product of two earlier ones. Only a planner's model has them, and it is not stored."""
     drift: float = 0.0
-    """Like those: the variance that each number of its context gains in a sample, if it has one."""
+    """If not 0, the model has a context (`DriftingNarx`), each number of which gains this variance in a sample.
+
+    Only a planner's model has one.
+    """
     rests: tuple[float, ...] = ()
-    """The inputs that a context's gains leave as they are."""
+    """For each input, the value about which a context's gain scales it."""
 
     def __post_init__(self) -> None:
-        require(1 <= self.lags <= MOST_LAGS and 1 <= self.taps <= 64, "a member has an impossible number of lags")
+        require(
+            1 <= self.lags <= MOST_LAGS and 1 <= self.taps <= _MOST_TAPS, "a member has an impossible number of lags"
+        )
         check_shape(self.delays, self.hidden, self.input_knots, self.sensor_knots)
 
     @property
@@ -56,7 +67,7 @@ class NarxShape:
 
 
 class Columns(NamedTuple):
-    """Where each kind of feature is. Column 0 is the constant 1."""
+    """Where each kind of feature (regressor) is. Column 0 is the constant 1."""
 
     levels: slice
     """Each output, or for an angle its sine, and then each angle's cosine."""
@@ -79,13 +90,15 @@ class Columns(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NarxModel(LearnedDynamics):
+    """Its state is `shape.lags` rows of scaled outputs. Without nonlinearities it is an ARX model."""
+
     shape: NarxShape
     label: str = ""
     """A name for one that is known by how it was learned, such as "IMTI". Nothing but people reads it."""
     stops: bool = False
     """Whether `limits` are the rig's own, and not only a bound on a run that has gone astray."""
     forest: FrozenForest | None = None
-    """Adds to the increments, from all the features but the constant."""
+    """Model trees that add to the increments. They see all the features but the constant."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,7 +111,7 @@ class NarxModel(LearnedDynamics):
 
     @classmethod
     def blank(cls, shape: NarxShape, scaling: Scaling, label: str = "") -> NarxModel:
-        """It repeats the last reading."""
+        """The model of this shape whose weights are all 0, so that it repeats the last reading."""
         ny, weights = len(scaling.y_scale), np.zeros(cls.count_weights(shape, scaling))
         return cls(shape, scaling, weights, exact_readings(ny), no_limits(ny, UNSCALED_FAR), label)
 
@@ -109,11 +122,12 @@ class NarxModel(LearnedDynamics):
     @property
     def name(self) -> str:
         integrators = ([], ["integrator"], ["double integrator"])[self.integrators.max()]
-        return self.label or " + ".join(integrators + self.curves) or "linear"
+        return self.label or " + ".join(integrators + [part.value for part in self.nonlinearities]) or "linear"
 
     @property
-    def curves(self) -> list[str]:
-        return super().curves + ["stops"] * self.stops + ["trees"] * (self.forest is not None)
+    def nonlinearities(self) -> list[Nonlinearity]:
+        own = [Nonlinearity.STOPS] * self.stops + [Nonlinearity.TREES] * (self.forest is not None)
+        return super().nonlinearities + own
 
     @property
     def order(self) -> int:
@@ -129,11 +143,11 @@ class NarxModel(LearnedDynamics):
 
     @cached_property
     def integrators(self) -> Rows:
-        """One if nothing depends on where the output is, and two if its rate also carries on undiminished."""
+        """For each output: 1 if no equation depends on its level, and 2 if its rate also carries on undiminished."""
         ny, linear = len(self.noise), self.parts.linear
         once = (np.count_nonzero(linear[:, 1 : 1 + ny], axis=0) == 0) & (self.forest is None)
         carried = linear[:, self.columns.steps].reshape(ny, -1, ny).sum(axis=1).diagonal()
-        return once.astype(np.intp) + (once & (np.abs(carried - 1) < 1e-10))
+        return once.astype(np.intp) + (once & (np.abs(carried - 1) < _ROUNDING))
 
     @property
     def free_rates(self) -> Rows:
@@ -143,8 +157,8 @@ class NarxModel(LearnedDynamics):
 
     @property
     def dry_friction(self) -> Flags:
-        """For each unit, whether it is a sharp step in such a rate."""
-        return np.abs(self.parts.hidden[:, self.free_rates]).sum(axis=1) > _DRY
+        """For each hidden unit, whether it is a sharp step in one of `free_rates`, as Coulomb friction is."""
+        return np.abs(self.parts.hidden[:, self.free_rates]).sum(axis=1) > _DRY_FRICTION_SLOPE
 
     @property
     def in_motion(self) -> NarxModel:
@@ -171,5 +185,5 @@ class NarxModel(LearnedDynamics):
         return Narx(self.shape, self.scaling, self.weights, self.noise, self.limits, self.forest)
 
     def regressors(self, y: Floats, u: Floats, rows: Rows, firsts: Rows) -> Floats:
-        """The features from which each of these rows is predicted. `firsts` has the first row of each one's run."""
+        """The (rows, features) from which these rows are predicted. `firsts` has the first row of each one's run."""
         return self.compile().regressors(y, u, rows, firsts)

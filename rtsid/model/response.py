@@ -15,11 +15,20 @@ from rtsid.model.evidence import FOLDS
 from rtsid.model.linearize import linearize, state_at
 from rtsid.model.member import Floats, LearnedDynamics, Scaling
 
-STUDENT_T_95 = 2.571  # 95% for the six folds
-_NEAR_ONE = (1e-7, 1e-7, 1e-5)  # where a gain is taken, by its integrators: rounding splits a double pole by 1e-8
-_AT_ONE = 1e-6  # a pole this near to 1 is an integrator
-_FAINT = 0.01  # of a step response
-JACKKNIFE_SHRINK = 0.02  # the replicas hold only to first order, so they are evaluated close by
+STUDENT_T_95 = 2.571  # the 97.5% point of Student's t with FOLDS - 1 degrees of freedom
+JACKKNIFE_SHRINK = 0.02  # the jackknife's weights hold only to first order, so only this share of each move is made
+
+_INTEGRATOR_DISTANCE = 1e-6  # a pole this near to z = 1 is an integrator
+# How far from z = 1 a gain is taken, behind 0, 1 and 2 integrators. Rounding splits a double pole by 1e-8.
+_GAIN_OFFSETS = (1e-7, 1e-7, 1e-5)
+
+# A mode is not reported if it is:
+_LEAST_PROMINENCE = 0.01  # a smaller share of a step response, as hum is
+_LEAST_MODULUS = 0.2  # gone within a sample
+_MOST_ANGLE = 2.5  # or turning by more radians in a sample, so that it only alternates
+
+_FLAT_SLOPE = 0.25  # over that of the main piece: a flatter piece of an input curve counts as dead
+_DEADBAND_SLACK = 0.02  # of an input's range: a deadband's least width, and how far from zero it may begin
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Gain(Estimate):
     integrators: int = 0
 
     def widened(self, factor: Estimate | None) -> Gain:
-        """By the doubt about a factor that it already holds."""
+        """With the uncertainty of a factor that the gain already includes, added in quadrature."""
         if factor is None:
             return self
         half = math.hypot(self.high - self.value, self.value * (factor.high / factor.value - 1))
@@ -37,6 +46,8 @@ class Gain(Estimate):
 
 
 class Mode(NamedTuple):
+    """A pole, or a complex pair, in continuous time."""
+
     pole: complex
     """In 1/s. Of a pair, the one above the real axis."""
     rate: Estimate
@@ -52,13 +63,16 @@ class Mode(NamedTuple):
         return Estimate(*(1 / rate if rate > 0 else math.inf for rate in (abs(self.rate.value), fast, slow)))
 
 
-def jackknife_margin(jackknife_weights: Floats) -> Floats:
-    """The jackknife's half-width, from values computed without each fold."""
-    return STUDENT_T_95 * np.sqrt(FOLDS - 1) * np.std(jackknife_weights, axis=0) / JACKKNIFE_SHRINK
+def jackknife_margin(values: Floats) -> Floats:
+    """Half of the jackknife's 95% interval, from (FOLDS, ...) values that were computed by `jackknife_members`."""
+    return STUDENT_T_95 * np.sqrt(FOLDS - 1) * np.std(values, axis=0) / JACKKNIFE_SHRINK
 
 
 def jackknife_members(member: LearnedDynamics, jackknife_weights: Floats) -> list[LearnedDynamics]:
-    """The member moved a little towards each replica. `margin` scales their spread back up."""
+    """For each fold, the member moved a little towards its weights without that fold.
+
+    `jackknife_margin` scales their spread back up.
+    """
     return [
         member.with_weights(member.weights + JACKKNIFE_SHRINK * (replica - member.weights))
         for replica in jackknife_weights
@@ -66,7 +80,7 @@ def jackknife_members(member: LearnedDynamics, jackknife_weights: Floats) -> lis
 
 
 class Response:
-    """A member's linearisation, and those of its jackknife_weights."""
+    """A member's linearisation at (y, u), with those of its `jackknife_members` for the intervals."""
 
     def __init__(
         self,
@@ -82,20 +96,25 @@ class Response:
         self._systems = [linearize(each, usual, state_at(each, y, u), u, dt, span) for each in members]
 
     def transfers(self, z: float) -> Floats:
-        """The member's and then each replica's."""
+        """The transfer matrices at z, as (1 + FOLDS, outputs, inputs). The member's own comes first."""
         return np.array([system.transfer(z) for system in self._systems])
 
     def growth(self) -> float:
-        """The largest factor by which any motion grows in one sample."""
+        """The spectral radius: the largest factor by which any motion grows in one sample."""
         return float(np.abs(self._systems[0].poles()).max())
 
     def gains(self, outputs: Sequence[str], inputs: Sequence[str]) -> dict[tuple[str, str], Gain]:
-        near, nearer = (self._systems[0].transfer(1 + step * _AT_ONE) for step in (2, 1))
+        """The steady gains, by (output, input).
+
+        Each integrator doubles the transfer as the distance from z = 1 is halved, which counts them. The gain is then
+        extrapolated to z = 1 from two points beside it (Richardson extrapolation).
+        """
+        near, nearer = (self._systems[0].transfer(1 + step * _INTEGRATOR_DISTANCE) for step in (2, 1))
         with np.errstate(all="ignore"):
             orders = np.clip(np.nan_to_num(np.log2(np.abs(nearer / near))), 0, 2).round().astype(int)
         values = np.zeros((len(self._systems), *orders.shape))
         for order in np.unique(orders):
-            offset = _NEAR_ONE[order]
+            offset = _GAIN_OFFSETS[order]
             near, nearer = (self.transfers(1 + step) * (step / self._dt) ** order for step in (2 * offset, offset))
             values[:, orders == order] = (2 * nearer - near)[:, orders == order]
         value, half = values[0].tolist(), jackknife_margin(values[1:]).tolist()
@@ -106,15 +125,18 @@ class Response:
         }
 
     def modes(self, horizon: int) -> tuple[Mode, ...]:
-        """Slowest first. Left out are the faint, such as hum, those gone within a sample, and those that alternate."""
-        own, *others = (np.where(abs(poles - 1) < _AT_ONE, 1, poles) for poles in map(Linear.poles, self._systems))
+        """The modes that a step response of `horizon` samples shows, slowest first."""
+        own, *others = (
+            np.where(abs(poles - 1) < _INTEGRATOR_DISTANCE, 1, poles) for poles in map(Linear.poles, self._systems)
+        )
         modes = []
-        for pole in own[(own.imag >= 0) & (np.abs(own) > 0.2) & (np.angle(own) < 2.5)]:
-            # A fit cannot tell how much a slow drift adds up to, so only its own pole is always shown.
-            if abs(pole - 1) > 2 / horizon and self._systems[0].prominence(pole, self._u_scale, horizon) < _FAINT:
+        for pole in own[(own.imag >= 0) & (np.abs(own) > _LEAST_MODULUS) & (np.angle(own) < _MOST_ANGLE)]:
+            # A mode that outlasts the free runs is always shown: a fit cannot tell how much it adds up to.
+            quick = abs(pole - 1) > 2 / horizon
+            if quick and self._systems[0].prominence(pole, self._u_scale, horizon) < _LEAST_PROMINENCE:
                 continue
-            kin = np.array([pole, *(each[np.argmin(np.abs(each - pole))] for each in others)])
-            s = np.log(kin + 1e-300) / self._dt
+            matched = np.array([pole, *(each[np.argmin(np.abs(each - pole))] for each in others)])
+            s = np.log(matched + 1e-300) / self._dt
             frequency = np.abs(s) / (2 * np.pi) * (pole.imag > 0)
             damping = -s.real / np.maximum(np.abs(s), 1e-300)
             modes.append(Mode(complex(s[0]), _estimate(s.real), _estimate(frequency), _estimate(damping)))
@@ -122,6 +144,7 @@ class Response:
 
 
 def _estimate(values: Floats) -> Estimate:
+    """From the member's own value, followed by the jackknife's."""
     value, half = float(values[0]), float(jackknife_margin(values[1:]))
     return Estimate(value, value - half, value + half)
 
@@ -139,9 +162,10 @@ def input_segments(member: LearnedDynamics, which: int, low: float, high: float)
 
 
 def dead_span(member: LearnedDynamics, which: int, low: float, high: float) -> tuple[float, float] | None:
+    """An input's deadband: the flat part of its curve that lies at zero, or at the end of the range nearest to it."""
     ends, steepness = input_segments(member, which, low, high)
-    flat = np.abs(steepness) < 0.25
-    zero, slack = np.clip(0, low, high), 0.02 * (high - low)
+    flat = np.abs(steepness) < _FLAT_SLOPE
+    zero, slack = np.clip(0, low, high), _DEADBAND_SLACK * (high - low)
     for start, stop in np.flatnonzero(np.diff(flat, prepend=False, append=False)).reshape(-1, 2):
         if ends[start] - slack <= zero <= ends[stop] + slack and ends[stop] - ends[start] > slack:
             return float(ends[start]), float(ends[stop])

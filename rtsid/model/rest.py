@@ -8,8 +8,9 @@ from rtsid.model.linearize import state_at
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
-_TIME_CONSTANTS = 25  # they leave 1e-11 of the way
-_FEWEST_STEPS, _MOST_STEPS = 500, 1_000_000
+_TIME_CONSTANTS = 25  # for which the rig is left to settle. They leave 1e-11 of the way
+_FEWEST_STEPS = 500
+_MOST_STEPS = 1_000_000
 
 
 def resting_states(model: Model, u: Floats, variant: Model | None = None) -> list[Floats]:

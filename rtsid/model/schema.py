@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from rtsid._trees import FrozenForest
 from rtsid.errors import InputError
-from rtsid.estimate import Estimate
+from rtsid.estimate import NORMAL_95, Estimate
 from rtsid.model.evidence import BANDS, Evidence, Trust
 from rtsid.model.experience import Experience
 from rtsid.model.latent import LatentModel, LatentShape
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from rtsid.model.model import Model
 
 VERSION = 2
-_NORMAL_95 = 1.96
 
 
 class _Scaling(Struct):
@@ -140,6 +139,7 @@ class _Version1(_Description):
 
 
 def encode(model: Model) -> bytes:
+    """The body of a model file of the newest version."""
     blend = model.blend
     stored = _Version2(
         **_fields(_Description, model, trust=_Trust(model.trust.codes, model.trust.reasons)),
@@ -155,11 +155,11 @@ def encode(model: Model) -> bytes:
 
 
 def decode(body: bytes | msgspec.Raw, version: int) -> dict[str, Any]:
-    """The arguments of `Model`."""
+    """The arguments of `Model`, from the body of a file of any version."""
     if version == 1:
-        stored = _from_version_1(msgspec.msgpack.decode(body, type=_Version1, dec_hook=_rich))
+        stored = _from_version_1(msgspec.msgpack.decode(body, type=_Version1, dec_hook=_decoded))
     else:
-        stored = msgspec.msgpack.decode(body, type=_Version2, dec_hook=_rich)
+        stored = msgspec.msgpack.decode(body, type=_Version2, dec_hook=_decoded)
     member, blend = _loaded(stored.member), stored.blend
     return asdict(stored) | {
         "trust": Trust(**asdict(stored.trust)),
@@ -172,11 +172,11 @@ def decode(body: bytes | msgspec.Raw, version: int) -> dict[str, Any]:
 
 
 def _from_version_1(old: _Version1) -> _Version2:
-    """It had no margins, so those of normal errors stand in."""
+    """Migrates a file of version 1. It had no margins, so those of normal errors stand in."""
     errors, noise = old.evidence.errors, old.evidence.noise
     require(old.members, "it has no member")
     require(errors.shape == (3, len(old.outputs), 3) and noise.shape == (len(old.outputs),), "a table is cut short")
-    margins = _NORMAL_95 * np.array([[noise, *[rms] * (BANDS - 1)] for rms in errors[:2, :, 0]])
+    margins = NORMAL_95 * np.array([[noise, *[rms] * (BANDS - 1)] for rms in errors[:2, :, 0]])
     reference, first, *others = (
         _Narx(
             **_fields(_Member, each),
@@ -198,6 +198,7 @@ def _from_version_1(old: _Version1) -> _Version2:
 
 
 def _fields(kind: type[Struct], source: object, **changed: Any) -> dict[str, Any]:
+    """The attributes of `source` that this struct has too."""
     return {name: getattr(source, name) for name in kind.__struct_fields__} | changed
 
 
@@ -224,7 +225,8 @@ def plain(value: Any) -> Any:
     raise InputError(f"a model cannot hold a {type(value).__name__}.")
 
 
-def _rich(kind: type, value: Any) -> Any:
+def _decoded(kind: type, value: Any) -> Any:
+    """The inverse of `plain`. Arrays are finite and read-only."""
     if kind is FrozenForest:
         return FrozenForest(value)
     array = np.array(value, dtype=float, ndmin=1)

@@ -11,8 +11,8 @@ from rtsid.model.evidence import Evidence, band_ends
 from rtsid.model.member import Floats, LearnedDynamics
 from rtsid.model.response import jackknife_margin, jackknife_members
 
-UNFENCED = 1e300
-FALLBACK_SHARE = 1e-30
+UNFENCED = 1e300  # a blend's fence where it has none
+FALLBACK_SHARE = 1e-30  # so small that the fallback counts only once no other member is left
 _MOST_FILTERED = 2000  # rows: a filter has forgotten anything older
 
 
@@ -25,7 +25,10 @@ class Band(NamedTuple):
 
 
 def filtered(member: LearnedDynamics, u: Floats, past: Floats, lags: int = 0) -> tuple[Floats, Floats]:
-    """The state at the last row of `past`, and its covariance. Up to `lags` rows are taken as they stand."""
+    """The Kalman filter's state at the last row of `past`, and its covariance.
+
+    A `past` of up to `lags` rows is taken as exact, as files of version 1 expect.
+    """
     past = past.copy()
     for i in member.scaling.angles:
         known = ~np.isnan(past[:, i])
@@ -34,15 +37,15 @@ def filtered(member: LearnedDynamics, u: Floats, past: Floats, lags: int = 0) ->
 
 
 def free_run(member: LearnedDynamics, u: Floats, past: Floats, lags: int = 0) -> Floats:
-    """The rows that follow `past`, with angles unwrapped."""
+    """Simulates the (rows, outputs) that follow `past`, with angles unwrapped."""
     return member.state_space.simulate(filtered(member, u, past, lags)[0], u[len(past) - 1 :])[1:]
 
 
 def half_widths(member: LearnedDynamics, evidence: Evidence, u: Floats, past: Floats) -> Floats:
-    """Of the band, for the rows that follow `past`.
+    """Half the width of the 95% prediction band, as (rows, outputs), for the rows that follow `past`.
 
-    The held-out errors give it as far ahead as they reach. Beyond, it grows as the filter's variance does. The doubt
-    about the weights comes on top: it is what widens the band on new ground, and behind an integrator.
+    The held-out errors give it as far ahead as they reach. Beyond, it grows as the filter's variance does. The
+    jackknife's uncertainty of the weights comes on top, and widens the band on new ground and behind an integrator.
     """
     ahead, ends = np.arange(1, len(u) - len(past) + 1), band_ends(evidence.horizon)
     middles = np.log((np.append(1, ends[:-1] + 1) + ends) / 2)
@@ -66,6 +69,7 @@ class Blend:
     """For each member, a row of least and a row of greatest outputs. A run that passes them goes on without it."""
 
     def free_run(self, fallback: LearnedDynamics, u: Floats, past: Floats) -> Floats:
+        """The blend's rows after `past`. `fallback` takes over once every member has passed its fences."""
         lags = max(member.window for member in self.members)
         paths, shares = np.array([free_run(member, u, past, lags) for member in self.members]), self.shares[:, None]
         if (astray := (paths < self.fences[:, None, 0]) | (paths > self.fences[:, None, 1])).any():

@@ -29,7 +29,7 @@ class _File(_Header):
 
 
 def is_model(head: bytes) -> bool:
-    """From the first 32 or more bytes of a file."""
+    """Whether a file is a model, from its first 32 or more bytes."""
     return head[1:].startswith(_SIGNATURE)
 
 
@@ -39,6 +39,7 @@ def pack(model: Model) -> bytes:
 
 
 def unpack(content: bytes, kind: type[Model], source: str) -> Model:
+    """A model from a file's bytes, or an InputError that names `source` and what is wrong with it."""
     if not is_model(content):
         raise InputError(f"{source} is not an rtsid model.")
     if len(content) > LARGEST_BYTES:

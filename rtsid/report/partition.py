@@ -9,6 +9,7 @@ import numpy as np
 
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
+from rtsid.model.member import Nonlinearity
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
 from rtsid.report.charts import Chart, Series, Size, chart
@@ -33,7 +34,7 @@ def partition_section(model: Model, tree: NarxModel, samples: Samples | None) ->
     text = "IMTI fits one local model to each cell, and divides a cell where the rig is not linear."
     if len(features) > 2:
         text += " This is a cut through the operating point."
-    if not any("trees" in member.curves for member in model.members):
+    if not any(Nonlinearity.TREES in member.nonlinearities for member in model.members):
         text += " Here another kind of model simulated better, and was chosen."
     return Section("Partition", text, charts)
 

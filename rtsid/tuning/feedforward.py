@@ -81,7 +81,7 @@ def feedforward_of(plant: Plant, mechanism: Mechanism) -> Feedforward:
         ks, kv, ka, *kg = np.append(0, np.linalg.lstsq(sums[1:-1].T, sums[-1])[0]).tolist()
     notes = (
         []
-        if model.member.curves
+        if model.member.nonlinearities
         else ["The model shows no friction, so kS is about 0. A slow ramp of the input would show it."]
     )
     if not model.trust.ok:

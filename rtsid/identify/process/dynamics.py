@@ -12,10 +12,13 @@ from scipy import linalg, signal
 
 from rtsid.model.member import Floats
 
-_SWING = 0.015  # of a pulse response's peak: how far it swings back at a damping of 0.8
+_LEAST_SWING_BACK = 0.015  # of a pulse response's peak: how far it swings back at a damping of 0.8
+_SWING_SPAN = 10  # times a resonance's 1/ω: how long that swing is looked for
 
 
 class Structure(NamedTuple):
+    """The parts of a process model. One lag alone is first order plus dead time (FOPDT)."""
+
     lags: int = 0
     resonant: bool = False
     integrators: int = 0
@@ -53,11 +56,12 @@ class ProcessDynamics:
         return self.parameters[1 + self.structure.lags + 2 * self.structure.resonant :]
 
     def drive(self, u: Floats) -> Floats:
+        """What the inputs have beyond the deadband."""
         return u - np.clip(u, *np.sort(self.deadband)) if len(self.deadband) else u
 
     @cached_property
     def sampled(self) -> tuple[Floats, Floats, Floats]:
-        """A and B under a held input, and the rows of C that give the chain's end and, with a zero, its rate."""
+        """A and B under a zero-order hold, and the rows of C that give the chain's end and, with a zero, its rate."""
         n, lags = self.structure.order, self.structure.lags
         rates = np.zeros((n + 1, n + 1))  # the input comes first, and each link follows the one before it
         for link, lag in enumerate(self.lags.tolist(), 1):
@@ -72,7 +76,10 @@ class ProcessDynamics:
         return held[1:, 1:], held[1:, 0], np.array([np.eye(n)[-1], rates[-1, 1:]])[: 1 + self.structure.zero]
 
     def respond(self, drive: Floats) -> Floats:
-        """From rest under a drive of 0. There is a row for the chain's end and, with a zero, one for its rate."""
+        """The (1 or 2, rows) response from rest: of the chain's end and, with a zero, of its rate.
+
+        A fraction of a sample in the delay is interpolated.
+        """
         A, state, C = self.sampled
         whole, pulses = math.floor(self.delay), []
         for _ in A:
@@ -88,22 +95,22 @@ class ProcessDynamics:
         return np.array([np.convolve(settled, each)[: len(drive)] for each in taps])
 
     def step_at(self, rows: float) -> Floats:
-        """The same, this long after a unit step has passed the delay."""
+        """The same one or two values, this many rows after a unit step has passed the delay."""
         A, B, C = self.sampled
         held = np.block([[A, B[:, None]], [np.zeros(len(A)), 1]])
         return C @ np.linalg.matrix_power(held, math.ceil(rows))[:-1, -1]
 
     @property
     def hides_its_resonance(self) -> bool:
-        """Whether it has one that does not show as a swing, and so only rounds a corner as a sensor's filter does."""
+        """Whether it has a resonance that shows no swing, and so only rounds a corner as a sensor's filter does."""
         if not self.structure.resonant:
             return False
         chain = ProcessDynamics(self.structure._replace(integrators=0, zero=False), np.append(0, self.parameters[1:]))
-        pulse = chain.respond(np.eye(1, math.ceil(10 * self.resonance[0]) + 2)[0])[0]
-        return bool(pulse.min() > -_SWING * pulse.max())
+        pulse = chain.respond(np.eye(1, math.ceil(_SWING_SPAN * self.resonance[0]) + 2)[0])[0]
+        return bool(pulse.min() > -_LEAST_SWING_BACK * pulse.max())
 
     def free_motions(self, rows: int) -> Floats:
-        """Rows that span all that the chain can do by itself. Behind an integrator, that includes a steady load."""
+        """A (motions, rows) basis of the responses to any initial state. Behind an integrator, it includes a load's."""
         motions = [np.eye(1, rows)[0]]
         for factor in [*self._factors, *[(1.0, -1.0)] * bool(self.structure.integrators)]:
             motions.append(signal.lfilter([1.0], factor, motions[-1]))
@@ -113,7 +120,7 @@ class ProcessDynamics:
 
     @cached_property
     def _factors(self) -> list[tuple[float, ...]]:
-        """Of the denominator. Multiplied out, slow poles would drown in rounding."""
+        """The factors of the discrete denominator. Multiplied out, slow poles would drown in rounding."""
         factors: list[tuple[float, ...]] = [(1.0, -math.exp(-1 / lag)) for lag in self.lags.tolist()]
         if self.structure.resonant:
             (a, b), (c, d) = self.sampled[0][self.structure.lags :, self.structure.lags :][:2, :2].tolist()

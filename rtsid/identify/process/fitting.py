@@ -17,11 +17,15 @@ from rtsid.identify.samples import Samples
 from rtsid.model.member import MOST_DELAY, Floats
 from rtsid.model.model import Model
 
-_LOPSIDED, _EXPLAINS_THE_RISE = 0.025, 0.5  # the misfit of a whole pulse, and that of its rise over it
+_LOPSIDED = 0.025  # a pulse's misfit, as a share of its swing, above which its rise is also fitted alone
+_EXPLAINS_THE_RISE = 0.5  # the rise's misfit over that, below which the model is of the rise
 
 
 def fit_process(runs: Sequence[Run], general: Model, source: InputSource) -> tuple[Model, float] | None:
-    """The model, and the RMS of its errors that are not noise. `general` gives the names and the sample time."""
+    """Fits a process model. Returns it with the RMS of its errors that are not noise, or None if none fits.
+
+    `general` gives the names and the sample time.
+    """
     stuck, notes = [stuck_readings(run) for run in runs], []
     if count := sum(map(np.count_nonzero, stuck)):
         notes.append(
@@ -57,7 +61,7 @@ def fit_process(runs: Sequence[Run], general: Model, source: InputSource) -> tup
 
 
 def _rise_of_a_pulse(runs: Sequence[Run], rest: float) -> Run | None:
-    """Up to where the input is first switched off, if all it does is to switch on from `rest` and off again."""
+    """The run up to where its input is switched off, if all that the input does is one pulse from `rest`."""
     u, y = runs[0]
     off = np.flatnonzero(np.diff(abs(u)) < 0)
     if len(runs) > 1 or len(np.unique(u)) != 2 or not len(off) or abs(rest) == abs(u).max():
@@ -67,14 +71,14 @@ def _rise_of_a_pulse(runs: Sequence[Run], rest: float) -> Run | None:
 
 
 def _driven_part(run: Run, source: InputSource) -> Run:
-    """Of a step that was only assumed or stated, nobody logged the end."""
+    """The run up to where its output comes back, if the step was only assumed or stated: nobody logged its end."""
     moves = np.count_nonzero(np.diff(run.u))
     unseen = not moves if source == "logged" else run.u[-1] and np.all(np.diff(abs(run.u)) >= 0)
     return Run(run.u[:end], run.y[:end]) if unseen and (end := while_driven(run.y)) < len(run.u) else run
 
 
 def onset(y: Floats) -> float | None:
-    """The row from which a step acts whose response this is."""
+    """The row at which a step began to act, going by its response `y` alone."""
     with np.errstate(all="ignore"):
         runs = [_driven_part(run, "placed") for run in usable_runs([Run(np.ones(len(y)), y)])]
         found = search(runs, len(y)) if runs and np.nanmax(y) > np.nanmin(y) else None

@@ -1,4 +1,4 @@
-"""Fits one structure by generalised least squares, and finds the edges of what the readings allow.
+"""Fits one structure by generalised least squares, and finds its parameters' profile-likelihood intervals.
 
 The gains, the output's offset and any free start enter linearly, and are projected out (Golub and Pereyra's variable
 projection). The errors are white noise plus a slow drift, which makes it a Box-Jenkins model.
@@ -19,14 +19,36 @@ from rtsid.identify.process.dynamics import ProcessDynamics
 from rtsid.identify.process.readings import Run
 from rtsid.model.member import Floats
 
+# Bounds of the parameters:
 EARLIEST = -1.0  # the delay of a row that shows the input which acted before it
-_QUICKEST, _SLOWEST = 0.05, 300.0  # a lag, in samples and in lengths of the log
+_QUICKEST_LAG = 0.05  # samples
+_SLOWEST_LAG = 300.0  # lengths of the log
 _SLOWEST_BESIDE_A_ZERO = 3.0  # a slower pair would only be a name for drift
+_QUICKEST_RESONANCE = 2.5  # radians in a sample
 _DAMPINGS = (0.005, 1.0)
+
+# The noise:
 _EXACT = 2e-4  # of the swing: errors below this tell no two models apart
-_LONGEST_DRIFT = 1 / 8  # of the readings. A slower one could not be told from the rig's own gain.
-_PROFILE_STEPS = 5
+_LONGEST_DRIFT = 1 / 8  # of the readings. A slower one could not be told from the rig's own gain
+_DRIFT_GRID = 12  # time constants
 _ARX_LAGS = 24
+_ROWS_AN_ARX_LAG = 25
+
+# The optimiser. A parameter's unit is a large but not absurd change of it.
+_DELAY_UNITS_A_LOG = 200
+_DEADBAND_UNITS_A_RANGE = 10
+_FINE_STEP = 1e-5  # units: the step of a finite difference, and the tolerance
+_TOLERANCE = 0.02  # in chi-squared
+_MOST_EVALUATIONS = 25
+
+# The weak prior behind a covariance:
+_PRIOR_OVER_PROFILE = 1.5
+_PRIOR_OVER_GAIN = 10
+
+# The search for the end of a profile, by the root of the rise in cost over that allowed:
+_PROFILE_STEPS = 5
+_NEAR_ENOUGH = (0.85, 1.25)
+_LEAST_RISE = 0.3  # it limits how far the next guess reaches
 
 
 class InitialCondition(Enum):
@@ -49,6 +71,7 @@ class NoiseModel(NamedTuple):
     """If given, the filter is this polynomial instead."""
 
     def whiten(self, rows: Floats) -> Floats:
+        """Filters along the last axis, so that errors of this kind become white."""
         if self.taps:
             first = rows[..., :1]
             return signal.lfilter(self.taps, [1.0, 0.0], rows - first) + sum(self.taps) * first
@@ -65,9 +88,9 @@ class NoiseModel(NamedTuple):
 
     @classmethod
     def of(cls, errors: Floats, longest: float = _LONGEST_DRIFT) -> NoiseModel:
-        """The likeliest on a grid, if it earns its two parameters."""
+        """The likeliest ARMA(1, 1) model on a grid, or white noise unless that earns its two parameters by BIC."""
         n = len(errors)
-        factors = np.exp(-1 / np.geomspace(0.5, max(longest * n, 1), 12)).tolist()
+        factors = np.exp(-1 / np.geomspace(0.5, max(longest * n, 1), _DRIFT_GRID)).tolist()
         grid = [cls(a, c) for a, c in itertools.product(factors, [0.0, *factors]) if c < a]
         best = min(grid, key=lambda noise: np.square(noise.whiten(errors)).sum())
         return best if np.square(best.whiten(errors)).sum() < (errors @ errors) * n ** (-2 / n) else cls()
@@ -78,7 +101,7 @@ class NoiseModel(NamedTuple):
 
         Under feedback a fit is biased towards the controller's inverse unless its errors are white from the outset.
         """
-        tables, lags = [], int(np.clip(max(run.measured.sum() for run in runs) // 25, 2, _ARX_LAGS))
+        tables, lags = [], int(np.clip(max(run.measured.sum() for run in runs) // _ROWS_AN_ARX_LAG, 2, _ARX_LAGS))
         for (u, y), start in zip(runs, starts, strict=True):
             rows = np.flatnonzero(~np.isnan(y))
             past_y = rows[np.maximum(np.arange(len(rows))[:, None] - np.arange(lags + 1), 0)]
@@ -90,13 +113,15 @@ class NoiseModel(NamedTuple):
 
 
 class ProcessFit(NamedTuple):
+    """A process model with its linear parameters solved for."""
+
     dynamics: ProcessDynamics
     gains: Floats
-    """Of each row of `ProcessDynamics.respond`."""
+    """The weight of each row of `ProcessDynamics.respond`."""
     offset: float
     """The output at rest under `Likelihood.rest_input`."""
     errors: Floats
-    """Whitened, for each reading."""
+    """The whitened error of each reading."""
 
     @property
     def cost(self) -> float:
@@ -104,14 +129,17 @@ class ProcessFit(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of its parameters."""
         return len(self.dynamics.parameters) + len(self.gains)
 
 
 class Likelihood:
+    """The Gaussian likelihood of these runs, given how each began and a model of the noise."""
+
     def __init__(
         self, runs: Sequence[Run], starts: Sequence[InitialCondition], delays: tuple[float, float], noise: NoiseModel
     ) -> None:
-        """`delays` are the least and the most."""
+        """`delays` are the least and the most, in samples."""
         self.runs, self.starts, self.delays, self.noise = runs, starts, delays, noise
         self._measured = [np.flatnonzero(run.measured) for run in runs]
         self._before = [start.input_before(run.u) for run, start in zip(runs, starts, strict=True)]
@@ -125,7 +153,7 @@ class Likelihood:
         return Likelihood(self.runs, self.starts, self.delays, noise)
 
     def with_noise_of(self, fit: ProcessFit) -> Likelihood | None:
-        """With the noise that this fit leaves, unless that is white."""
+        """The likelihood with the noise that this fit leaves, or None if that is white."""
         if not self.noise.taps:
             return self.with_noise(noise) if (noise := NoiseModel.of(fit.errors)).persistence else None
         errors = np.split(self.plain_errors(fit), np.cumsum([len(rows) for rows in self._measured])[:-1])
@@ -141,11 +169,11 @@ class Likelihood:
         return ProcessFit(dynamics, found[:-1] if gains is None else gains, float(found[-1]), target - found @ columns)
 
     def plain_errors(self, fit: ProcessFit) -> Floats:
-        """Of its free run."""
+        """The errors of the fit's free run, not whitened."""
         return self.with_noise(NoiseModel()).solve(fit.dynamics, fit.gains).errors
 
-    def polish(self, dynamics: ProcessDynamics, held: int | None = None) -> ProcessFit:
-        """The nearest optimum, with one parameter perhaps held where it is."""
+    def optimize_from(self, dynamics: ProcessDynamics, held: int | None = None) -> ProcessFit:
+        """The nearest optimum, by a trust-region method within `bounds`. The parameter `held` stays where it is."""
         low, high = self.bounds(dynamics)
         start, free = np.clip(dynamics.parameters, low, high), np.arange(len(low)) != held
 
@@ -163,24 +191,25 @@ class Likelihood:
             lambda x: solved(origin + (x - 1) * units).errors / scale,
             np.ones(len(origin)),
             bounds=(1 + (low[free] - origin) / units, 1 + (high[free] - origin) / units),
-            diff_step=1e-5,
-            ftol=0.02 / len(self.y),
-            xtol=1e-5,
-            max_nfev=25,
+            diff_step=_FINE_STEP,
+            ftol=_TOLERANCE / len(self.y),
+            xtol=_FINE_STEP,
+            max_nfev=_MOST_EVALUATIONS,
         )
         return solved(origin + (found.x - 1) * units)
 
     def bounds(self, dynamics: ProcessDynamics) -> Floats:
+        """(2, parameters): the least and the most of each."""
         structure = dynamics.structure
-        lag = np.log([_QUICKEST, self.length * (_SLOWEST_BESIDE_A_ZERO if structure.zero else _SLOWEST)])
-        resonance = [np.log([1 / 2.5, self.length]), np.log(_DAMPINGS)] * structure.resonant
+        lag = np.log([_QUICKEST_LAG, self.length * (_SLOWEST_BESIDE_A_ZERO if structure.zero else _SLOWEST_LAG)])
+        resonance = [np.log([1 / _QUICKEST_RESONANCE, self.length]), np.log(_DAMPINGS)] * structure.resonant
         edges = [self.input_range] * len(dynamics.deadband)
         return np.array([self.delays, *[lag] * structure.lags, *resonance, *edges]).T
 
-    def slopes(self, fit: ProcessFit) -> Floats:
-        """Of the errors, by each parameter and then each gain."""
+    def jacobian(self, fit: ProcessFit) -> Floats:
+        """(parameters + gains, readings): the errors' derivatives, by finite differences."""
         (structure, parameters), rows = (fit.dynamics.structure, fit.dynamics.parameters), []
-        for move in np.diag(1e-5 * self._units(fit.dynamics)):
+        for move in np.diag(_FINE_STEP * self._units(fit.dynamics)):
             rows.append(
                 (self.solve(ProcessDynamics(structure, parameters + move), fit.gains).errors - fit.errors) / move.sum()
             )
@@ -194,18 +223,17 @@ class Likelihood:
         As in a sandwich estimator, it grows if the errors are larger where they decide the fit, or are correlated.
         """
         n, squares = len(fit.errors), np.square(fit.errors)
-        leverage = np.square(np.linalg.qr(self.slopes(fit).T)[0]).sum(axis=1)
+        leverage = np.square(np.linalg.qr(self.jacobian(fit).T)[0]).sum(axis=1)
         variance = max(squares.mean(), np.average(squares, weights=leverage)) * n / max(n - 2 * fit.size, 1)
         correlations = signal.correlate(fit.errors, fit.errors)[n:] / (fit.cost + 1e-300)
         lasting = correlations[: np.argmax(np.append(correlations, 0) < 2 / math.sqrt(n))]
         return float(max(variance * (1 + 2 * lasting.sum()), (_EXACT * np.ptp(self.y)) ** 2))
 
-    def evidence(self, fit: ProcessFit) -> float:
+    def likelihood_ratio(self, fit: ProcessFit) -> float:
         """Chi-squared of the likelihood ratio over no response at all, where the output is only noise and drift."""
         offsets = [run.y[rows] - run.y[rows].mean() for run, rows in zip(self.runs, self._measured, strict=True)]
-        if (
-            self.noise.taps
-        ):  # Granger's test: under a controller alone, the inputs say nothing that the outputs have not
+        if self.noise.taps:
+            # Granger's test: under a controller alone, the inputs say nothing that the outputs have not.
             drift = self.with_noise(
                 NoiseModel.in_closed_loop([Run(0 * run.u, run.y) for run in self.runs], self.starts)
             )
@@ -213,50 +241,53 @@ class Likelihood:
             drift = self.with_noise(NoiseModel.of(np.concatenate(offsets), longest=1))
         return len(self.y) * float(np.log(drift.solve(fit.dynamics, 0 * fit.gains).cost / (fit.cost + 1e-300)))
 
-    def covariance(self, fit: ProcessFit, variance: float, edges: Sequence[ProcessFit] = ()) -> Floats:
-        """Of the parameters and the gains. Where the slopes vanish, as at two equal lags, a weak prior bounds it.
+    def covariance(self, fit: ProcessFit, variance: float, profile_ends: Sequence[ProcessFit] = ()) -> Floats:
+        """The covariance of the parameters and the gains.
 
-        That prior is somewhat wider than the `edges`, if they are known.
+        Where the Jacobian is singular, as at two equal lags, a weak prior bounds it. That prior is somewhat wider than
+        the `profile_ends`, if they are known.
         """
-        slopes, units = self.slopes(fit), self._units(fit.dynamics)
-        reaches = [abs(each.dynamics.parameters - fit.dynamics.parameters) for each in edges] or [2 * units]
-        widths = np.append(1.5 * np.max(reaches, axis=0) + 1e-6 * units, 10 * np.abs(fit.gains) + 1e-100)
-        scaled = slopes * widths[:, None]
+        jacobian, units = self.jacobian(fit), self._units(fit.dynamics)
+        reaches = [abs(each.dynamics.parameters - fit.dynamics.parameters) for each in profile_ends] or [2 * units]
+        widths = _PRIOR_OVER_PROFILE * np.max(reaches, axis=0) + 1e-6 * units
+        widths = np.append(widths, _PRIOR_OVER_GAIN * np.abs(fit.gains) + 1e-100)
+        scaled = jacobian * widths[:, None]
         return np.linalg.pinv(scaled @ scaled.T / variance + np.eye(len(widths))) * np.outer(widths, widths)
 
-    def edges(self, fit: ProcessFit, allowance: float) -> Iterator[ProcessFit]:
-        """Each parameter and then the gain, moved either way until the profile of the cost has risen by `allowance`."""
+    def profile_ends(self, fit: ProcessFit, allowance: float) -> Iterator[ProcessFit]:
+        """Fits with each parameter and then the gain moved either way, until the cost has risen by `allowance`."""
         reaches = np.sqrt(self.covariance(fit, allowance).diagonal())
         for which, side in itertools.product(range(len(fit.dynamics.parameters)), (-1, 1)):
-            yield self._edge(fit, which, side * reaches[which], allowance)
+            yield self._profile_end(fit, which, side * reaches[which], allowance)
         doubled = self.solve(fit.dynamics, 2 * fit.gains).cost - fit.cost
         for side in (-1, 1):
             yield self.solve(fit.dynamics, fit.gains * (1 + side * math.sqrt(allowance / max(doubled, 1e-300))))
 
-    def _edge(self, fit: ProcessFit, which: int, move: float, allowance: float) -> ProcessFit:
+    def _profile_end(self, fit: ProcessFit, which: int, move: float, allowance: float) -> ProcessFit:
+        """Moves one parameter and refits the others, by secant and bisection steps from a first guess `move`."""
         low, high = self.bounds(fit.dynamics)[:, which] - fit.dynamics.parameters[which]
         inside, passed, failed = fit, 0.0, math.inf
         for _ in range(_PROFILE_STEPS):
             move = float(np.clip(move, low, high))
             parameters = inside.dynamics.parameters.copy()
             parameters[which] = fit.dynamics.parameters[which] + move
-            trial = self.polish(ProcessDynamics(fit.dynamics.structure, parameters), held=which)
+            trial = self.optimize_from(ProcessDynamics(fit.dynamics.structure, parameters), held=which)
             share = math.sqrt(max(trial.cost - fit.cost, 0) / allowance)
-            if share < 1.25:
+            if share < _NEAR_ENOUGH[1]:
                 inside, passed = trial, abs(move)
-                if share > 0.85 or move in (low, high):
+                if share > _NEAR_ENOUGH[0] or move in (low, high):
                     break
             else:
                 failed = abs(move)
-            guess = abs(move) / max(share, 0.3)
+            guess = abs(move) / max(share, _LEAST_RISE)
             move = math.copysign(guess if passed < guess < failed else (passed + failed) / 2, move)
         return inside
 
     def _units(self, dynamics: ProcessDynamics) -> Floats:
         """A large but not absurd change of each parameter."""
         units = np.ones(len(dynamics.parameters))
-        units[0] = 1 + abs(dynamics.delay) / 2 + self.length / 200
-        units[len(units) - len(dynamics.deadband) :] = np.ptp(self.input_range) / 10
+        units[0] = 1 + abs(dynamics.delay) / 2 + self.length / _DELAY_UNITS_A_LOG
+        units[len(units) - len(dynamics.deadband) :] = np.ptp(self.input_range) / _DEADBAND_UNITS_A_RANGE
         return units
 
     def _table(self, dynamics: ProcessDynamics) -> Floats:

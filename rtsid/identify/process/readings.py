@@ -13,15 +13,26 @@ from rtsid.identify.repeated_readings import fresh_readings, least_step
 from rtsid.model.member import Flags, Floats
 
 FEWEST_READINGS = 15
-_COMES_BACK, _HIGH = 0.45, 0.9  # of the peak. The swing of a step settles at half of it or more.
-_MOST_ROWS, _MOST_RUNS = 8000, 12
 _FEWEST_IN_A_RUN = 8
+_MOST_ROWS = 8000
+_MOST_RUNS = 12
+
+# Hampel's filter. A reading is wild if it is further from the median than all of these allow.
 _MEDIAN_OF = 15  # readings, so a burst of up to 7 stands out
+_ONE_DEVIATION = 0.68  # the quantile of the distances that is taken for it
 _WILD = 5.0  # deviations
+_WILD_LEVELS = 2.5  # steps of the sensor
 _NEVER_WILD = 0.02  # of the output's swing
+
+# An output has come back if its last readings are low. The swing of a step settles at half of its peak or more.
+_COMES_BACK = 0.45  # of the peak
+_HIGH = 0.9  # of the peak
+_LAST_ONE_IN = 20  # readings
 
 
 class Run(NamedTuple):
+    """The input and the output of one loop, for each row of a stretch without a gap."""
+
     u: Floats
     y: Floats
     """NaN where there is no reading, or it is set aside."""
@@ -32,7 +43,7 @@ class Run(NamedTuple):
 
 
 def usable_runs(runs: Sequence[Run]) -> list[Run]:
-    """The first and the longest others, without the repeats of a slow sensor."""
+    """The first run and the longest others, without the repeats of a slow sensor."""
     runs = [run for run in runs if np.count_nonzero(run.measured) >= _FEWEST_IN_A_RUN]
     kept = sorted(range(len(runs)), key=lambda i: (i > 0, -len(runs[i].u)))[:_MOST_RUNS]
     chosen = (runs[i] for i in sorted(kept))
@@ -40,7 +51,10 @@ def usable_runs(runs: Sequence[Run]) -> list[Run]:
 
 
 def thinned(runs: Sequence[Run]) -> tuple[list[Run], int]:
-    """Means over blocks of rows, and the rows in a block. An input acts after its row, and a reading is at it."""
+    """The runs as means over blocks of rows, and the rows in a block.
+
+    An input acts after its row and a reading is taken at it, so the readings' blocks are centred.
+    """
     stride = math.ceil(sum(len(run.u) for run in runs) / _MOST_ROWS)
     if stride == 1:
         return list(runs), 1
@@ -65,9 +79,9 @@ def wild_readings(runs: Sequence[Run]) -> tuple[list[Flags], float]:
     moved = np.flatnonzero(np.diff(y))
     if not len(moved):
         return [np.zeros(len(run.y), bool) for run in runs], math.inf
-    deviation = np.quantile(np.abs(y - median)[moved], 0.68)
+    deviation = np.quantile(np.abs(y - median)[moved], _ONE_DEVIATION)
     quantum = least_step(y)
-    limit = float(max(_WILD * deviation, 2.5 * quantum, _NEVER_WILD * np.ptp(median)))
+    limit = float(max(_WILD * deviation, _WILD_LEVELS * quantum, _NEVER_WILD * np.ptp(median)))
     return [np.abs(run.y - each) > limit for run, each in zip(runs, medians, strict=True)], limit
 
 
@@ -79,7 +93,7 @@ def while_driven(y: Floats) -> int:
     rows = np.flatnonzero(~np.isnan(y))
     away = np.abs((smooth := running_median(y[rows])) - smooth[0])
     peak, noise = away.max(), np.median(np.abs(np.diff(y[rows])))
-    if peak <= _WILD * noise or away[-1 - len(away) // 20 :].max() > _COMES_BACK * peak:
+    if peak <= _WILD * noise or away[-1 - len(away) // _LAST_ONE_IN :].max() > _COMES_BACK * peak:
         return len(y)
     end = (np.argmax(away > peak / 2) + np.flatnonzero(away > _HIGH * peak)[-1]) // 2
     return int(rows[end]) if end >= FEWEST_READINGS else len(y)

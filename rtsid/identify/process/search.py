@@ -27,20 +27,33 @@ _FURTHER = (
     Structure(resonant=True, zero=True),
     Structure(integrators=2),
 )
-_CHI_SQUARED = 4.0  # 95% for one parameter
+_PROFILE_RISE = 4.0  # in chi-squared: 95% for one parameter
 _AS_LIKELY = 8.0  # in the criterion: odds of about 50 to 1
 # A free start can mimic a step that comes early. So it must halve the cost, and errors under this share of the output's
 # deviation are left for further structures to explain.
-_WORTH_A_FREE_START, _SMALL_ERROR = 0.5, 0.03
-_WORTH_AN_UNSEEN_STEP = 20.0  # in chi-squared
-_WORTH_A_REFIT = 30.0  # times the least cost
-_FEW_STEPS, _STEPPED = 4, 0.1  # moves of the input: in all, and as a share of the rows
-_LONG_WAIT = 0.15  # of the log
-_ACAUSAL = 0.5  # of the cost
+_WORTH_A_FREE_START = 0.5
+_SMALL_ERROR = 0.03
+_WORTH_AN_UNSEEN_STEP = 20.0  # in chi-squared: what a step from 0 before the first row must gain
+_WORTH_A_REFIT = 30.0  # times the least cost: a worse fit is not tried again with coloured noise
+_FEW_STEPS = 4  # moves of the input
+_STEPPED = 0.1  # the share of rows in which an input that is held in steps may move
+_LONG_WAIT = 0.15  # of the log, before the first move
+_ACAUSAL_GAIN = 0.5  # a fit whose cost falls to this share if it may answer in the same row is a controller's inverse
 _FEWEST_LEVELS = 3  # of the input, to tell a deadband from a gain
+_LONGEST_DELAY = 0.9  # of the log
+
+# The seeds from which the optimiser starts:
+_SEED_DELAYS = 12
+_SEED_LAGS = 7
+_SEED_DELAY_SHARES = (1, 0.4)  # of a simpler fit's delay
+_SEED_SWINGS = (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5, 4)  # a resonance's 1/ω, over that fit's slowest lag
+_SEED_DAMPINGS = (0.1, 0.6)
+_SEED_DEADBANDS = [0.03, 0.1, 0.25]  # of the input's range to either side
 
 
 class Selection(NamedTuple):
+    """The process that was chosen, and the others that the readings allow."""
+
     likelihood: Likelihood
     stride: int
     """How many of the log's rows make one of the fit's samples."""
@@ -48,24 +61,29 @@ class Selection(NamedTuple):
     linear: ProcessFit
     """The same without a deadband."""
     rivals: list[ProcessFit]
-    plainest: ProcessFit
+    first_order: ProcessFit
     """One lag and a delay by ordinary least squares, as a person would read the curve."""
     variance: float
+    """What a unit of chi-squared is worth in cost."""
     set_aside: int
+    """How many wild readings were left out."""
 
 
 def search(runs: Sequence[Run], longest_delay: int, sign: float = 0) -> Selection | None:
-    """None if all that fits is the controller which made the input. Such a controller shows the `sign` of the gain."""
+    """Fits each structure, and selects one. It is None if all that fits is the controller which made the input.
+
+    `longest_delay` is in rows. `sign` is that of the gain if such a controller shows it, or else 0.
+    """
     flags, limit = wild_readings(runs)
     tame, stride = thinned([Run(u, np.where(wild, np.nan, y)) for (u, y), wild in zip(runs, flags, strict=True)])
-    longest = min(longest_delay / stride, 0.9 * max(len(run.u) for run in tame))
+    longest = min(longest_delay / stride, _LONGEST_DELAY * max(len(run.u) for run in tame))
     likelihood, fits = _likeliest_start(tame, (_earliest(tame), longest), sign)
     if not fits:
         return None
     set_aside = sum(map(np.count_nonzero, flags))
     if set_aside and stride == 1:
         likelihood, set_aside = _readmit(runs, likelihood, min(fits, key=_cost), limit)
-    fits = _with_deadband(likelihood, [likelihood.polish(fit.dynamics) for fit in fits])
+    fits = _with_deadband(likelihood, [likelihood.optimize_from(fit.dynamics) for fit in fits])
     plain = {fit.dynamics.structure: fit for fit in fits}
     fits += [_fit(likelihood, _seeds_from(fits, structure)) for structure in _FURTHER]
     if not (fits := _causal(likelihood, fits, sign)):
@@ -73,26 +91,20 @@ def search(runs: Sequence[Run], longest_delay: int, sign: float = 0) -> Selectio
     ranked, variance = _ranked(likelihood, fits)
     if coloured := likelihood.with_noise_of(ranked[0][1]):
         likelihood, least = coloured, min(map(_cost, fits))
-        refits = [likelihood.polish(fit.dynamics) for fit in fits if fit.cost <= _WORTH_A_REFIT * least]
+        refits = [likelihood.optimize_from(fit.dynamics) for fit in fits if fit.cost <= _WORTH_A_REFIT * least]
         if not (refits := [fit for fit in refits if not sign or _agrees(likelihood, fit, sign)]):
             return None
         ranked, variance = _ranked(likelihood, refits)
     best = next((fit for _, fit in ranked if not fit.dynamics.hides_its_resonance), ranked[0][1])
     unbent = best.dynamics.parameters[: len(best.dynamics.parameters) - len(best.dynamics.deadband)]
     linear = (
-        likelihood.polish(ProcessDynamics(best.dynamics.structure, unbent)) if len(best.dynamics.deadband) else best
+        likelihood.optimize_from(ProcessDynamics(best.dynamics.structure, unbent))
+        if len(best.dynamics.deadband)
+        else best
     )
-    plainest = plain.get(RAMP if best.dynamics.structure.integrators else LAG, best)
-    return Selection(
-        likelihood,
-        stride,
-        best,
-        linear,
-        list(_rivals(likelihood, ranked, best, variance)),
-        plainest,
-        variance,
-        set_aside,
-    )
+    first_order = plain.get(RAMP if best.dynamics.structure.integrators else LAG, best)
+    rivals = list(_rivals(likelihood, ranked, best, variance))
+    return Selection(likelihood, stride, best, linear, rivals, first_order, variance, set_aside)
 
 
 def _earliest(runs: Sequence[Run]) -> float:
@@ -125,7 +137,7 @@ def _causal(likelihood: Likelihood, fits: Iterable[ProcessFit], sign: float) -> 
     def is_causal(fit: ProcessFit) -> bool:
         dynamics = fit.dynamics
         sluggish = dynamics.structure.integrators or max([*dynamics.lags, *dynamics.resonance[:1]]) > 1
-        return dynamics.delay > 1 or bool(sluggish and early.polish(dynamics).cost > _ACAUSAL * fit.cost)
+        return dynamics.delay > 1 or bool(sluggish and early.optimize_from(dynamics).cost > _ACAUSAL_GAIN * fit.cost)
 
     return list(filter(is_causal, fits))
 
@@ -139,6 +151,7 @@ def _agrees(likelihood: Likelihood, fit: ProcessFit, sign: float) -> bool:
 def _likeliest_start(
     runs: Sequence[Run], delays: tuple[float, float], sign: float
 ) -> tuple[Likelihood, list[ProcessFit]]:
+    """The likelihood with the initial conditions under which the basic structures fit best, and those fits."""
     moved = any(np.ptp(run.u) for run in runs) or len({run.u[0] for run in runs}) > 1
     firsts = [InitialCondition.ZERO] * any(run.u[0] for run in runs) + [InitialCondition.HELD] * moved
     # With few moves, only a long wait before the first tells a free start from the response to it.
@@ -164,30 +177,36 @@ def _likeliest_start(
 
 
 def _fit_each_sign(likelihood: Likelihood, structure: Structure) -> Iterator[ProcessFit]:
-    """From the best of a coarse grid. Half a period of delay, or a controller, can pass for the other sign."""
-    delays = np.geomspace(1, likelihood.delays[1] + 1, 12) - 1
-    grid = itertools.product(delays, np.log(np.geomspace(1, 2 * likelihood.length, 7)))
+    """The best fit with a gain of each sign, from a coarse grid.
+
+    Half a period of delay, or a controller, can pass for the other sign.
+    """
+    delays = np.geomspace(1, likelihood.delays[1] + 1, _SEED_DELAYS) - 1
+    grid = itertools.product(delays, np.log(np.geomspace(1, 2 * likelihood.length, _SEED_LAGS)))
     seeds = sorted((likelihood.solve(ProcessDynamics(structure, np.array(point))) for point in grid), key=_cost)
     for seed in {fit.gains[0] > 0: fit for fit in reversed(seeds)}.values():
-        yield likelihood.polish(seed.dynamics)
+        yield likelihood.optimize_from(seed.dynamics)
 
 
 def _fit(likelihood: Likelihood, seeds: Iterable[ProcessDynamics]) -> ProcessFit:
-    return likelihood.polish(min(map(likelihood.solve, seeds), key=_cost).dynamics)
+    """The optimum nearest to the best of these seeds."""
+    return likelihood.optimize_from(min(map(likelihood.solve, seeds), key=_cost).dynamics)
 
 
 def _seeds_from(fits: Sequence[ProcessFit], structure: Structure) -> Iterator[ProcessDynamics]:
-    """The times of the best simpler fits, dealt out anew: part of a delay may be a lag, and one lag may be two."""
+    """Seeds from the times of the best simpler fits: part of a delay may be a lag, and one lag may be two."""
     for parent in (fit.dynamics for fit in sorted(fits, key=_cost)[:2]):
         delay, early = max(parent.delay, 0), min(parent.delay, 0)
         times = sorted([*parent.lags.tolist(), *parent.resonance[:1].tolist()], reverse=True) or [1 + delay]
         pool = [*times, times[0] / 2.2, times[-1] / 6, times[0] * 5, delay / 2 + 0.3]
-        swings = [times[0] * factor for factor in (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5, 4)] + [delay + 1, 3 * delay + 2]
-        resonances = list(itertools.product(swings, (0.1, 0.6))) if structure.resonant else [()]
+        swings = [times[0] * factor for factor in _SEED_SWINGS] + [delay + 1, 3 * delay + 2]
+        resonances = list(itertools.product(swings, _SEED_DAMPINGS)) if structure.resonant else [()]
         if structure.resonant and parent.structure.resonant:
             resonances = [tuple(parent.resonance)]
         for share, lags, resonance in itertools.product(
-            (1, 0.4), itertools.combinations(pool if not structure.resonant else pool[::2], structure.lags), resonances
+            _SEED_DELAY_SHARES,
+            itertools.combinations(pool if not structure.resonant else pool[::2], structure.lags),
+            resonances,
         ):
             yield ProcessDynamics(
                 structure, np.array([share * delay + early, *np.log([*lags, *resonance]), *parent.deadband])
@@ -195,7 +214,10 @@ def _seeds_from(fits: Sequence[ProcessFit], structure: Structure) -> Iterator[Pr
 
 
 def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: ProcessFit, limit: float) -> tuple[Likelihood, int]:
-    """Takes back the suspects that the model explains, such as the crests of a quick swing."""
+    """Takes back the wild readings that the model explains, such as the crests of a quick swing.
+
+    Returns the likelihood with them, and how many are still set aside.
+    """
     everything = Likelihood(runs, likelihood.starts, likelihood.delays, NoiseModel())
     errors = everything.solve(fit.dynamics, fit.gains).errors
     far = np.split(
@@ -212,27 +234,25 @@ def _readmit(runs: Sequence[Run], likelihood: Likelihood, fit: ProcessFit, limit
 def _with_deadband(likelihood: Likelihood, fits: list[ProcessFit]) -> list[ProcessFit]:
     """The same structures behind a deadband, if the best of them earns one."""
     low, high = likelihood.input_range
-    if (
-        not low <= 0 <= high
-        or len(np.unique(np.abs(np.concatenate([[0], *(r.u for r in likelihood.runs)])))) < _FEWEST_LEVELS
-    ):
+    levels = np.unique(np.abs(np.concatenate([[0], *(run.u for run in likelihood.runs)])))
+    if not low <= 0 <= high or len(levels) < _FEWEST_LEVELS:
         return fits
 
-    def bent(fit: ProcessFit, edges: Iterable[Floats]) -> ProcessFit:
+    def with_edges(fit: ProcessFit, edges: Iterable[Floats]) -> ProcessFit:
         dynamics = fit.dynamics
         return _fit(
             likelihood, (ProcessDynamics(dynamics.structure, np.append(dynamics.parameters, each)) for each in edges)
         )
 
     straight = min(fits, key=_cost)
-    trial = bent(straight, np.outer([0.03, 0.1, 0.25], [low, high]))
+    trial = with_edges(straight, np.outer(_SEED_DEADBANDS, [low, high]))
     if _ranked(likelihood, [straight, trial])[0][0][1] is straight:
         return fits
-    return [bent(fit, [trial.dynamics.deadband]) for fit in fits]
+    return [with_edges(fit, [trial.dynamics.deadband]) for fit in fits]
 
 
 def _ranked(likelihood: Likelihood, fits: Sequence[ProcessFit]) -> tuple[list[tuple[float, ProcessFit]], float]:
-    """Each with its criterion, the best first; and the variance on which that rests."""
+    """Each fit after its BIC, the best first; and the variance on which that rests."""
     variance, price = likelihood.variance(min(fits, key=_cost)), math.log(len(likelihood.y))
     return sorted(((fit.cost / variance + price * fit.size, fit) for fit in fits), key=lambda each: each[0]), variance
 
@@ -240,10 +260,10 @@ def _ranked(likelihood: Likelihood, fits: Sequence[ProcessFit]) -> tuple[list[tu
 def _rivals(
     likelihood: Likelihood, ranked: Sequence[tuple[float, ProcessFit]], best: ProcessFit, variance: float
 ) -> Iterator[ProcessFit]:
-    """The structures that are about as likely, and the edges of the best two."""
+    """The structures that are about as likely, and the ends of the best two's profiles."""
     bar = next(criterion for criterion, fit in ranked if fit is best) + _AS_LIKELY
     likely = [best, *(fit for criterion, fit in ranked if criterion < bar and fit is not best)]
-    edges = (edge for fit in likely[:2] for edge in likelihood.edges(fit, _CHI_SQUARED * variance))
+    edges = (edge for fit in likely[:2] for edge in likelihood.profile_ends(fit, _PROFILE_RISE * variance))
     # With a zero, a response can turn round after the log has ended. No log could rule that out.
     for fit in (*likely[1:], *edges):
         if not fit.dynamics.structure.zero or fit.gains[0] * best.gains[0] > 0:

@@ -9,13 +9,27 @@ from rtsid.identify.repeated_readings import least_step
 from rtsid.model.member import MOST_DELAY, Flags, Floats
 
 _NEARBY = 10  # readings
-_LEAP, _LEAP_SHARE = 8.0, 0.1  # times any step nearby, and of the range on that side
-_LONG = 30  # readings, for a stretch that is not reached by a leap
-_AT_SPEED, _KEEPS_ITS_SPEED = 4.0, 0.6  # levels; and over the way made in as many readings before
-_CAUSE_ROWS, _CAUSE_SHARE = 40, 0.1  # an input that moved this recently, by this much of its range, may be the cause
+
+# A stretch is reached by a leap if that is this many times any step nearby, and this share of the range on that side.
+_LEAP = 8.0
+_LEAP_SHARE = 0.1
+
+# Any other must be long, and the reading must have run into it at speed.
+_LONG = 30  # readings
+_AT_SPEED = 4.0  # levels of the sensor, in the nearby readings
+_KEEPS_ITS_SPEED = 0.6  # over the way made in as many readings before
+
+# An input may be the cause if it has moved by this share of its range, within these rows or a part of the log.
+_CAUSE_SHARE = 0.1
+_CAUSE_ROWS = 40
+_CAUSE_PARTS = 10
 
 
 def stuck_readings(run: Run) -> Flags:
+    """For each row, whether it is in such a stretch, which no move of the input explains.
+
+    A sensor that only loses its noise, with no leap, is found by `repeated_readings.py`.
+    """
     rows, stuck = np.flatnonzero(run.measured), np.zeros(len(run.y), bool)
     if len(y := run.y[rows]) < 3 * _NEARBY or not np.ptp(y):
         return stuck
@@ -35,7 +49,7 @@ def stuck_readings(run: Run) -> Flags:
 
 
 def _leaps(value: float, side: Floats, level: float) -> bool:
-    """`side` has the readings beside a stretch, the nearest first."""
+    """Whether the reading leaps to `value`. `side` has the readings beside the stretch, the nearest first."""
     steps = np.abs(np.diff(side[:_NEARBY]))
     return len(steps) > 1 and bool(
         abs(value - side[0]) > max(_LEAP * max(steps.max(), level), _LEAP_SHARE * np.ptp(side))
@@ -43,7 +57,7 @@ def _leaps(value: float, side: Floats, level: float) -> bool:
 
 
 def _stops_dead(value: float, before: Floats, level: float) -> bool:
-    """A rig that settles slows down first."""
+    """Whether the reading runs into `value` at speed. A rig that settles slows down first."""
     if len(before) < 2 * _NEARBY:
         return False
     last, earlier = value - before[_NEARBY - 1], before[_NEARBY - 1] - before[2 * _NEARBY - 1]
@@ -51,5 +65,6 @@ def _stops_dead(value: float, before: Floats, level: float) -> bool:
 
 
 def _has_a_cause(u: Floats, row: int) -> bool:
-    longest_delay = np.clip(len(u) // 10, _CAUSE_ROWS, MOST_DELAY)
+    """Whether the input moved shortly before this row."""
+    longest_delay = np.clip(len(u) // _CAUSE_PARTS, _CAUSE_ROWS, MOST_DELAY)
     return bool(np.ptp(u[max(row - longest_delay, 0) : row + 1]) > _CAUSE_SHARE * np.ptp(u))
