@@ -87,6 +87,20 @@ def peer(options):
         yield f"{kind}: geometric mean {error:.2f} of its error, in {seconds:.2f} of its CPU time"
 
 
+def real_peer(options):
+    """The recordings of `real`, beside the better of jax-sysid's two models, going by the test."""
+    import jax_peer
+
+    ratios = []
+    for name in recorded_rigs.REAL:
+        train, test, horizon = recorded_rigs.real(name)
+        ours = fitted(train, options.seconds)[0]
+        errors = [free_run_error(model.simulate, test, horizon) for model in (ours, *jax_peer.fit(train))]
+        ratios.append(errors[0] / min(errors[1:]))
+        yield f"{name}: {ratios[-1]:.2f} of jax-sysid's error"
+    yield f"geometric mean {geometric_mean(ratios):.2f}"
+
+
 def linear(options):
     verdicts, surplus = [], []
     for width, order in ((1, 4), (2, 6), (3, 8), (3, 12), (6, 12)):
@@ -148,11 +162,11 @@ def changes(options):
         )
 
 
-SETS = {each.__name__: each for each in (real, public, unbroken, linear, short, closed, changes, peer)}
+SETS = {each.__name__: each for each in (real, public, unbroken, linear, short, closed, changes, peer, real_peer)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", metavar="SET", help=f"{', '.join(SETS)}; by default all but peer")
+    parser.add_argument("sets", nargs="*", metavar="SET", help=f"{', '.join(SETS)}; by default all but the peers")
     parser.add_argument("--off", choices=RULES, help="the rule to do without")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, help="the work for each model")
@@ -161,6 +175,6 @@ if __name__ == "__main__":
         parser.error(f'there is no set "{unknown[0]}"')
     for target, value in RULES.get(options.off, {}).items():
         mock.patch(f"rtsid.identify.{target}", value).start()
-    for name in options.sets or list(SETS)[:-1]:
+    for name in options.sets or [name for name in SETS if "peer" not in name]:
         for line in SETS[name](options):
-            print(f"{name:9}{line}", flush=True)
+            print(f"{name:10}{line}", flush=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("[ef]*/**/README.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("[ef]*/**/README.md"))]
 BLOCK = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```", re.M | re.S)
 
 
@@ -26,7 +26,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh") or blocks(p, "python")], ids=name)
 def test_the_examples_run(page, tmp_path):
     """A block marked `file=NAME` is saved under that name first. Then come the shell's blocks, then Python's."""
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for folder in ("examples", "firmware_bridge"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     for _, marks, text in BLOCK.findall(page.read_text()):
         if saved := re.search(r"file=(\S+)", marks):
             (tmp_path / saved[1]).write_text(text)
@@ -45,7 +46,24 @@ def test_the_examples_run(page, tmp_path):
         assert status == 0, log.read()
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_the_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "CHANGELOG.md"], ids=name)
+def test_the_source_files_and_benchmarks_that_it_names_exist(page):
+    folders = ("rtsid", "cython_ext", "tests", "benchmarks", "examples")
+    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.p[xy]*")]
+    text = page.read_text()
+    named = re.findall(r"(?:`|python |pytest )(?:\.\./)?([\w/]+\.(?:py|pyx|pxi|pxd))\b(?!:)", text)
+    missing = [path for path in named if not any(file.endswith(f"/{path}") for file in files)]
+    assert [path for path in missing if f"file={path}" not in text] == []

@@ -7,14 +7,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from rtsid.cli.output import split_commas, stderr, stdout
 from rtsid.errors import InputError
 from rtsid.files import check_writable
-from rtsid.logs.samples import ReadOptions
+
+if TYPE_CHECKING:
+    from rtsid.logs.samples import ReadOptions
 
 _QUIET_S = 0.5
 
@@ -47,17 +49,17 @@ Validate = Annotated[Path | None, Option(metavar="LOG", help="Score the model on
 
 def read_options(flags: Mapping[str, Any]) -> ReadOptions:
     """From a command's parsed flags."""
-    return ReadOptions(
-        dt=flags.get("dt"),
-        time=flags.get("time"),
-        signals=flags.get("signal") or (),
-        steps=flags.get("step") or (),
-        inputs_before=flags.get("inputs_before", False),
-        columns=split_commas(flags.get("columns")),
-        decimal={"point": ".", "comma": ","}.get(flags.get("decimal") or ""),
-        encoding=flags.get("encoding"),
-        dbc=flags.get("dbc"),
-    )
+    return {
+        "dt": flags.get("dt"),
+        "time": flags.get("time"),
+        "signals": flags.get("signal") or (),
+        "steps": flags.get("step") or (),
+        "inputs_before": flags.get("inputs_before", False),
+        "columns": split_commas(flags.get("columns")),
+        "decimal": {"point": ".", "comma": ","}.get(flags.get("decimal") or ""),
+        "encoding": flags.get("encoding"),
+        "dbc": flags.get("dbc"),
+    }
 
 
 def check_target(target: Path, sources: Iterable[Path | None], overwrite: bool) -> None:

@@ -77,6 +77,7 @@ class Diagnosis:
         self._unknowns += [(kind, i) for i in range(len(model.inputs)) for kind in _OF_AN_INPUT]
         self._others = jackknife_models(model)
         self._x, self._half = np.zeros(len(self._unknowns)), np.full(len(self._unknowns), np.inf)
+        self._columns_at, self._columns = np.empty(0), dict[int, Floats]()
 
     @property
     def residuals(self) -> Floats:
@@ -191,9 +192,14 @@ class Diagnosis:
         return np.asarray(np.linalg.norm(halves, axis=0) + 1e-12)
 
     def _jacobian(self, x: Floats, free: list[int]) -> Floats:
-        probes = [(i, _PROBE[self._unknowns[i][0]]) for i in free]
-        moves = [(size * np.eye(len(x))[i], size) for i, size in probes]
-        return np.column_stack([(self._scaled(x + move) - self._scaled(x - move)) / (2 * size) for move, size in moves])
+        """By central differences. The last point's columns are kept: a fit's intervals need its final Jacobian."""
+        if not np.array_equal(x, self._columns_at):
+            self._columns_at, self._columns = x.copy(), {}
+        for i in set(free) - set(self._columns):
+            size = _PROBE[self._unknowns[i][0]]
+            move = size * np.eye(len(x))[i]
+            self._columns[i] = (self._scaled(x + move) - self._scaled(x - move)) / (2 * size)
+        return np.column_stack([self._columns[i] for i in free])
 
     def _scaled(self, x: Floats, model: Model | None = None) -> Floats:
         return np.nan_to_num(self._residuals(x, model) / self._scale).clip(-1e6, 1e6).ravel()

@@ -106,7 +106,8 @@ class DepartedRuns:
         return np.asarray(beyond + np.where(beyond > 0, self._dead[1], self._dead[0]))
 
     def _unwrap(self, y: Floats) -> Floats:
-        y[:, self._angles] = np.unwrap(y[:, self._angles], axis=0)
+        if self._angles:
+            y[:, self._angles] = np.unwrap(y[:, self._angles], axis=0)
         return y
 
 

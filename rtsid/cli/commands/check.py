@@ -8,7 +8,6 @@ import typer
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, print_json
 from rtsid.errors import RigError
-from rtsid.logs.checking import check
 
 
 def command(
@@ -28,6 +27,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Does a saved model still fit the rig, and what has changed? Exits with 1 if it does not fit."""
+    from rtsid.logs.checking import check  # SciPy, which would double the time of `rtsid --help`
+
     verdict = check(model_file, log, tolerance, **reading.read_options(context.params))
     if as_json:
         print_json(verdict.summary())
