@@ -160,7 +160,9 @@ def measure(rows, word):
         if word in line:
             with live_run() if line.startswith(("status", "set")) else contextlib.nullcontext():
                 took = least_time(partial(python, "-m", "rtsid", *shlex.split(line)))
-            floor = "importing NumPy" if code == IMPORT else f"pandas {'reading' if code == READ else 'copying'} the log"
+            floor = (
+                "importing NumPy" if code == IMPORT else f"pandas {'reading' if code == READ else 'copying'} the log"
+            )
             times[f"`rtsid {line.removesuffix(' ' + SIGNALS)}`", floor] = took, floors[code]
     return times
 
@@ -171,7 +173,9 @@ def main(word=""):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             os.environ["TMPDIR"] = folder  # so that `set` can reach no run but ours
             results.append(measure(rows, word))
-    print(f"| ms of CPU time | {SIZES[0]:,} rows | {SIZES[1]:,} rows | floor | its times |", "| --- " * 5 + "|", sep="\n")
+    print(
+        f"| ms of CPU time | {SIZES[0]:,} rows | {SIZES[1]:,} rows | floor | its times |", "| --- " * 5 + "|", sep="\n"
+    )
     for name, floor in results[0]:
         small, small_floor, large, large_floor = (
             f"{float(f'{1000 * seconds:.2g}'):,g}" for times in results for seconds in times[name, floor]

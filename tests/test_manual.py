@@ -59,11 +59,7 @@ def test_the_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "CHANGELOG.md"], ids=name)
-def test_the_source_files_and_benchmarks_that_it_names_exist(page):
-    folders = ("rtsid", "cython_ext", "tests", "benchmarks", "examples")
-    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.p[xy]*")]
-    text = page.read_text()
-    named = re.findall(r"(?:`|python |pytest )(?:\.\./)?([\w/]+\.(?:py|pyx|pxi|pxd))\b(?!:)", text)
-    missing = [path for path in named if not any(file.endswith(f"/{path}") for file in files)]
-    assert [path for path in missing if f"file={path}" not in text] == []
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_commands_of_its_figures_exist(page):
+    named = re.findall(r"\b(?:benchmarks|tests|examples)/[\w/]+\.py\b", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
