@@ -22,6 +22,7 @@ from collections import deque
 from rtsid.control.hook import Sample
 from rtsid.errors import InputError, RigError
 from rtsid.logs.recording import Block
+from rtsid.rig import SAME_RATE
 from rtsid.runtime import timing as stages
 from rtsid.usercode import describe
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from rtsid.errors import InputError
 
 SLOWEST_HZ, FASTEST_HZ = 0.1, 1000.0
+SAME_RATE = 0.02
+"""Two rates closer than this differ by their clocks' errors, and are meant to be the same."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ cdef enum:
     ENOUGH_INTERVALS = 10  # between samples, before their mean is believed
     ENOUGH_TICKS = 100  # arrival times are only as fine as a tick, so they give the sample time to 1% after this many
 
-cdef double SAME_RATE = 0.02  # closer than this, the difference is the two clocks' and not the rig's
-
 
 @cython.final
 cdef class Pairing:

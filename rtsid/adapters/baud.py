@@ -6,21 +6,25 @@ import re
 from collections.abc import Iterator
 
 from rtsid.adapters import frames
+from rtsid.adapters.dialect import BOOT_S
 from rtsid.adapters.port import SerialPort
 from rtsid.errors import InputError
 
 BAUD_RATES = (115200, 9600, 57600, 230400, 250000, 38400, 19200, 460800, 500000, 921600, 1000000, 2000000, 74880, 4800)
-PATIENCE_S = 10.0
-MOST_CHUNKS = 200
-_JUDGED_BYTES, _JUDGED_S = 120, 1.2
+MOST_CHUNKS = 200  # reads that are kept, which bounds the work on a port that never makes sense
+_JUDGED_BYTES, _JUDGED_S = 120, 1.2  # a baud rate is judged by a few lines, or by one from a sketch at 1 Hz
 _BURST_S = 0.2  # a bootloader's babble, or the glitch of a UART that starts, is over sooner
-_FEWEST_NOISE_BYTES = 8
+_FEWEST_NOISE_BYTES, _NOISE_SHARE = 8, 1 / 3  # of unprintable bytes: a right rate gives a few, as in a Latin-1 "°C"
+_LINES_JUDGED = 4  # the latest, since a bootloader may babble first
+_CHARACTERS_A_STRAY = 10  # a clean line has at most one undecodable byte in so many
+_FEWEST_CHARACTERS = 3  # noise makes one or two printable ones and a line's end by chance
+_LOOK_EVERY_S = 0.02
 
 Chunks = list[tuple[float, bytes]]
 
 
 def hear(port: SerialPort) -> tuple[float, bytes]:
-    port.wait(port.now() + 0.02)
+    port.wait(port.now() + _LOOK_EVERY_S)
     data = port.read()
     return port.now(), data
 
@@ -35,7 +39,7 @@ def is_noise(heard: Chunks) -> bool:
     unprintable = sum(
         character == "\ufffd" or not (character.isprintable() or character in "\r\n") for character in text
     )
-    return unprintable >= max(_FEWEST_NOISE_BYTES, len(text) / 3) and heard[-1][0] - heard[0][0] >= _BURST_S
+    return unprintable >= max(_FEWEST_NOISE_BYTES, _NOISE_SHARE * len(text)) and heard[-1][0] - heard[0][0] >= _BURST_S
 
 
 def readable_rates(port: SerialPort, rates: tuple[int, ...]) -> Iterator[Chunks]:
@@ -46,12 +50,12 @@ def readable_rates(port: SerialPort, rates: tuple[int, ...]) -> Iterator[Chunks]
     for attempt, baud in enumerate(rates):
         if attempt and not port.set_baud(baud):
             continue
-        heard = _listen(port, _JUDGED_S if attempt else PATIENCE_S, hurry=len(rates) > 1)
+        heard = _listen(port, _JUDGED_S if attempt else BOOT_S, hurry=len(rates) > 1)
         if _has_frames(heard) or has_text(heard):
             yield heard
         elif not heard and not attempt:  # a wrong rate garbles bytes, but does not hide them
             raise InputError(
-                f"{port.name} sent nothing in {PATIENCE_S:g} s. Does the sketch print? A TCLab needs --protocol tclab."
+                f"{port.name} sent nothing in {BOOT_S:g} s. Does the sketch print? A TCLab needs --protocol tclab."
             )
 
 
@@ -73,9 +77,9 @@ def _listen(port: SerialPort, seconds: float, hurry: bool) -> Chunks:
 def has_text(heard: Chunks) -> bool:
     """At a wrong baud rate, most bytes are not text. At the right one, a bootloader may still babble first."""
     *lines, _ = re.split(rb"[\r\n]+", _joined(heard))
-    texts = [_decoded(line) for line in lines[-4:]]
-    clean = [text for text in texts if text.isprintable() and text.count("\ufffd") <= len(text) // 10]
-    return len("".join(clean)) >= 3 and 2 * len(clean) > len(texts)
+    texts = [_decoded(line) for line in lines[-_LINES_JUDGED:]]
+    clean = [text for text in texts if text.isprintable() and text.count("\ufffd") <= len(text) // _CHARACTERS_A_STRAY]
+    return len("".join(clean)) >= _FEWEST_CHARACTERS and 2 * len(clean) > len(texts)
 
 
 def _joined(heard: Chunks) -> bytes:

@@ -10,7 +10,9 @@ from statistics import fmean, median
 from rtsid.logs.text.lines import Record
 from rtsid.logs.timing.clock import RigClock
 
-_LEAST_S = 1.0
+_FEWEST_ARRIVALS, _LEAST_S = 3, 1.0  # before a rate is told: USB hands lines over in bursts, up to 16 ms apart
+_CLOCK_AGREES = 0.25  # a time column further than this from the arrivals is in another unit, or is no clock
+_RESONATOR_ERROR = 0.005  # within this of 50 Hz, the sketch means 50
 
 
 class Cadence:
@@ -26,7 +28,7 @@ class Cadence:
 
     @property
     def known(self) -> bool:
-        return len(self.arrivals) >= 3 and self.arrivals[-1][1] - self.arrivals[0][1] >= _LEAST_S
+        return len(self.arrivals) >= _FEWEST_ARRIVALS and self.arrivals[-1][1] - self.arrivals[0][1] >= _LEAST_S
 
     def arrival_period_s(self) -> float:
         """A median of long spans, which neither a burst nor a late wake-up moves."""
@@ -43,11 +45,11 @@ class Cadence:
 
     def rate_hz(self, units: Sequence[str], time: str | None) -> float:
         period_s, steps = self.arrival_period_s(), self.clock_steps_s(units, time)
-        if steps and math.isclose(fmean(steps), period_s, rel_tol=0.25):
+        if steps and math.isclose(fmean(steps), period_s, rel_tol=_CLOCK_AGREES):
             period_s = fmean(steps)
         return plain_rate(1 / period_s)
 
 
 def plain_rate(measured_hz: float) -> float:
-    plain = float(f"{measured_hz:.2g}")  # within a resonator's error of 50 Hz, the sketch means 50
-    return plain if math.isclose(plain, measured_hz, rel_tol=0.005) else float(f"{measured_hz:.3g}")
+    plain = float(f"{measured_hz:.2g}")
+    return plain if math.isclose(plain, measured_hz, rel_tol=_RESONATOR_ERROR) else float(f"{measured_hz:.3g}")

@@ -57,10 +57,20 @@ def serial_adapter(
     name = os.fspath(port) if isinstance(port, str | os.PathLike) else port.name
     scheme, options = scheme_of(name), options or {}
     settings = Settings(
-        name, rig.outputs, rig.inputs, rate_hz, command, _texts(start), _texts(stop), _texts(signals), inputs_before,
-        _texts(columns), time, datagrams=scheme == "udp",
+        port=name,
+        outputs=rig.outputs,
+        inputs=rig.inputs,
+        rate_hz=rate_hz,
+        command=command,
+        start=_texts(start),
+        stop=_texts(stop),
+        signals=_texts(signals),
+        inputs_before=inputs_before,
+        columns=_texts(columns),
+        time=time,
+        datagrams=scheme == "udp",
         stamped=scheme == "udp" and options.get("stamps") is not False,
-    )  # fmt: skip
+    )
     if dbc is not None and scheme != "can":
         raise InputError("--dbc is only for can://.")
     if scheme in _EXTRAS:
@@ -87,9 +97,13 @@ def make_port(name: str, baud: int, options: Mapping[str, Any], protocol: str) -
 
 
 def _bus_adapter(
-    scheme: str, settings: Settings, addresses: Mapping[str, str], options: Mapping[str, Any], dbc: StrPath | None,
+    scheme: str,
+    settings: Settings,
+    addresses: Mapping[str, str],
+    options: Mapping[str, Any],
+    dbc: StrPath | None,
     baud: int,
-) -> Adapter:  # fmt: skip
+) -> Adapter:
     try:
         if scheme == "can":
             from rtsid.adapters.buses.can_bus import CanAdapter

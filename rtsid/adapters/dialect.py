@@ -13,8 +13,11 @@ from rtsid.errors import InputError
 from rtsid.logs.names import listed, require
 from rtsid.rig import Rig, Signal
 
+BOOT_S = 10.0
+"""A board gets so long for its first sample: a bootloader and a slow setup() take some seconds."""
 REORDERED_S = 1.0
 """A datagram may be so far behind the newest. A sample from further back is that of a board that was reset."""
+_PERIODS_TO_GREET = 2.5  # the first greeting may be cut
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ class Dialect(ABC):
 
     def patience_s(self) -> float:
         """How long recognition may take."""
-        return max(10.0, 2.5 / (self.settings.rate_hz or 1))
+        return max(BOOT_S, _PERIODS_TO_GREET / (self.settings.rate_hz or 1))
 
     @abstractmethod
     def unrecognised(self) -> str:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-import select
 import termios
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -15,12 +13,12 @@ from typing import Protocol
 import serial
 
 from rtsid._failsafe import Failsafe
+from rtsid._link import DescriptorPort
 from rtsid.adapters import usb
 from rtsid.descriptors import reserve_standard_descriptors
 from rtsid.errors import InputError
 
 STABLE_NAMES = (Path("/dev/serial/by-id"), Path("/dev/serial/by-path"))
-MOST_BYTES_A_READ = 1 << 16  # above a tick's worth at any baud rate; it bounds the work that a flood can cause
 RESTART_NOTE = "Opening the port may have reset the board. It will not again while the board stays plugged in."
 _CONTROL_FLAGS = 2  # their place in what tcgetattr returns
 
@@ -55,41 +53,6 @@ class Port(Protocol):
         """Sleep until then, or until there is something to read."""
 
     def close(self) -> None: ...
-
-
-class DescriptorPort:
-    """What every port of the operating system does with its descriptor, which is -1 while it is closed."""
-
-    failsafe: Failsafe
-    _fd = -1
-
-    def read(self) -> bytes:
-        data = b""
-        while len(data) < MOST_BYTES_A_READ and select.select([self._fd], [], [], 0)[0]:
-            try:
-                chunk = os.read(self._fd, MOST_BYTES_A_READ)
-            except BlockingIOError:
-                break
-            except OSError:
-                chunk = b""
-            if not chunk and not data:
-                raise OSError(errno.EIO, "the device is gone")
-            if not chunk:
-                break
-            data += chunk
-        return data
-
-    def write(self, data: bytes) -> int:
-        return self.failsafe.write(data)  # pyserial's own write can spin on a full buffer
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    def wait(self, until: float) -> None:
-        select.select([self._fd] if self._fd >= 0 else [], [], [], max(0.0, until - time.monotonic()))
 
 
 class SerialPort(DescriptorPort):
@@ -141,7 +104,7 @@ class SerialPort(DescriptorPort):
         return True
 
     def busy(self) -> bool:
-        return self._serial is not None and self._serial.out_waiting > 0
+        return self.queued(termios.TIOCOUTQ) > 0
 
     def close(self) -> None:
         if self._serial is None:

@@ -6,19 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from rtsid._link import RETRY_S, Outbox, PhaseLock
 from rtsid.adapters.base import Adapter, Reading, stall_s
 from rtsid.adapters.dialect import Dialect
-from rtsid.adapters.outbox import RETRY_S, Outbox
-from rtsid.adapters.phase import PhaseLock
 from rtsid.adapters.port import RESTART_NOTE, Port
 from rtsid.errors import InputError, RigError
 from rtsid.rig import Rig
 
-LISTEN_S = 0.02
-RETRY_EVERY_S = 0.25
-DRAIN_S = 1.0
+LISTEN_S = 0.02  # between looks at a board that is not yet recognised
+RETRY_EVERY_S = 0.25  # between tries to open a port that has gone: each costs a tick some system calls
+DRAIN_S = 1.0  # for the safe values to leave: a thousand bytes at 9600 baud
 LINGER_S = 0.1  # a USB bridge takes 67 ms to pass its last 64 bytes on at 9600 baud
-_SAFE_REPEATS, _REPEAT_EVERY_S = 10, 0.03
+_SAFE_REPEATS, _REPEAT_EVERY_S = 10, 0.03  # so the safe message outlasts a burst of losses, and a command that is late
 
 
 class SerialAdapter(Adapter):
@@ -138,7 +137,7 @@ class SerialAdapter(Adapter):
             port.wait(now + LISTEN_S)
 
     def _exchange(self) -> None:
-        data, now = self._port.read(), self._port.now()
+        now, data = self._port.now(), self._port.read()
         if readings := self._dialect.feed(data, now):
             self._first_s, self._newest_s = self._first_s if self._readings else now, now
             self._readings += readings

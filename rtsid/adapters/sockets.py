@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import select
 import socket
-import struct
 import termios
 import time
 from contextlib import suppress
 from typing import Any
 
 from rtsid._failsafe import Failsafe
+from rtsid._link import MOST_BYTES_A_READ, DescriptorPort
 from rtsid.adapters.address import Address
-from rtsid.adapters.port import MOST_BYTES_A_READ, DescriptorPort
 from rtsid.descriptors import reserve_standard_descriptors
 from rtsid.errors import InputError
 
-CONNECT_S = 5.0
+CONNECT_S = 5.0  # TCP repeats a lost request after 1 s and 3 s
 UNDELIVERED_S = 1.0  # Wi-Fi may need two retransmissions, which take 0.6 s
 _SIOCOUTQNSD = 0x894B  # Linux's count of the bytes not yet sent; the termios module lacks it
-_HELLO_EVERY_S = 0.5
+_HELLO_EVERY_S = 0.5  # so a board that has restarted is heard again well before the loop gives it up
+_KEEPALIVE_S = 2  # between probes of a connection that is idle
+_SMALL_DATAGRAM = 64  # bytes: a flood of smaller ones ends a read by their count
 
 
 def expire_undelivered(connection: socket.socket) -> None:
@@ -95,11 +95,11 @@ class TcpPort(_SocketPort):
         # A board that has restarted says nothing of it until it is sent something.
         attempt.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
-            attempt.setsockopt(socket.IPPROTO_TCP, option, 2)
+            attempt.setsockopt(socket.IPPROTO_TCP, option, _KEEPALIVE_S)
         self._adopt(attempt)
 
     def busy(self) -> bool:
-        return self._queued(_SIOCOUTQNSD) > 0
+        return self.queued(_SIOCOUTQNSD) > 0
 
     def close(self) -> None:
         if self._connecting:
@@ -109,14 +109,11 @@ class TcpPort(_SocketPort):
             with suppress(OSError):  # closing on unread bytes resets the connection, and drops what is unacknowledged
                 self._socket.getpeername()
                 give_up_s = self.now() + UNDELIVERED_S
-                while self._queued(termios.TIOCOUTQ) and self.now() < give_up_s:
+                while self.queued(termios.TIOCOUTQ) and self.now() < give_up_s:
                     self.read()
                     self.sleep(0.005)
                 self.read()
         super().close()
-
-    def _queued(self, request: int) -> int:
-        return int(struct.unpack("i", fcntl.ioctl(self._fd, request, bytes(4)))[0]) if self._socket else 0
 
 
 class UdpPort(_SocketPort):
@@ -147,7 +144,7 @@ class UdpPort(_SocketPort):
         assert self._socket
         data = b""
         with suppress(BlockingIOError):
-            for _ in range(MOST_BYTES_A_READ // 64):
+            for _ in range(MOST_BYTES_A_READ // _SMALL_DATAGRAM):
                 datagram = self._socket.recv(MOST_BYTES_A_READ)
                 # A board that never ends a line means each datagram to be one.
                 self._delimited = self._delimited or b"\n" in datagram or b"\0" in datagram

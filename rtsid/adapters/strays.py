@@ -11,7 +11,7 @@ from rtsid.logs.text.lines import LineReader
 
 STALE_S = 0.03  # a USB bridge hands over what it held from before the port was opened within 16 ms
 _NUMBER = re.compile(r"(?<![\w\[])-?\d+\.?\d*")
-_MOST_UNANSWERED = 32
+_MOST_UNANSWERED = 32  # commands that an echo may still be of: most sketches echo none
 
 
 class StaleFilter:

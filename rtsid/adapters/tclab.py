@@ -19,7 +19,7 @@ FASTEST_HZ = 10.0  # a tick's answers take 65 ms at 9600 baud, and a board that 
 # starts, however many answers to commands came before.
 _QUESTIONS = b"VER\r\nT1\r\nT2\r\nR1\r\nR2\r\n"
 _BOOT_S = 2.0  # opening the port starts the bootloader, which bytes would keep waiting
-_LONGEST_LINE = 200
+_LONGEST_LINE = 200  # bounds the memory that noise without a line's end can take
 
 
 class TclabDialect(Dialect):

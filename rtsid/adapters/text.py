@@ -10,7 +10,7 @@ from dataclasses import replace
 from rtsid.adapters.base import Reading
 from rtsid.adapters.cadence import Cadence
 from rtsid.adapters.columns import Columns
-from rtsid.adapters.dialect import REORDERED_S, Dialect, Settings
+from rtsid.adapters.dialect import BOOT_S, REORDERED_S, Dialect, Settings
 from rtsid.adapters.steady import SteadyLines
 from rtsid.adapters.strays import EchoReader, StaleFilter
 from rtsid.adapters.template import CommandTemplate, line_bytes
@@ -19,11 +19,13 @@ from rtsid.logs.columns.derived import sources
 from rtsid.logs.names import find, listed, require, unnamed
 from rtsid.logs.text.lines import Record
 from rtsid.logs.timing.clock import RigClock, unwrapped_step
-from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
+from rtsid.rig import FASTEST_HZ, SAME_RATE, SLOWEST_HZ, Rig, Signal
 
 _START_AT_S = (2.5, 6.0)  # after the bootloader, and once more for a slow setup()
-_MISSING_AFTER_S = 2.0
-_LINES_TO_RECOGNISE = 3.5
+_MISSING_AFTER_S = 2.0  # of lines without a name that was asked for: a boot log is over sooner
+_LINES_TO_RECOGNISE = 3.5  # a cut line, two that are alike, and some slack
+_LINES_FOR_A_RATE = 2  # more, after the first sample
+_SIMILAR = 0.65  # by difflib's ratio: "pmw" is just near enough to "pwm"
 _STAMP = "stamp"
 
 
@@ -76,8 +78,8 @@ class TextDialect(Dialect):
 
     def patience_s(self) -> float:
         slowest_hz = SLOWEST_HZ if self._reader.names and not self._lacking() else math.inf
-        lines = _LINES_TO_RECOGNISE + (2 if self._cadence.records else 0)
-        return max(10.0, lines / (self.settings.rate_hz or slowest_hz))
+        lines = _LINES_TO_RECOGNISE + (_LINES_FOR_A_RATE if self._cadence.records else 0)
+        return max(BOOT_S, lines / (self.settings.rate_hz or slowest_hz))
 
     def unrecognised(self) -> str:
         port, reader = self.settings.port, self._reader
@@ -185,7 +187,7 @@ class TextDialect(Dialect):
                 "tcp:// or frames, or add stamps as docs/networks.md shows. --option stamps=false drives it regardless."
             )
         rate_hz = settings.rate_hz or min(max(line_rate_hz, SLOWEST_HZ), FASTEST_HZ)
-        self._dt = 1 / (rate_hz if math.isclose(rate_hz, line_rate_hz, rel_tol=0.02) else line_rate_hz)
+        self._dt = 1 / (rate_hz if math.isclose(rate_hz, line_rate_hz, rel_tol=SAME_RATE) else line_rate_hz)
         derived = Columns(settings, reader.names, self._dt).derived
         units = dict(zip(reader.names, reader.units, strict=True)) | derived.units
 
@@ -232,4 +234,4 @@ class TextDialect(Dialect):
 
 def _misspelled(name: str, printed: Sequence[str]) -> str | None:
     """A driven input need not be printed, so a slip in its name would pass unseen."""
-    return next(iter(difflib.get_close_matches(name, printed, n=1, cutoff=0.65)), None)
+    return next(iter(difflib.get_close_matches(name, printed, n=1, cutoff=_SIMILAR)), None)

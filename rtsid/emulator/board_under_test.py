@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from rtsid._link import Outbox
 from rtsid.adapters import frames
 from rtsid.adapters.connect import make_port
 from rtsid.adapters.framed import described
 from rtsid.adapters.frames import Greeting, Role, TwinAnswer, TwinSample
-from rtsid.adapters.outbox import Outbox
 from rtsid.adapters.port import Port
 from rtsid.adapters.standins import StandIn, stand_in
 from rtsid.emulator.faults import Fault, as_faults

@@ -44,11 +44,23 @@ def make_adapter(settings: Settings) -> Adapter:
         from rtsid.adapters.connect import serial_adapter
 
         return serial_adapter(
-            settings.port, baud=settings.baud, outputs=outputs, inputs=inputs, rate_hz=settings.rate,
-            command=settings.command, start=settings.start, stop=settings.stop, signals=settings.signal,
-            inputs_before=settings.inputs_before, protocol=settings.protocol, columns=settings.columns,
-            time=settings.time, addresses=_pairs(settings.map, "--map"), dbc=settings.dbc, options=options,
-        )  # fmt: skip
+            settings.port,
+            baud=settings.baud,
+            outputs=outputs,
+            inputs=inputs,
+            rate_hz=settings.rate,
+            command=settings.command,
+            start=settings.start,
+            stop=settings.stop,
+            signals=settings.signal,
+            inputs_before=settings.inputs_before,
+            protocol=settings.protocol,
+            columns=settings.columns,
+            time=settings.time,
+            addresses=_pairs(settings.map, "--map"),
+            dbc=settings.dbc,
+            options=options,
+        )
     if settings.simulate:
         if options:
             raise InputError("--option is for --adapter and --port, not for --simulate.")

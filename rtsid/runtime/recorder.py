@@ -19,8 +19,8 @@ from rtsid.logs.recording import Block, Header, encode_header, encode_record, la
 from rtsid.runtime.worker import Worker
 
 FILE_MB = 100.0
-_SYNC_EVERY_S = 0.5
-_PATIENCE_S = 30.0
+_SYNC_EVERY_S = 0.5  # so a power cut costs at most about a second
+_PATIENCE_S = 30.0  # at the end, for a disk that makes no progress: an SD card that is erasing takes seconds
 
 
 @dataclass(frozen=True)

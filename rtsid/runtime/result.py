@@ -58,6 +58,8 @@ class Result(Displayed):
     """What was dropped, skipped or lost, by kind."""
     events: list[Event] = field(repr=False)
     trace: Trace = field(repr=False, compare=False)
+    refusals: list[str] = field(default_factory=list, repr=False)
+    """What the operating system refused of the real-time set-up, each with how to allow it."""
 
     def summary(self) -> dict[str, Any]:
         model = self.model.summary()

@@ -11,8 +11,7 @@ import msgspec
 from rtsid.files import StrPath, same_file
 from rtsid.logs.recording import Header
 from rtsid.model.model import Model, load
-
-_SAME_RATE = 0.02
+from rtsid.rig import SAME_RATE
 
 
 def model_to_resume(path: StrPath, save: StrPath | None) -> Model | None:
@@ -29,7 +28,7 @@ def resumed(header: Header, model: Model, say: Callable[[str], None]) -> Header:
     if experience is None:
         say("the model holds no samples, so learning starts afresh.")
         return header
-    if not any(math.isclose(dt, rig.dt, rel_tol=_SAME_RATE) for dt in (model.dt, experience.dt)):
+    if not any(math.isclose(dt, rig.dt, rel_tol=SAME_RATE) for dt in (model.dt, experience.dt)):
         say(f"the model's samples are at {1 / model.dt:.3g} Hz and this run's are not, so learning starts afresh.")
         return header
     say(f"going on from a model of {model.samples:,} samples.")

@@ -129,7 +129,7 @@ def run(
         if clock.now() - opened > _STALE_S:
             with contextlib.suppress(Exception):  # the loop's first read meets it again
                 adapter.read()  # training or recalling took a while, and the port's buffer may have overflowed
-        with real_time(cpu, session.journal.say) if realtime else contextlib.nullcontext() as core:
+        with real_time(cpu, session.note_refusal) if realtime else contextlib.nullcontext() as core:
             session.run(seconds, arm and bool(adapter.rig.driven), core)
         result = session.finish()
     if result and result.fault:

@@ -74,6 +74,7 @@ class Session:
         self._recorder: Recorder | None = None
         self._record, self._keeper, self._watch, self._steering = outlets
         self._told_rate = False
+        self._refusals: list[str] = []
         self._tracer = Tracer(header)
         self._outputs = [signal.name for signal in header.rig.outputs]
         self._driven = [signal.name for signal in header.rig.driven]
@@ -116,6 +117,10 @@ class Session:
             self._steering.open(self._header.rig, self._hooks, self.journal.say)
         self._loop.keep, self._loop.steering = self._keep, self._steering
         self._loop.show = self._show if self._watch or self._steering else None
+
+    def note_refusal(self, text: str) -> None:
+        self._refusals.append(text)
+        self.journal.say(text)
 
     def run(self, seconds: float | None, arm: bool, core: AbstractContextManager[None] | None) -> None:
         loop = self._loop
@@ -195,6 +200,7 @@ class Session:
             counts={kind: count for kind, count in counts.items() if count},
             events=list(self.journal.events),
             trace=self._tracer.trace(),
+            refusals=self._refusals,
         )
 
     def close(self) -> None:

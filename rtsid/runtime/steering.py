@@ -17,7 +17,7 @@ from rtsid.runtime.hooks import Hooks
 from rtsid.runtime.result import Status
 from rtsid.runtime.worker import Worker
 
-_PATIENCE_S = 2.0
+_PATIENCE_S = 2.0  # for the station to tell its pages that the run has ended
 
 
 class Steering:

@@ -10,8 +10,10 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.logs.recording import Floats
 
-_FEWEST_ROWS = 10
-_STEADY_SHARE = 0.2
+_FEWEST_ROWS = 10  # the noise is read from third differences of the later half
+_STEADY_SHARE = 0.2  # of the record, at its end
+_PARABOLA_VARIANCE = 2.25  # a Savitzky-Golay parabola over n rows leaves this much of the noise's variance, over n
+_WIDEST_RISES = 1.5  # a parabola over more rise times than this would round the overshoot off
 _DEVIATIONS = 4.0  # noise stays within so many, on a record of thousands of rows
 
 
@@ -52,7 +54,7 @@ def measure_step(time_s: Floats, y: Floats, to: float, band: float, before: Floa
 
 
 def _white_noise(y: Floats) -> float:
-    """From third differences, which leave little of a smooth motion."""
+    """From third differences, which leave little of a smooth motion, and 20 times white noise's variance."""
     return math.sqrt(np.mean(np.diff(y, 3) ** 2) / 20)
 
 
@@ -60,7 +62,7 @@ def _smoothed(way: Floats, excess_noise: float, rise_rows: float) -> Floats:
     """A Savitzky-Golay parabola, wide enough to take out that factor of noise, but never wider than the rise."""
     from scipy.signal import savgol_filter
 
-    rows = int(min(2.25 * excess_noise**2, 1.5 * rise_rows, len(way) / 4)) | 1
+    rows = int(min(_PARABOLA_VARIANCE * excess_noise**2, _WIDEST_RISES * rise_rows, len(way) / 4)) | 1
     return way if rows < 5 else np.asarray(savgol_filter(way, rows, 2))
 
 

@@ -15,7 +15,7 @@ from rtsid.logs.recording import TICK_COLUMNS, Block, Floats, Header
 from rtsid.runtime.step_response import StepResponse, measure_step
 
 TIME = "time_s"
-MOST_BYTES = 16 << 20
+MOST_BYTES = 16 << 20  # over an hour of a motor at 50 Hz
 
 
 class Trace(Mapping[str, Floats]):

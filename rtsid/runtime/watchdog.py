@@ -12,7 +12,7 @@ from rtsid.rig import Rig
 from rtsid.runtime.clock import Clock, uptime
 from rtsid.threads import start_above_caller
 
-_LOOK_EVERY_S = 0.2
+_LOOK_EVERY_S = 0.2  # a fifth of the shortest stall. Each look takes the interpreter lock, so not more often
 
 
 class Watchdog(Deadlines):

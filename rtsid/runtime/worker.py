@@ -20,9 +20,10 @@ from typing import Any, BinaryIO
 Service = Callable[..., Iterator[Any]]
 """Called in the worker with the incoming messages and further arguments. What it yields goes back."""
 
-OUTBOX_BYTES = 8 << 20
-_PIPE_BYTES = 1 << 20
-_WRITE_BYTES = 1 << 16
+OUTBOX_BYTES = 8 << 20  # about a minute of blocks at the highest rate, for a disk that stalls
+_PIPE_BYTES = 1 << 20  # the most that Linux grants without privilege
+_WRITE_BYTES = 1 << 16  # bounds the copying in one tick
+_NICENESS = 5  # a worker gives way to the loop even if that was refused its real-time priority
 _LENGTH = struct.Struct("<I")
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; import rtsid.runtime.worker as w; w.serve(*map(int, sys.argv[1:3]))"
 
@@ -119,7 +120,7 @@ class Worker:
 
 def serve(requests: int, replies: int) -> None:
     """The worker's side."""
-    os.nice(5)
+    os.nice(_NICENESS)
     with contextlib.suppress(AttributeError, OSError):  # a batch process does not preempt the loop that wakes it
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     messages = _messages(os.fdopen(requests, "rb"))

@@ -12,11 +12,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsid._link import PhaseLock
 from rtsid.adapters.base import Adapter, Reading
 from rtsid.adapters.cadence import plain_rate
 from rtsid.adapters.columns import Columns
 from rtsid.adapters.dialect import Settings
-from rtsid.adapters.phase import PhaseLock
 from rtsid.errors import InputError, RigError
 from rtsid.logs.columns.derived import feeding, sources
 from rtsid.logs.names import find, listed
@@ -24,10 +24,11 @@ from rtsid.rig import SLOWEST_HZ, Rig, Signal
 
 ANSWER_S = 1.0
 """How long a device or a broker may take to confirm something."""
-FIRST_VALUE_S = 15.0
+FIRST_VALUE_S = 15.0  # longer than the 10 s between samples at the slowest rate
 _OVERDUE = 2.5  # of a signal's own interval: one message may be lost, and the next late
-_ARRIVALS, _LISTEN_S = 3, 1.0
-_FASTEST_UNASKED_HZ = 100.0
+_ARRIVALS, _LISTEN_S = 3, 1.0  # the least from which the interval of a signal is taken
+_LONG_INTERVAL = 0.9  # the quantile of those intervals that "overdue" goes by, so that jitter is allowed for
+_FASTEST_UNASKED_HZ = 100.0  # a drive may report at 1 kHz, which a loop follows only if --rate says so
 
 
 class BusAdapter(Adapter):
@@ -107,7 +108,7 @@ class BusAdapter(Adapter):
         outputs, inputs = (map(self._with_unit, signals) for signals in (self.rig.outputs, self.rig.inputs))
         self.rig = Rig(outputs, inputs, self._settings.rate_hz or own_hz)
         for place in self._timed:
-            self._patience_s[place] = _OVERDUE * max(float(np.quantile(intervals[place], 0.9)), self.rig.dt)
+            self._patience_s[place] = _OVERDUE * max(float(np.quantile(intervals[place], _LONG_INTERVAL)), self.rig.dt)
         self._columns = Columns(self._settings, self._read_names, self.rig.dt)
         self._columns.select(self.rig)
         self._phase, self.paced = PhaseLock(self.rig.dt), True

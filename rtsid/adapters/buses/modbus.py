@@ -29,12 +29,12 @@ from rtsid.adapters.sockets import expire_undelivered
 from rtsid.errors import InputError
 from rtsid.rig import Signal
 
-RATE_HZ = 10.0
+RATE_HZ = 10.0  # a question and its answer take tens of milliseconds on a serial line
 _REGISTER = re.compile(
     r"(?P<table>holding|input):(?P<address>\d{1,5})(?::(?P<kind>u?int(?:16|32)|float32))?"
     r"(?:\*(?P<scale>-?\d*\.?\d+(?:e-?\d{1,2})?))?"
 )
-_RETRY_EVERY_S = 0.25
+_RETRY_EVERY_S = 0.25  # between tries to reconnect
 _FAILURES = (ModbusException, OSError)
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())  # or each retry prints an error over the live view
 

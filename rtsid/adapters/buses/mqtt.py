@@ -22,7 +22,7 @@ from rtsid.adapters.template import CommandTemplate
 from rtsid.errors import InputError
 
 _KEEPALIVE_S = 3  # Paho looks at the clock once a second, and a broker allows half as much again
-_LARGEST_PAYLOAD = 1 << 16
+_LARGEST_PAYLOAD = 1 << 16  # bytes: parsing holds the interpreter lock, which a tick may be waiting for
 _SWITCH = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
 
 

@@ -19,7 +19,8 @@ from rtsid.model.rest import resting_states
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
 _LONGEST_DELAY = 1000  # samples
-_MOST_LAG = 100.0
+_MOST_LAG = 100.0  # times as slow or as fast: a faster twin takes that many steps of its model in each sample
+_NEAR_ZERO = 1.5  # widths of an input's range: a servo's pulse, 1000 to 2000, ends 2 widths from 0
 _ROUNDING = 1e-9  # of a sample
 
 
@@ -166,6 +167,6 @@ class Twin(StandIn):
 def _input(model: Model, name: str) -> Signal:
     """Its limits are what the model has seen. They reach to 0, unless that is far off, as for a servo's pulse."""
     low, high = model.ranges[name]
-    if max(low, -high) <= 1.5 * (high - low) or low == high:
+    if max(low, -high) <= _NEAR_ZERO * (high - low) or low == high:
         low, high = min(low, 0.0), max(high, 0.0)
     return driven(name, low, high if high > low else low + 1, model.units.get(name, ""))

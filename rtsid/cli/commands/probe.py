@@ -19,7 +19,7 @@ from rtsid.files import check_writable, write_atomically
 from rtsid.logs.names import unnamed
 
 if TYPE_CHECKING:
-    from rtsid.adapters.survey import Survey
+    from rtsid.adapters.probe import PortProbe
 
 _USUAL_FILE = Path("RIG.toml")
 _FORMATS = {"text": "lines of text", "framed": "frames", "tclab": "a TCLab's answers"}
@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Find a board's baud rate, format and signals, and write a RIG.toml. It never drives anything."""
     require_posix()
-    from rtsid.adapters.survey import survey
+    from rtsid.adapters.probe import probe
 
     if not (port := port or named):
         _list_ports(as_json)
@@ -48,7 +48,7 @@ def command(
     if target:
         check_writable(target, overwrite)
     with stderr.status(Text(f"Listening to {port}")):
-        found = survey(port, baud, seconds, tclab=bool(protocol))
+        found = probe(port, baud, seconds, tclab=bool(protocol))
     if target:
         write_atomically(target, _rig_file(found).encode())
     if as_json:
@@ -59,7 +59,7 @@ def command(
 
 
 def _list_ports(as_json: bool) -> None:
-    from rtsid.adapters.survey import serial_ports
+    from rtsid.adapters.probe import serial_ports
 
     # None is opened unasked: the first open resets an Uno, which may be running a printer or holding a robot up.
     ports = serial_ports()
@@ -72,7 +72,7 @@ def _list_ports(as_json: bool) -> None:
         print_lines(["There are no serial ports. Plug the board in, or make a simulated one with `rtsid emulate`."])
 
 
-def _show(found: Survey, target: Path | None) -> None:
+def _show(found: PortProbe, target: Path | None) -> None:
     by_clock = "" if found.clock_jitter_ms is None else f", and {found.clock_jitter_ms:.2f} ms by the board's clock"
     jitter = f"{found.arrival_jitter_ms:.2f} ms on arrival{by_clock}"
     print_lines(
@@ -99,7 +99,7 @@ def _show(found: Survey, target: Path | None) -> None:
     print_lines(["", *found.notes, *advice, *next_step])
 
 
-def _rig_file(found: Survey) -> str:
+def _rig_file(found: PortProbe) -> str:
     from rtsid.runtime.rigfile import VERSION
 
     rig, text = found.rig, found.protocol == "text"

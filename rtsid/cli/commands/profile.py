@@ -45,7 +45,7 @@ def command(
     flags = {"rate": rate, "seconds": seconds, "plant": plant, "controller": controller, "realtime": realtime}
     settings = load_settings(rig_file, flags | {"arm": arm} | ({} if rig_file else {"simulate": plant}))
     result = _run(settings, arm, as_json)
-    advice = [text for _, text in result.events if "refused" in text] + list(host.findings(settings.port))
+    advice = [*result.refusals, *host.findings(settings.port)]
     if not settings.realtime:
         advice.insert(0, "The loop ran at normal priority. Leave out --no-realtime to ask for SCHED_FIFO.")
     failures = [text for item in budgets if (text := item.excess(result))]
@@ -87,7 +87,7 @@ def _print(result: Result, advice: list[str]) -> None:
     for column in stages.columns[1:]:
         column.justify = "right"
     rows = {"lateness": "wake-up lateness", **{step: f"  {step}" for step in STEPS[:-1]}, "compute": "compute, in all"}
-    rows |= {"adopt": "adopt", "latency": "sensor to command"}
+    rows |= {"adopt": "adopt", "total": "the whole tick", "latency": "sensor to command"}
     for stage, label in rows.items():
         stages.add_row(label, *(f"{result.timing[stage][quantile]:,.0f}" for quantile in ("p50", "p99", "max")))
     stdout.print(stages, "", _histograms(result), "")

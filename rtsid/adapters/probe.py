@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from serial.tools import list_ports
 
 from rtsid.adapters.address import scheme_of
-from rtsid.adapters.baud import BAUD_RATES, MOST_CHUNKS, PATIENCE_S, Chunks, has_text, hear, is_noise, readable_rates
+from rtsid.adapters.baud import BAUD_RATES, MOST_CHUNKS, Chunks, has_text, hear, is_noise, readable_rates
 from rtsid.adapters.cadence import Cadence
-from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.dialect import BOOT_S, Dialect, Settings
 from rtsid.adapters.framed import FramedDialect
 from rtsid.adapters.frames import FrameReader
 from rtsid.adapters.port import RESTART_NOTE, SerialPort, stable_name
@@ -27,14 +27,15 @@ from rtsid.logs.text.lines import LineReader, Record
 from rtsid.logs.timing.clock import RigClock
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal
 
-_SLOWEST_WAIT_S = 4.5 / SLOWEST_HZ
+_SLOWEST_WAIT_S = 4.5 / SLOWEST_HZ  # for the few lines from which the slowest rig's rate can be told
+_STEP_QUANTILE, _STEP_FACTOR = 0.9, 3  # a second difference this far above that quantile is a step, and not noise
 _INPUT_NAME = re.compile(
     r"(?i)(.*[\W_])?(pwm|duty|u|q|cmd|command|control|drive|dac|throttle|power|heater|torque|force|volts?)\d*([\W_].*)?"
 )
 
 
 @dataclass
-class Survey:
+class PortProbe:
     port: str
     baud: int
     protocol: str
@@ -57,7 +58,7 @@ def serial_ports() -> list[dict[str, str]]:
     return [{"port": stable_name(port.device), "description": printable(port.description)} for port in ports]
 
 
-def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> Survey:
+def probe(name: str, baud: int | None, seconds: float, tclab: bool = False) -> PortProbe:
     """Nothing is written, except that a TCLab, if said to be one, is asked for its readings."""
     if scheme_of(name):
         raise InputError(f"probe is for serial ports. To see what {name} sends, use `rtsid run` without --arm.")
@@ -66,9 +67,9 @@ def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> 
     try:
         opened_s = port.now()
         if tclab:
-            return _survey_board(port, TclabDialect(Settings(name)), "tclab", [(opened_s, b"")], seconds)
+            return _probe_board(port, TclabDialect(Settings(name)), "tclab", [(opened_s, b"")], seconds)
         for heard in readable_rates(port, (baud,) if baud else 2 * BAUD_RATES):
-            if found := _survey_rate(port, [(opened_s, b""), *heard], seconds):
+            if found := _probe_rate(port, [(opened_s, b""), *heard], seconds):
                 return found
         tried = f"{baud} baud" if baud else "any usual baud rate"
         raise InputError(f"{name} sends neither lines of text nor frames at {tried}. Check --baud.")
@@ -78,7 +79,7 @@ def survey(name: str, baud: int | None, seconds: float, tclab: bool = False) -> 
         port.close()
 
 
-def _survey_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chunks, seconds: float) -> Survey:
+def _probe_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chunks, seconds: float) -> PortProbe:
     opened_s, started_s, cadence, stamps = heard[0][0], port.now(), Cadence(), []
     dialect.connected(opened_s, will_arm=False)
     while not _enough(cadence, seconds):
@@ -88,16 +89,16 @@ def _survey_board(port: SerialPort, dialect: Dialect, protocol: str, heard: Chun
         stamps += [(reading.time_s, reading.gap) for reading in readings]
         if now >= dialect.speaks_at_s:
             port.write(dialect.unprompted(now))
-        if now - started_s > (seconds + _SLOWEST_WAIT_S if dialect.rig else PATIENCE_S):
+        if now - started_s > (seconds + _SLOWEST_WAIT_S if dialect.rig else BOOT_S):
             raise InputError(f"{port.name} stopped sending." if dialect.rig else dialect.unrecognised())
     assert dialect.rig
     times, gaps = np.array(stamps).T
-    steps = np.diff(times)[gaps[1:] == 0].tolist() if protocol == "framed" else []
+    steps = np.diff(times)[gaps[1:] == 0].tolist() if isinstance(dialect, FramedDialect) else []
     signals = dialect.rig.outputs + dialect.rig.inputs
     return _summarise(port, protocol, dialect.rig, cadence, dict(zip(signals, _columns(cadence), strict=True)), steps)
 
 
-def _survey_rate(port: SerialPort, heard: Chunks, seconds: float) -> Survey | None:
+def _probe_rate(port: SerialPort, heard: Chunks, seconds: float) -> PortProbe | None:
     """None if text gives way to noise: it was a boot log, and the sketch uses another baud rate."""
     opened_s, started_s = heard[0][0], port.now()
     stale, lines, frames = StaleFilter(opened_s), SteadyLines(), FrameReader()
@@ -106,7 +107,7 @@ def _survey_rate(port: SerialPort, heard: Chunks, seconds: float) -> Survey | No
         now, data = heard.pop(0) if heard else hear(port)
         if any(frames.feed(data)):
             heard = [(opened_s, b""), *unexplained, (now, data), *heard]
-            return _survey_board(port, FramedDialect(Settings(port.name)), "framed", heard, seconds)
+            return _probe_board(port, FramedDialect(Settings(port.name)), "framed", heard, seconds)
         if data:
             unexplained = [*unexplained[-MOST_CHUNKS:], (now, data)]
         if lines.feed(stale.feed(data, now), now) or has_text(unexplained):
@@ -114,13 +115,13 @@ def _survey_rate(port: SerialPort, heard: Chunks, seconds: float) -> Survey | No
         reader = lines.series.reader
         if not lines.series.cadence.known and is_noise(unexplained):
             return None
-        if now - started_s > (seconds + _SLOWEST_WAIT_S if reader.names else PATIENCE_S):
+        if now - started_s > (seconds + _SLOWEST_WAIT_S if reader.names else BOOT_S):
             last = f" Its last line was {reader.messages[-1][:60]!a}." if reader.messages else ""
             raise InputError(f"{port.name} prints text at {port.baud} baud, but no steady lines of numbers.{last}")
-    return _survey_text(port, lines.series.reader, lines.series.cadence)
+    return _probe_text(port, lines.series.reader, lines.series.cadence)
 
 
-def _survey_text(port: SerialPort, reader: LineReader, cadence: Cadence) -> Survey:
+def _probe_text(port: SerialPort, reader: LineReader, cadence: Cadence) -> PortProbe:
     names = cadence.records[0].names
     units = reader.units if reader.names == names else ("",) * len(names)
     steps = cadence.clock_steps_s(units, None)
@@ -148,7 +149,7 @@ def _columns(cadence: Cadence) -> NDArray[np.float64]:
 
 def _summarise(
     port: SerialPort, protocol: str, rig: Rig, cadence: Cadence, columns: dict[Signal, Any], steps_s: list[float]
-) -> Survey:
+) -> PortProbe:
     counts, times = np.array(cadence.arrivals).T
     waits_s = np.diff(np.repeat(times[1:], np.diff(counts).astype(int)))
     signals = {
@@ -162,8 +163,18 @@ def _summarise(
     if name != port.name and Path(name).parent.name == "by-path":
         notes.append("The board has no serial number of its own, so it is named by its USB socket. Keep it there.")
     clock_ms = 1e3 * float(np.std(steps_s)) if steps_s else None
-    jitter_ms = 1e3 * waits_s.std()
-    return Survey(name, port.baud, protocol, rig, len(cadence.records), gaps, jitter_ms, clock_ms, signals, notes)
+    return PortProbe(
+        port=name,
+        baud=port.baud,
+        protocol=protocol,
+        rig=rig,
+        samples=len(cadence.records),
+        gaps=gaps,
+        arrival_jitter_ms=1e3 * waits_s.std(),
+        clock_jitter_ms=clock_ms,
+        signals=signals,
+        notes=notes,
+    )
 
 
 def _statistics(values: NDArray[np.float64], rate_hz: float) -> dict[str, float]:
@@ -171,7 +182,9 @@ def _statistics(values: NDArray[np.float64], rate_hz: float) -> dict[str, float]
     if len(known) < 3:
         return dict.fromkeys(("mean", "min", "max", "noise", "changes_hz"), np.nan)
     # Second differences remove a slow movement and leave 6 times the noise's variance. The cap removes steps.
-    bends = np.abs(np.diff(known, 2))
-    noise = np.sqrt(np.mean(bends[bends <= 3 * np.quantile(bends, 0.9)] ** 2) / 6)
+    differences = np.abs(np.diff(known, 2))
+    noise = np.sqrt(
+        np.mean(differences[differences <= _STEP_FACTOR * np.quantile(differences, _STEP_QUANTILE)] ** 2) / 6
+    )
     changes_hz = rate_hz * np.count_nonzero(np.diff(known)) / (len(values) - 1)
     return {"mean": known.mean(), "min": known.min(), "max": known.max(), "noise": noise, "changes_hz": changes_hz}
