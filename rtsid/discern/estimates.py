@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,31 +24,35 @@ class Coordinates:
 
     def __init__(self, plant: Plant, logarithmic: Sequence[bool]) -> None:
         self.logarithmic, self._ranges = list(logarithmic), plant.parameters
-        self._limits = bounds(plant.parameters)
-        self.low, self.high = self.of(self._limits)
+        self.low, self.high = self.of(bounds(plant.parameters))
         self.prior = (self.high - self.low) / np.sqrt(12)
-        self._told = _TOLD * np.where(self.logarithmic, np.minimum(self.prior, 1), self.prior)
+        told = _TOLD * np.where(self.logarithmic, np.minimum(self.prior, 1), self.prior)
+        self._columns = np.column_stack([self.low, self.high, self.prior, told]).tolist()
 
     def of(self, values: ArrayLike) -> Array:
         return np.log(values, out=np.array(values, float), where=self.logarithmic)
 
-    def values(self, coordinates: Array) -> Array:
-        inside = np.clip(coordinates, self.low, self.high)
-        return np.clip(np.exp(inside, out=inside, where=self.logarithmic), *self._limits)
+    def report(self, centre: Array, deviations: Array, blind: Array | None = None) -> Estimates:
+        """`blind` is the share of each prior's variance that lies along ways that the data cannot see.
 
-    def report(self, centre: Array, deviations: Array, blind: Array | float = 0) -> Estimates:
-        """`blind` is the share of each prior's variance that lies along ways that the data cannot see."""
-        deviations = np.minimum(deviations, self.prior)
-        value, low, high = self.values(centre + np.outer([0, -1.96, 1.96], deviations))
-        close = (high - low) / 2 <= _CLOSE * np.abs(value)
-        cannot_tell = ((deviations > self._told) | (blind > _BLIND)) & ~close
-        room = np.minimum(centre - self.low, self.high - centre)
-        columns = {
-            "value": value.tolist(),
-            "deviation": (deviations * np.where(self.logarithmic, value, 1)).tolist(),
-            "interval": list(zip(low.tolist(), high.tolist(), strict=True)),
-            "cannot_tell": cannot_tell.tolist(),
-            "at_limit": (room <= deviations * ~cannot_tell).tolist(),
-        }
-        rows = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
-        return dict(zip(self._ranges, map(ParameterEstimate, rows), strict=True))
+        A tick calls this, so it works on plain floats: a cold call of NumPy costs as much as one whole estimate.
+        """
+        shares = [0.0] * len(centre) if blind is None else blind.tolist()
+        found = map(self._estimate, self._ranges, range(len(centre)), centre.tolist(), deviations.tolist(), shares)
+        return dict(zip(self._ranges, found, strict=True))
+
+    def _estimate(self, name: str, i: int, centre: float, deviation: float, blind: float) -> ParameterEstimate:
+        (lowest, highest, prior, told), (least, most) = self._columns[i], self._ranges[name]
+        deviation, points = min(deviation, prior), []
+        for sigmas in (0, -1.96, 1.96):
+            inside = min(max(centre + sigmas * deviation, lowest), highest)
+            points.append(float(min(max(math.exp(inside) if self.logarithmic[i] else inside, least), most)))
+        value, low, high = points
+        cannot_tell = (deviation > told or blind > _BLIND) and not (high - low) / 2 <= _CLOSE * abs(value)
+        return ParameterEstimate(
+            value=value,
+            deviation=deviation * value if self.logarithmic[i] else deviation,
+            interval=(low, high),
+            cannot_tell=cannot_tell,
+            at_limit=min(centre - lowest, highest - centre) <= deviation * (not cannot_tell),
+        )
