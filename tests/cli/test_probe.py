@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers.boards import Link, Script, TappedPort, TclabBoard, plugged_in, quick_models
 
-from rtsid.adapters import survey
+from rtsid.adapters import probe as probing
 from rtsid.adapters.frames import Greeting, Role, Sample, encode
 from rtsid.emulator import Bench
 from rtsid.errors import InputError
@@ -70,7 +70,7 @@ def probe(cli, monkeypatch, tmp_path):
 
     def run(board, *flags, baud=115200):
         run.port = Uart(board, baud)
-        monkeypatch.setattr(survey, "SerialPort", lambda name, baud: run.port.set_baud(baud) and run.port)
+        monkeypatch.setattr(probing, "SerialPort", lambda name, baud: run.port.set_baud(baud) and run.port)
         return cli("probe", "board", *flags)
 
     return run
@@ -135,8 +135,8 @@ def test_a_rig_file_is_never_replaced_by_surprise(probe, tmp_path):
 
 def test_without_a_port_it_lists_them_usb_first_and_opens_none(cli, monkeypatch):
     ports = [SimpleNamespace(device=name, vid=vid, description="") for name, vid in (("a", None), ("b", 0x2341))]
-    monkeypatch.setattr(survey.list_ports, "comports", lambda: ports)
-    monkeypatch.setattr(survey, "SerialPort", None)
+    monkeypatch.setattr(probing.list_ports, "comports", lambda: ports)
+    monkeypatch.setattr(probing, "SerialPort", None)
     assert [port["port"] for port in cli("probe", "--json").json["ports"]] == ["b", "a"]
 
 
@@ -234,6 +234,6 @@ def test_a_boards_escape_codes_reach_neither_a_terminal_nor_a_rig_file(probe, cl
 
 def test_the_name_that_a_usb_device_gives_itself_is_listed_without_escape_codes(cli, monkeypatch):
     monkeypatch.setattr(
-        survey.list_ports, "comports", lambda: [SimpleNamespace(device="a", vid=1, description=ESCAPES)]
+        probing.list_ports, "comports", lambda: [SimpleNamespace(device="a", vid=1, description=ESCAPES)]
     )
     assert cli("probe", "--json").json["ports"][0]["description"].isprintable()
