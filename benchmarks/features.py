@@ -49,6 +49,8 @@ COMMANDS = {
     "export motor.model --to out.fmu": IMPORT,
     "export motor.model --to out.h --track speed=300 --inputs pwm=0:255": IMPORT,
     "export motor.rec --to out.csv": f"{READ}.to_csv('out.csv')",
+    "emulate --seconds 0": IMPORT,
+    "run --simulate motor --seconds 0.1": IMPORT,
     "status": IMPORT,
     "set speed=450": IMPORT,
 }

@@ -1,9 +1,6 @@
-"""The Identifier beside padasip and river on the same lagged signals, and the commands that use its models."""
+"""The Identifier beside padasip and river on the same lagged signals, and its fit."""
 
 import itertools
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import padasip
@@ -13,8 +10,6 @@ from river.tree import HoeffdingTreeRegressor
 from scipy import signal
 
 import rtsid
-
-LOG = Path(__file__).parents[1] / "examples" / "motor.csv"
 
 
 class Peer:
@@ -52,32 +47,3 @@ def test_observe(benchmark, name, ny, nu):
 def test_model(benchmark, rig, rows):
     benchmark.group = "model()"
     benchmark.pedantic(short_rigs.identify(short_rigs.record(rig, rows).train).model, rounds=3)
-
-
-@pytest.mark.parametrize("name", ["rtsid", "ARX in NumPy"])
-def test_simulate(benchmark, name):
-    train, [(u, y)], _ = short_rigs.record(short_rigs.deadband, 1000)
-    simulate = short_rigs.identify(train).model().simulate if name == "rtsid" else short_rigs.arx(train, 4)
-    benchmark.group = "simulate 2,000 rows"
-    benchmark(simulate, u, y[:50])
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "-c import\tnumpy",
-        f"-m rtsid inspect {LOG.name}",
-        f"-m rtsid fit {LOG.name} --outputs speed --inputs pwm",
-        f"-m rtsid check m.model {LOG.name}",
-        "-m rtsid report m.model --overwrite",
-        "-m rtsid tune m.model",
-        "-m rtsid export m.model --to m.h --overwrite",
-    ],
-)
-def test_command(benchmark, cli, tmp_path, line):
-    """Whole processes, beside one that only imports NumPy."""
-    (tmp_path / LOG.name).symlink_to(LOG)
-    cli("fit", LOG, "--outputs=speed", "--inputs=pwm", "--save", tmp_path / "m.model")
-    benchmark.group = "commands"
-    options = {"cwd": tmp_path, "check": True, "capture_output": True}
-    benchmark.pedantic(subprocess.run, ([sys.executable, *line.split(" ")],), options, rounds=5)

@@ -1,4 +1,4 @@
-"""The host's cost of one sample from a pseudo-terminal, beside the usual pyserial `readline`."""
+"""The host's cost of one sample from a pseudo-terminal, beside a bare read and pyserial's `readline`."""
 
 import os
 import threading
@@ -57,10 +57,14 @@ def test_rtsid(benchmark, terminal, protocol):
     adapter.close()
 
 
-def test_pyserial_readline(benchmark, terminal):
+@pytest.mark.parametrize("how", ["os.read", "readline"])
+def test_peer(benchmark, terminal, how):
     with serial.Serial(terminal[1]) as port:
+        os.set_blocking(port.fd, True)
+        tty.setraw(port.fd)  # so that a read waits for the line
+        next_line = port.readline if how == "readline" else lambda: os.read(port.fd, 4096)
 
         def read():
-            return [float(field.split(b":")[1]) for field in port.readline().split(b",")]
+            return [float(field.split(b":")[1]) for field in next_line().split(b",")]
 
         assert timed(benchmark, terminal[0], lambda k: LINE % (20 * k), read)[1] == 512.25

@@ -1,13 +1,14 @@
-"""Reading logs, beside NumPy, pandas and each format's own library on the same file."""
+"""Reading logs, beside PyArrow, pandas and each format's own library on the same file."""
 
 import itertools
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 from helpers.log_files import FILES, motor
 
-from rtsid.logs import fit, read_table
+from rtsid.logs import read_table
 from rtsid.logs.text.lines import LineReader
 
 LINES = {
@@ -37,18 +38,13 @@ def million(tmp_path_factory):
 
 
 @pytest.mark.benchmark(group="a CSV of a million rows")
-def test_inspect(benchmark, cli, million):
-    assert benchmark(cli, "inspect", million, "--json").json["rows"] == 1_000_000
-
-
-@pytest.mark.benchmark(group="a CSV of a million rows")
 def test_read_table(benchmark, million):
     assert benchmark(read_table, million).rows == 1_000_000
 
 
 @pytest.mark.benchmark(group="a CSV of a million rows")
-def test_numpy_loadtxt(benchmark, million):
-    assert len(benchmark(np.loadtxt, million, delimiter=",", skiprows=1)) == 1_000_000
+def test_pyarrow_read_csv(benchmark, million):
+    assert len(benchmark(pyarrow.csv.read_csv, million, pyarrow.csv.ReadOptions(use_threads=False))) == 1_000_000
 
 
 @pytest.mark.benchmark(group="a CSV of a million rows")
@@ -68,12 +64,6 @@ def test_feed_a_line(benchmark, form):
     reader, lines = LineReader(), itertools.cycle([line.encode() for line in motor_lines(100, form)])
     reader.feed(b"".join(itertools.islice(lines, 10)))
     assert len(benchmark(lambda: reader.feed(next(lines)))) == 1
-
-
-@pytest.mark.benchmark(group="fit")
-@pytest.mark.parametrize("rows", [20_000, 200_000])
-def test_fit(benchmark, tmp_path, rows):
-    assert benchmark.pedantic(fit, (motor_log(tmp_path, rows), "speed", "pwm")).model.trust.ok
 
 
 @pytest.fixture(scope="module", params=FILES)

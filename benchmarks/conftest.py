@@ -1,1 +1,0 @@
-from helpers.command_line import cli  # noqa: F401
