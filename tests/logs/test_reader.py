@@ -4,6 +4,7 @@ import gzip
 import math
 from datetime import datetime
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from rtsid.logs.columns.contents import statistics
 from rtsid.logs.names import find
 from rtsid.logs.text.cells import TIME_OF_DAY
 from rtsid.logs.text.delimited import Column, Delimited, Shape
+from rtsid.logs.text.labelled import Labelled
 from rtsid.logs.text.lines import LineReader
 from rtsid.logs.timing.sampling import find_sampling
 
@@ -327,3 +329,24 @@ def test_what_the_scanner_takes_is_what_the_line_reader_gives(separator, marks, 
     count, _ = scan(f"{line}\n".encode(), 0, separator.encode(), layout.marks, values)
     if count:
         assert values[:count].tolist() == layout.read(line.strip(" "))
+
+
+@pytest.mark.parametrize(
+    "line", ["ms:{},pwm:{},speed:{}", "t1: {}\tE2: {}\tinf: {}", "a={} V={} b={}", '{{"ms": {}, "pwm": {}, "y": {}}}']
+)
+def test_runs_of_plain_labelled_lines_are_read_at_once_as_they_are_line_by_line(tmp_path, monkeypatch, line):
+    random, odd = (
+        np.random.default_rng(0),
+        ["nan", "007", "1e3", "", "1.2.3", "5 V", "3,x:4", "1\nready", "12:30"],
+    )
+    cells = [
+        random.choice(odd) if k > 900 and random.random() < 0.02 else round(random.normal(0, 99), k % 3 or None)
+        for k in range(6000)
+    ]
+    (path := tmp_path / "log.txt").write_text("\r\n".join(line.format(*cells[k : k + 3]) for k in range(0, 6000, 3)))
+    with mock.patch.object(Labelled, "read", autospec=True, side_effect=Labelled.read) as read_one:
+        quick = read_table(path)
+    monkeypatch.setattr(Labelled, "plain_runs", lambda self, body: None)
+    slow = read_table(path)
+    assert read_one.call_count < 600 and slow.rows > 1800
+    np.testing.assert_equal((quick.columns, quick.gaps, quick.notes), (slow.columns, slow.gaps, slow.notes))

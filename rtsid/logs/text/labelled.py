@@ -33,6 +33,11 @@ _JSON = json.JSONDecoder(parse_int=float)
 _LAST_COMMA = re.compile(r",(?= *[]}])")
 _UNIT = re.compile(r"[%°].*|[mkuµ]?(?:V|A|W|s|m|g|N|Nm|Hz|Pa)|C|F|K|cm|hPa|bar|rpm|RPM|deg|rad|sec|\w+/s\S*")
 _MOST_REMEMBERED = 256
+# A plain line has only one-word names and decimal numbers, as in `speed:312.5,pwm:98` or flat JSON.
+_PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+"
+_PLAIN_FIELD = rf'"?[A-Za-z_]\w*"?[:=] ?{_PLAIN_NUMBER}'
+_PLAIN_LINE = re.compile(rf"\{{?{_PLAIN_FIELD}(?:(?:, ?|[ \t]){_PLAIN_FIELD})*\}}?")
+PLAIN_VALUE = re.compile(r"[:=] ?([-.0-9]++)")
 
 
 class Kind(NamedTuple):
@@ -86,6 +91,14 @@ class Labelled(Layout):
         if not in_turn:
             return NoSample.DAMAGED
         return NoSample.PART if self._expected else self._values
+
+    def plain_runs(self, body: str) -> re.Pattern[str] | None:
+        """If this line is plain and a whole sample, a pattern for runs of lines that differ from it only in numbers."""
+        parsed = _PLAIN_LINE.fullmatch(body) and read_labelled(body, self._decimal)
+        if not parsed or [parsed[0]] != list(self._cycle) or len(PLAIN_VALUE.findall(body)) != len(self.names):
+            return None
+        texts = PLAIN_VALUE.sub(lambda value: value[0].removesuffix(value[1]) + "\n", body).split("\n")
+        return re.compile(rf"^(?:{_PLAIN_NUMBER.join(map(re.escape, texts))}\n)++", re.M)
 
     def _find_place(self, kind: Kind) -> tuple[int, list[int] | None] | None:
         """Which part of the cycle a line is, and which of its values count if it has more or another order."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from array import array
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from rtsid.logs.text.cells import TIME_OF_DAY
 from rtsid.logs.text.cuts import ends_whole, starts_whole
 from rtsid.logs.text.decoration import undress
 from rtsid.logs.text.delimited import Delimited, Keyed
+from rtsid.logs.text.labelled import PLAIN_VALUE, Labelled
 from rtsid.logs.text.layout import NoSample
 from rtsid.logs.text.recognise import Recognised, Seen
 
@@ -60,9 +62,10 @@ class Rows:
     def add(self, block: str) -> None:
         if isinstance(self.layout, Delimited) and self._marks:
             self._scan(block, self.layout.shape.separator.encode(), self._marks)
+        elif isinstance(self.layout, Labelled) and self._latest and not self._stamped:
+            self._add_labelled(block, self.layout.plain_runs(self._latest[-1]))
         else:
-            for text in filter(None, block.split("\n")):
-                self._add_line(*undress(text))
+            self._add_lines(block)
         if len(self._values) > MOST_VALUES:
             raise InputError(f"it has more than {MOST_VALUES:,} values, which is the limit. Split it.")
 
@@ -94,6 +97,20 @@ class Rows:
             self._add_line(*undress(text[at:end].decode()))
             at = end + 1
         self._scanned = block
+
+    def _add_labelled(self, block: str, plain_runs: re.Pattern[str] | None) -> None:
+        """Takes each run of plain lines at once, which is several times quicker than line by line."""
+        at = 0
+        for run in plain_runs.finditer(block) if plain_runs else ():
+            self._add_lines(block[at : run.start()])
+            self._values.extend(map(float, PLAIN_VALUE.findall(run[0])))
+            self._latest.extend(run[0].rsplit("\n", PROBED_LINES + 1)[-PROBED_LINES - 1 : -1])
+            self.count, at = self.count + run[0].count("\n"), run.end()
+        self._add_lines(block[at:])
+
+    def _add_lines(self, block: str) -> None:
+        for text in filter(None, block.split("\n")):
+            self._add_line(*undress(text))
 
     def _add_line(self, body: str, stamp_s: float) -> None:
         values = self.layout.read(body)
