@@ -13,7 +13,7 @@ from rtsid.errors import InputError
 cnp.import_array()
 
 cdef double LARGEST = 1e60  # sums of fourth powers must not overflow
-cdef double INFORMATION_FLOOR = 1e-3
+cdef double INFORMATION_FLOOR = 1e-3  # under forgetting, the share of its peak that a pivot keeps
 cdef Py_ssize_t ROWS_BETWEEN_SIGNALS = 1024
 cdef Py_ssize_t MOST_BYTES = 1 << 30
 
@@ -44,7 +44,7 @@ cdef object unusable(str place, double value):
 
 
 cdef bint copy_directly(object value, double* out, Py_ssize_t n) noexcept:
-    """The usual kinds of argument, without making an array."""
+    """Copy the usual kinds of argument without making an array. False for any other."""
     cdef cnp.ndarray array
     cdef Py_ssize_t i
     if cnp.PyArray_CheckExact(value):
@@ -94,7 +94,7 @@ cdef int read_vector(object value, double* out, Py_ssize_t n, str name) except -
 
 
 cdef int read_readings(object value, double* out, Py_ssize_t n, str name) except -1:
-    """The same, but NaN passes: it stands for a reading that was not taken."""
+    """The same as `read_vector`, but NaN passes: it stands for a reading that was not taken."""
     cdef Py_ssize_t i
     copy_vector(value, out, n, name)
     for i in range(n):
@@ -191,7 +191,7 @@ cdef class Learner:
 
 
 cdef class RLS(Learner):
-    """Least squares, updated as a QR factorisation: no covariance is formed, and no initial one biases it."""
+    """Recursive least squares (RLS) as a QR factorisation: no covariance is formed, and no initial one biases it."""
 
     def __init__(self, int n_inputs, int n_outputs=1, double forgetting=1.0):
         Learner.__init__(self, n_inputs, n_outputs)
@@ -221,6 +221,7 @@ cdef class RLS(Learner):
         self._solved = False
 
     cdef const double* solution(self) noexcept nogil:
+        """The weights, which are solved for only when they are asked for."""
         if not self._solved:
             factor_solve(self._factor, self.width, self.n_outputs, self._weights)
             self._solved = True

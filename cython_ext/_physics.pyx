@@ -42,7 +42,7 @@ cdef inline bint all_finite(const double* values, int count) noexcept nogil:
 
 
 cdef inline object region(void* start, Py_ssize_t size):
-    """Of an object's own memory, to save or to restore."""
+    """A view of an object's own memory, to save or to restore."""
     return PyMemoryView_FromMemory(<char*>start, size, PyBUF_WRITE)
 
 
@@ -62,7 +62,7 @@ include "physics/drift.pxi"
 include "physics/landmarks.pxi"
 include "physics/joint.pxi"
 include "physics/bank.pxi"
-include "physics/sweep.pxi"
+include "physics/likelihood.pxi"
 include "physics/context.pxi"
 include "physics/actor_critic.pxi"
 include "physics/recurrent.pxi"

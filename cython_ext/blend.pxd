@@ -2,6 +2,9 @@
 
 from libc.math cimport INFINITY, exp
 
+cdef enum:
+    NEGLIGIBLE_DISTANCE = 50  # squared, beyond the nearest model's: the weight is then about 1e-11 of that one's
+
 
 cdef struct Blend:
     double nearest  # weights are relative to the nearest model's, so that they cannot all underflow
@@ -16,7 +19,7 @@ cdef inline double admit(Blend* blend, double distance) noexcept nogil:
     """The weight of a model at this squared distance. The caller adds weight * value to blend.total."""
     cdef double weight
     distance = min(distance, 1e300)
-    if distance > blend.nearest + 50:
+    if distance > blend.nearest + <int>NEGLIGIBLE_DISTANCE:
         return 0
     if distance < blend.nearest:
         weight = exp((distance - blend.nearest) / 2)

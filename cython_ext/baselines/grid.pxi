@@ -90,6 +90,7 @@ cdef void lay_grid(double* boxes, int cells, int n_inputs, int grid) noexcept:
 
 
 cdef class NLWL(LocalModels):
+    """Normalised locally weighted learning: each local model is fitted alone, by weighted RLS."""
     cdef double sharpness
     cdef double* boxes
     cdef double* factors
@@ -122,7 +123,7 @@ cdef class NLWL(LocalModels):
 
 
 cdef class NRBF(Bounded):
-    """One least-squares problem over the parameters of all the local models."""
+    """A normalised radial basis function network: one least-squares problem over all the local models' parameters."""
 
     cdef readonly int n_models
     cdef int regressors
@@ -157,6 +158,7 @@ cdef class NRBF(Bounded):
         cdef int model, axis, d = self.n_inputs
         cdef const double* box
         cdef double* part
+        cdef bint near
         cdef Blend blend
         self.see(x)
         start_blend(&blend)
@@ -165,7 +167,8 @@ cdef class NRBF(Bounded):
             admit(&blend, self.sample[model * self.width])
         for model in range(self.n_models):
             box, part = self.boxes + 2 * model * d, self.sample + model * self.width
-            part[0] = exp((blend.nearest - part[0]) / 2) / blend.weight if part[0] < blend.nearest + 50 else 0
+            near = part[0] < blend.nearest + <int>NEGLIGIBLE_DISTANCE
+            part[0] = exp((blend.nearest - part[0]) / 2) / blend.weight if near else 0
             for axis in range(d):
                 part[1 + axis] = part[0] * (self.z[1 + axis] - (box[axis] + box[d + axis]) / 2)
 

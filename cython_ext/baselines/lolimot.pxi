@@ -1,4 +1,5 @@
-# Section 2.5: online LOLIMOT. One tree for each output, all drawing on one pool of regions.
+# Section 2.5: Nelles's local linear model tree (LOLIMOT), online. One tree for each output, all drawing on one pool of
+# regions.
 
 cdef struct Region:
     int output  # or -1 if the region is free
@@ -80,6 +81,7 @@ cdef class LOLIMOT(LocalModels):
                 self.split(active)
 
     cdef void update(self, int index, double distance, const double* y) noexcept nogil:
+        """Let a region learn the sample; and if it is a leaf, the two halves that each input would cut it into."""
         cdef Region* region = self.regions + index
         cdef const double* box = self.box(index)
         cdef double* half
@@ -100,6 +102,7 @@ cdef class LOLIMOT(LocalModels):
                     half[1] += self.absorb(half + 2, y, weight)
 
     cdef void split(self, int region) noexcept nogil:
+        """Halve a leaf along its best input, if that cuts its loss `k_improve` times."""
         cdef int axis, side, best = -1, first = self.n_outputs, d = self.n_inputs
         cdef double least = self.regions[region].loss_since_halved / self.k_improve
         cdef const double* below
@@ -123,6 +126,7 @@ cdef class LOLIMOT(LocalModels):
         self.solved = False
 
     cdef bint prune(self, int region) noexcept nogil:
+        """Join this region's two leaves again, if it does better than they do."""
         if region < 0:
             return False
         cdef Region* children = self.regions + self.regions[region].first

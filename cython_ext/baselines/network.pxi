@@ -1,5 +1,10 @@
 # Section 2.1: for each output, one hidden layer of sigmoids and a sigmoid output, trained by gradient descent.
 
+# An output's range is mapped into the sigmoid's, clear of its ends.
+cdef double LOWEST_TARGET = 0.1
+cdef double TARGET_RANGE = 0.8
+
+
 cdef inline double sigmoid(double value) noexcept nogil:
     return 1 / (1 + exp(-value))
 
@@ -9,7 +14,7 @@ cdef class NeuralNetwork(Bounded):
     cdef double rate
     cdef double* weights  # for each output: `hidden` rows of `width`, then the output neuron's 1 + hidden
     cdef double* activity  # [1, the hidden neurons]
-    cdef double* seen  # each output's least and greatest, which 0.1 and 0.9 stand for
+    cdef double* seen  # each output's least and greatest
 
     def __init__(self, int n_inputs, int n_outputs, bounds, int hidden, double learning_rate, random):
         Bounded.__init__(self, n_inputs, n_outputs, bounds)
@@ -34,7 +39,7 @@ cdef class NeuralNetwork(Bounded):
         return sigmoid(dot(layers + self.hidden * self.width, self.activity, 1 + self.hidden))
 
     cdef void learn(self, const double* x, const double* y) noexcept nogil:
-        cdef double low, high, guess, step, active
+        cdef double low, high, target, guess, step, active
         cdef double* first
         cdef double* last
         cdef int output, unit
@@ -46,16 +51,18 @@ cdef class NeuralNetwork(Bounded):
                 continue
             first = self.layers(output)
             last, guess = first + self.hidden * self.width, self.forward(first)
-            step = 2 * self.rate * (0.1 + 0.8 * (y[output] - low) / (high - low) - guess) * guess * (1 - guess)
+            target = LOWEST_TARGET + TARGET_RANGE * (y[output] - low) / (high - low)
+            step = 2 * self.rate * (target - guess) * guess * (1 - guess)
             for unit in range(self.hidden):
                 active = self.activity[1 + unit]
                 axpy(step * last[1 + unit] * active * (1 - active), self.z, first + unit * self.width, self.width)
             axpy(step, self.activity, last, 1 + self.hidden)
 
     cdef void predict(self, const double* x, double* y) noexcept nogil:
-        cdef double low, high
+        cdef double low, high, above
         cdef int output
         self.see(x)
         for output in range(self.n_outputs):
             low, high = self.seen[2 * output], self.seen[2 * output + 1]
-            y[output] = low + (high - low) * (self.forward(self.layers(output)) - 0.1) / 0.8 if low <= high else 0
+            above = self.forward(self.layers(output)) - LOWEST_TARGET
+            y[output] = low + (high - low) * above / TARGET_RANGE if low <= high else 0

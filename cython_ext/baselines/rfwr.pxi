@@ -3,12 +3,16 @@
 # A field's Gaussian has the metric D = M'M, with M upper triangular. M descends the field's leave-one-out error plus
 # penalty * sum(D^2) / n_inputs, and each entry's learning rate descends it too (incremental delta-bar-delta).
 
-cdef double GENERATE_BELOW = 0.2
-cdef double PRUNE_ABOVE = 0.9
+cdef double GENERATE_BELOW = 0.2  # the strongest activation, below which a sample gets a field of its own
+cdef double PRUNE_ABOVE = 0.9  # the second strongest, above which one of the two fields goes
 cdef double FIRST_FORGETTING = 0.999
 cdef double LAST_FORGETTING = 0.9999
 cdef double ANNEALING = 1e-5
 cdef double SETTLING = 100  # samples in a field before its shape may change
+cdef double NEIGHBOUR_ABOVE = 0.1  # of GENERATE_BELOW: a field that is this active lends a new one its shape
+cdef double MOST_LEVERAGE = 0.9  # of a sample that may change a shape
+cdef double LARGEST_STEP = 0.1  # of a log rate, and of M over its largest entry
+cdef double LARGEST_LOG_RATE = 10
 
 
 cdef struct Field:
@@ -91,7 +95,7 @@ cdef class RFWR(LocalModels):
             elif weight > second:
                 second, runner_up = weight, model
         if strongest < GENERATE_BELOW and self.count[0] < self.max_models:
-            self.generate(y, first if strongest > 0.1 * GENERATE_BELOW else -1)
+            self.generate(y, first if strongest > NEIGHBOUR_ABOVE * GENERATE_BELOW else -1)
         elif second > PRUNE_ABOVE:
             # The authors drop the narrower one, but then a field that has grown without limit devours the rest.
             self.count[0] -= 1
@@ -134,7 +138,7 @@ cdef class RFWR(LocalModels):
         field.samples += 1
         field.loo = field.forgetting * field.loo + weight * squared
         field.fitted = field.forgetting * field.fitted + weight * squared * (1 - leverage) ** 2
-        if field.samples > SETTLING and leverage < 0.9 and field.loo > 0 and self.rate > 0:
+        if field.samples > SETTLING and leverage < MOST_LEVERAGE and field.loo > 0 and self.rate > 0:
             self.reshape(model, weight, leverage, squared)
         field.forgetting += ANNEALING * (LAST_FORGETTING - field.forgetting)
 
@@ -154,7 +158,7 @@ cdef class RFWR(LocalModels):
         cdef Field* field = self.field(model)
         cdef Arrays arrays = self.arrays(model)
         cdef const double* errors = self.sample + self.width
-        cdef double mass = self.factor(model)[0], through_errors = 0, through_spread = 0, slope, bend
+        cdef double mass = self.factor(model)[0], through_errors = 0, through_spread = 0, slope, second_slope
         cdef double trust = (field.fitted / field.loo) ** 4  # near 0 while the regression is still settling
         cdef int k, p = self.width
         for k in range(self.targets):
@@ -162,9 +166,9 @@ cdef class RFWR(LocalModels):
         for k in range(p):
             through_spread += self.gain[k] * dot(self.gain, arrays.spread_memory + k * p, p)
         slope = (squared - field.loo / mass - 2 * through_errors - 2 * through_spread) / mass
-        bend = 2 * leverage / weight * (2 * through_errors + squared * (1 - leverage) ** 2)
-        bend = (bend + 2 * (2 * through_errors - squared + field.loo / mass) / mass) / mass
-        self.descend(arrays, weight, weight / mass, slope / self.targets, bend / self.targets, trust)
+        second_slope = 2 * leverage / weight * (2 * through_errors + squared * (1 - leverage) ** 2)
+        second_slope = (second_slope + 2 * (2 * through_errors - squared + field.loo / mass) / mass) / mass
+        self.descend(arrays, weight, weight / mass, slope / self.targets, second_slope / self.targets, trust)
         for k in range(p * (self.targets + p)):
             arrays.error_memory[k] *= field.forgetting
         trust *= weight / (1 - leverage)
@@ -174,12 +178,12 @@ cdef class RFWR(LocalModels):
             axpy(trust * weight * squared * self.z[k], self.z, arrays.spread_memory + k * p, p)
 
     cdef void descend(
-        self, Arrays arrays, double weight, double share, double slope, double bend, double trust
+        self, Arrays arrays, double weight, double share, double slope, double second_slope, double trust
     ) noexcept nogil:
         """One step of M and of its rates, given the error's first and second derivatives in the weight."""
         cdef int row, column, at, d = self.n_inputs
         cdef double* root = arrays.root
-        cdef double largest = 0, penalty = share * self.penalty / d, length, pull, gradient, curvature, rate, step
+        cdef double largest = 0, penalty = share * self.penalty / d, length, by_entry, gradient, curvature, rate, step
         memset(self.square, 0, d * d * sizeof(double))
         for row in range(d):
             for column in range(row, d):
@@ -189,14 +193,15 @@ cdef class RFWR(LocalModels):
             memcpy(self.gain, root + row * d, d * sizeof(double))  # the row before its step
             length = dot(self.gain, self.gain, d)
             for column in range(row, d):
-                at, pull = row * d + column, -self.turned[row] * self.offset[column]
-                gradient = weight * pull * slope
+                at, by_entry = row * d + column, -self.turned[row] * self.offset[column]
+                gradient = weight * by_entry * slope
                 gradient += 4 * penalty * dot(self.gain + row, self.square + column * d + row, d - row)
-                curvature = weight * (slope * (pull * pull - self.offset[column] ** 2) + weight * pull * pull * bend)
+                curvature = slope * (by_entry * by_entry - self.offset[column] ** 2)
+                curvature = weight * (curvature + weight * by_entry * by_entry * second_slope)
                 curvature += 4 * penalty * (self.square[column * d + column] + length + root[at] * root[at])
-                step = clamp(self.rate * trust * gradient * arrays.traces[at], -0.1, 0.1)
-                arrays.log_rates[at] = clamp(arrays.log_rates[at] - step, -10, 10)
+                step = clamp(self.rate * trust * gradient * arrays.traces[at], -LARGEST_STEP, LARGEST_STEP)
+                arrays.log_rates[at] = clamp(arrays.log_rates[at] - step, -LARGEST_LOG_RATE, LARGEST_LOG_RATE)
                 rate = trust * exp(arrays.log_rates[at])
-                step = clamp(rate * gradient, -0.1 * largest, 0.1 * largest)
+                step = clamp(rate * gradient, -LARGEST_STEP * largest, LARGEST_STEP * largest)
                 arrays.traces[at] = clamp(arrays.traces[at] * max(0.0, 1 - rate * curvature) - step, -largest, largest)
-                root[at] = clamp(root[at] - step, -1e6, 1e6)
+                root[at] = clamp(root[at] - step, -FAR, FAR)

@@ -15,10 +15,10 @@ cdef struct View:
     double difference_slope[MOST][MOST]  # of the features that are differences, by the context
 
 
-cdef class Follower(Estimator):
+cdef class ContextFollower(Estimator):
     """Moves the context after each sample. A subclass says how."""
 
-    cdef Bank observer
+    cdef FilterBank observer
     cdef int watched, compared, features
     cdef int watched_state[MOST]
     cdef int compared_state[MOST]
@@ -31,7 +31,7 @@ cdef class Follower(Estimator):
     cdef double context[MOST]
     cdef double previous[MOST]
 
-    def __init__(self, plant, scaling, Bank observer):
+    def __init__(self, plant, scaling, FilterBank observer):
         """`observer` is fed each sample too, and supplies the states that are not measured."""
         Estimator.__init__(self, plant)
         if observer is None and not set(plant.states) <= set(plant.measured):
@@ -88,6 +88,7 @@ cdef class Follower(Estimator):
         raise NotImplementedError
 
     cdef void move(self, const double* direction, double step) noexcept:
+        """Move the context by `step` along a direction, and set the estimates from it."""
         cdef int j, n = self.states
         cdef double value
         for j in range(self.count):
@@ -98,6 +99,7 @@ cdef class Follower(Estimator):
 
     cdef int look(self, const double* before, const double* u, const double* after, View* view,
                   bint with_slopes) except -1:
+        """Fill `view` from one transition of the state, by the model's error at the present estimates."""
         cdef double predicted[MOST]
         cdef double slopes[MOST * WIDEST]
         cdef double scaled[MOST]
@@ -141,13 +143,13 @@ cdef class Follower(Estimator):
         return history
 
 
-cdef class Descent(Follower):
-    """A step down the slope of the utility."""
+cdef class ContextDescent(ContextFollower):
+    """The paper's baseline: after each sample, one step of gradient descent on the utility."""
 
     cdef double rate
 
     def __init__(self, plant, scaling, observer, double rate):
-        Follower.__init__(self, plant, scaling, observer)
+        ContextFollower.__init__(self, plant, scaling, observer)
         self.rate = rate
 
     cdef int follow(self, const double* before, const double* u, const double* after) except -1:

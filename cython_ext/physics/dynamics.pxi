@@ -1,11 +1,15 @@
-# From a plant's equations to one sample's step, its readings, and their slopes.
+# From a plant's differential equations to one sample's step, its readings, and their Jacobians ("slopes").
 
 cdef double COARSE_PROBE = 1e-5  # of a range: for differences of a step that itself takes differences
+cdef double CENTRAL_PROBES = 10  # a central difference's step, in those of a forward one
 
 
 @cython.final
 cdef class Dynamics:
-    """`output` is None for a plant without an output equation. A `stiff` plant takes exponential steps."""
+    """A plant in discrete time. It takes `substeps` Runge-Kutta steps in a sample, or if `stiff`, exponential ones.
+
+    `output` is None for a plant without an output equation.
+    """
 
     cdef readonly Formula derivative, output
     cdef readonly int states, inputs, parameters, sensors, substeps
@@ -35,6 +39,7 @@ cdef class Dynamics:
 
     cdef int stiff_step(self, const double* start, const double* u, const double* p, double* z,
                         double* slopes) except -1:
+        """`step` by exponential substeps, with slopes by forward differences of the whole step."""
         cdef double first[WIDEST]
         cdef double point[WIDEST]
         cdef double probe = 0
@@ -58,6 +63,7 @@ cdef class Dynamics:
 
     cdef inline int runge_kutta_step(self, const double* start, const double* u, const double* p, double* z,
                                      double* slopes) except -1:
+        """`step` by the classical Runge-Kutta method of fourth order."""
         cdef int i, n = self.states, substep
         cdef double h = self.h
         cdef double first[MOST]
@@ -196,13 +202,13 @@ cdef class Dynamics:
         return A, B
 
     cdef int linear_step(self, double* point, const double* p, double* A, double* B) except -1:
-        """The slopes of a step about point = (z, u), by central differences."""
+        """The Jacobians A and B of a step about point = (z, u), by central differences."""
         cdef double above[MOST]
         cdef double below[MOST]
         cdef double kept, probe
         cdef int i, j, n = self.states, m = self.inputs
         for j in range(n + m):
-            kept, probe = point[j], (COARSE_PROBE if self.stiff else 10 * PROBE) * self.span[j]
+            kept, probe = point[j], (COARSE_PROBE if self.stiff else CENTRAL_PROBES * PROBE) * self.span[j]
             point[j] = kept + probe
             self.step(point, point + n, p, above, NULL)
             point[j] = kept - probe

@@ -62,6 +62,7 @@ cdef class Estimator(Signals):
         ]
 
     cdef int take(self, const double* y, const double* u) except -1:
+        """One checked sample: `learn` from it, or `start` afresh if the input that acted on it is not known."""
         cdef int filled = self.filled
         self.filled = 0  # a failure is a gap
         self.seen_inputs(self.slot(0), <const double*>self.slot(1) if self.slots > 1 else u, self.seen)
@@ -77,8 +78,9 @@ cdef class Estimator(Signals):
         return 0
 
     cdef int start(self, const double* y) except -1:
+        """Begin a run at this reading."""
         raise NotImplementedError
 
     cdef int learn(self, const double* y, const double* u) except -1:
-        """`u` acted between the previous sample and `y`."""
+        """Learn from a reading. `u` acted between the previous sample and `y`."""
         raise NotImplementedError

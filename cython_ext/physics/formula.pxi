@@ -40,7 +40,8 @@ cdef class Formula:
         return self.carefully_at(z, u, p, out)
 
     cdef inline int slope(self, double* point, const double* u, const double* value, int j, double* column) except -1:
-        """Along component j of point = (z, p), where the formula has that value."""
+        """The derivative by component j of point = (z, p), where the formula has that `value`, by a forward difference.
+        """
         cdef double kept = point[j], probe = PROBE * (self.high[j] - self.low[j])
         cdef int i
         if kept + probe > self.high[j]:
@@ -53,6 +54,7 @@ cdef class Formula:
         return 0
 
     cdef int carefully_at(self, const double* z, const double* u, const double* p, double* out) except -1:
+        """The slow path of `at`: it evaluates in Python if it can, and raises an error that names the point."""
         cdef double inside[MOST]
         cdef double outside = 0
         cdef int i
@@ -73,7 +75,7 @@ cdef class Formula:
         raise kind(f'the {self.title} of "{self.plant.name}" {fault} at {point}.')
 
     cdef str attempt(self, const double* z, const double* u, const double* p, double* out):
-        """What went wrong, or None."""
+        """Evaluate once. Returns what went wrong, or None."""
         cdef int i
         if self.function is None:
             self.compiled(z, u, p, out)

@@ -1,6 +1,10 @@
-# A Gaussian over a plant's state and parameters, given one story of when the rig last changed.
+# One extended Kalman filter's Gaussian over a plant's state and parameters, given one history of the rig's changes.
 
 cdef double OUTLIERS = 0.05  # their share of the readings
+cdef double OUTLIER_VARIANCE = 100  # over the noise's, at least
+cdef double LEAST_EXPONENT = -100  # which keeps the odds of an ordinary reading above 0
+cdef double RESTING = 36  # in chi-squared: a state that moves less, beside what its uncertainty explains, rests
+cdef double EVENTFUL = 4  # a surprise, in deviations
 
 
 cdef struct Drift:  # see drift.pxi
@@ -11,7 +15,7 @@ cdef struct Drift:  # see drift.pxi
 
 cdef struct Hypothesis:
     double weight
-    double changes  # how many more the story has had than the others, on average
+    double changes  # how many more this history has had than the others, on average
     double age  # samples since the last of them, on average
     double calm  # samples since the last change or drift
     bint resting  # the state moves no more than its uncertainty explains
@@ -21,20 +25,20 @@ cdef struct Hypothesis:
     double covariance[WIDEST * WIDEST]  # width by width, packed at the front
 
 
-cdef inline void duplicate(Hypothesis* copy, const Hypothesis* original, int width) noexcept nogil:
+cdef inline void copy_hypothesis(Hypothesis* copy, const Hypothesis* original, int width) noexcept nogil:
     memcpy(copy, original, sizeof(Hypothesis) - (WIDEST * WIDEST - width * width) * sizeof(double))
 
 
-cdef inline void isolate(Hypothesis* h, int index, double mean, double variance, int width) noexcept nogil:
-    """Forget all about one component."""
+cdef inline void reset_component(Hypothesis* h, int index, double mean, double variance, int width) noexcept nogil:
+    """Give one component this mean and variance, and no correlation with the others."""
     cdef int i
     for i in range(width):
         h.covariance[index * width + i] = h.covariance[i * width + index] = 0
     h.mean[index], h.covariance[index * width + index] = mean, variance
 
 
-cdef void absorb(Hypothesis* a, const Hypothesis* b, int count, int width) noexcept nogil:
-    """Give a the weight, mean and covariance of the mixture of both."""
+cdef void merge_into(Hypothesis* a, const Hypothesis* b, int count, int width) noexcept nogil:
+    """Moment matching: give a the weight, mean and covariance of the mixture of a and b."""
     cdef double share = b.weight / (a.weight + b.weight), lean
     cdef double apart[WIDEST]
     cdef int i, j
@@ -75,9 +79,9 @@ cdef double log_volume(const Hypothesis* a, const Hypothesis* b, int states, int
     return log(max(volume, 1e-300))
 
 
-cdef double condition(Hypothesis* h, int output, const double* slope, double error, double noise,
-                      int width) noexcept nogil:
-    """Learn from one reading, which is either ordinary or an outlier. Returns its log likelihood. O(width^2).
+cdef double measurement_update(Hypothesis* h, int output, const double* slope, double error, double noise,
+                               int width) noexcept nogil:
+    """Correct by one reading, whose noise is a mixture of two Gaussians. Returns its log likelihood. O(width^2).
 
     An outlier's deviation is ten times the noise or half its own size, which makes the tail as heavy as Cauchy's.
     """
@@ -92,8 +96,9 @@ cdef double condition(Hypothesis* h, int output, const double* slope, double err
         variance += slope[a] * total
     variance = max(variance, 0)
     cdef double square = error * error
-    cdef double narrow = 1 / (variance + noise), wide = 1 / (variance + max(100 * noise, square / 4))
-    cdef double odds = (1 - OUTLIERS) / OUTLIERS * sqrt(narrow / wide) * exp(max(square * (wide - narrow) / 2, -100))
+    cdef double narrow = 1 / (variance + noise), wide = 1 / (variance + max(OUTLIER_VARIANCE * noise, square / 4))
+    cdef double exponent = max(square * (wide - narrow) / 2, LEAST_EXPONENT)
+    cdef double odds = (1 - OUTLIERS) / OUTLIERS * sqrt(narrow / wide) * exp(exponent)
     cdef double gain = (odds * narrow + wide) / (1 + odds)
     h.surprise[output] = error * sqrt(narrow)
     for a in range(width):
@@ -103,7 +108,8 @@ cdef double condition(Hypothesis* h, int output, const double* slope, double err
     return (log((1 + odds) * (1 + odds) * wide) - square * wide) / 2
 
 
-cdef void confine(Hypothesis* h, const double* floor, const double* ceiling, int states, int width) noexcept nogil:
+cdef void project_into_ranges(Hypothesis* h, const double* floor, const double* ceiling, int states,
+                              int width) noexcept nogil:
     """Bring the parameters inside their ranges, and with them whatever they are correlated with."""
     cdef int j
     cdef double beyond
@@ -115,8 +121,8 @@ cdef void confine(Hypothesis* h, const double* floor, const double* ceiling, int
         h.mean[j] = clamp(h.mean[j], floor[j], ceiling[j])
 
 
-cdef void propagate(Hypothesis* h, const double* about, const double* predicted, const double* slopes, int states,
-                    int width) noexcept nogil:
+cdef void time_update(Hypothesis* h, const double* about, const double* predicted, const double* slopes, int states,
+                      int width) noexcept nogil:
     """One sample on, through a step that takes `about` to `predicted` with these slopes. O(states width^2)."""
     cdef double carried[MOST * WIDEST]  # slopes @ covariance
     cdef double state[MOST]
@@ -127,7 +133,7 @@ cdef void propagate(Hypothesis* h, const double* about, const double* predicted,
         total = 0
         for j in range(states):
             total += (slopes[i * width + j] - (i == j)) ** 2 * h.covariance[j * (width + 1)]
-        h.resting &= (predicted[i] - about[i]) ** 2 <= 36 * total
+        h.resting &= (predicted[i] - about[i]) ** 2 <= RESTING * total
         state[i] = predicted[i]
         for a in range(width):
             state[i] += slopes[i * width + a] * (h.mean[a] - about[a])
@@ -149,8 +155,9 @@ cdef void propagate(Hypothesis* h, const double* about, const double* predicted,
 
 
 cdef bint uneventful(const Hypothesis* h, int outputs) noexcept nogil:
+    """Whether the state rests, and no reading was a surprise."""
     cdef int i
     for i in range(outputs):
-        if fabs(h.surprise[i]) > 4:
+        if fabs(h.surprise[i]) > EVENTFUL:
             return False
     return h.resting

@@ -1,4 +1,5 @@
-# What the Kalman filters over a plant's state and parameters share: their coordinates, and a step linearised in them.
+# What the joint extended Kalman filters over a plant's state and parameters share: their coordinates, and a step
+# linearised in them. A parameter's coordinate is its value or its logarithm.
 
 cdef class JointFilter(Estimator):
     cdef int width
@@ -6,7 +7,7 @@ cdef class JointFilter(Estimator):
     cdef double floor[WIDEST]  # limits, prior mean and prior deviation, in the filters' coordinates
     cdef double ceiling[WIDEST]
     cdef double centre[WIDEST]
-    cdef double spread[WIDEST]
+    cdef double prior_std[WIDEST]
     cdef double predicted[MOST]  # the state after the last step taken
     cdef double expected[MOST]  # and the readings
     cdef double slopes[MOST * WIDEST]  # of that state, by the previous one and the parameters
@@ -26,19 +27,20 @@ cdef class JointFilter(Estimator):
             if i >= self.states and self.logarithmic[i - self.states]:
                 low, high = log(low), log(high)
             self.floor[i], self.ceiling[i] = low, high
-            self.centre[i], self.spread[i] = (low + high) / 2, (high - low) / sqrt(12)
+            self.centre[i], self.prior_std[i] = (low + high) / 2, (high - low) / sqrt(12)  # of a uniform prior
 
     cdef void place(self, Hypothesis* h, const double* y, const double* noise) noexcept:
         """Start the state afresh: at the readings, which have these variances, or else anywhere in its range."""
         cdef int i
         for i in range(self.states):
-            isolate(h, i, self.centre[i], 4 * self.spread[i] ** 2, self.width)
+            reset_component(h, i, self.centre[i], 4 * self.prior_std[i] ** 2, self.width)
         for i in range(self.outputs):
             if self.measured[i] < self.states and not isnan(y[i]):
-                isolate(h, self.measured[i], y[i], noise[i], self.width)
+                reset_component(h, self.measured[i], y[i], noise[i], self.width)
             h.surprise[i] = 0
 
     cdef int linearise(self, const double* about, const double* u) except -1:
+        """Step and read from the coordinates `about`, and fill `predicted`, `expected`, `slopes` and `sensed`."""
         cdef double p[MOST]
         cdef double* row
         cdef int i, j, n = self.states, width = self.width
@@ -61,7 +63,7 @@ cdef class JointFilter(Estimator):
         return 0
 
     cdef inline double miss(self, const Hypothesis* h, const double* about, int output, double reading) noexcept:
-        """The reading less what h expects, by the last linearisation."""
+        """The innovation: the reading less what h expects, by the last linearisation."""
         cdef double error = self.difference(self.measured[output], reading, self.expected[output])
         cdef int j
         for j in range(self.width):

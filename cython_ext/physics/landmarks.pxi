@@ -1,9 +1,11 @@
-# A few well-spread operating points that the rig has visited, to judge what its data can tell.
+# Local identifiability: which parameters the data can tell, judged at a few well-spread operating points that the rig
+# has visited.
 
 cdef enum:
     LANDMARKS = 24
 
 cdef double LEAST_CONTRAST = 0.003  # between the effects of parameters, below which they count as the same
+cdef double LEAST_PIVOT = 1e-24
 
 
 cdef struct Visits:
@@ -51,8 +53,8 @@ cdef class Landmarks:
             memcpy(self.kept.points[victim], point, self.width * sizeof(double))
             self.kept.room[victim], self.kept.seen[victim] = nearest, self.kept.now
 
-    cdef int find_blindness(self, const double* p, const double* scale, const double* noise, double age,
-                            double* share) except -1:
+    cdef int find_unidentifiable(self, const double* p, const double* scale, const double* noise, double age,
+                                 double* share) except -1:
         """Each parameter's share in the directions along which the equations do not change at any landmark.
 
         A filter cannot see these by itself: it takes the wandering of its own linearisation for information. An
@@ -114,7 +116,10 @@ cdef class Landmarks:
 
 
 cdef void share_in_flat_directions(double* matrix, int n, double* share) noexcept nogil:
-    """Eliminate on the positive pivots of a symmetric matrix. The rows left over span where it is not positive."""
+    """Each coordinate's share in the subspace on which a symmetric matrix is not positive.
+
+    It eliminates on the positive pivots, and the rows that are left over span that subspace.
+    """
     cdef double directions[MOST * MOST]
     cdef bint left[MOST]
     cdef double* direction
@@ -125,7 +130,7 @@ cdef void share_in_flat_directions(double* matrix, int n, double* share) noexcep
     for _ in range(n):
         pivot = -1
         for i in range(n):
-            if left[i] and matrix[i * (n + 1)] > (1e-24 if pivot < 0 else matrix[pivot * (n + 1)]):
+            if left[i] and matrix[i * (n + 1)] > (LEAST_PIVOT if pivot < 0 else matrix[pivot * (n + 1)]):
                 pivot = i
         if pivot < 0:
             break

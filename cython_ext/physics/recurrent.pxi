@@ -17,20 +17,28 @@ cdef enum:
     MOST_CONTEXTS = MOST + 2
     MOST_EQUATIONS = MOST + 2
     MOST_TERMS = MOST_EQUATIONS * (MOST_CONTEXTS + 1)
-    MOST_SIGNS = 2 * WIDEST + MOST_LAGS * (WIDEST + MOST)  # the features of a sample
+    MOST_CDN_FEATURES = 2 * WIDEST + MOST_LAGS * (WIDEST + MOST)  # the features of a sample
 
 cdef enum:
     FIRST, SECOND, EQUATIONS, RECUR, STEER, READ, ANSWER, LAYERS
 
 cdef double LARGEST_FEATURE = 50
 cdef double FAMILIAR = 7.5  # the largest level that training shows: 2.5 half ranges
+cdef double UNFAMILIAR_RATE = 0.1
+
+# A trained network depends on these, as on the scales of its cues.
+cdef double FIRST_NOISE = 0.01
+cdef double LEAST_VARIANCE = 1e-8
+cdef double LEAST_TRUST = 1e-6
+cdef double MOST_POWER = 9  # a squared surprise, as the noise is learned from it
+cdef double ROUNDING_MARGIN = 1.001  # it keeps the covariance positive in single precision
 
 
-cdef struct Recollection:
+cdef struct CdnState:
     int known  # samples since a gap, up to one more than the lags
-    double strangeness  # the recent share of samples that lay beyond those of the training
+    double unfamiliar  # the recent share of samples that lay beyond those of the training
     double readings[WIDEST]  # the previous ones, then the inputs that the output equation saw
-    float signs[MOST_SIGNS + 2 * MOST_UNITS]  # the features, then the two gated layers
+    float activations[MOST_CDN_FEATURES + 2 * MOST_UNITS]  # the features, then the two gated layers
     double context[MOST_CONTEXTS]
     double covariance[MOST_CONTEXTS * MOST_CONTEXTS]
     double once[MOST_TERMS]  # the equations, filtered once
@@ -42,12 +50,12 @@ cdef struct Recollection:
     float answer[2 * MOST]
 
 
-cdef inline float soft(float x) noexcept nogil:
+cdef inline float soft_sign(float x) noexcept nogil:
     return x / sqrtf(1 + x * x)
 
 
 cdef void dense(const float* weights, const float* x, int inputs, float* out, int outputs) noexcept nogil:
-    """Four rows at a time, since loading and storing the sums is most of the cost."""
+    """A dense layer. It takes four rows at a time, since loading and storing the sums is most of the cost."""
     cdef float a, b, c, d
     cdef const float* row
     cdef Py_ssize_t i, j, n = outputs, whole = inputs & ~3
@@ -63,18 +71,18 @@ cdef void dense(const float* weights, const float* x, int inputs, float* out, in
 
 
 cdef void gated(const float* weights, float* x, int inputs, int units) noexcept nogil:
-    """Appends its units to x."""
+    """A layer of gated linear units, which it appends to x."""
     cdef float both[2 * MOST_UNITS]
     cdef Py_ssize_t j
     dense(weights, x, inputs, both, 2 * units)
     for j in range(units):
-        x[inputs + j] = soft(both[j]) * both[units + j]
+        x[inputs + j] = soft_sign(both[j]) * both[units + j]
 
 
 @cython.final
-cdef class Recurrent(Estimator):
-    cdef Recollection mind
-    cdef Bank observer
+cdef class RecurrentCdn(Estimator):
+    cdef CdnState memory
+    cdef FilterBank observer
     cdef cnp.ndarray weights
     cdef const float* layers[LAYERS]
     cdef int channels, lags, levels, features, units, contexts, equations
@@ -86,7 +94,7 @@ cdef class Recurrent(Estimator):
     cdef double centre[MOST]  # of each parameter's range or its logarithm
     cdef double half[MOST]
 
-    def __init__(self, plant, network, Bank observer):
+    def __init__(self, plant, network, FilterBank observer):
         """`observer` is fed each sample too, and is offered the estimates."""
         Estimator.__init__(self, plant)
         cdef int i, at = 0
@@ -111,14 +119,14 @@ cdef class Recurrent(Estimator):
 
     cdef void forget(self) noexcept:
         cdef int i
-        memset(&self.mind, 0, sizeof(Recollection))
+        memset(&self.memory, 0, sizeof(CdnState))
         for i in range(self.contexts):
-            self.mind.covariance[i * (self.contexts + 1)] = 1
+            self.memory.covariance[i * (self.contexts + 1)] = 1
         for i in range(self.equations):
-            self.mind.noise[i] = 0.01
+            self.memory.noise[i] = FIRST_NOISE
 
     cdef list regions(self):
-        return Estimator.regions(self) + [region(&self.mind, sizeof(Recollection))]
+        return Estimator.regions(self) + [region(&self.memory, sizeof(CdnState))]
 
     def gap(self):
         """Samples were lost, or a new run starts. The parameters are kept."""
@@ -128,8 +136,8 @@ cdef class Recurrent(Estimator):
 
     def _posterior(self):
         """The deviations of the parameters' coordinates, and whether the signals are unlike those of the training."""
-        deviations = [self.half[i] * exp(min(self.mind.answer[self.count + i], 0)) for i in range(self.count)]
-        return np.array(deviations), self.mind.strangeness > 0.5
+        deviations = [self.half[i] * exp(min(self.memory.answer[self.count + i], 0)) for i in range(self.count)]
+        return np.array(deviations), self.memory.unfamiliar > 0.5
 
     cdef int take(self, const double* y, const double* u) except -1:
         cdef double deviation
@@ -138,25 +146,25 @@ cdef class Recurrent(Estimator):
         if self.observer is None:
             return 0
         for i in range(self.count):
-            deviation = self.half[i] * exp(min(self.mind.answer[self.count + i], 0))
+            deviation = self.half[i] * exp(min(self.memory.answer[self.count + i], 0))
             self.observer.propose(i, self.estimate[i], deviation * (self.estimate[i] if self.logarithmic[i] else 1))
         return self.observer.take(y, u)
 
     cdef int start(self, const double* y) except -1:
-        memcpy(self.mind.readings, y, self.outputs * sizeof(double))
-        memcpy(self.mind.readings + self.outputs, self.seen, (self.channels - self.outputs) * sizeof(double))
-        memset(self.mind.once, 0, self.equations * (self.contexts + 1) * sizeof(double))
-        memset(self.mind.twice, 0, self.equations * (self.contexts + 1) * sizeof(double))
-        self.mind.known = all_finite(y, self.outputs)
+        memcpy(self.memory.readings, y, self.outputs * sizeof(double))
+        memcpy(self.memory.readings + self.outputs, self.seen, (self.channels - self.outputs) * sizeof(double))
+        memset(self.memory.once, 0, self.equations * (self.contexts + 1) * sizeof(double))
+        memset(self.memory.twice, 0, self.equations * (self.contexts + 1) * sizeof(double))
+        self.memory.known = all_finite(y, self.outputs)
         return 0
 
     cdef int learn(self, const double* y, const double* u) except -1:
         """A sample that lacks a reading is a gap."""
-        if not (self.mind.known and all_finite(y, self.outputs)):
+        if not (self.memory.known and all_finite(y, self.outputs)):
             return self.start(y)
         self.look(y, u)
-        self.mind.known = min(self.mind.known + 1, self.lags + 1)
-        if self.mind.known > self.lags:
+        self.memory.known = min(self.memory.known + 1, self.lags + 1)
+        if self.memory.known > self.lags:
             self.pose_equations()
             self.solve()
             self.answer()
@@ -164,16 +172,16 @@ cdef class Recurrent(Estimator):
 
     cdef void look(self, const double* y, const double* u) noexcept:
         """The features: each channel's level halfway through the sample, then its step and the inputs at each lag."""
-        cdef float* level = self.mind.signs
+        cdef float* level = self.memory.activations
         cdef float* newest = level + self.levels
         cdef double reading, step, offset, furthest = 0
         cdef int i, row = self.channels + self.inputs
         memmove(newest + row, newest, (self.lags - 1) * row * sizeof(float))
         for i in range(self.channels):
             reading = y[i] if i < self.outputs else self.seen[i - self.outputs]
-            step = reading - self.mind.readings[i]
+            step = reading - self.memory.readings[i]
             step = remainder(step, 2 * M_PI) if self.wraps[i] and fabs(step) > M_PI else step
-            offset, self.mind.readings[i] = reading - step / 2 - self.middle[i], reading
+            offset, self.memory.readings[i] = reading - step / 2 - self.middle[i], reading
             if self.wraps[i]:
                 level[0] = self.level_scale[i] * (1 - cos(offset))
                 level, offset = level + 1, sin(offset)
@@ -183,80 +191,89 @@ cdef class Recurrent(Estimator):
         for i in range(self.channels, row):
             offset = self.level_scale[i] * (u[i - self.channels] - self.middle[i])
             furthest, newest[i] = max(furthest, fabs(offset)), clamp(offset, -LARGEST_FEATURE, LARGEST_FEATURE)
-        self.mind.strangeness += 0.1 * ((furthest > FAMILIAR) + 1e-30 - self.mind.strangeness)
+        self.memory.unfamiliar += UNFAMILIAR_RATE * ((furthest > FAMILIAR) + 1e-30 - self.memory.unfamiliar)
 
     cdef void pose_equations(self) noexcept:
-        cdef Recollection* mind = &self.mind
+        """Steps 1 and 2."""
+        cdef CdnState* memory = &self.memory
         cdef float terms[MOST_TERMS]
         cdef int i, j, width = self.contexts + 1
-        gated(self.layers[<int>FIRST], mind.signs, self.features, self.units)
-        gated(self.layers[<int>SECOND], mind.signs, self.features + self.units, self.units)
-        dense(self.layers[<int>EQUATIONS], mind.signs, self.features + 2 * self.units, terms, self.equations * width)
+        gated(self.layers[<int>FIRST], memory.activations, self.features, self.units)
+        gated(self.layers[<int>SECOND], memory.activations, self.features + self.units, self.units)
+        dense(self.layers[<int>EQUATIONS], memory.activations, self.features + 2 * self.units, terms,
+              self.equations * width)
         for i in range(self.equations):
             for j in range(i * width, (i + 1) * width):
-                mind.once[j] = terms[j] + mind.poles[i] * mind.once[j]
-                mind.twice[j] = mind.once[j] + mind.poles[self.equations + i] * mind.twice[j]
+                memory.once[j] = terms[j] + memory.poles[i] * memory.once[j]
+                memory.twice[j] = memory.once[j] + memory.poles[self.equations + i] * memory.twice[j]
 
     cdef void solve(self) noexcept:
-        cdef Recollection* mind = &self.mind
+        """Steps 3 and 4."""
+        cdef CdnState* memory = &self.memory
         cdef float cues[4 * MOST_EQUATIONS + MOST_UNITS]
         cdef float both[2 * MOST_UNITS]
         cdef float steering[4 * MOST_EQUATIONS + 1]
         cdef double power[MOST_EQUATIONS]
         cdef double cross[MOST_CONTEXTS]
-        cdef double doubt, surprise, change, gain, error
+        cdef double variance, surprise, change, gain, error
         cdef const double* slope
         cdef int i, j, m = self.equations, k = self.contexts, units = self.units
         for i in range(m):
-            slope = mind.twice + i * (k + 1)
-            doubt = self.spread_along(slope, cross)
-            surprise = (slope[k] - dot(slope, mind.context, k)) / sqrt(doubt + mind.noise[i])
-            power[i], surprise = surprise * surprise, soft(surprise / 2)
-            cues[i], cues[m + i] = logf(1 + power[i]) / 2, 2 * surprise * mind.surprise[i]
-            cues[2 * m + i], cues[3 * m + i] = logf(1 + doubt / mind.noise[i]) / 2, logf(mind.noise[i]) / 8 + 1
-            mind.surprise[i] = surprise
-        memcpy(cues + 4 * m, mind.hidden, units * sizeof(float))
+            slope = memory.twice + i * (k + 1)
+            variance = self.variance_along(slope, cross)
+            surprise = (slope[k] - dot(slope, memory.context, k)) / sqrt(variance + memory.noise[i])
+            power[i], surprise = surprise * surprise, soft_sign(surprise / 2)
+            cues[i], cues[m + i] = logf(1 + power[i]) / 2, 2 * surprise * memory.surprise[i]
+            cues[2 * m + i] = logf(1 + variance / memory.noise[i]) / 2
+            cues[3 * m + i] = logf(memory.noise[i]) / 8 + 1
+            memory.surprise[i] = surprise
+        memcpy(cues + 4 * m, memory.hidden, units * sizeof(float))
         dense(self.layers[<int>RECUR], cues, 4 * m + units, both, 2 * units)
         for j in range(units):
-            mind.hidden[j] += (1 + soft(both[j])) / 2 * (soft(both[units + j]) - mind.hidden[j])
-        dense(self.layers[<int>STEER], mind.hidden, units, steering, 4 * m + 1)
+            memory.hidden[j] += (1 + soft_sign(both[j])) / 2 * (soft_sign(both[units + j]) - memory.hidden[j])
+        dense(self.layers[<int>STEER], memory.hidden, units, steering, 4 * m + 1)
         for j in range(4 * m + 1):
             steering[j] = 1 / (1 + expf(-steering[j]))
         change = steering[4 * m] * steering[4 * m]
         for i in range(k):
             for j in range(k):
-                mind.covariance[i * k + j] += change * ((i == j) - mind.covariance[i * k + j])
+                memory.covariance[i * k + j] += change * ((i == j) - memory.covariance[i * k + j])
         for i in range(m):
-            slope = mind.twice + i * (k + 1)
-            gain = 1 / (1.001 * self.spread_along(slope, cross) + mind.noise[i] / (4 * steering[i] ** 2 + 1e-6))
-            error = slope[k] - dot(slope, mind.context, k)
+            slope = memory.twice + i * (k + 1)
+            variance = ROUNDING_MARGIN * self.variance_along(slope, cross)
+            gain = 1 / (variance + memory.noise[i] / (4 * steering[i] ** 2 + LEAST_TRUST))
+            error = slope[k] - dot(slope, memory.context, k)
             for j in range(k):
-                mind.context[j] += gain * cross[j] * error
-                axpy(-gain * cross[j], cross, mind.covariance + j * k, k)
-            mind.noise[i] = max(mind.noise[i] * (1 + steering[m + i] / 2 * (min(power[i], 9) - 1)), 1e-8)
-            mind.poles[i], mind.poles[m + i] = steering[2 * m + i], steering[3 * m + i]
+                memory.context[j] += gain * cross[j] * error
+                axpy(-gain * cross[j], cross, memory.covariance + j * k, k)
+            memory.noise[i] *= 1 + steering[m + i] / 2 * (min(power[i], MOST_POWER) - 1)
+            memory.noise[i] = max(memory.noise[i], LEAST_VARIANCE)
+            memory.poles[i], memory.poles[m + i] = steering[2 * m + i], steering[3 * m + i]
 
-    cdef inline double spread_along(self, const double* slope, double* cross) noexcept:
+    cdef inline double variance_along(self, const double* slope, double* cross) noexcept:
+        """slope' P slope, with P slope left in `cross`."""
         cdef int j, k = self.contexts
         for j in range(k):
-            cross[j] = dot(self.mind.covariance + j * k, slope, k)
+            cross[j] = dot(self.memory.covariance + j * k, slope, k)
         return max(dot(cross, slope, k), 0)
 
     cdef void answer(self) noexcept:
+        """Step 5. If the answer is not finite, the memory starts afresh."""
         cdef float known[2 * MOST_CONTEXTS + 2 * MOST_UNITS]
         cdef double value, total = 0
         cdef int j, k = self.contexts, size = 2 * k + self.units, n = self.states
         for j in range(k):
-            known[j], known[k + j] = self.mind.context[j], logf(max(self.mind.covariance[j * (k + 1)], 1e-8)) / 4 + 1
-        memcpy(known + 2 * k, self.mind.hidden, self.units * sizeof(float))
+            known[j] = self.memory.context[j]
+            known[k + j] = logf(max(self.memory.covariance[j * (k + 1)], LEAST_VARIANCE)) / 4 + 1
+        memcpy(known + 2 * k, self.memory.hidden, self.units * sizeof(float))
         gated(self.layers[<int>READ], known, size, self.units)
-        dense(self.layers[<int>ANSWER], known, size + self.units, self.mind.answer, 2 * self.count)
+        dense(self.layers[<int>ANSWER], known, size + self.units, self.memory.answer, 2 * self.count)
         for j in range(2 * self.count):
-            total += self.mind.answer[j]
+            total += self.memory.answer[j]
         if not isfinite(total):
             self.forget()
             return
         for j in range(self.count):
-            value = self.centre[j] + self.half[j] * clamp(self.mind.answer[j], -1, 1)
+            value = self.centre[j] + self.half[j] * clamp(self.memory.answer[j], -1, 1)
             value = exp(value) if self.logarithmic[j] else value
             self.estimate[j] = clamp(value, self.dynamics.low[n + j], self.dynamics.high[n + j])

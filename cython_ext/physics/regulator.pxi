@@ -1,6 +1,11 @@
-# Holding a plant at rest: where it can rest, the gains that keep it there, and the command for a sample.
+# A linear-quadratic regulator that holds a plant at rest: its equilibrium, its gains, and the command for a sample.
 
 cdef int MOST_NEWTON_STEPS = 8
+cdef double LONGEST_NEWTON_STEP = 10  # half ranges
+cdef double NEWTON_RIDGE = 1e-14
+# The squared move of the state in a sample, in half ranges:
+cdef double STILL = 1e-18  # at which the search ends
+cdef double STILL_ENOUGH = 1e-10  # and at which its last point still counts as an equilibrium
 
 
 cdef struct Law:  # u = trim - gains @ (z - rest)
@@ -51,7 +56,7 @@ cdef class Regulator(Signals):
         self.running = False
 
     def design(self, p):
-        """If nothing can hold the plant with these parameters, keep the old law and return False."""
+        """Design the law for these parameters. If nothing can hold the plant, keep the old law and return False."""
         cdef Law law
         cdef double A[MOST * MOST]
         cdef double B[MOST * MOST]
@@ -74,7 +79,7 @@ cdef class Regulator(Signals):
         return True
 
     cdef bint find_rest(self, Law* law, double* A, double* B) except -1:
-        """By Newton's method, in units of the ranges. Leaves the slopes of a step there in A and B."""
+        """Find an equilibrium by Newton's method, in units of the ranges. Leaves the Jacobians there in A and B."""
         cdef double triangle[(WIDEST + 1) * (WIDEST + 1)]
         cdef double square[(WIDEST + 1) * (WIDEST + 1)]
         cdef double row[WIDEST + 1]
@@ -94,18 +99,18 @@ cdef class Regulator(Signals):
                 outer(row, width + 1, square)
                 axpy(1, square, triangle, size)
             drift = triangle[size - 1]
-            if drift < 1e-18:
+            if drift < STILL:
                 break
             for j in range(width):
-                triangle[triangle_at(width + 1, j, j)] += 1e-14
+                triangle[triangle_at(width + 1, j, j)] += NEWTON_RIDGE
             eliminate(triangle, width + 1)
             substitute(triangle, width + 1, width, row)
             for j in range(width):
-                law.point[j] += clamp(row[j], -10, 10) * self.half[j]
-        return drift < 1e-10
+                law.point[j] += clamp(row[j], -LONGEST_NEWTON_STEP, LONGEST_NEWTON_STEP) * self.half[j]
+        return drift < STILL_ENOUGH
 
     def command(self, y, bint fresh, dither):
-        """For one sample. The regulator looks past the input's delay by simulating the commands under way."""
+        """The inputs for one sample. It looks past the input's delay by simulating the commands that are under way."""
         cdef double state[MOST]
         cdef double ahead[MOST]
         cdef double surprise[MOST]

@@ -1,6 +1,8 @@
-# Linear-quadratic gains in microseconds, so that a controller can follow the parameters on the tick.
+# Linear-quadratic gains in microseconds and without allocation, so that a controller can follow the parameters on the
+# tick. Designs that run off the tick use SciPy's solver.
 
 cdef int MOST_DOUBLINGS = 40  # a horizon of 10^12 samples
+cdef double RICCATI_TOLERANCE = 1e-12  # of the solution's trace
 
 
 cdef void multiply(const double* a, bint turn_a, const double* b, bint turn_b, double* out, int n) noexcept nogil:
@@ -46,7 +48,7 @@ cdef bint lqr_gains(const double* A, const double* B, const double* q, const dou
                     int m) noexcept nogil:
     """K such that u = -K z minimises the sum of z' Q z + u' R u, with diagonals q and r. False if none is stable.
 
-    The Riccati equation is solved by the structure-preserving doubling algorithm: O(n^3) a doubling.
+    The discrete algebraic Riccati equation is solved by the structure-preserving doubling algorithm: O(n^3) a step.
     """
     cdef int i, j, k
     cdef size_t size = n * n * sizeof(double)
@@ -81,7 +83,7 @@ cdef bint lqr_gains(const double* A, const double* B, const double* q, const dou
         memset(product, 0, size)
         multiply(a, False, solved_a, False, product, n)
         memcpy(a, product, size)
-        if isfinite(trace(cost, n)) and fabs(trace(cost, n) - before) <= 1e-12 * before:
+        if isfinite(trace(cost, n)) and fabs(trace(cost, n) - before) <= RICCATI_TOLERANCE * before:
             break
     else:
         return False

@@ -1,3 +1,7 @@
+# Model trees: regression trees with a linear or quadratic model in each leaf. trees/kernel.pxi has the method.
+#
+# A "slot" is one input along which a leaf looks for a split. A "bench" is the room for a leaf's slots and weights.
+
 cimport cython
 from libc.stdint cimport int32_t, uint64_t
 from rtsid._learner cimport Learner
@@ -30,7 +34,8 @@ cdef struct Growth:  # the rest of a node, which only learning needs
 
 cdef struct Slot:  # one input of one leaf, cut into bins
     int axis
-    double centre, spread, count
+    double centre, spread  # the input's mean and deviation when the bins were laid
+    double count
     double[KAPPA] cuts
 
 
@@ -39,11 +44,11 @@ cdef struct Tree:
     int fresh, freed  # pairs of nodes: the first never used, and the head of a list of those given back
 
 
-cdef struct Verdict:  # on a split
+cdef struct SplitTest:  # Chow's test of one split
     int axis
     double cut
-    double f  # Chow's statistic
-    double freedom  # of its denominator
+    double f  # the F statistic
+    double freedom  # the degrees of freedom of its denominator
     double gain  # the fall in residual variance
 
 
@@ -75,10 +80,10 @@ cdef class Trees(Learner):
     cdef int descend(self, int tree, const double* x) noexcept nogil
     cdef void place(self, int leaf, int slot, int axis, double low, double high) noexcept nogil
     cdef void sort(self, int leaf, const double* x) noexcept nogil
-    cdef Verdict chow(self, const double* sides) noexcept nogil
-    cdef Verdict score(self, int leaf, int candidate) noexcept nogil
-    cdef bint search(self, int leaf, Verdict* best) noexcept nogil
-    cdef int split(self, int tree, int leaf, Verdict* chosen) noexcept nogil
+    cdef SplitTest chow(self, const double* sides) noexcept nogil
+    cdef SplitTest score(self, int leaf, int candidate) noexcept nogil
+    cdef bint search(self, int leaf, SplitTest* best) noexcept nogil
+    cdef int split(self, int tree, int leaf, SplitTest* chosen) noexcept nogil
     cdef void prune(self, int tree, int node) noexcept nogil
 
 
@@ -94,40 +99,43 @@ cdef struct Predictor:  # all that a forest's prediction reads
     double* lines  # each tree's one linear model of all its samples
 
 
-cdef struct Watch:  # one output's change detector
+cdef struct AlarmState:  # one output's change detector
     int elder  # which half of the trees has learned for longer
     int trial  # samples since the other half was restarted by an alarm, or 0
     int changes
-    double fast, slow, evidence, last_error
+    double fast, slow  # running means of the elder half's squared error, over what is usual in each place
+    double evidence  # in a trial: the cumulative sum of the younger half's lead
+    double last_error
 
 
 cdef struct Tally:
     uint64_t samples, glitches
     uint64_t random  # the generator's state
-    double leeway  # how much further beyond the range seen a value is believed, after glitches
+    double leeway  # how much further beyond the range seen a value is accepted, after glitches
 
 
 cdef class Forest(Trees):
     cdef Predictor predictor
-    cdef Watch* watches
-    cdef double* line_at
+    cdef AlarmState* alarms
+    cdef double* line_at  # for each tree, the count at which its one linear model is next solved
     cdef double* spare
     cdef double* curvature
     cdef Tally* tally
-    cdef int stride
-    cdef double alpha, prior
+    cdef int stride  # a tree searches and solves on one sample in so many
+    cdef double alpha  # the significance level of a split
+    cdef double prior  # how many samples an ancestor lends to a leaf, before its contrast is allowed for
 
     cdef void clear(self) noexcept nogil
     cdef double uniform(self) noexcept nogil
     cdef void restart(self, int output, int half) noexcept nogil
     cdef void grow(self, int tree, const double* x) noexcept nogil
-    cdef void prefer_frontier(self, int leaf, Verdict* best) noexcept nogil
+    cdef void prefer_split_in_time(self, int leaf, SplitTest* best) noexcept nogil
     cdef void solve(self, int leaf) noexcept nogil
     cdef void aim(self, int leaf, int slot, int axis) noexcept nogil
     cdef void review_slots(self, int leaf) noexcept nogil
     cdef double* curvature_of(self, int leaf) noexcept nogil
     cdef void screen(self, int leaf, double residual) noexcept nogil
-    cdef int most_curved(self, int leaf) noexcept nogil
+    cdef int most_curved_input(self, int leaf) noexcept nogil
     cdef bint make_room(self, int tree, int leaf, double worth) noexcept nogil
 
 

@@ -1,35 +1,69 @@
-# Our IMTI: for each output, the mean of several trees whose cuts are shifted at random.
+# Our IMTI: for each output, an ensemble of model trees whose cuts are shifted at random. Their mean is smooth, and they
+# need no ranges.
 
 cdef double ELIMINATION_BUDGET = 2e5  # the trees take turns, so that width^3 summed over those at work stays below it
 cdef int MOST_LEAVES = 512
-cdef double DELTA0 = 1e-7  # only data without noise ever meets it
-cdef double APART = 1.3  # samples whose means differ by this times their summed deviations barely overlap
+cdef int BYTES_AN_OUTPUT = 8 << 20  # by default, for up to so many outputs:
+cdef int FUNDED_OUTPUTS = 8
+
+# Among many inputs, which mostly move together, a split needs more proof and a leaf more of its ancestors. So linear
+# leaves, which are for many inputs, differ from quadratic ones.
+cdef double QUADRATIC_ALPHA = 1e-3, LINEAR_ALPHA = 1e-5
+cdef double QUADRATIC_PRIOR = 0.003, LINEAR_PRIOR = 0.5
+cdef double QUADRATIC_SIDE = 1.5, LINEAR_SIDE = 2.5  # samples for each regressor, on either side of a split
+cdef double DELTA0 = 1e-7  # the least gain of a split, over the output's variance. Only data without noise meets it
+
+# Work is repeated once the samples have grown by these shares:
+cdef double LINE_GROWTH = 1.08  # for a tree's one linear model, as a factor
+cdef double SOLVE_GROWTH = 0.12
+cdef double SEARCH_GROWTH = 0.3
 cdef double LONGEST_PAUSE = 100  # samples in a leaf between two solutions, or two rounds of search
+cdef double SOLVE_AT_ONCE = 7  # a squared residual, over the leaf's variance
+
+cdef double APART = 1.3  # samples whose means differ by this times their summed deviations barely overlap
+cdef double LEAST_SPREAD = 1e-6  # of a mean
+cdef double NEAREST_CUT = 0.05, FURTHEST_CUT = 0.95  # of the way from one such mean to the other
+cdef double MOVED = 1.5  # deviations by which an input's mean may move before its bins are laid again
+cdef double SPENT = 0.2  # a slot that has seen this share of its leaf's samples may try another input
+cdef double STILL_INPUT = 1e-12  # a variance, over the square of the mean
+
+
+cdef int usual_trees(int n_inputs) noexcept:
+    """For each output. The more inputs, the dearer each is."""
+    return 8 if n_inputs <= 8 else 4 if n_inputs <= 24 else 2
+
+
+cdef int usual_slots(int width) noexcept:
+    """The inputs along which a leaf of so many regressors searches at a time."""
+    return 6 if width <= 12 else 4 if width <= 25 else 2
 
 
 cdef class Forest(Trees):
-    """`trees` (even) for each output, within about `max_bytes` in all. By default both follow from the sizes."""
+    """`trees` model trees for each output, within about `max_bytes` in all. By default both follow from the sizes.
+
+    The number of trees is even, since change.pxi treats them as two halves.
+    """
 
     def __init__(self, int n_inputs, int n_outputs=1, trees=None, max_bytes=None, quadratic=None):
         Learner.__init__(self, n_inputs, n_outputs)
         if trees is None:
-            trees = 8 if n_inputs <= 8 else 4 if n_inputs <= 24 else 2
+            trees = usual_trees(n_inputs)
         if quadratic is None:
             quadratic = n_inputs <= 4
         if max_bytes is None:
-            max_bytes = min(n_outputs, 8) << 23
-        if not 1 <= n_inputs <= (MOST_QUADRATIC_INPUTS if quadratic else MOST_INPUTS) or trees not in range(2, 65, 2):
+            max_bytes = min(n_outputs, FUNDED_OUTPUTS) * BYTES_AN_OUTPUT
+        most_inputs = MOST_QUADRATIC_INPUTS if quadratic else MOST_INPUTS
+        if not 1 <= n_inputs <= most_inputs or trees not in range(2, MOST_TREES + 1, 2):
             raise InputError(f"a forest cannot have {n_inputs} inputs and {trees} trees")
         cdef int tree, total = trees * n_outputs, both = n_inputs + n_outputs
         cdef int width = triangle_size(n_inputs + 1) if quadratic else n_inputs + 1
-        cdef int n_slots = min(n_inputs, 6 if width <= 12 else 4 if width <= 25 else 2)
+        cdef int n_slots = min(n_inputs, usual_slots(width))
         cdef int max_leaves = min(max(max_bytes // (total * bytes_a_leaf(n_slots, width)), 2), MOST_LEAVES)
         self.lay_out(total, n_slots, width, max_leaves)
-        # Among many inputs, which mostly move together, a split needs more proof and a leaf more of its ancestors.
-        self.alpha, self.prior = (1e-3, 0.003) if quadratic else (1e-5, 0.5)
-        self.least_side = (1.5 if quadratic else 2.5) * width + 2
+        self.alpha, self.prior = (QUADRATIC_ALPHA, QUADRATIC_PRIOR) if quadratic else (LINEAR_ALPHA, LINEAR_PRIOR)
+        self.least_side = (QUADRATIC_SIDE if quadratic else LINEAR_SIDE) * width + 2
         self.stride = 1 + <int>(<double>total * width * width * width / ELIMINATION_BUDGET)
-        self.watches = <Watch*>self.reserve(n_outputs, sizeof(Watch))
+        self.alarms = <AlarmState*>self.reserve(n_outputs, sizeof(AlarmState))
         self.line_at = <double*>self.reserve(total)
         self.curvature = <double*>self.reserve(total * max_leaves * (1 + 2 * n_inputs))
         self.spare = <double*>self.reserve(2 * self.size)
@@ -49,7 +83,7 @@ cdef class Forest(Trees):
     @property
     def changes(self):
         """How often an output's function was found to have changed, and was learned anew."""
-        return sum([self.watches[output].changes for output in range(self.n_outputs)])
+        return sum([self.alarms[output].changes for output in range(self.n_outputs)])
 
     @property
     def glitches(self):
@@ -69,13 +103,14 @@ cdef class Forest(Trees):
         memset(self.tally, 0, sizeof(Tally))
         memset(self.predictor.origin, 0, 3 * (self.n_inputs + self.n_outputs) * sizeof(double))
         memset(self.predictor.shares, 0, self.n_trees * sizeof(double))
-        memset(self.watches, 0, self.n_outputs * sizeof(Watch))
+        memset(self.alarms, 0, self.n_outputs * sizeof(AlarmState))
         for output in range(self.n_outputs):
             self.restart(output, 0)
             self.restart(output, 1)
 
     @cython.final
     cdef void restart(self, int output, int half) noexcept nogil:
+        """Start one half of an output's trees again from nothing."""
         cdef int tree, each = self.predictor.trees
         for tree in range(output * each + half, (output + 1) * each, 2):
             self.plant(tree)
@@ -84,7 +119,7 @@ cdef class Forest(Trees):
 
     @cython.final
     cdef double uniform(self) noexcept nogil:
-        """Knuth's MMIX generator."""
+        """A random number from 0 to 1, by Knuth's MMIX linear congruential generator."""
         self.tally.random = self.tally.random * 6364136223846793005ULL + 1442695040888963407ULL
         return ldexp(self.tally.random >> 11, -53)
 
@@ -115,20 +150,21 @@ cdef class Forest(Trees):
             self.sample[self.width] = y[output] - self.predictor.origin[d + output]
             outer(self.sample, self.order, self.products)
             if (self.tally.samples + output) % self.stride == 0:
-                watch_for_change(self, output, x)
+                detect_change(self, output, x)
             for tree in range(output * each, (output + 1) * each):
                 self.grow(tree, x)
-            share_out(self, output)
+            set_shares(self, output)
         self.tally.samples += 1
 
     @cython.final
     cdef void grow(self, int tree, const double* x) noexcept nogil:
+        """Add the sample to one tree. On this tree's turn, solve its leaf and go on with the search for a split."""
         cdef int slot, first, step, d = self.n_inputs, leaf = self.descend(tree, x)
         cdef Growth* growth = self.growth + leaf
         cdef const double* root = self.sum_of(self.root(tree))
         cdef double count = self.sum_of(leaf)[0]
         cdef double residual = self.sample[self.width] - dot(self.weights_of(leaf), self.sample, self.width)
-        cdef Verdict best
+        cdef SplitTest best
         if growth.searching:
             self.sort(leaf, x)
             if self.n_slots < d:
@@ -136,11 +172,11 @@ cdef class Forest(Trees):
         if (self.tally.samples + tree) % self.stride:
             return
         if root[0] >= self.line_at[tree]:
-            self.line_at[tree] = root[0] * 1.08
+            self.line_at[tree] = root[0] * LINE_GROWTH
             memcpy(self.work, root, self.size * sizeof(double))
             eliminate(self.work, self.order)
             substitute(self.work, self.order, d + 1 if root[0] > d + 2 else 1, self.predictor.lines + tree * (d + 1))
-        if count >= growth.solve_at or residual * residual > 7 * growth.variance:
+        if count >= growth.solve_at or residual * residual > SOLVE_AT_ONCE * growth.variance:
             self.solve(leaf)
         if not growth.searching:
             if count >= self.least_side and growth.depth < DEEPEST:
@@ -153,7 +189,7 @@ cdef class Forest(Trees):
             return
         if count < growth.search_at or not self.search(leaf, &best):
             return
-        self.prefer_frontier(leaf, &best)
+        self.prefer_split_in_time(leaf, &best)
         growth.worth = ldexp(best.gain, -growth.depth)
         if (
             best.gain > DELTA0 * variance_in(root, self.order, self.width)
@@ -165,11 +201,11 @@ cdef class Forest(Trees):
             self.solve(first)
             self.solve(first + 1)
         else:
-            growth.search_at = count + min(0.3 * count, LONGEST_PAUSE)
+            growth.search_at = count + min(SEARCH_GROWTH * count, LONGEST_PAUSE)
             self.review_slots(leaf)
 
     @cython.final
-    cdef void prefer_frontier(self, int leaf, Verdict* best) noexcept nogil:
+    cdef void prefer_split_in_time(self, int leaf, SplitTest* best) noexcept nogil:
         """If the samples have moved on since the bins were laid, split between then and now.
 
         Children inherit only what is in the bins, so any other split would forget where the samples were before.
@@ -187,14 +223,14 @@ cdef class Forest(Trees):
         for k in range(1, self.n_inputs + 1):
             mean_now, spread_now = now[k] / now[0], sqrt(variance_in(now, self.order, k))
             mean_then, spread_then = then[k] / then[0], sqrt(variance_in(then, self.order, k))
-            apart = fabs(mean_now - mean_then) / (spread_now + spread_then + 1e-6 * fabs(mean_now))
+            apart = fabs(mean_now - mean_then) / (spread_now + spread_then + LEAST_SPREAD * fabs(mean_now))
             if apart > widest:
                 axis, widest, rising = k - 1, apart, mean_now > mean_then
-                cut = clamp(spread_then / (spread_now + spread_then + 1e-300), 0.05, 0.95)
+                cut = clamp(spread_then / (spread_now + spread_then + 1e-300), NEAREST_CUT, FURTHEST_CUT)
                 cut = mean_then + cut * (mean_now - mean_then)
         if axis < 0:
             return
-        cdef Verdict frontier = self.chow(self.spare)
+        cdef SplitTest frontier = self.chow(self.spare)
         if frontier.gain > best.gain and f_tail(frontier.f, self.width, frontier.freedom) < self.alpha:
             memcpy(self.sides + rising * self.size, now, self.size * sizeof(double))
             memcpy(self.sides + (not rising) * self.size, then, self.size * sizeof(double))
@@ -203,9 +239,10 @@ cdef class Forest(Trees):
 
     @cython.final
     cdef void solve(self, int leaf) noexcept nogil:
-        """Least squares, with a fraction of a sample from each ancestor to hold what the leaf's own leave loose.
+        """Solve a leaf by least squares, shrunk towards its ancestors by a fraction of a sample from each.
 
-        The clearer the splits that lie between them, the less an ancestor counts.
+        That holds what the leaf's own samples leave loose. The clearer the splits that lie between them, the less an
+        ancestor counts.
         """
         cdef double count = self.sum_of(leaf)[0], contrast = 0
         cdef int used = self.width, node = self.growth[leaf].parent
@@ -217,7 +254,7 @@ cdef class Forest(Trees):
             axpy(self.prior / contrast / self.sum_of(node)[0], self.sum_of(node), self.work, self.size)
             node = self.growth[node].parent
         self.growth[leaf].variance = eliminate(self.work, self.order) / max(count - self.width, 1.0)
-        self.growth[leaf].solve_at = count + min(0.12 * count, LONGEST_PAUSE)
+        self.growth[leaf].solve_at = count + min(SOLVE_GROWTH * count, LONGEST_PAUSE)
         substitute(self.work, self.order, used, self.weights_of(leaf))
 
     @cython.final
@@ -236,20 +273,20 @@ cdef class Forest(Trees):
         cdef const double* total = self.sum_of(leaf)
         cdef Slot* placed
         cdef int slot, oldest = -1
-        cdef double spread, most = max(3 * self.least_side, 0.2 * total[0])
+        cdef double spread, most = max(3 * self.least_side, SPENT * total[0])
         for slot in range(self.n_slots):
             placed = self.slot_of(leaf, slot)
             spread = sqrt(variance_in(total, self.order, 1 + placed.axis))
             if (
                 spread > 2 * placed.spread or 2 * spread < placed.spread
-                or fabs(total[1 + placed.axis] / total[0] - placed.centre) > 1.5 * spread > 0
+                or fabs(total[1 + placed.axis] / total[0] - placed.centre) > MOVED * spread > 0
             ):
                 self.aim(leaf, slot, placed.axis)
             if placed.count > most and slot != self.growth[leaf].best // KAPPA:
                 oldest, most = slot, placed.count
         if oldest < 0 or self.n_slots == self.n_inputs:
             return
-        self.aim(leaf, oldest, self.most_curved(leaf))
+        self.aim(leaf, oldest, self.most_curved_input(leaf))
 
     @cython.final
     cdef inline double* curvature_of(self, int leaf) noexcept nogil:
@@ -258,6 +295,7 @@ cdef class Forest(Trees):
 
     @cython.final
     cdef void screen(self, int leaf, double residual) noexcept nogil:
+        """Add the sample to the sums by which `most_curved_input` screens the inputs."""
         cdef double* sums = self.curvature_of(leaf)
         cdef int k
         axpy(residual, self.sample, sums, 1 + self.n_inputs)
@@ -265,21 +303,21 @@ cdef class Forest(Trees):
             sums[self.n_inputs + k] += residual * self.sample[k] * self.sample[k]
 
     @cython.final
-    cdef int most_curved(self, int leaf) noexcept nogil:
+    cdef int most_curved_input(self, int leaf) noexcept nogil:
         """The input without a slot along which the residuals bend most, with some luck in the choice."""
         cdef const double* total = self.sum_of(leaf)
         cdef const double* sums = self.curvature_of(leaf)
-        cdef double[MOST_INPUTS] bend
+        cdef double[MOST_INPUTS] curvatures
         cdef double mean, variance
         cdef int k, best = 0
         for k in range(1, 1 + self.n_inputs):
             mean, variance = total[k] / total[0], variance_in(total, self.order, k)
-            bend[k - 1] = fabs(sums[self.n_inputs + k] - 2 * mean * sums[k] + (mean * mean - variance) * sums[0])
-            bend[k - 1] *= self.uniform() / variance if variance > 1e-12 * mean * mean else 0
+            curvatures[k - 1] = fabs(sums[self.n_inputs + k] - 2 * mean * sums[k] + (mean * mean - variance) * sums[0])
+            curvatures[k - 1] *= self.uniform() / variance if variance > STILL_INPUT * mean * mean else 0
         for k in range(self.n_slots):
-            bend[self.slot_of(leaf, k).axis] = -1
+            curvatures[self.slot_of(leaf, k).axis] = -1
         for k in range(self.n_inputs):
-            if bend[k] > bend[best]:
+            if curvatures[k] > curvatures[best]:
                 best = k
         return best
 

@@ -1,6 +1,10 @@
 # A forest's prediction, and a snapshot that holds nothing else.
 
-cdef double MARGIN = 0.05  # leaves are believed this far beyond the range seen, as a share of it
+cdef double MARGIN = 0.05  # leaves are used this far beyond the range seen, as a share of it
+# The most that a stored forest may have:
+cdef int MOST_OUTPUTS = 1024
+cdef int MOST_TREES = 64  # for each output
+cdef int MOST_NODE_BYTES = 1 << 27
 
 NODE = np.dtype([("axis", "<i4"), ("next", "<i4"), ("cut", "<f8")])
 FORMAT = 1
@@ -98,8 +102,9 @@ cdef class FrozenForest:
 
     def __cinit__(self, stored):
         require(type(stored) is dict and stored.get("format") == FORMAT, "their format is not known")
-        cdef int d = stored_count(stored, "inputs", MOST_INPUTS), m = stored_count(stored, "outputs", 1024)
-        cdef int each = stored_count(stored, "trees", 64), width = stored_count(stored, "width", MOST_INPUTS + 1)
+        cdef int d = stored_count(stored, "inputs", MOST_INPUTS), m = stored_count(stored, "outputs", MOST_OUTPUTS)
+        cdef int each = stored_count(stored, "trees", MOST_TREES)
+        cdef int width = stored_count(stored, "width", MOST_INPUTS + 1)
         require(width == d + 1 or width == triangle_size(d + 1), "their leaves are neither linear nor quadratic")
         self.n_inputs, self.n_outputs, self._arrays = d, m, {}
         self.predictor.n_inputs, self.predictor.n_outputs = d, m
@@ -114,7 +119,9 @@ cdef class FrozenForest:
         require((self._arrays["low"] <= self._arrays["high"]).all(), "a range is upside down")
 
     cdef load_nodes(self, data, int trees):
-        require(type(data) is bytes and len(data) % sizeof(Node) == 0 and len(data) < 1 << 27, "nodes is cut short")
+        """Check that the stored nodes form so many trees, breadth first, and keep them."""
+        whole = type(data) is bytes and len(data) % sizeof(Node) == 0
+        require(whole and len(data) < MOST_NODE_BYTES, "nodes is cut short")
         nodes = self._arrays["nodes"] = np.frombuffer(data, NODE).copy()
         self._roots = np.arange(trees, dtype=np.int32)
         inner = np.flatnonzero(nodes["axis"] >= 0)

@@ -5,21 +5,25 @@
 # Tree t owns nodes 2tL to 2(t + 1)L - 1 and benches tL to (t + 1)L - 1. Children come in pairs 2k, 2k + 1: the first
 # takes over its parent's bench and the second gets bench k, so one free list serves nodes and benches.
 
+cdef double LEAST_F = 1.5  # no test here would pass with less
+cdef double FRACTION_TOLERANCE = 1e-7
+cdef int MOST_FRACTION_TERMS = 100
+
 
 cdef double f_tail(double f, double d1, double d2) noexcept nogil:
-    """P(F > f) by the incomplete beta function's continued fraction; 1 for f <= 1.5, which no test here would pass."""
-    if not f > 1.5:
+    """P(F > f) for d1 and d2 degrees of freedom, by the incomplete beta function's continued fraction."""
+    if not f > LEAST_F:
         return 1
     cdef double a = d2 / 2, b = d1 / 2, x = d2 / (d2 + d1 * f)
     cdef double front = lgamma(a + b) - lgamma(a + 1) - lgamma(b) + a * log(x) + b * log1p(-x)
     cdef double upper = 1, lower = 0, fraction = 1, term
     cdef int step, m
-    for step in range(1, 100):
+    for step in range(1, MOST_FRACTION_TERMS):
         m = step // 2
         term = (-(a + m) * (a + b + m) if step % 2 else m * (b - m)) * x / ((a + step - 1) * (a + step))
         upper, lower = 1 + term / upper, 1 / (1 + term * lower)
         fraction *= upper * lower
-        if step % 2 and fabs(upper * lower - 1) < 1e-7:
+        if step % 2 and fabs(upper * lower - 1) < FRACTION_TOLERANCE:
             break
     return exp(front) / fraction
 
@@ -45,7 +49,9 @@ cdef Py_ssize_t bytes_a_leaf(int n_slots, int width) noexcept:
 
 
 cdef class Trees(Learner):
+    """Storage for model trees, and the search for a split, which both algorithms share."""
     cdef void lay_out(self, int n_trees, int n_slots, int width, int max_leaves) except *:
+        """Reserve all the memory. `width` counts a leaf's regressors, with the constant."""
         cdef Py_ssize_t benches = <Py_ssize_t>n_trees * max_leaves
         self.n_trees, self.n_slots, self.max_leaves = n_trees, n_slots, max_leaves
         self.width, self.order, self.size = width, width + 1, triangle_size(width + 1)
@@ -122,7 +128,7 @@ cdef class Trees(Learner):
 
     @cython.final
     cdef void place(self, int leaf, int slot, int axis, double low, double high) noexcept nogil:
-        """Empty bins of equal width."""
+        """Lay empty bins of equal width from `low` to `high` along an input."""
         cdef Slot* placed = self.slot_of(leaf, slot)
         cdef int k
         placed.axis, placed.count = axis, 0
@@ -143,25 +149,25 @@ cdef class Trees(Learner):
             axpy(1, self.products, self.bins_of(leaf, slot) + above * self.size, self.size)
 
     @cython.final
-    cdef Verdict chow(self, const double* sides) noexcept nogil:
+    cdef SplitTest chow(self, const double* sides) noexcept nogil:
         """Chow's test that one linear model explains two adjacent sums. Three eliminations."""
         cdef double count = sides[0] + sides[self.size], whole, parts
         cdef double* both = self.work + 2 * self.size
-        cdef Verdict verdict = Verdict(axis=-1, cut=0, f=0, freedom=count - 2 * self.width, gain=0)
+        cdef SplitTest test = SplitTest(axis=-1, cut=0, f=0, freedom=count - 2 * self.width, gain=0)
         if min(sides[0], sides[self.size]) < self.least_side:
-            return verdict
+            return test
         memcpy(self.work, sides, 2 * self.size * sizeof(double))
         memcpy(both, sides, self.size * sizeof(double))
         axpy(1, sides + self.size, both, self.size)
         whole = eliminate(both, self.order)
         parts = eliminate(self.work, self.order) + eliminate(self.work + self.size, self.order)
         if parts > 0:
-            verdict.f = (whole - parts) * verdict.freedom / (parts * self.width)
-            verdict.gain = whole / (count - self.width) - parts / verdict.freedom
-        return verdict
+            test.f = (whole - parts) * test.freedom / (parts * self.width)
+            test.gain = whole / (count - self.width) - parts / test.freedom
+        return test
 
     @cython.final
-    cdef Verdict score(self, int leaf, int candidate) noexcept nogil:
+    cdef SplitTest score(self, int leaf, int candidate) noexcept nogil:
         """Test one candidate, and leave the sums of its two sides in `sides`."""
         cdef const Slot* placed = self.slot_of(leaf, candidate // KAPPA)
         cdef const double* bins = self.bins_of(leaf, candidate // KAPPA)
@@ -169,12 +175,12 @@ cdef class Trees(Learner):
         memset(self.sides, 0, 2 * self.size * sizeof(double))
         for k in range(BINS):
             axpy(1, bins + k * self.size, self.sides + (k > candidate % KAPPA) * self.size, self.size)
-        cdef Verdict verdict = self.chow(self.sides)
-        verdict.axis, verdict.cut = placed.axis, placed.cuts[candidate % KAPPA]
-        return verdict
+        cdef SplitTest test = self.chow(self.sides)
+        test.axis, test.cut = placed.axis, placed.cuts[candidate % KAPPA]
+        return test
 
     @cython.final
-    cdef bint search(self, int leaf, Verdict* best) noexcept nogil:
+    cdef bint search(self, int leaf, SplitTest* best) noexcept nogil:
         """Score the next candidate. A round's last turn scores its best again, on today's sums, and returns True."""
         cdef Growth* growth = self.growth + leaf
         cdef double f
@@ -189,7 +195,7 @@ cdef class Trees(Learner):
         return False
 
     @cython.final
-    cdef int split(self, int tree, int leaf, Verdict* chosen) noexcept nogil:
+    cdef int split(self, int tree, int leaf, SplitTest* chosen) noexcept nogil:
         """Make the split that was scored last; each child inherits its side. Returns the first child."""
         cdef Tree* pool = self.trees + tree
         cdef Growth* parent = self.growth + leaf

@@ -1,8 +1,13 @@
-# IMTI as Potts and Sammut publish it (section 2.6): one tree for each output.
+# Incremental model tree induction (IMTI) as Potts and Sammut publish it (section 2.6): one tree for each output.
 
+# The significance levels of Chow's test:
 cdef double ALPHA_SPLIT = 1e-4
 cdef double ALPHA_PRUNE = 1e-3
-cdef double K_SIGMA = 0.25
+cdef double K_SIGMA = 0.25  # the deviation of a leaf's Gaussian, over the width of its box
+cdef double SURE_F = 50  # a split with a larger F statistic holds, with no need for its probability
+# By default a tree stops at:
+cdef int PUBLISHED_LEAVES = 1024
+cdef int PUBLISHED_BYTES = 64 << 20
 
 
 cdef class PublishedTrees(Trees):
@@ -14,7 +19,8 @@ cdef class PublishedTrees(Trees):
     def __init__(self, int n_inputs, int n_outputs, double delta0, bounds, max_leaves):
         Learner.__init__(self, n_inputs, n_outputs)
         if max_leaves is None:
-            max_leaves = min(max((64 << 20) // (n_outputs * bytes_a_leaf(n_inputs, n_inputs + 1)), 2), 1024)
+            max_leaves = PUBLISHED_BYTES // (n_outputs * bytes_a_leaf(n_inputs, n_inputs + 1))
+            max_leaves = min(max(max_leaves, 2), PUBLISHED_LEAVES)
         self.lay_out(n_outputs, n_inputs, n_inputs + 1, max_leaves)
         self.delta0, self.least_side = delta0, 2 * self.width
         self.boxes = <double*>self.reserve(4 * n_outputs * max_leaves * n_inputs)
@@ -55,21 +61,22 @@ cdef class PublishedTrees(Trees):
     cdef int retest(self, int tree, int leaf) noexcept nogil:
         """Test one split above the leaf, each in turn, and prune it if it no longer holds. Returns the leaf."""
         cdef int node = leaf, _
-        cdef Verdict verdict
+        cdef SplitTest test
         if self.growth[leaf].depth == 0:
             return leaf
         for _ in range(1 + <long long>self.sum_of(leaf)[0] % self.growth[leaf].depth):
             node = self.growth[node].parent
-        verdict = self.chow(self.sum_of(self.nodes[node].next))
-        if verdict.f > 50 or f_tail(verdict.f, self.width, verdict.freedom) <= ALPHA_PRUNE:
+        test = self.chow(self.sum_of(self.nodes[node].next))
+        if test.f > SURE_F or f_tail(test.f, self.width, test.freedom) <= ALPHA_PRUNE:
             return leaf
         self.prune(tree, node)
         return node
 
     @cython.final
     cdef void grow(self, int tree, int leaf, const double* x) noexcept nogil:
+        """Add the sample to its leaf's bins, score one candidate, and split or solve again."""
         cdef int axis, first, child, d = self.n_inputs
-        cdef Verdict best
+        cdef SplitTest best
         if not self.growth[leaf].searching:
             self.growth[leaf].searching = True
             for axis in range(d):

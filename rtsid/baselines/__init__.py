@@ -18,6 +18,11 @@ __all__ = ["LOLIMOT", "NLWL", "NRBF", "RFWR", "NeuralNetwork"]
 
 MOST_INPUTS = 128
 MOST_MODELS = 100_000
+_MOST_HIDDEN = 10_000
+_MOST_NRBF_REGRESSORS = 4096
+_MOST_NETWORK_RATE = 1e6
+_MOST_RFWR_RATE = 2e4
+_SEEDS = 2**63
 
 
 def _domain(n_inputs: int, n_outputs: int, bounds: ArrayLike | None) -> dict[str, Any]:
@@ -47,25 +52,25 @@ class NeuralNetwork(Configured, _baselines.NeuralNetwork):
     ) -> None:
         settings = {
             **_domain(n_inputs, n_outputs, bounds),
-            "hidden": whole("hidden", hidden, 1, 10_000),
-            "learning_rate": positive("learning_rate", learning_rate, most=1e6),
+            "hidden": whole("hidden", hidden, 1, _MOST_HIDDEN),
+            "learning_rate": positive("learning_rate", learning_rate, most=_MOST_NETWORK_RATE),
         }
-        self._keep(**settings, seed=whole("seed", seed, 0, 2**63))
+        self._keep(**settings, seed=whole("seed", seed, 0, _SEEDS))
         super().__init__(**settings, random=lambda count: np.random.default_rng(seed).uniform(-4, 4, count))
 
 
 class NRBF(Configured, _baselines.NRBF):
-    """Linear models under normalised Gaussians on a grid, all fitted together by one RLS."""
+    """A normalised radial basis function network: linear models under Gaussians on a grid, fitted by one RLS."""
 
     def __init__(
         self, n_inputs: int, n_outputs: int = 1, bounds: ArrayLike | None = None, grid: int = 8, k_sigma: float = 0.5
     ) -> None:
         domain = _domain(n_inputs, n_outputs, bounds)
-        super().__init__(**self._keep(**_grid(domain, grid, k_sigma, 4096 // (n_inputs + 1))))
+        super().__init__(**self._keep(**_grid(domain, grid, k_sigma, _MOST_NRBF_REGRESSORS // (n_inputs + 1))))
 
 
 class NLWL(Configured, _baselines.NLWL):
-    """Linear models under normalised Gaussians on a grid, each fitted alone by weighted RLS."""
+    """Normalised locally weighted learning: linear models under Gaussians on a grid, each fitted alone by RLS."""
 
     def __init__(
         self, n_inputs: int, n_outputs: int = 1, bounds: ArrayLike | None = None, grid: int = 8, k_sigma: float = 0.3
@@ -96,7 +101,7 @@ class RFWR(Configured, _baselines.RFWR):
                 **_domain(n_inputs, n_outputs, bounds),
                 metric=positive("metric", metric),
                 penalty=positive("penalty", penalty, or_zero=True),
-                learning_rate=positive("learning_rate", learning_rate, most=2e4, or_zero=True),
+                learning_rate=positive("learning_rate", learning_rate, most=_MOST_RFWR_RATE, or_zero=True),
                 max_models=whole("max_models", max_models, 1, MOST_MODELS),
             )
         )

@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from rtsid._physics import Actor, Descent, Recurrent
+from rtsid._physics import Actor, ContextDescent, RecurrentCdn
 from rtsid.discern.discerner import Discerner
 from rtsid.discern.estimates import Estimates
 from rtsid.discern.network import Network, PublishedNetwork, load_network
@@ -20,12 +20,16 @@ from rtsid.plants.plant import Plant
 SHIPPED = Path(__file__).with_name("polecart.cdn")
 SHIPPED_PUBLISHED = Path(__file__).with_name("polecart-published.cdn")
 
+# The training of a network that was not given:
 _BRIEF_EPOCHS = 5000
+_BRIEF_PUBLISHED_WORK = 2000  # epochs times substeps, which takes a second or two in Python
+_FEWEST_PUBLISHED_EPOCHS = 10
 
 
 class CDN:
-    """`network` is a file from `rtsid train`. The pole-cart comes with one; any other plant is trained for a minute.
+    """A context discerning network: it estimates a plant's parameters from its signals, sample by sample.
 
+    `network` is a file from `rtsid train`. The pole-cart comes with one; any other plant is trained for a minute.
     `observe` feeds `discerner` too, which takes the network's estimates as hypotheses.
     """
 
@@ -40,9 +44,9 @@ class CDN:
         if network is None:
             network = shipped(plant) or train(plant, epochs=_BRIEF_EPOCHS)
         self.plant, self.network, self._coordinates = plant, network_for(plant, network), network_coordinates(plant)
-        self._kernel: Recurrent | Actor
+        self._kernel: RecurrentCdn | Actor
         if isinstance(self.network, Network):
-            self._kernel = Recurrent(plant, self.network, discerner)
+            self._kernel = RecurrentCdn(plant, self.network, discerner)
         else:
             discerner = discerner or _observer(plant)
             self._kernel = actor(plant, self.network, discerner)
@@ -52,7 +56,7 @@ class CDN:
     @classmethod
     def published(cls, plant: Plant) -> CDN:
         """The paper's network, which needs exact sensors and broad excitation. A Discerner supplies hidden states."""
-        epochs = max(10, 2000 // (1 + plant.substeps))  # a second or two in Python
+        epochs = max(_FEWEST_PUBLISHED_EPOCHS, _BRIEF_PUBLISHED_WORK // (1 + plant.substeps))
         return cls(plant, shipped(plant, SHIPPED_PUBLISHED) or train_published(plant, epochs=epochs, candidates=1))
 
     @property
@@ -61,9 +65,11 @@ class CDN:
         return self._kernel.parameters
 
     def estimates(self) -> Estimates:
-        """As the Discerner's. The paper's network does not know its errors, so it can never tell."""
+        """The same as `Discerner.estimates`. The paper's network does not know its errors, so it can never tell."""
         scale, values = self._coordinates, list(self.parameters.values())
-        deviations, strange = self._kernel._posterior() if isinstance(self._kernel, Recurrent) else (scale.prior, True)
+        deviations, strange = (
+            self._kernel._posterior() if isinstance(self._kernel, RecurrentCdn) else (scale.prior, True)
+        )
         return scale.report(scale.of(values), scale.prior if strange else deviations)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,7 +79,7 @@ class CDN:
         self._kernel.__setstate__(state)
 
 
-class GradientDescent(Descent):
+class GradientDescent(ContextDescent):
     """The baseline: after each sample, one step down the slope of the error that the paper's network is trained on."""
 
     def __init__(self, plant: Plant, rate: float = 0.1) -> None:
@@ -83,11 +89,13 @@ class GradientDescent(Descent):
 
 
 def shipped(plant: Plant, path: Path = SHIPPED) -> Network | PublishedNetwork | None:
+    """The network that comes with rtsid, if it was trained for this plant."""
     network = load_network(path)
     return None if network.mismatch(plant) else network
 
 
 def network_for(plant: Plant, given: StrPath | Network | PublishedNetwork) -> Network | PublishedNetwork:
+    """The network that was given, or loaded from that path. It must have been trained for this plant."""
     network = given if isinstance(given, Network | PublishedNetwork) else load_network(given)
     if mismatch := network.mismatch(plant):
         source = "the network" if given is network else given
@@ -98,4 +106,5 @@ def network_for(plant: Plant, given: StrPath | Network | PublishedNetwork) -> Ne
 
 
 def _observer(plant: Plant) -> Discerner | None:
+    """A Discerner to supply the states that are not measured, if there are any."""
     return None if set(plant.states) <= set(plant.measured) else Discerner(plant)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rtsid._physics import Bank
+from rtsid._physics import FilterBank
 from rtsid.discern.estimates import Coordinates, Estimates
 from rtsid.discern.scaling import scaling_for
 from rtsid.errors import InputError
@@ -17,11 +17,11 @@ from rtsid.plants.plant import Plant
 Noise = float | Sequence[float] | Mapping[str, float] | None
 
 
-_WIDE = 100  # a range that spans this factor is searched on a log scale, however the parameter acts
+_WIDE_RANGE = 100  # a range that spans this factor is searched on a log scale, however the parameter acts
 
 
-class Discerner(Bank):
-    """Follows a plant's parameters through sudden changes and slow drift.
+class Discerner(FilterBank):
+    """Follows a plant's parameters through sudden changes and slow drift, by a bank of extended Kalman filters.
 
     `noise` is a rough standard deviation of the sensors: one for all, one for each, or some by name. It is only where
     the learning of the noise starts, and may be left out.
@@ -49,11 +49,11 @@ class Discerner(Bank):
 def _on_log_scale(plant: Plant) -> list[bool]:
     """For each parameter, whether the estimators move its logarithm."""
     uneven = scaling_for(plant).logarithmic
-    return [name in uneven or 0 < _WIDE * low < high for name, (low, high) in plant.parameters.items()]
+    return [name in uneven or 0 < _WIDE_RANGE * low < high for name, (low, high) in plant.parameters.items()]
 
 
 def _deviations(plant: Plant, noise: Noise) -> list[float]:
-    """NaN stands for unknown."""
+    """Each sensor's stated deviation, or NaN where it is not known."""
     if noise is None or isinstance(noise, Mapping):
         if unknown := [name for name in noise or () if name not in plant.measured]:
             raise InputError(f'noise: the plant measures {", ".join(plant.measured)}, but no "{unknown[0]}".')

@@ -15,11 +15,12 @@ from rtsid.plants.plant import Array, Plant, on_trial
 
 _SHARE_OF_A_TICK = 0.5  # the most that the Discerner may take, where a network can stand in
 _EVALUATIONS = 8  # steps with slopes that it takes in a usual sample
-_AGREES = 0.1  # of a value
+_TIMED_STEPS = 5
+_AGREES = 0.1  # of a value: how near to the Discerner's the network's must be, or how small its deviation
 
 
 class Discernment:
-    """`observe(y, u)` and `gap()` feed both, or the one that there is. The Discerner leads, where there is one."""
+    """A Discerner, a network, or both, which `observe(y, u)` and `gap()` feed. The Discerner leads if there is one."""
 
     def __init__(self, discerner: Discerner | None, cdn: CDN | None) -> None:
         leader, first = discerner or cdn, cdn or discerner
@@ -40,7 +41,7 @@ class Discernment:
 
     @property
     def parameters(self) -> dict[str, float]:
-        """The ones to steer by."""
+        """The leader's estimates, which are the ones to steer by."""
         return self._leader.parameters
 
     def estimates(self) -> Estimates:
@@ -57,7 +58,10 @@ class Discernment:
 def for_plant(
     plant: Plant, network: StrPath | Network | PublishedNetwork | None = None, noise: Noise = None, live: bool = True
 ) -> Discernment:
-    """Without a network, given or shipped, the Discerner works alone. In a `live` run it may be too slow."""
+    """The estimators for a plant. Without a network, given or shipped, the Discerner works alone.
+
+    In a `live` run the network works alone if the Discerner would be too slow.
+    """
     discerner = Discerner(plant, noise)
     found = shipped(plant) if network is None else network_for(plant, network)
     if live and isinstance(found, Network) and _discerner_seconds(plant) > _SHARE_OF_A_TICK * plant.dt:
@@ -66,7 +70,7 @@ def for_plant(
 
 
 def _vouched_for(own: dict, leading: dict) -> bool:
-    """By the network's own interval where that is narrow and meets the leader's, or by being close to the leader."""
+    """Whether the network's estimate is good: its interval is narrow and meets the leader's, or it is close to that."""
     (low, high), (least, most) = own["interval"], leading["interval"]
     if leading["cannot_tell"]:
         return False
@@ -76,11 +80,11 @@ def _vouched_for(own: dict, leading: dict) -> bool:
 
 @on_trial()
 def _discerner_seconds(plant: Plant) -> float:
-    """For one sample, from the quickest of a few steps."""
+    """About how long the Discerner takes for one sample, from the quickest of a few timed steps."""
     if plant.compiled:
         return 0.0
     times = []
-    for z, u, p in list(zip(*plant.trial_points(), strict=True))[:5]:
+    for z, u, p in list(zip(*plant.trial_points(), strict=True))[:_TIMED_STEPS]:
         began = time.perf_counter()
         plant.dynamics.advance(z, u, p)
         times.append(time.perf_counter() - began)

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtsid.estimate import ParameterEstimate
+from rtsid.estimate import NORMAL_95, ParameterEstimate
 from rtsid.plants.plant import Array, Plant, bounds
 
 Estimates = dict[str, ParameterEstimate]
 
 # The data can tell a parameter whose deviation is at most this share of the prior's, and of the value on a log scale.
 _TOLD = 0.25
-_BLIND = 0.005
+_MOST_UNSEEN = 0.005  # and that has no more of its prior's variance in directions that are not identifiable
 _CLOSE = 0.02  # of a value: an interval that reaches no further is good, whatever made it so
 
 
@@ -30,25 +30,27 @@ class Coordinates:
         self._columns = np.column_stack([self.low, self.high, self.prior, told]).tolist()
 
     def of(self, values: ArrayLike) -> Array:
+        """The coordinates of these values."""
         return np.log(values, out=np.array(values, float), where=self.logarithmic)
 
-    def report(self, centre: Array, deviations: Array, blind: Array | None = None) -> Estimates:
-        """`blind` is the share of each prior's variance that lies along ways that the data cannot see.
+    def report(self, centre: Array, deviations: Array, unseen: Array | None = None) -> Estimates:
+        """The estimates by name, from the coordinates' means and deviations.
 
-        A tick calls this, so it works on plain floats: a cold call of NumPy costs as much as one whole estimate.
+        `unseen` is the share of each prior's variance that lies in directions that the data cannot see. A tick calls
+        this, so it works on plain floats: a cold call of NumPy costs as much as one whole estimate.
         """
-        shares = [0.0] * len(centre) if blind is None else blind.tolist()
+        shares = [0.0] * len(centre) if unseen is None else unseen.tolist()
         found = map(self._estimate, self._ranges, range(len(centre)), centre.tolist(), deviations.tolist(), shares)
         return dict(zip(self._ranges, found, strict=True))
 
-    def _estimate(self, name: str, i: int, centre: float, deviation: float, blind: float) -> ParameterEstimate:
+    def _estimate(self, name: str, i: int, centre: float, deviation: float, unseen: float) -> ParameterEstimate:
         (lowest, highest, prior, told), (least, most) = self._columns[i], self._ranges[name]
         deviation, points = min(deviation, prior), []
-        for sigmas in (0, -1.96, 1.96):
+        for sigmas in (0, -NORMAL_95, NORMAL_95):
             inside = min(max(centre + sigmas * deviation, lowest), highest)
             points.append(float(min(max(math.exp(inside) if self.logarithmic[i] else inside, least), most)))
         value, low, high = points
-        cannot_tell = (deviation > told or blind > _BLIND) and not (high - low) / 2 <= _CLOSE * abs(value)
+        cannot_tell = (deviation > told or unseen > _MOST_UNSEEN) and not (high - low) / 2 <= _CLOSE * abs(value)
         return ParameterEstimate(
             value=value,
             deviation=deviation * value if self.logarithmic[i] else deviation,

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rtsid._physics import MOST_NAMES
 from rtsid.discern.senses import Positive, Senses
@@ -16,12 +17,19 @@ from rtsid.files import StrPath, write_atomically
 from rtsid.plants.plant import LONGEST_DELAY, Plant
 
 LARGEST_FILE = 1 << 20  # the largest plant's network takes under half of this
+_SIGNATURE_POINTS = slice(1, 9)  # of a plant's trial points
+_SAME_DT = 0.02  # a measured rate is never exact
+_RELATIVE_ROUNDING = 1e-6
+_ABSOLUTE_ROUNDING = 1e-12
+_HEAD_BYTES = 24  # in which a file names its format
 
 Ranges = dict[str, tuple[float, float]]
 Record = dict[str, bool | int | float | str]
 
 
 class Scaling(msgspec.Struct, frozen=True):
+    """What the paper's network sees of a plant, and at what scale."""
+
     watched: Ranges
     """The states that the network is shown, and the range that becomes -1 to 1."""
     inputs: Ranges
@@ -42,14 +50,15 @@ class Signature(msgspec.Struct, frozen=True):
     points: list[tuple[list[float], list[float], list[float]]]
     rates: list[list[float]]
     measured: list[str] = []
-    """From here on, version 1 may have nothing."""
+    """This field and those after it may be absent in version 1."""
     readings: list[list[float]] = []
     delay: Annotated[int, msgspec.Meta(ge=0, le=LONGEST_DELAY)] = 0
     commanded: list[str] = []
 
     @classmethod
     def of(cls, plant: Plant) -> Signature:
-        points = [(z.tolist(), u.tolist(), p.tolist()) for z, u, p in zip(*plant.trial_points(), strict=True)][1:9]
+        trials = list(zip(*plant.trial_points(), strict=True))[_SIGNATURE_POINTS]
+        points = [(z.tolist(), u.tolist(), p.tolist()) for z, u, p in trials]
         rates = [plant.derivative(*point).tolist() for point in points]
         equations = plant.name, plant.dt, list(plant.states), list(plant.inputs), plant.parameters, points, rates
         readings = [plant.measure(*point).tolist() for point in points]
@@ -63,10 +72,10 @@ class Signature(msgspec.Struct, frozen=True):
         for name, (low, high) in self.parameters.items():
             if (low, high) != plant.parameters[name]:
                 return f'its "{name}" ranged from {low:g} to {high:g}'
-        if not np.isclose(self.dt, plant.dt, rtol=0.02, atol=0):  # a measured rate is never exact
+        if not np.isclose(self.dt, plant.dt, rtol=_SAME_DT, atol=0):
             return f"its dt was {self.dt:g} s, not {plant.dt:g} s"
         try:
-            same = np.allclose([plant.derivative(*point) for point in self.points], self.rates, rtol=1e-6, atol=1e-12)
+            same = _agree([plant.derivative(*point) for point in self.points], self.rates)
         except (RuntimeError, ValueError):
             same = False
         return None if same else "its equations differed"
@@ -83,6 +92,8 @@ class _Envelope(_Header, frozen=True):
 
 
 class _Stored(msgspec.Struct, frozen=True):
+    """What both networks' files have. The fields of these structs are the format."""
+
     version: ClassVar[int]
     plant: Signature
 
@@ -98,6 +109,8 @@ class _Stored(msgspec.Struct, frozen=True):
 
 
 class PublishedNetwork(_Stored, frozen=True):
+    """The paper's network: an actor with one hidden layer."""
+
     version: ClassVar[int] = 1
     scaling: Scaling
     hidden: Annotated[int, msgspec.Meta(ge=1, le=96)]
@@ -121,7 +134,7 @@ class PublishedNetwork(_Stored, frozen=True):
 
 
 class Network(_Stored, frozen=True):
-    """The recurrent one."""
+    """Our recurrent network. cython_ext/physics/recurrent.pxi describes it."""
 
     version: ClassVar[int] = 2
     senses: Senses
@@ -145,12 +158,16 @@ class Network(_Stored, frozen=True):
         return layer_shapes(self.senses.features, len(self.plant.parameters), self.units, self.contexts, self.equations)
 
     def mismatch(self, plant: Plant) -> str | None:
-        """It knows the sensors too."""
+        """How the plant that was trained for differs from this one, in its equations or in its sensors."""
         own = self.plant
         if (found := own.mismatch(plant)) or own.measured != list(plant.measured):
             return found or f"it measured {', '.join(own.measured)}"
-        same = np.allclose([plant.measure(*point) for point in own.points], own.readings, rtol=1e-6, atol=1e-12)
+        same = _agree([plant.measure(*point) for point in own.points], own.readings)
         return None if same else "its output equation differed"
+
+
+def _agree(values: ArrayLike, stored: ArrayLike) -> bool:
+    return np.allclose(values, stored, rtol=_RELATIVE_ROUNDING, atol=_ABSOLUTE_ROUNDING)
 
 
 def layer_shapes(
@@ -173,10 +190,11 @@ def is_network_file(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return b"rtsid-cdn" in file.read(24)
+        return b"rtsid-cdn" in file.read(_HEAD_BYTES)
 
 
 def load_network(path: StrPath) -> Network | PublishedNetwork:
+    """A network of either version, or an InputError that says what is wrong with the file."""
     try:
         with Path(path).open("rb") as file:
             content = file.read(LARGEST_FILE)

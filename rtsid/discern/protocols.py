@@ -16,7 +16,7 @@ _SETTLING_STEPS = 20  # of a closed loop, before the steps that count
 
 
 class Transitions(NamedTuple):
-    """One a row, epoch after epoch. Only a score may look at `truth`."""
+    """One step of the state in each row, epoch after epoch. Only a score may look at the parameters, `truth`."""
 
     before: Array
     u: Array
@@ -42,6 +42,7 @@ class Protocol:
             raise InputError(f"the noise must be zero or more, not {self.noise:g}.")
 
     def run(self, plant: Plant, rng: np.random.Generator, epochs: int, steps: int) -> Transitions:
+        """Simulates so many epochs of so many steps."""
         truth = plant.draw(rng, epochs)[2]
         repeated = truth.repeat(steps, axis=0)
         if self.closed_loop:
@@ -54,7 +55,7 @@ class Protocol:
         return states + self.noise * rng.standard_normal(states.shape) if self.noise else states
 
     def _regulate(self, plant: Plant, rng: np.random.Generator, truth: Array, steps: int) -> tuple[Array, Array, Array]:
-        """All the epochs run side by side."""
+        """The states before, the inputs and the states after, in closed loop. All the epochs run side by side."""
         regulator, (low, high) = Regulator(plant), bounds(plant.inputs)
         laws = [(regulator.rest, regulator.gains) for p in truth if regulator.design(p)]
         if len(laws) < len(truth):

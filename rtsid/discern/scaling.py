@@ -8,18 +8,25 @@ from rtsid.discern.network import Scaling
 from rtsid.errors import InputError
 from rtsid.plants.plant import Array, Plant, bounds, on_trial
 
+_DRAWS = 500
+_DRAWS_FOR_EFFECTS = 100
+_NO_EFFECT = 1e-9  # of the largest effect of the parameters
+_NUDGE = 1e-5  # of a parameter's range
 _SMALL_DIFFERENCE = 0.33  # the quantile of a wrong model's errors that counts as 1
 
 
 @on_trial()
 def scaling_for(plant: Plant) -> Scaling:
-    """On the pole-cart this finds the paper's seven features: theta, omega, the force, two errors, two estimates."""
+    """Chooses the states that matter, the errors to compare, and the parameters to move on a log scale.
+
+    On the pole-cart this finds the paper's seven features: theta, omega, the force, two errors and two estimates.
+    """
     rng = np.random.default_rng(0)
-    (Z, U, P), (other_Z, _, other_P) = plant.draw(rng, 500), plant.draw(rng, 500)
+    (Z, U, P), (other_Z, _, other_P) = plant.draw(rng, _DRAWS), plant.draw(rng, _DRAWS)
 
     def effect(states: Array) -> Array:
-        """Of the parameters on the derivative."""
-        rows = list(zip(states, U, P, other_P, strict=True))[:100]
+        """What other parameters do to the derivative in these states."""
+        rows = list(zip(states, U, P, other_P, strict=True))[:_DRAWS_FOR_EFFECTS]
         return np.array([plant.derivative(z, u, p) - plant.derivative(z, u, other) for z, u, p, other in rows])
 
     usual = effect(Z)
@@ -28,7 +35,9 @@ def scaling_for(plant: Plant) -> Scaling:
     watched = {
         name: limits
         for (name, limits), column in zip(plant.states.items(), np.eye(len(plant.states), dtype=bool), strict=True)
-        if np.any(np.abs(effect(np.where(column, other_Z, Z)) - usual) > 1e-9 * np.abs(usual).max(axis=0) + 1e-300)
+        if np.any(
+            np.abs(effect(np.where(column, other_Z, Z)) - usual) > _NO_EFFECT * np.abs(usual).max(axis=0) + 1e-300
+        )
     }
     after = plant.dynamics.advance_many(Z, U, P)
     errors = np.abs(plant.dynamics.advance_many(Z, U, other_P) - after)
@@ -40,7 +49,7 @@ def scaling_for(plant: Plant) -> Scaling:
         """How much the effect of a small move of parameter j varies over its range."""
         low, high = bounds(plant.parameters)[:, j]
         nudged = P.copy()
-        nudged[:, j] += np.where(P[:, j] < (low + high) / 2, 1e-5, -1e-5) * (high - low)
+        nudged[:, j] += np.where(P[:, j] < (low + high) / 2, _NUDGE, -_NUDGE) * (high - low)
         moved = (plant.dynamics.advance_many(Z, U, nudged) - after)[:, list(sizes)] / list(sizes.values())
         size = np.linalg.norm(moved, axis=1) * lever
         return float(np.log(size[size > 0]).std()) if size.any() else 0

@@ -10,10 +10,11 @@ import numpy as np
 from rtsid.discern.cdn import CDN
 from rtsid.discern.discerner import Discerner
 from rtsid.discern.protocols import SCORED_STEPS
-from rtsid.discern.rehearsal import Runs
+from rtsid.discern.simulated_runs import Runs
 from rtsid.plants.plant import Plant, bounds
 
-_EVERY = 10  # samples
+_EVERY = 10  # samples between two that are scored
+_QUANTILES = [0.5, 0.9]
 
 
 class RunScore(NamedTuple):
@@ -30,6 +31,7 @@ class RunScore(NamedTuple):
 
 
 def score_runs(plant: Plant, make: Callable[[Plant], CDN | Discerner], runs: Runs) -> RunScore:
+    """Feeds each run to a new estimator from `make`, and scores it wherever the rig has been steady for a while."""
     rows, truths = [], []
     late, prompt = (plant.replace(delay=0, commanded=names) for names in (plant.inputs, ()))
     for run, commanded in enumerate(runs.commanded):
@@ -43,14 +45,11 @@ def score_runs(plant: Plant, make: Callable[[Plant], CDN | Discerner], runs: Run
                 found = estimator.estimates().values()
                 rows.append([(each["value"], *each["interval"], each["cannot_tell"]) for each in found])
                 truths.append(truth)
-    (value, low, high, untold), truth, (least, most) = (
-        np.moveaxis(np.array(rows), -1, 0),
-        np.array(truths),
-        bounds(plant.parameters),
-    )
+    value, low, high, untold = np.moveaxis(np.array(rows), -1, 0)
+    truth, (least, most) = np.array(truths), bounds(plant.parameters)
     errors = np.abs(value - truth) / np.where(least > 0, truth, most - least)
     shares = (
-        *np.quantile(errors, [0.5, 0.9], axis=0),
+        *np.quantile(errors, _QUANTILES, axis=0),
         1 - untold.mean(axis=0),
         np.mean((low <= truth) & (truth <= high), 0),
     )

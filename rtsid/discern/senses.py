@@ -1,4 +1,4 @@
-"""How the recurrent network sees a rig's samples."""
+"""The features that the recurrent network makes of a rig's samples."""
 
 from __future__ import annotations
 
@@ -12,14 +12,18 @@ from rtsid.plants.plant import Array, Plant, bounds
 
 MOST_LAGS = 4
 _LEVEL = 3.0  # the feature of a signal at the end of its range
-_LARGEST = 50.0
+_LARGEST = 50.0  # a feature is clipped here
+_LEAST_STEP = 1e-9  # of half a channel's range
 
 Number = Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]
 Positive = Annotated[float, msgspec.Meta(gt=1e-300, lt=1e300)]
 
 
 class Senses(msgspec.Struct, frozen=True):
-    """A channel is a sensor or, with an output equation, an input as that equation gets it."""
+    """The scales of the features, as a network's file holds them.
+
+    A channel is a sensor or, with an output equation, an input as that equation gets it.
+    """
 
     lags: Annotated[int, msgspec.Meta(ge=1, le=MOST_LAGS)]
     middles: list[Number]
@@ -36,13 +40,13 @@ class Senses(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, plant: Plant, moves: Array) -> Senses:
-        """`moves` has rows of the channels' usual steps."""
+        """The scales for a plant, from (rows, channels) `moves` of the channels in a sample."""
         inputs = list(plant.inputs.items())
         channels = [*plant.sensors.items(), *(inputs if moves.shape[1] > len(plant.measured) else ())]
         wraps = [name in plant.angles for name, _ in channels]
         low, high = bounds(dict(enumerate(limits for _, limits in channels + inputs)))  # type: ignore[arg-type]
         half = np.where(wraps + [False] * len(inputs), np.minimum((high - low) / 2, 1), (high - low) / 2)
-        steps = np.sqrt(np.mean(moves**2, axis=0)) + 1e-9 * half[: len(channels)]
+        steps = np.sqrt(np.mean(moves**2, axis=0)) + _LEAST_STEP * half[: len(channels)]
         lags = min(math.ceil(len(plant.states) / len(plant.measured)), MOST_LAGS)
         return cls(lags, ((low + high) / 2).tolist(), (_LEVEL / half).tolist(), steps.tolist(), wraps)
 

@@ -158,8 +158,8 @@ static void rtsid_cdn_pose(rtsid_cdn *cdn) {
         }
 }
 
-/* How far the context misses an equation. `doubt` gets the variance that the context's own uncertainty explains. */
-static float rtsid_cdn_miss(const rtsid_cdn *cdn, const float *equation, float *cross, float *doubt) {
+/* How far the context misses an equation. `variance` gets what the context's own uncertainty explains. */
+static float rtsid_cdn_miss(const rtsid_cdn *cdn, const float *equation, float *cross, float *variance) {
     float error = equation[RTSID_CDN_CONTEXTS], total = 0;
     for (int i = 0; i < RTSID_CDN_CONTEXTS; i++) {
         cross[i] = 0;
@@ -167,22 +167,22 @@ static float rtsid_cdn_miss(const rtsid_cdn *cdn, const float *equation, float *
         total += cross[i] * equation[i];
         error -= equation[i] * cdn->context[i];
     }
-    *doubt = total > 0 ? total : 0;
+    *variance = total > 0 ? total : 0;
     return error;
 }
 
 /* Recursive least squares, which a recurrent layer steers. */
 static void rtsid_cdn_solve(rtsid_cdn *cdn) {
     enum { M = RTSID_CDN_EQUATIONS, K = RTSID_CDN_CONTEXTS, H = RTSID_CDN_UNITS };
-    float cues[4 * M + H], both[2 * H], steering[4 * M + 1], power[M], cross[K], doubt;
+    float cues[4 * M + H], both[2 * H], steering[4 * M + 1], power[M], cross[K], variance;
     for (int i = 0; i < M; i++) {
-        float surprise = rtsid_cdn_miss(cdn, cdn->twice[i], cross, &doubt);
-        surprise /= (float)sqrtf(doubt + cdn->noise[i]);
+        float surprise = rtsid_cdn_miss(cdn, cdn->twice[i], cross, &variance);
+        surprise /= (float)sqrtf(variance + cdn->noise[i]);
         power[i] = surprise * surprise;
         surprise = rtsid_cdn_soft(surprise / 2);
         cues[i] = (float)logf(1 + power[i]) / 2;
         cues[M + i] = 2 * surprise * cdn->surprise[i];
-        cues[2 * M + i] = (float)logf(1 + doubt / cdn->noise[i]) / 2;
+        cues[2 * M + i] = (float)logf(1 + variance / cdn->noise[i]) / 2;
         cues[3 * M + i] = (float)logf(cdn->noise[i]) / 8 + 1;
         cdn->surprise[i] = surprise;
     }
@@ -196,8 +196,8 @@ static void rtsid_cdn_solve(rtsid_cdn *cdn) {
         for (int j = 0; j < K; j++)
             cdn->covariance[i][j] += steering[4 * M] * steering[4 * M] * ((float)(i == j) - cdn->covariance[i][j]);
     for (int e = 0; e < M; e++) {
-        const float error = rtsid_cdn_miss(cdn, cdn->twice[e], cross, &doubt);
-        const float gain = 1 / (1.001f * doubt + cdn->noise[e] / (4 * steering[e] * steering[e] + 1e-6f));
+        const float error = rtsid_cdn_miss(cdn, cdn->twice[e], cross, &variance);
+        const float gain = 1 / (1.001f * variance + cdn->noise[e] / (4 * steering[e] * steering[e] + 1e-6f));
         for (int i = 0; i < K; i++) {
             cdn->context[i] += gain * cross[i] * error;
             for (int j = 0; j < K; j++) cdn->covariance[i][j] -= gain * (cross[i] * cross[j]);

@@ -11,6 +11,9 @@ from rtsid import _trees
 from rtsid.learners.settings import Configured, box, positive, sizes, whole
 
 MOST_INPUTS = 128
+_MOST_LEAVES = 100_000
+_SMALL_TREES = 4
+_SMALL_BYTES = 1 << 19
 
 
 class IMTI(Configured, _trees.Forest):
@@ -48,10 +51,14 @@ class SmallIMTI(Configured, _trees.Forest):
     """Four trees for each output in half a megabyte, which a tick can copy in."""
 
     def __init__(self, n_inputs: int, n_outputs: int) -> None:
-        super().__init__(**self._keep(n_inputs=n_inputs, n_outputs=n_outputs), trees=4, max_bytes=1 << 19)
+        super().__init__(
+            **self._keep(n_inputs=n_inputs, n_outputs=n_outputs), trees=_SMALL_TREES, max_bytes=_SMALL_BYTES
+        )
 
 
 class Leaf(NamedTuple):
+    """One region of the inputs, as (inputs, 2) bounds, and its linear model."""
+
     bounds: NDArray[np.float64]
     intercept: float
     weights: NDArray[np.float64]
@@ -68,7 +75,7 @@ class PublishedIMTI(Configured, _trees.PublishedTrees):
                 **sizes(n_inputs, n_outputs, MOST_INPUTS),
                 delta0=positive("delta0", delta0, or_zero=True),
                 bounds=box(bounds, n_inputs),
-                max_leaves=None if max_leaves is None else whole("max_leaves", max_leaves, 1, 100_000),
+                max_leaves=None if max_leaves is None else whole("max_leaves", max_leaves, 1, _MOST_LEAVES),
             )
         )
 

@@ -29,7 +29,7 @@ from rtsid.model.narx import NarxModel
 from rtsid.notebook import Displayed
 
 if TYPE_CHECKING:
-    from rtsid.discern.rehearsal import Example
+    from rtsid.discern.simulated_runs import ReferenceRun
     from rtsid.logs.physical import PhysicalFit
     from rtsid.plants.plant import Plant
 
@@ -224,7 +224,7 @@ def _blocks(part: Samples) -> Iterator[tuple[bool, int, Floats, Floats]]:
         before, joined = before + len(piece.y), run.stop == len(piece.y)
 
 
-def plant_example(plant: Plant, path: Source) -> tuple[Plant, Example]:
+def plant_example(plant: Plant, path: Source) -> tuple[Plant, ReferenceRun]:
     """For a network to be trained on runs like this log's: the plant at its rate, and its path and noise."""
     from rtsid.logs.physical import example_from, plant_on, plant_signals
 

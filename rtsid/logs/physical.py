@@ -9,7 +9,7 @@ import numpy as np
 from rtsid.discern import Discerner, for_plant
 from rtsid.discern.batch import Stretch, fit_whole
 from rtsid.discern.estimates import Estimates
-from rtsid.discern.rehearsal import Example
+from rtsid.discern.simulated_runs import ReferenceRun
 from rtsid.estimate import ParameterEstimate
 from rtsid.files import StrPath
 from rtsid.identify.repeated_readings import fresh_readings
@@ -37,7 +37,7 @@ def plant_signals(plant: Plant, samples: Samples, y: Floats, u: Floats) -> tuple
     return np.where(fresh_readings(y, u), y, np.nan), u
 
 
-def example_from(plant: Plant, blocks: list[tuple[bool, Floats, Floats]]) -> Example:
+def example_from(plant: Plant, blocks: list[tuple[bool, Floats, Floats]]) -> ReferenceRun:
     """The states that the Discerner finds in a log, and the noise that it ends with."""
     discerner, rows, noises = Discerner(plant), [], []
     for fresh, y, u in blocks:
@@ -48,7 +48,7 @@ def example_from(plant: Plant, blocks: list[tuple[bool, Floats, Floats]]) -> Exa
             rows.append((discerner.state, u[max(k - plant.delay, 0)], fresh and k == 0))
             noises.append(list(discerner.noise.values()))
     states, inputs, starts = map(np.array, zip(*rows, strict=True))
-    return Example(states, inputs, starts, np.median(noises[len(noises) // 2 :], axis=0))
+    return ReferenceRun(states, inputs, starts, np.median(noises[len(noises) // 2 :], axis=0))
 
 
 class PhysicalFit:

@@ -14,6 +14,10 @@ from numpy.typing import NDArray
 
 from rtsid._physics import BUILT_IN_ADDRESSES
 
+# How closely the compiled function must agree with the Python one:
+_RELATIVE_ROUNDING = 1e-9
+_ABSOLUTE_ROUNDING = 1e-12
+
 Array = NDArray[np.float64]
 
 
@@ -26,7 +30,7 @@ class Compiled:
 
 
 class BuiltIn(Compiled):
-    """Its `owner` is its name, since the address differs in another process."""
+    """A built-in plant's equations. Its `owner` is its name, since the address differs in another process."""
 
     def __init__(self, name: str) -> None:
         super().__init__(BUILT_IN_ADDRESSES[name], name)
@@ -36,7 +40,7 @@ class BuiltIn(Compiled):
 
 
 def compile_formula(formula: Callable[..., Any], size: int, Z: Array, U: Array, P: Array) -> Compiled | None:
-    """It gives `size` values. None unless the result agrees with the Python function at every row of Z, U and P."""
+    """Compiles a formula of `size` values. None unless it agrees with the Python function at each row of Z, U and P."""
     if not find_spec("numba"):
         return None
     try:
@@ -47,12 +51,15 @@ def compile_formula(formula: Callable[..., Any], size: int, Z: Array, U: Array, 
     out, pointer = np.empty(size), function.ctypes.argtypes[0]
     for point in zip(Z, U, P, strict=True):
         failed = function.ctypes(*(part.ctypes.data_as(pointer) for part in (*point, out)))
-        if failed or not np.allclose(out, formula(*(part.copy() for part in point)), rtol=1e-9, atol=1e-12):
+        if failed or not np.allclose(
+            out, formula(*(part.copy() for part in point)), rtol=_RELATIVE_ROUNDING, atol=_ABSOLUTE_ROUNDING
+        ):
             return None
     return Compiled(function.address, function)
 
 
 def _compile(formula: Callable[..., Any], size: int, states: int, inputs: int, parameters: int) -> Any:
+    """The formula as a C function, which returns 1 if it fails."""
     import numba
 
     plain = getattr(formula, "py_func", formula)

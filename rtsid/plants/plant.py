@@ -22,14 +22,24 @@ Array = NDArray[np.float64]
 Ranges = Mapping[str, tuple[float, float]]
 Parameters = Mapping[str, float] | ArrayLike | None
 
-LONGEST_DELAY = 1000
+LONGEST_DELAY = 1000  # samples
 MOST_SUBSTEPS = 1024
 _MOST_STIFF = 64  # substeps that are exponential
 _EXPONENTIAL_COST = 4  # of its matrices, in evaluations for each one that it makes
+_SAME_DT = 1e-3
+_TRIAL_POINTS = 64
+
+# The substeps are enough if doubling them moves the state by less than these shares of its ranges. The odd point
+# straddles a kink, such as dry friction, where no number of steps is exact.
+_USUAL_POINTS = 0.9
+_USUAL_CHANGE = 1e-4
+_LARGEST_CHANGE = 0.02
 
 
 class Plant:
-    """`derivative(z, u, p)` gets the states, inputs and parameters as arrays, in the order named, and returns dz/dt.
+    """A grey-box model: a rig's differential equations, with parameters to estimate.
+
+    `derivative(z, u, p)` gets the states, inputs and parameters as arrays, in the order named, and returns dz/dt.
 
     Each name comes with its usual range, and estimates of a parameter stay inside it. `output(z, u, p)` returns the
     `outputs`, for sensors that read no state as it is. It gets the `commanded` inputs as they were before the sample,
@@ -116,8 +126,8 @@ class Plant:
         return changed
 
     def on_rig(self, rig: Rig) -> Plant:
-        """At that rig's rate, and with the inputs that it drives as the `commanded` ones."""
-        changes: dict[str, Any] = {} if math.isclose(self.dt, rig.dt, rel_tol=1e-3) else {"dt": rig.dt}
+        """The plant at that rig's rate, and with the inputs that it drives as the `commanded` ones."""
+        changes: dict[str, Any] = {} if math.isclose(self.dt, rig.dt, rel_tol=_SAME_DT) else {"dt": rig.dt}
         if self.outputs:
             observed = {signal.name.casefold() for signal in rig.inputs if rig.driven and not signal.limited}
             changes["commanded"] = [name for name in self.inputs if rig.driven and name.casefold() not in observed]
@@ -171,7 +181,7 @@ class Plant:
         return self._plain.read_many(z, u, np.tile(values, (len(z), 1)))
 
     def linearize(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> tuple[Array, Array]:
-        """A and B of `advance` about a point."""
+        """The Jacobians A and B of `advance` about a point."""
         return self._plain.linearize(z, u, self.values(p))
 
     def state_space(self, p: Parameters = None, noise: float = 0.002, disturbance: float = 0.0005) -> StateSpace:
@@ -215,9 +225,10 @@ class Plant:
     def trial_points(self) -> tuple[Array, Array, Array]:
         """Fixed points to try the equations at. The parameters often lie at their limits, as estimates do."""
         rng = np.random.default_rng(0)
-        z, u, p = self.draw(rng, 64)
+        z, u, p = self.draw(rng, _TRIAL_POINTS)
         low, high = bounds(self.parameters)
-        p[32:] = np.where(rng.random(p[32:].shape) < 0.5, low, high)
+        at_limits = p[_TRIAL_POINTS // 2 :]
+        at_limits[:] = np.where(rng.random(at_limits.shape) < 0.5, low, high)
         z[0], u[0] = (np.clip(0, *bounds(part)) for part in (self.states, self.inputs))
         return z, u, p
 
@@ -252,8 +263,7 @@ class Plant:
             except RigError as error:
                 fault = fault if isinstance(error, Diverged) else f"fail within a sample ({error})"
                 continue
-            # The odd point straddles a kink, such as dry friction, where no number of steps is exact.
-            if np.quantile(change, 0.9) < 1e-4 and change.max() < 0.02:
+            if np.quantile(change, _USUAL_POINTS) < _USUAL_CHANGE and change.max() < _LARGEST_CHANGE:
                 return substeps, stiff
         raise InputError(
             f'the equations of "{self.name}" {fault} for {MOST_SUBSTEPS} steps in dt={self.dt:g} s. '
@@ -263,7 +273,7 @@ class Plant:
 
 @contextmanager
 def on_trial() -> Iterator[None]:
-    """Before any run, a derivative that fails is a wrong input."""
+    """Turns a failure of the equations into an InputError: before any run, it is the user's to mend."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -281,6 +291,7 @@ def _middle(low: float, high: float) -> float:
 
 
 def _ranges(kind: str, ranges: Ranges) -> dict[str, tuple[float, float]]:
+    """The ranges as floats, or an InputError that names the one at fault."""
     if not isinstance(ranges, Mapping):
         raise InputError(f'{kind} must give each name its range, as in {{"name": (low, high)}}.')
     checked = {}
@@ -296,6 +307,7 @@ def _ranges(kind: str, ranges: Ranges) -> dict[str, tuple[float, float]]:
 
 
 def _among(kind: str, names: Iterable[str], known: Ranges) -> tuple[str, ...]:
+    """These names, each of which must be `known`."""
     listed = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
     for name in listed:
         if name not in known:

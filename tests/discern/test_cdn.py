@@ -14,8 +14,8 @@ from helpers.own_plants import PLANT_FILE, cell, discharge, lag, python_polecart
 
 from rtsid import CDN, InputError
 from rtsid.discern import training
-from rtsid.discern.apart import call_apart
 from rtsid.discern.cdn import SHIPPED, SHIPPED_PUBLISHED
+from rtsid.discern.jax_process import call_in_process
 from rtsid.discern.network import Network, Signature, layer_shapes, load_network
 from rtsid.discern.senses import Senses
 from rtsid.export.network import network_header
@@ -94,7 +94,7 @@ def test_the_kernel_runs_the_network_that_is_trained(make):
     channels = np.hstack([y, u]) if plant.outputs else y
     network, weights = untrained(plant, channels)
     features = network.senses.look(channels, u)[network.senses.lags :, :, None]
-    means = call_apart("rtsid.discern.backprop:answers", weights, features, np.ones((len(features), 1, 1)))[0]
+    means = call_in_process("rtsid.discern.backprop:answers", weights, features, np.ones((len(features), 1, 1)))[0]
     scale = training.network_coordinates(plant)
     expected = scale.values((scale.low + scale.high + (scale.high - scale.low) * np.array(means[..., 0], float)) / 2)
     assert np.ptp(expected, axis=0).min() > 0
@@ -189,7 +189,7 @@ def test_a_run_takes_a_network_by_its_flag(cli):
 
 def test_a_trainer_that_dies_gives_one_message():
     with pytest.raises(InputError, match="ended early"):
-        call_apart("os:_exit", 1)
+        call_in_process("os:_exit", 1)
 
 
 def test_training_without_its_library_says_what_to_install(monkeypatch):

@@ -17,8 +17,8 @@ from rtsid.cli.reading import check_target
 from rtsid.discern import CDN, Conditions, Discerner, GradientDescent, Protocol, published, train, training
 from rtsid.discern.network import PublishedNetwork
 from rtsid.discern.protocols import SCORED_STEPS
-from rtsid.discern.rehearsal import rehearse
 from rtsid.discern.scoring import RunScore, score_runs
+from rtsid.discern.simulated_runs import simulate_runs
 from rtsid.errors import InputError
 from rtsid.files import write_or_rescue
 from rtsid.logs.fitting import plant_example
@@ -86,7 +86,7 @@ def command(
 
     rng = np.random.default_rng([seed, 1])
     with on_trial():
-        runs = rehearse(simulated, rng, _SCORED_RUNS, _SCORED_SAMPLES, conditions)
+        runs = simulate_runs(simulated, rng, _SCORED_RUNS, _SCORED_SAMPLES, conditions)
         makers = {"cdn": lambda plant: CDN(plant, network), "discerner": Discerner}
         scores = {name: score_runs(simulated, make, runs) for name, make in makers.items()}  # type: ignore[arg-type]
         tested = _papers_test(simulated, network, protocol, rng) if isinstance(network, PublishedNetwork) else {}

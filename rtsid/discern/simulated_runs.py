@@ -20,19 +20,22 @@ _NOISE = (2e-4, 6e-3)
 _NOISE_SPREAD = (0.4, 2.5)  # of one sensor about the others
 _CHANGES_A_SAMPLE = (0.003, 0.03)
 _COSTS = (0.1, 10)  # of the regulator
+_OUTLIER_SIZE = (5, 30)  # times the noise
 
-_OUTLIERS, _OUTLIER_SIZE = 0.02, (5, 30)  # in half of the runs
-_MISTUNING = 0.25  # a regulator designed for the true parameters would give them away
+_OUTLIERS = 0.02  # of the readings, in half of the runs
+_OPEN_LOOP = 0.4  # of the runs, while their rig is stable
+_LOG_UNIFORM = 0.3  # of the draws of a positive parameter. The others are uniform
+_MISTUNING = 0.25  # of a regulator, in log parameters: one that was designed for the true ones would give them away
 _RIGS = 3000
 _ASTRAY = 2.5  # half ranges from the middle, where a run starts again
 
 
-class Example(NamedTuple):
+class ReferenceRun(NamedTuple):
     """A real run, whose path the simulated ones follow."""
 
     states: Array
     u: Array
-    """As it acts, after any delay."""
+    """The inputs as they act, after any delay."""
     starts: NDArray[np.bool_]
     noise: Array
 
@@ -46,7 +49,7 @@ class Conditions:
 
     dither: float | None = None
     noise: float | None = None
-    like: Example | None = None
+    like: ReferenceRun | None = None
 
     def __post_init__(self) -> None:
         if self.dither is not None and not 0 < self.dither <= 1:
@@ -63,7 +66,7 @@ ANY_RUN = Conditions()
 
 
 class Runs(NamedTuple):
-    """By sample, then by run. The inputs act at once."""
+    """Simulated runs. The arrays are (samples, runs) or (samples, runs, signals), and the inputs act at once."""
 
     y: Array
     u: Array
@@ -87,14 +90,16 @@ class _Rigs(NamedTuple):
     stable: NDArray[np.bool_]
 
 
-def rehearse(plant: Plant, rng: np.random.Generator, runs: int, samples: int, conditions: Conditions = ANY_RUN) -> Runs:
-    """All the runs go side by side."""
+def simulate_runs(
+    plant: Plant, rng: np.random.Generator, runs: int, samples: int, conditions: Conditions = ANY_RUN
+) -> Runs:
+    """Simulates runs side by side, each with a random rig, regulator, excitation and noise (domain randomisation)."""
     rigs, like = _draw_rigs(plant, rng, min(_RIGS, 4 * runs)), conditions.like
     (low, high), (least, most) = bounds(plant.states), bounds(plant.inputs)
     reach = like.u.std(axis=0) / 2 if like and not conditions.dither else (most - least) / 2
     excitation = reach * _excitation(rng, samples, runs, len(least), conditions.dither)
     noise, hazard = _noise(plant, rng, samples, runs, conditions), _log_uniform(rng, _CHANGES_A_SAMPLE, runs)
-    needs_no_loop, commanded = rng.random(runs) < 0.4, rng.random(runs) < 0.5
+    needs_no_loop, commanded = rng.random(runs) < _OPEN_LOOP, rng.random(runs) < 0.5
     sensed = np.equal.outer(plant.measured, list(plant.states))
     which, row = rng.integers(len(rigs.rest), size=runs), rng.integers(len(like.u) if like else 1, size=runs)
     z, u, astray, rows = np.zeros((runs, len(low))), rigs.trim[which], np.ones(runs, bool), []
@@ -121,12 +126,12 @@ def rehearse(plant: Plant, rng: np.random.Generator, runs: int, samples: int, co
 
 
 def _draw_rigs(plant: Plant, rng: np.random.Generator, count: int) -> _Rigs:
-    """A rig that no regulator holds is driven about the middle of its ranges."""
+    """Random rigs with their regulators. One that no regulator holds is driven about the middle of its ranges."""
     low, high = bounds(plant.parameters)
     parameters = rng.uniform(low, high, (count, len(low)))
     for j in np.flatnonzero(low > 0):
         parameters[:, j] = np.where(
-            rng.random(count) < 0.3, _log_uniform(rng, (low[j], high[j]), count), parameters[:, j]
+            rng.random(count) < _LOG_UNIFORM, _log_uniform(rng, (low[j], high[j]), count), parameters[:, j]
         )
     assumed = np.clip(parameters * np.exp(_MISTUNING * rng.standard_normal(parameters.shape)), low, high)
     ranges, n = plant.states | plant.inputs, len(plant.states)
@@ -154,6 +159,7 @@ def _excitation(rng: np.random.Generator, samples: int, runs: int, inputs: int, 
 
 
 def _noise(plant: Plant, rng: np.random.Generator, samples: int, runs: int, conditions: Conditions) -> Array:
+    """The sensors' noise with its outliers, as (samples, runs, sensors)."""
     shape = (samples, runs, len(plant.measured))
     usual: Array | float = _log_uniform(rng, _NOISE, (runs, 1)) * np.ptp(bounds(plant.sensors), axis=0) / 2
     if conditions.noise is not None:

@@ -17,11 +17,14 @@ from typing import Any
 from rtsid.errors import InputError
 
 # multiprocessing's "spawn" would run the user's script again.
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; import rtsid.discern.apart as a; a.serve()"
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; import rtsid.discern.jax_process as a; a.serve()"
 
 
-def call_apart(name: str, *arguments: Any, progress: Callable[[int], object] | None = None) -> Any:
-    """`name` is "module:function". With `progress`, the function gets a last argument that calls it."""
+def call_in_process(name: str, *arguments: Any, progress: Callable[[int], object] | None = None) -> Any:
+    """Calls `name`, which is "module:function", in a new interpreter, and returns its result.
+
+    With `progress`, the function gets a last argument that calls it.
+    """
     command = [sys.executable, "-P", "-c", _BOOT, *sys.path]
     # In its own session, Ctrl-C reaches only the caller.
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
@@ -42,6 +45,7 @@ def call_apart(name: str, *arguments: Any, progress: Callable[[int], object] | N
 
 
 def serve() -> None:
+    """The child's side: it reads one call from standard input, and replies with its progress and then its result."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints is no reply
 
