@@ -96,7 +96,9 @@ def test_the_kernel_runs_the_network_that_is_trained(make):
     features = network.senses.look(channels, u)[network.senses.lags :, :, None]
     means = call_in_process("rtsid.discern.backprop:answers", weights, features, np.ones((len(features), 1, 1)))[0]
     scale = training.network_coordinates(plant)
-    expected = scale.values((scale.low + scale.high + (scale.high - scale.low) * np.array(means[..., 0], float)) / 2)
+    shares = np.clip(np.array(means[..., 0], float), -1, 1)
+    coordinates = (scale.low + scale.high + (scale.high - scale.low) * shares) / 2
+    expected = np.where(scale.logarithmic, np.exp(coordinates), coordinates)
     assert np.ptp(expected, axis=0).min() > 0
     assert CDN(plant, network).observe_many(y, u)[network.senses.lags :] == pytest.approx(expected, rel=2e-3)
 
