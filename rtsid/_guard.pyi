@@ -3,34 +3,34 @@ from enum import IntEnum
 
 from rtsid.rig import Signal
 
-class Doubt(IntEnum):
+class Suspicion(IntEnum):
     NONE = 0
-    STILL = 1
-    GROSS = 2
-    DRIVEN = 3
+    STUCK = 1
+    LARGE_RESIDUAL = 2
+    UNCOMMANDED = 3
 
-class Sensor:
+class SensorSignal:
     first: float
     value: float
     noise: float
     resolution: float
-    leapt_at: int
+    jumped_at: int
     changed_at: int
     def take_extremes(self) -> tuple[float, float]: ...
-    def would_leap(self, reading: float) -> bool: ...
+    def would_jump(self, reading: float) -> bool: ...
 
-class Drive:
+class CommandSignal:
     safe: float
     reach: float
     low: float
     high: float
     value: float
     two_way: bool
-    dose: float
-    allowance: float
-    pinned: int
+    spent: float
+    budget: float
+    saturated_ticks: int
 
-class Response:
+class ParityModel:
     level: int
     block: int
     authority: float
@@ -47,34 +47,34 @@ class Baseline:
     def command(self, command: int) -> float: ...
     def has_retreated(self) -> bool: ...
 
-class Stillness:
+class StuckDetector:
     blocks: int
     reading: float
     least_effort: float
     most_effort: float
-    def note_stop(self, reading: float, effort: float) -> None: ...
-    def at_stop(self) -> bool: ...
+    def note_end_stop(self, reading: float, effort: float) -> None: ...
+    def at_end_stop(self) -> bool: ...
     def friction(self) -> float: ...
 
-class Answers:
-    sensor: Sensor
-    response: Response
+class FaultDetector:
+    sensor: SensorSignal
+    model: ParityModel
     baseline: Baseline
-    still: Stillness
-    doubt: Doubt
-    leapt: bool
+    stuck: StuckDetector
+    suspicion: Suspicion
+    jumped: bool
     answered_at: int
     sound_at: int
     def begin_test(self) -> None: ...
-    def excuse(self) -> None: ...
-    def resume(self) -> None: ...
-    def acquit(self, another_gain: bool) -> None: ...
+    def end_test(self) -> None: ...
+    def pass_test(self, gain_changed: bool) -> None: ...
+    def overrule(self) -> None: ...
     def must_move(self) -> bool: ...
 
 class Monitor:
-    sensors: list[Sensor]
-    drives: list[Drive]
-    answers: list[Answers]
+    sensors: list[SensorSignal]
+    commands: list[CommandSignal]
+    detectors: list[FaultDetector]
     ticks: int
     level: int
     runaway: int

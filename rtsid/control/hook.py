@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsid._tick import as_values
-from rtsid.guard.witness import Witness
+from rtsid.guard.cross_check import CrossCheck
 
 if TYPE_CHECKING:
     from rtsid.model.model import Model
@@ -42,7 +42,7 @@ Command = Sequence[float] | NDArray[np.float64] | float
 Design = Callable[[], Any]
 
 
-class Controller(Witness):
+class Controller(CrossCheck):
     """Every hook that the loop knows. A user's class needs no base and only `step`; a function will do for that."""
 
     angles: Sequence[str] = ()
