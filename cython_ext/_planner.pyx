@@ -1,5 +1,5 @@
 # cython: auto_pickle=False
-"""Nonlinear model-predictive control on any StateSpace: a filter that follows loads and gains, and a planner."""
+"""Nonlinear model-predictive control on any StateSpace: an extended Kalman filter, and iterative LQR."""
 
 cimport cython
 from libc.math cimport INFINITY, M_PI, NAN, cos, exp, fabs, isfinite, log, log1p, remainder, sin, sqrt
@@ -22,7 +22,7 @@ from rtsid._statespace cimport (
 
 import numpy as np
 
-include "planner/adapted.pxi"
+include "planner/augmented.pxi"
 include "planner/observer.pxi"
 include "planner/correction.pxi"
 include "planner/objective.pxi"

@@ -8,12 +8,12 @@ from rtsid._statespace import StateSpace
 
 _Floats = NDArray[np.float64]
 
-class Adapted(StateSpace):
-    moving: int
+class AugmentedModel(StateSpace):
+    n_dynamic: int
     n_driven: int
-    reach: int
+    last_lag: int
     delay: int
-    process: _Floats
+    process_noise: _Floats
     def __init__(
         self,
         inner: StateSpace,
@@ -21,39 +21,39 @@ class Adapted(StateSpace):
         safe: ArrayLike,
         spans: ArrayLike,
         noise: _Floats,
-        process: float = 1,
+        process_scale: float = 1,
     ) -> None: ...
     def slopes_by_taps(self, x: _Floats, u: _Floats) -> _Floats: ...
 
 class Observer:
-    system: Adapted
+    system: AugmentedModel
     correction: Correction | None
     alarm: float
-    surprise: float
-    trail: _Floats
-    missed: _Floats
+    mean_nis: float
+    history: _Floats
+    error_sums: _Floats
     def __init__(
         self,
-        system: Adapted,
+        system: AugmentedModel,
         drifts: _Floats,
-        jumps: _Floats,
-        ceilings: _Floats,
-        doubts: _Floats,
-        wild: _Floats,
-        roughness: float = 1,
+        alarm_drifts: _Floats,
+        max_variances: _Floats,
+        initial_variances: _Floats,
+        outlier_limits: _Floats,
+        innovation_scale: float = 1,
     ) -> None: ...
     @property
     def state(self) -> _Floats: ...
     def observe(self, y: Sequence[float], u: Sequence[float]) -> float: ...
-    def follow(self, rows: _Floats, states: _Floats | None = None) -> None: ...
+    def replay(self, rows: _Floats, states: _Floats | None = None) -> None: ...
     def restart(self) -> None: ...
 
 class Correction:
     learners: tuple[Learner, Learner]
-    shares: _Floats
+    blend: _Floats
     def __init__(
         self,
-        quick: Observer,
+        fast_observer: Observer,
         lag: int,
         tolerances: _Floats,
         angles: Sequence[int],
@@ -64,31 +64,31 @@ class Correction:
     def new_scores(loads: int) -> _Floats: ...
 
 class Objective:
-    goals: _Floats
-    shares: _Floats
+    setpoints: _Floats
+    tracking: _Floats
     tolerances: _Floats
-    speeds: _Floats
-    fences: _Floats
-    ground: _Floats
+    rate_limits: _Floats
+    soft_limits: _Floats
+    trust_region: _Floats
     margins: _Floats
-    landing: float
-    def __init__(self, horizon: int, sizes: _Floats, shares: _Floats, angles: Sequence[int]) -> None: ...
+    reference_decay: float
+    def __init__(self, horizon: int, scales: _Floats, tracking: _Floats, angles: Sequence[int]) -> None: ...
 
-class Optimizer:
+class Ilqr:
     low: _Floats
     high: _Floats
     slews: _Floats
-    penalties: _Floats
+    move_penalties: _Floats
 
 class Planner:
     observer: Observer
     objective: Objective
-    optimizer: Optimizer
-    def __init__(self, observer: Observer, objective: Objective, usual: _Floats, penalties: _Floats) -> None: ...
+    optimizer: Ilqr
+    def __init__(self, observer: Observer, objective: Objective, usual_slopes: _Floats, move_penalties: _Floats) -> None: ...
     @property
     def delay(self) -> int: ...
     @property
-    def swinging(self) -> bool: ...
+    def swinging_up(self) -> bool: ...
     @property
     def outputs(self) -> _Floats: ...
     def plan(self, hurried: bool = False) -> list[float] | None: ...

@@ -1,70 +1,74 @@
-# Iterative LQR with bounds on the commands (Tassa, Mansard and Todorov, "Control-limited differential dynamic
+# Iterative LQR (iLQR) with bounds on the commands (Tassa, Mansard and Todorov, "Control-limited differential dynamic
 # programming"). An iteration is O(horizon width^3).
 #
 # A plan begins where the commands already sent have had their effect, so a delay costs nothing. Its state is the
-# model's moving states and then `depth` rows of past commands, newest first. Commands count in shares of their spans.
+# model's dynamic states and then `depth` rows of past commands, newest first. Commands count in shares of their spans.
+# Its cost is the Objective, and a penalty on the square of each move of a command.
 
 cdef enum:
-    LINE_SEARCHES = 6
+    LINE_SEARCHES = 6  # tries in a backtracking line search
     CORRECTED_STEPS = 24  # after which a plan keeps the last correction
 
-cdef double SHORTER = 0.25  # each try of the line search, over the last
-cdef double SETTLED = 1e-4  # of the cost: a smaller fall is not worth another iteration
-cdef double DEAD = 0.2  # of a command's usual effect: the least that a plan assumes, so that it can cross a deadband
+cdef double BACKTRACK = 0.25  # each try of the line search, over the last
+cdef double CONVERGED = 1e-4  # of the cost: a smaller fall is not worth another iteration
+cdef double LEAST_EFFECT = 0.2  # of a command's usual effect: the least that a plan assumes, to cross a deadband
 
 
 @cython.final
 cdef class Plan(Memory):
     cdef double* inputs  # a row for each sample, from the oldest that still acts
     cdef double* states  # a row for each step
-    cdef double* outputs
-    cdef double* laws  # for each step and command: its feedback on each state, and then the change that is proposed
+    cdef double* outputs  # likewise
+    cdef double* policy  # for each step and command: its feedback gain on each state, and then its feedforward step
     cdef double cost
 
 
 @cython.final
-cdef class Optimizer(Memory):
-    cdef readonly double[::1] low, high, slews  # by command, in its own unit
-    cdef readonly double[::1] penalties  # on the square of a move
-    cdef Adapted system
+cdef class Ilqr(Memory):
+    cdef readonly double[::1] low, high, slews  # by command, in its own unit: its bounds, and its largest move
+    cdef readonly double[::1] move_penalties  # on the square of a move
+    cdef AugmentedModel system
     cdef Objective objective
-    cdef int horizon, now, delay, depth, size, width  # `size` states and then the commands make `width`
-    cdef int[::1] columns  # for each tap, its place among those, or -1
-    cdef const double[:, ::1] usual  # each command's effect on the moving states, by tap
-    cdef double[MOST_SIGNALS] usual_sizes
+    cdef int horizon, delay, depth
+    cdef int now  # the row of the present in a plan's inputs
+    cdef int size, width  # of the plan's state, and of that with the commands after it
+    cdef int[::1] columns  # for each tap, its place in that width, or -1
+    cdef const double[:, ::1] usual_slopes  # of the dynamic states by the taps, away from any deadband
+    cdef double[MOST_SIGNALS] usual_sizes  # their squared norm, by command
     cdef Correction correction
     cdef int corrected  # the first step whose correction is still that of the last sample
     cdef double[MOST_SIGNALS] before  # the outputs in the step before it
-    cdef double* pushes  # a row for each step, from the present
+    cdef double* corrections  # a row for each step, from the present
     cdef Plan trial
     cdef double* start  # the state in the first step
     cdef double* known  # the inputs up to the present
+    cdef double* F  # the Jacobian of the next state, transposed: width by size
+    cdef double* V  # the cost-to-go's half Hessian; its last column is the half gradient
+    cdef double* Q  # the same for a step, by state and command
+    # The rest is scratch space.
     cdef double* identity
     cdef double* point
     cdef double* carried
-    cdef double* F  # the slopes of the next state, transposed: width by size
-    cdef double* V  # the value's half Hessian; its last column is the half gradient
-    cdef double* Q  # the same for a step, by state and command
     cdef double* product
     cdef double* tableau
 
-    def __init__(self, Observer observer, Objective objective, usual, penalties):
-        cdef Adapted system = observer.system
-        cdef int i, j, n = system.moving, m = system.n_driven
-        self.system, self.objective, self.usual = system, objective, usual
+    def __init__(self, Observer observer, Objective objective, usual_slopes, move_penalties):
+        cdef AugmentedModel system = observer.system
+        cdef int i, j, n = system.n_dynamic, m = system.n_driven
+        self.system, self.objective, self.usual_slopes = system, objective, usual_slopes
         self.horizon, self.now = objective.horizon, observer.now
-        self.delay, self.depth = system.delay, max(system.reach - system.delay, 1)
+        self.delay, self.depth = system.delay, max(system.last_lag - system.delay, 1)
         self.size = n + self.depth * m
         self.width, self.columns = self.size + m, np.full(system.n_taps, -1, np.intc)
         for i in range(system.n_taps):
             j, lag = system.commands[system.tap_inputs[i]], system.tap_lags[i] - self.delay
             if j >= 0:
                 self.columns[i] = n + (lag - 1) * m + j if lag else self.size + j
-                self.usual_sizes[j] += np.square(usual[:, i]).sum()
-        self.low, self.high, self.penalties = np.zeros(m), np.zeros(m), np.array(penalties)
+                self.usual_sizes[j] += np.square(usual_slopes[:, i]).sum()
+        self.low, self.high, self.move_penalties = np.zeros(m), np.zeros(m), np.array(move_penalties)
         self.slews, self.trial = np.full(m, INFINITY), self.new_plan()
         self.start, self.point = self.reserve(system.order), self.reserve(max(system.order, self.width))
-        self.pushes = self.reserve((self.delay + self.horizon) * system.n_pushed)
+        self.corrections = self.reserve((self.delay + self.horizon) * system.n_corrected)
         self.known = self.reserve(self.rows() * system.n_inputs)
         self.identity, self.carried = self.reserve(system.order * n), self.reserve(system.order * n)
         for i in range(n):
@@ -81,15 +85,15 @@ cdef class Optimizer(Memory):
         plan.inputs = plan.reserve(self.rows() * self.system.n_inputs)
         plan.states = plan.reserve(self.horizon * self.system.order)
         plan.outputs = plan.reserve(self.horizon * self.system.n_outputs)
-        plan.laws = plan.reserve(self.horizon * self.system.n_driven * (self.size + 1))
+        plan.policy = plan.reserve(self.horizon * self.system.n_driven * (self.size + 1))
         plan.cost = INFINITY
         return plan
 
     cdef inline double* command(self, Plan plan, int k, int j) noexcept:
-        """In step k, which may be negative."""
+        """Command j in step k, which may be negative."""
         return plan.inputs + (self.now + k) * self.system.n_inputs + self.system.driven[j]
 
-    cdef int set_out(self, Observer observer) except -1:
+    cdef int prepare(self, Observer observer) except -1:
         """Carries the observer's state through the delay. Inputs that are only measured stay as they are."""
         cdef int k, nu = self.system.n_inputs
         cdef double[MOST_SIGNALS] y
@@ -102,78 +106,78 @@ cdef class Optimizer(Memory):
         for k in range(self.delay):
             self.system.take_taps(self.known, 0, self.now + k)
             self.system.read_unscaled(self.start, y, NO_SLOPES)
-            self.push(k - self.delay, y)
+            self.load_correction(k - self.delay, y)
             self.system.advance(self.start, NO_SLOPES)
         self.system.take_taps(self.known, 0, self.now + self.delay)
         self.system.read_unscaled(self.start, y, NO_SLOPES)
-        self.objective.aim(y)
+        self.objective.set_reference(y)
         return 0
 
-    cdef inline void push(self, int k, const double* y) noexcept:
-        """Readies the correction of step k. It is taken along a sample's first path, and stays while that improves."""
-        cdef int count = self.system.n_pushed
-        cdef double* pushes = self.pushes + (self.delay + k) * count
+    cdef inline void load_correction(self, int k, const double* y) noexcept:
+        """Readies the correction of step k. It is predicted in a sample's first pass, and later ones reuse it."""
+        cdef int count = self.system.n_corrected
+        cdef double* corrections = self.corrections + (self.delay + k) * count
         if y and self.correction is not None and self.corrected == k:
             if k < CORRECTED_STEPS:
-                self.correction.predict(y, self.before, pushes)
+                self.correction.predict(y, self.before, corrections)
                 memcpy(self.before, y, self.system.n_outputs * sizeof(double))
             else:
-                memcpy(pushes, pushes - count, count * sizeof(double))
+                memcpy(corrections, corrections - count, count * sizeof(double))
             self.corrected += 1
-        memcpy(self.system.pushes, pushes, count * sizeof(double))
+        memcpy(self.system.corrections, corrections, count * sizeof(double))
 
     cdef void hold(self, Plan plan) noexcept:
-        """A plan in which nothing moves, about which a first law can be found even if the rig is unstable."""
+        """Makes a plan in which nothing moves. A first policy can be found about that even if the rig is unstable."""
         cdef int k, n = self.system.order
         memcpy(plan.inputs, self.known, self.rows() * self.system.n_inputs * sizeof(double))
-        memset(plan.laws, 0, self.horizon * self.system.n_driven * (self.size + 1) * sizeof(double))
+        memset(plan.policy, 0, self.horizon * self.system.n_driven * (self.size + 1) * sizeof(double))
         for k in range(self.horizon):
             memcpy(plan.states + k * n, self.start, n * sizeof(double))
 
     cdef void shift(self, Plan plan) noexcept:
-        """One sample on. The last step stays as it was."""
-        cdef int nu = self.system.n_inputs, n = self.system.order, law = self.system.n_driven * (self.size + 1)
+        """Moves the plan one sample on, as a warm start. The last step stays as it was."""
+        cdef int nu = self.system.n_inputs, n = self.system.order, stride = self.system.n_driven * (self.size + 1)
         memmove(plan.inputs, plan.inputs + nu, (self.now + self.horizon - 1) * nu * sizeof(double))
         memmove(plan.states, plan.states + n, (self.horizon - 1) * n * sizeof(double))
-        memmove(plan.laws, plan.laws + law, (self.horizon - 1) * law * sizeof(double))
+        memmove(plan.policy, plan.policy + stride, (self.horizon - 1) * stride * sizeof(double))
 
     cdef int improve(self, Plan plan, int iterations) except -1:
-        """Follows the plan's laws from the present state, and then improves on that."""
+        """Follows the plan's policy from the present state, and then improves on that."""
         cdef double before, step
         plan.cost = INFINITY
-        self.roll_out(plan, 0)
+        self.forward_pass(plan, 0)
         for _ in range(iterations if isfinite(plan.cost) else 0):
             before, step = plan.cost, 1
-            self.find_laws(plan)
+            self.backward_pass(plan)
             for _ in range(LINE_SEARCHES):
-                if self.roll_out(plan, step):
+                if self.forward_pass(plan, step):
                     break
-                step *= SHORTER
-            if plan.cost > (1 - SETTLED) * before:
+                step *= BACKTRACK
+            if plan.cost > (1 - CONVERGED) * before:
                 break
         return 0
 
-    cdef bint roll_out(self, Plan plan, double step) except -1:
-        """Runs the laws with this share of their proposed changes, and keeps the result if it costs less."""
-        cdef Adapted system = self.system
+    cdef bint forward_pass(self, Plan plan, double step) except -1:
+        """Runs the policy with this share of its feedforward steps. Keeps the result, and says so, if it costs less."""
+        cdef AugmentedModel system = self.system
         cdef Plan trial = self.trial
         cdef int i, k, n = system.order, ny = system.n_outputs
-        cdef double cost = 0, slope, curvature
+        cdef double cost = 0, gradient, hessian
         cdef double* x = trial.states
         memcpy(trial.inputs, self.known, self.rows() * system.n_inputs * sizeof(double))
         memcpy(x, self.start, n * sizeof(double))
         for k in range(self.horizon):
-            cost += self.apply_law(plan, k, step)
+            cost += self.apply_policy(plan, k, step)
             system.take_taps(trial.inputs, 0, self.now + self.delay + k)
             system.read_unscaled(x, trial.outputs + k * ny, NO_SLOPES)
             for i in range(ny):
-                cost += self.objective.cost(k, i, trial.outputs[k * ny + i], &slope, &curvature)
+                cost += self.objective.cost(k, i, trial.outputs[k * ny + i], &gradient, &hessian)
             if not cost < plan.cost:
                 return False
             if k + 1 < self.horizon:
                 memcpy(x + n, x, n * sizeof(double))
                 x += n
-                self.push(k, trial.outputs + k * ny)
+                self.load_correction(k, trial.outputs + k * ny)
                 system.advance(x, NO_SLOPES)
         plan.cost = cost
         plan.inputs, trial.inputs = trial.inputs, plan.inputs  # all plans' memory lives as long as the planner
@@ -181,48 +185,49 @@ cdef class Optimizer(Memory):
         plan.outputs, trial.outputs = trial.outputs, plan.outputs
         return True
 
-    cdef inline double apply_law(self, Plan plan, int k, double step) noexcept:
+    cdef inline double apply_policy(self, Plan plan, int k, double step) noexcept:
         """Sets the trial's commands in one step, and returns the cost of their moves."""
-        cdef Adapted system = self.system
-        cdef int i, j, m = system.n_driven, n = system.moving
-        cdef double* away = self.point
-        cdef const double* law
+        cdef AugmentedModel system = self.system
+        cdef int i, j, m = system.n_driven, n = system.n_dynamic
+        cdef double* deviation = self.point
+        cdef const double* gains
         cdef double value, last, cost = 0
         for i in range(n):
-            away[i] = self.trial.states[k * system.order + i] - plan.states[k * system.order + i]
+            deviation[i] = self.trial.states[k * system.order + i] - plan.states[k * system.order + i]
         for i in range(self.depth):
             for j in range(m):
                 value = self.command(self.trial, k - 1 - i, j)[0] - self.command(plan, k - 1 - i, j)[0]
-                away[n + i * m + j] = value / system.spans[j]
-        away[self.size] = step
+                deviation[n + i * m + j] = value / system.spans[j]
+        deviation[self.size] = step
         for j in range(m):
-            law, last = plan.laws + (k * m + j) * (self.size + 1), self.command(self.trial, k - 1, j)[0]
-            value = self.command(plan, k, j)[0] + system.spans[j] * dot(law, away, self.size + 1)
+            gains, last = plan.policy + (k * m + j) * (self.size + 1), self.command(self.trial, k - 1, j)[0]
+            value = self.command(plan, k, j)[0] + system.spans[j] * dot(gains, deviation, self.size + 1)
             value = clamp(clamp(value, last - self.slews[j], last + self.slews[j]), self.low[j], self.high[j])
             self.command(self.trial, k, j)[0] = value
-            cost += self.penalties[j] * ((value - last) / system.spans[j]) ** 2
+            cost += self.move_penalties[j] * ((value - last) / system.spans[j]) ** 2
         return cost
 
-    cdef int find_laws(self, Plan plan) except -1:
-        """The backward pass: Riccati's recursion along the plan."""
+    cdef int backward_pass(self, Plan plan) except -1:
+        """Finds the plan's policy, by Riccati's recursion along it."""
         cdef int k
         memset(self.V, 0, self.size * (self.size + 1) * sizeof(double))
         for k in range(self.horizon - 1, -1, -1):
             self.system.take_taps(plan.inputs, 0, self.now + self.delay + k)
-            self.push(k, NULL)
+            self.load_correction(k, NULL)
             self.linearize(plan.states + k * self.system.order)
-            self.look_ahead()
-            self.add_outputs(k, plan.states + k * self.system.order)
-            self.add_moves(plan, k)
-            self.choose_law(plan, k)
-            self.look_back(plan.laws + k * self.system.n_driven * (self.size + 1))
+            self.propagate_value()
+            self.add_output_cost(k, plan.states + k * self.system.order)
+            self.add_move_cost(plan, k)
+            self.solve_box_qp(plan, k)
+            self.update_value(plan.policy + k * self.system.n_driven * (self.size + 1))
         return 0
 
     cdef inline int linearize(self, const double* x) except -1:
-        cdef Adapted system = self.system
-        cdef int i, j, tap, n = system.moving, m = system.n_driven, size = self.size, taps = system.n_taps
+        """Sets F at state `x`. A command with next to no effect there gets a share of its usual slopes instead."""
+        cdef AugmentedModel system = self.system
+        cdef int i, j, tap, n = system.n_dynamic, m = system.n_driven, size = self.size, taps = system.n_taps
         cdef double[MOST_SIGNALS] effects
-        cdef double lent
+        cdef double floor
         memcpy(self.point, x, system.order * sizeof(double))
         system.advance(self.point, ALL_SLOPES)
         system.inner.carry(self.identity, self.carried, n)
@@ -240,16 +245,16 @@ cdef class Optimizer(Memory):
         for tap in range(taps):
             j = system.commands[system.tap_inputs[tap]]
             if j >= 0:
-                lent = DEAD * system.gains[j]
-                lent *= effects[j] < lent * lent * self.usual_sizes[j]
+                floor = LEAST_EFFECT * system.gains[j]
+                floor *= effects[j] < floor * floor * self.usual_sizes[j]
                 for i in range(n):
                     self.F[self.columns[tap] * size + i] = system.spans[j] * (
-                        lent * self.usual[i, tap] if lent else system.B[i * taps + tap]
+                        floor * self.usual_slopes[i, tap] if floor else system.B[i * taps + tap]
                     )
         return 0
 
-    cdef inline void look_ahead(self) noexcept:
-        """Q = F V F', and its gradient."""
+    cdef inline void propagate_value(self) noexcept:
+        """Sets Q to F V F', with its gradient."""
         cdef int i, j, size = self.size, width = self.width
         self.system.multiply(1, self.F, self.V, False, self.product, width, size, size + 1)
         for i in range(width):
@@ -258,31 +263,31 @@ cdef class Optimizer(Memory):
                 self.Q[j * (width + 1) + i] = self.Q[i * (width + 1) + j]
             self.Q[i * (width + 1) + width] = self.product[i * (size + 1) + size]
 
-    cdef inline void add_outputs(self, int k, const double* x) noexcept:
-        cdef Adapted system = self.system
+    cdef inline void add_output_cost(self, int k, const double* x) noexcept:
+        cdef AugmentedModel system = self.system
         cdef int i, j, width = self.width
         cdef double[MOST_SIGNALS] y
         cdef double* row = self.point
-        cdef double slope, curvature
+        cdef double gradient, hessian
         system.read_unscaled(x, y, ALL_SLOPES)
         for i in range(system.n_outputs):
-            self.objective.cost(k, i, y[i], &slope, &curvature)
+            self.objective.cost(k, i, y[i], &gradient, &hessian)
             memset(row, 0, width * sizeof(double))
-            axpy(system.y_scale[i], system.C + i * system.order, row, system.moving)
+            axpy(system.y_scale[i], system.C + i * system.order, row, system.n_dynamic)
             for j in range(system.n_taps):
                 if self.columns[j] >= 0:
                     row[self.columns[j]] = system.y_scale[i] * system.D[i * system.n_taps + j]
                     row[self.columns[j]] *= system.spans[system.commands[system.tap_inputs[j]]]
             for j in range(width):
                 if row[j] != 0:
-                    axpy(curvature * row[j], row, self.Q + j * (width + 1), width)
-                    self.Q[j * (width + 1) + width] += slope * row[j]
+                    axpy(hessian * row[j], row, self.Q + j * (width + 1), width)
+                    self.Q[j * (width + 1) + width] += gradient * row[j]
 
-    cdef inline void add_moves(self, Plan plan, int k) noexcept:
+    cdef inline void add_move_cost(self, Plan plan, int k) noexcept:
         cdef int j, new, old, stride = self.width + 1
         cdef double weight, move
         for j in range(self.system.n_driven):
-            new, old, weight = self.size + j, self.system.moving + j, self.penalties[j]
+            new, old, weight = self.size + j, self.system.n_dynamic + j, self.move_penalties[j]
             move = (self.command(plan, k, j)[0] - self.command(plan, k - 1, j)[0]) / self.system.spans[j]
             self.Q[new * stride + new] += weight
             self.Q[old * stride + old] += weight
@@ -291,34 +296,34 @@ cdef class Optimizer(Memory):
             self.Q[new * stride + self.width] += weight * move
             self.Q[old * stride + self.width] -= weight * move
 
-    cdef inline void choose_law(self, Plan plan, int k) noexcept:
-        """An active-set method: solve, fix the command that is furthest out of bounds at its bound, and solve again."""
+    cdef inline void solve_box_qp(self, Plan plan, int k) noexcept:
+        """Step k's policy, by an active set: solve, fix the command furthest out of bounds, and solve again."""
         cdef int j, worst, m = self.system.n_driven, size = self.size
-        cdef double* laws = plan.laws + k * m * (size + 1)
-        cdef double now, last, wish, slewed, allowed, furthest, change = 0
+        cdef double* policy = plan.policy + k * m * (size + 1)
+        cdef double now, last, unbounded, slewed, allowed, furthest, change = 0
         cdef bint[MOST_SIGNALS] fixed
-        cdef bint follows = False
+        cdef bint at_slew_limit = False
         memset(fixed, 0, sizeof(fixed))
         for _ in range(m):
-            self.solve_free(laws, fixed)
+            self.solve_free(policy, fixed)
             worst, furthest = -1, 0
             for j in range(m):
                 now, last = self.command(plan, k, j)[0], self.command(plan, k - 1, j)[0]
-                wish = now + self.system.spans[j] * laws[j * (size + 1) + size]
-                slewed = clamp(wish, last - self.slews[j], last + self.slews[j])
+                unbounded = now + self.system.spans[j] * policy[j * (size + 1) + size]
+                slewed = clamp(unbounded, last - self.slews[j], last + self.slews[j])
                 allowed = clamp(slewed, self.low[j], self.high[j])
-                if not fixed[j] and fabs(wish - allowed) > furthest * self.system.spans[j]:
-                    worst, furthest = j, fabs(wish - allowed) / self.system.spans[j]
-                    change, follows = (allowed - now) / self.system.spans[j], allowed == slewed
+                if not fixed[j] and fabs(unbounded - allowed) > furthest * self.system.spans[j]:
+                    worst, furthest = j, fabs(unbounded - allowed) / self.system.spans[j]
+                    change, at_slew_limit = (allowed - now) / self.system.spans[j], allowed == slewed
             if worst < 0:
                 return
             fixed[worst] = True
-            memset(laws + worst * (size + 1), 0, size * sizeof(double))
-            laws[worst * (size + 1) + size] = change
-            laws[worst * (size + 1) + self.system.moving + worst] = follows  # at its slew limit it follows the last
+            memset(policy + worst * (size + 1), 0, size * sizeof(double))
+            policy[worst * (size + 1) + size] = change
+            policy[worst * (size + 1) + self.system.n_dynamic + worst] = at_slew_limit  # it follows the last one
 
-    cdef inline void solve_free(self, double* laws, const bint* fixed) noexcept:
-        """Gauss-Jordan elimination, in which a fixed command's equation is its law."""
+    cdef inline void solve_free(self, double* policy, const bint* fixed) noexcept:
+        """Minimises Q over the commands that are not fixed, by Gauss-Jordan elimination."""
         cdef int i, j, m = self.system.n_driven, size = self.size, stride = m + size + 1
         cdef const double* q
         cdef double* row
@@ -327,8 +332,8 @@ cdef class Optimizer(Memory):
             for i in range(m):
                 row[i] = i == j if fixed[j] else q[size + i]
             for i in range(size):
-                row[m + i] = laws[j * (size + 1) + i] if fixed[j] else -q[i]
-            row[m + size] = laws[j * (size + 1) + size] if fixed[j] else -q[self.width]
+                row[m + i] = policy[j * (size + 1) + i] if fixed[j] else -q[i]
+            row[m + size] = policy[j * (size + 1) + size] if fixed[j] else -q[self.width]
         for j in range(m):
             row = self.tableau + j * stride
             for i in range(m):
@@ -337,10 +342,10 @@ cdef class Optimizer(Memory):
         for j in range(m):
             row = self.tableau + j * stride
             for i in range(size + 1):
-                laws[j * (size + 1) + i] = row[m + i] / row[j]
+                policy[j * (size + 1) + i] = row[m + i] / row[j]
 
-    cdef inline void look_back(self, const double* laws) noexcept:
-        """The value of a state under these laws, which at a bound are not the unconstrained best."""
+    cdef inline void update_value(self, const double* policy) noexcept:
+        """Sets V from Q under this step's policy, which at a bound is not the unconstrained best."""
         cdef int i, j, m = self.system.n_driven, size = self.size, stride = self.width + 1
         cdef double* row
         for i in range(self.width):
@@ -348,12 +353,12 @@ cdef class Optimizer(Memory):
             memcpy(row, self.Q + i * stride, size * sizeof(double))
             row[size] = self.Q[i * stride + self.width]
             for j in range(m):
-                axpy(self.Q[i * stride + size + j], laws + j * (size + 1), row, size + 1)
+                axpy(self.Q[i * stride + size + j], policy + j * (size + 1), row, size + 1)
         memcpy(self.V, self.product, size * (size + 1) * sizeof(double))
         for j in range(m):
             row = self.product + (size + j) * (size + 1)
             for i in range(size):
-                axpy(laws[j * (size + 1) + i], row, self.V + i * (size + 1), size + 1)
+                axpy(policy[j * (size + 1) + i], row, self.V + i * (size + 1), size + 1)
         for i in range(size):
             for j in range(i):
                 self.V[j * (size + 1) + i] = self.V[i * (size + 1) + j]
