@@ -70,7 +70,7 @@ def cogging_figures(seeds):
         return np.inf if result.fault else rig.last_lap_error()
 
     corrected = np.array([error(seed) for seed in seeds])
-    with patch("rtsid.control.mpc.designer.residual", return_value=None):
+    with patch("rtsid.control.mpc.designer.untrained_correction", return_value=None):
         ratios = corrected / [error(seed) for seed in seeds]
     print("error with the correction over that without:", np.sort(ratios).round(2))
     print(f"geometric mean {np.exp(np.log(ratios).mean()):.2f}")

@@ -38,13 +38,13 @@ def trial(rig: Lags, log: pd.DataFrame, dt: float = DT) -> tuple[float, float, b
     model = fit(log, "y", "u").model
     wrong = model.trust.ok and abs(model.gains["y", "u"].value / rig.gain - 1) > 0.25
     try:
-        verdict = (tuner := Tuner(model)).suggest().verdict
+        evaluation = (tuner := Tuner(model)).suggest().evaluation
     except InputError:
-        verdict = None
-    if verdict is None:
+        evaluation = None
+    if evaluation is None:
         return np.nan, np.nan, wrong
-    answer = {"sample_time_ms": 1000 * dt, "reverse": tuner.reverse, "suggested": {"gains": verdict.gains._asdict()}}
-    return rig.peak_sensitivity(answer), rig.simc_ki(dt) / verdict.gains.ki, wrong
+    answer = {"sample_time_ms": 1000 * dt, "reverse": tuner.reverse, "suggested": {"gains": evaluation.gains._asdict()}}
+    return rig.peak_sensitivity(answer), rig.simc_ki(dt) / evaluation.gains.ki, wrong
 
 
 if __name__ == "__main__":

@@ -84,7 +84,9 @@ class Planner:
     observer: Observer
     objective: Objective
     optimizer: Ilqr
-    def __init__(self, observer: Observer, objective: Objective, usual_slopes: _Floats, move_penalties: _Floats) -> None: ...
+    def __init__(
+        self, observer: Observer, objective: Objective, usual_slopes: _Floats, move_penalties: _Floats
+    ) -> None: ...
     @property
     def delay(self) -> int: ...
     @property

@@ -1,4 +1,7 @@
-"""Follows the set-points with a predictive controller, and takes each better model in turn. Times are in its steps."""
+"""Follows the set-points with a predictive controller, takes each better model in turn, and stops if none will do.
+
+Times are in steps of the model. Outputs are numbered by `i`, and commands by `j`.
+"""
 
 from __future__ import annotations
 
@@ -6,54 +9,73 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
 
-from rtsid.control.drive import Drive, pair
-from rtsid.control.gauge import Gauge
+from rtsid.control.drive import Drive, pair_loops
+from rtsid.control.level_slope import LevelSlopeFilter
+from rtsid.control.mpc.controller import MOST_SUPPRESSION
+from rtsid.control.mpc.cross_check import ModelCrossCheck
 from rtsid.control.mpc.design import Design, Task
-from rtsid.control.mpc.pilot import MOST_CAUTION
-from rtsid.control.mpc.succession import Succession
-from rtsid.control.mpc.testimony import Testimony
-from rtsid.control.mpc.tutor import SURPRISED, Tutor
-from rtsid.control.progress import Stall, Strain
-from rtsid.control.rest import Rest
+from rtsid.control.mpc.refit_scheduler import SURPRISING_NIS, RefitScheduler
+from rtsid.control.mpc.switching import ControllerSwitch
+from rtsid.control.progress import SaturationMonitor, StallMonitor
+from rtsid.control.rest import RestDetector
 from rtsid.control.setpoints import Setpoints
 from rtsid.errors import RigError
 
-_MOST_FAILED_PLANS, _LONGEST_THRASHING = 10, 500
-_NEARLY = 3  # tolerances
-_THRASHING = 40  # a caution that is as good a reason for a new fit as a surprise
+_MOST_FAILED_PLANS = 10  # in a row, before the run is stopped
+_LONGEST_CHATTER = 500  # steps at over half of the most move suppression, likewise
+_SURPRISING_SUPPRESSION = 40  # as good a reason for a new fit as large innovations are
 _FEWEST_ROWS = 150  # before a given model may be replaced
-_ARRIVED = 0.02  # of the ground
-_DITHER_SIGMAS, _MOST_DITHER, _DITHER_CHANCE = 32, 0.05, 0.25  # of a held step's effect; of a span; of a new level
+_SMOOTHING = 20  # the closed loop's settling time, over that of the filters that its progress is judged by
+_ARRIVED = 0.02  # of the range seen: an output this near to its set-point is there
+_NEARLY_AT_REST = 3  # tolerances: from here on, an output with a rate limit may be let go
+
+# Dither, after a change of the rig that is plain, but has not yet shown what the rig is like now.
+_DITHER_SIGMAS = 32  # of the noise: what a level would do to the output if it were held
+_MOST_DITHER = 0.05  # of a span
+_DITHER_CHANCE = 0.25  # of a new level, in each step
 
 
-class Follower:
-    """`outputs` has the one that each command serves, if a survey has found them. Its owner keeps `targets` current."""
+class AdaptiveMpc:
+    """For each step, call `plan`; and once its commands are sent, `observe` and then `learn`."""
 
     def __init__(
-        self, task: Task, design: Design, tutor: Tutor, gauges: Sequence[Gauge], targets: Mapping[int, float],
-        rests: Mapping[int, Rest], outputs: list[int], say: Callable[[str], None],
-    ) -> None:  # fmt: skip
-        self._task, self._tutor, self._gauges, self._targets, self._say = task, tutor, gauges, targets, say
+        self,
+        task: Task,
+        design: Design,
+        *,
+        refits: RefitScheduler,
+        filters: Sequence[LevelSlopeFilter],
+        targets: Mapping[int, float],
+        rests: Mapping[int, RestDetector],
+        pairing: list[int],
+        say: Callable[[str], None],
+    ) -> None:
+        """Its owner keeps `filters` and `targets`, the present set-points, up to date.
+
+        `pairing` has the output that each command serves, as the step test found it. It is empty if there was none.
+        """
+        self._task, self._refits, self._filters, self._targets, self._say = task, refits, filters, targets, say
         self._drives = [Drive(signal) for signal in task.rig.driven]
-        self.pilots = Succession(task, design, tutor.log.latest, [gauge.rest for gauge in gauges])
-        self.given = not outputs
+        self.switch = ControllerSwitch(task, design, refits.log.latest, [each.rest for each in filters])
+        self.given = not pairing
         """Its model was not learned in this run, and may know far more than the run has seen."""
-        self._outputs = outputs or pair(abs(design.effects.T).tolist(), task.tracked)
+        self._pairing = pairing or pair_loops(abs(design.gains.T).tolist(), task.tracked)
         self._rests = {} if self.given and design.unstable else rests
-        for j, rest in self._rests.items() if self.given else ():
-            effects = zip(self._drives, self._outputs, design.effects[j].tolist(), strict=True)
-            rest.start(math.copysign(1, effect) * drive.way for drive, output, effect in effects if output == j)
-        for gauge in gauges:
-            gauge.smooth_over(design.settling * tutor.blocks.stride / 20)
-        self._strains = [Strain(drive, gauges[j]) for drive, j in zip(self._drives, self._outputs, strict=True)]
+        for i, rest in self._rests.items() if self.given else ():
+            gains = zip(self._drives, self._pairing, design.gains[i].tolist(), strict=True)
+            rest.start(math.copysign(1, gain) * drive.direction for drive, output, gain in gains if output == i)
+        for each in filters:
+            each.smooth_over(design.settling * refits.decimator.stride / _SMOOTHING)
+        loops = list(zip(self._drives, self._pairing, strict=True))
+        self._saturations = [SaturationMonitor(drive, filters[i]) for drive, i in loops]
         self._stalls = {
-            j: Stall(rest, gauges[j], {i: self._drives[i] for i, output in enumerate(self._outputs) if output == j})
-            for j, rest in self._rests.items()
+            i: StallMonitor(rest, filters[i], {j: drive for j, (drive, output) in enumerate(loops) if output == i})
+            for i, rest in self._rests.items()
         }
-        self._failed_plans = self._thrashing = self._calm = 0
-        self._testimony = Testimony(j for j, drive in zip(self._outputs, self._drives, strict=True) if not drive.way)
+        self._failed_plans = self._chatter_steps = self._steps_there = 0
+        self._cross_check = ModelCrossCheck(i for drive, i in loops if not drive.direction)
         self._hurried = False
-        self._dither: list[float] = []
+        self._dither: list[float] = []  # its present levels; empty while it is off
         self._random = Random(0)
         self.planned_s: float | None = None
         """The time of the first step of the latest plan, unless every input rests."""
@@ -62,94 +84,104 @@ class Follower:
 
     @property
     def resting(self) -> list[int]:
-        return [j for j, rest in self._rests.items() if rest.resting]
+        """The outputs whose set-points the safe values hold."""
+        return [i for i, rest in self._rests.items() if rest.resting]
 
     def explains(self, output: int, ticks: int, still: bool) -> bool:
-        return self._testimony.explains(self.pilots.pilot, output, ticks / self._tutor.blocks.stride, still)
+        """See the guard's `CrossCheck`, for this and the next."""
+        return self._cross_check.explains(self.switch.active, output, ticks / self._refits.decimator.stride, still)
 
     def intends(self, output: int) -> bool:
-        gauge = self._gauges[output]
-        return output in self._targets and gauge.slope * (self._targets[output] - gauge.value) > 0
+        filtered = self._filters[output]
+        return output in self._targets and filtered.slope * (self._targets[output] - filtered.value) > 0
 
     def observe(self, steps: Sequence[list[float]]) -> None:
-        outputs = len(self._gauges)
+        """Gives these new rows of the training log to the Kalman filters."""
+        outputs = len(self._filters)
         for step in steps:
-            if self.pilots.observe(step[:outputs], step[outputs:]):
+            if self.switch.observe(step[:outputs], step[outputs:]):
                 self._say("The new model predicts worse than the last, and is rolled back.")
 
     def learn(self, dt: float) -> None:
-        """Takes a new design if there is one, and asks for the next when it is due."""
-        tutor = self._tutor
-        self._testimony.note_fit(self.pilots.pilot, tutor.upset, bool(tutor.answer))
-        if answer := tutor.take_answer():
-            self._dither = self._dither or [0.0] * len(self._drives) if answer.changed and not answer.design else []
-            if answer.design:
-                if answer.changed:
+        """Takes a new design if there is one, and asks for the next when it is due. Samples are `dt` seconds apart."""
+        refits = self._refits
+        self._cross_check.note_fit(self.switch.active, refits.upset, refitted=bool(refits.result))
+        if result := refits.take_result():
+            needs_dither = result.changed and not result.design
+            self._dither = (self._dither or [0.0] * len(self._drives)) if needs_dither else []
+            if result.design:
+                if result.changed:
                     self._say("The rig has changed, and has a new model.")
                 self.given = False
-                self.pilots.adopt(answer.design, tutor.log.latest)
-        pilot = self.pilots.pilot
-        tutor.note(pilot.observer.surprise, pilot.frontier.is_fitted and pilot.familiar, pilot.design.adapts)
-        if not tutor.upset:
+                self.switch.adopt(result.design, refits.log.latest)
+        controller = self.switch.active
+        mean_nis, in_known_range = controller.observer.mean_nis, controller.trust_region.is_fitted
+        refits.watch_for_upset(mean_nis, in_known_range and controller.familiar, controller.design.has_own_context)
+        if not refits.upset:
             self._dither = []
-        surprised = pilot.observer.surprise > SURPRISED or pilot.caution > _THRASHING
-        if tutor.is_due(surprised) and (not self.given or (surprised and tutor.log.length > _FEWEST_ROWS)):
-            tutor.ask(dt, list(self._targets.values()), not self.given, self._held())
+        surprised = mean_nis > SURPRISING_NIS or controller.move_suppression > _SURPRISING_SUPPRESSION
+        if refits.is_due(surprised) and (not self.given or (surprised and refits.log.length > _FEWEST_ROWS)):
+            refits.ask(dt, list(self._targets.values()), proven=not self.given, idle=self._held())
 
     def plan(self, latest: list[float], setpoints: Setpoints, time_s: float, dt: float, late: bool) -> list[float]:
-        """The commands for the step after this row of the log. It is `late` if the last one missed a sample."""
-        pilot, task, outputs = self.pilots.pilot, self._task, len(self._gauges)
-        design = pilot.design
-        for j, rest in self._rests.items():
-            tolerance = max(pilot.tolerances[j], self._gauges[j].tolerance())
+        """The commands for the step after this row of the log. Raises RigError if the set-points cannot be held.
+
+        It is `late` if a sample was missed. It then saves time, though never twice in a row.
+        """
+        controller, task, outputs = self.switch.active, self._task, len(self._filters)
+        design = controller.design
+        for i, rest in self._rests.items():
+            tolerance = max(controller.tolerances[i], self._filters[i].tolerance())
             # A one-way input is cut as soon as the set-point allows, unless the output may only fall so fast.
-            braked = task.rates and math.isfinite(task.rates[j]) and not rest.resting
-            if not (braked and rest.shortfall(rest.level, self._gauges[j].value) < -_NEARLY * tolerance):
-                rest.update(self._targets[j], tolerance, design.settling, 0)
+            limited = task.rates and math.isfinite(task.rates[i]) and not rest.resting
+            if not (limited and rest.shortfall(rest.level, self._filters[i].value) < -_NEARLY_AT_REST * tolerance):
+                rest.update(self._targets[i], tolerance, calm=design.settling, patience=0)
         if len(held := self._held()) == len(self._drives):
             planned, self.planned_s = task.safe, None
         else:
             # A step's reading is the mean of its samples, and so stands for the middle of them.
-            first_s = self.planned_s = time_s + design.dt * pilot.planner.delay - max(design.dt - dt, 0) / 2
-            setpoints.ahead(first_s, design.dt, pilot.goals, task.tracked)
+            first_s = self.planned_s = time_s + design.dt * controller.planner.delay - max(design.dt - dt, 0) / 2
+            setpoints.preview(first_s, design.dt, controller.setpoints, task.tracked)
             self._hurried = late and not self._hurried
-            sent = [latest[outputs + i] for i in task.driven]
-            found = pilot.step(latest[:outputs], sent, self.resting, held, self._hurried)
+            sent = [latest[outputs + place] for place in task.driven]
+            found = controller.step(latest[:outputs], sent, self.resting, held, self._hurried)
             self._failed_plans = 0 if found else self._failed_plans + 1
             planned = self._dithered(found, held) if found and self._dither else found or task.safe
-        self._judge(planned)
+        self._check_progress(planned)
         return planned
 
     def _held(self) -> list[int]:
+        """The commands that stay at their safe values, since their outputs rest."""
         resting = self.resting
-        return [i for i, j in enumerate(self._outputs) if j in resting]
+        return [j for j, i in enumerate(self._pairing) if i in resting]
 
     def _dithered(self, planned: list[float], held: list[int]) -> list[float]:
-        """After a change that is plain, but has not yet shown what the rig is like now."""
-        design = self.pilots.pilot.design
-        for i, (drive, j) in enumerate(zip(self._drives, self._outputs, strict=True)):
+        design = self.switch.active.design
+        for j, (drive, i) in enumerate(zip(self._drives, self._pairing, strict=True)):
             if self._random.random() < _DITHER_CHANCE:
-                share = min(_DITHER_SIGMAS * design.deviations[j] / design.sizes[j], _MOST_DITHER) * (i not in held)
-                self._dither[i] = self._random.uniform(-share, share) * (drive.high - drive.low)
+                share = min(_DITHER_SIGMAS * design.noise_std[i] / design.scales[i], _MOST_DITHER) * (j not in held)
+                self._dither[j] = self._random.uniform(-share, share) * (drive.high - drive.low)
         return [drive.clamp(a + b) for drive, a, b in zip(self._drives, planned, self._dither, strict=True)]
 
-    def _judge(self, planned: list[float]) -> None:
-        pilot = self.pilots.pilot
-        settling = max(pilot.design.settling, pilot.design.horizon)
-        for strain, command, j in zip(self._strains, planned, self._outputs, strict=True):
-            strain.update(command, self._targets[j], pilot.tolerances[j], settling)
-            self._testimony.note_error(j, self._gauges[j].value - self._targets[j])
-        for j, stall in self._stalls.items():
-            stall.update(planned, self._targets[j], pilot.tolerances[j], settling)
-        self._thrashing = self._thrashing + 1 if pilot.caution > MOST_CAUTION / 2 else 0
-        if self._thrashing > _LONGEST_THRASHING:
+    def _check_progress(self, planned: list[float]) -> None:
+        """Notes whether the outputs have arrived or stalled, and raises RigError if control has failed."""
+        controller = self.switch.active
+        settling = max(controller.design.settling, controller.design.horizon)
+        for saturation, command, i in zip(self._saturations, planned, self._pairing, strict=True):
+            saturation.update(command, self._targets[i], controller.tolerances[i], settling)
+            self._cross_check.note_error(i, self._filters[i].value - self._targets[i])
+        for i, stall in self._stalls.items():
+            stall.update(planned, self._targets[i], controller.tolerances[i], settling)
+        self._chatter_steps = self._chatter_steps + 1 if controller.move_suppression > MOST_SUPPRESSION / 2 else 0
+        if self._chatter_steps > _LONGEST_CHATTER:
             raise RigError("the commands swing, however gently the controller acts.")
         if self._failed_plans > _MOST_FAILED_PLANS:
             raise RigError("the model gives no plan where the rig now is.")
         if not self.arrived:
-            self._calm = self._calm + 1 if all(map(self._is_there, self._targets)) else 0
-            self.arrived = self._calm > pilot.design.horizon
+            self._steps_there = self._steps_there + 1 if all(map(self._is_there, self._targets)) else 0
+            self.arrived = self._steps_there > controller.design.horizon
 
-    def _is_there(self, j: int) -> bool:
-        pilot, error = self.pilots.pilot, self._gauges[j].value - self._targets[j]
-        return abs(error) <= max(pilot.tolerances[j], _ARRIVED * pilot.frontier.width(j)) or j in self.resting
+    def _is_there(self, i: int) -> bool:
+        controller, error = self.switch.active, self._filters[i].value - self._targets[i]
+        near = max(controller.tolerances[i], _ARRIVED * controller.trust_region.width(i))
+        return abs(error) <= near or i in self.resting

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rtsid.control.dither import Dither
-from rtsid.control.explore import Explorer
-from rtsid.control.gauge import Gauge
+from rtsid.control.excitation.dither import Dither
+from rtsid.control.excitation.open_loop import OpenLoopExcitation
 from rtsid.control.hook import Command, Overlay, Sample
+from rtsid.control.level_slope import LevelSlopeFilter
 from rtsid.errors import InputError
 from rtsid.rig import Rig
 
@@ -19,7 +19,7 @@ class Excite(Overlay):
     def __init__(self, controller: Any = None, seed: int = 0) -> None:
         super().__init__(controller)
         self._seed = seed
-        self._source: Explorer | Dither | None = None
+        self._source: OpenLoopExcitation | Dither | None = None
 
     @property
     def status(self) -> str:
@@ -37,24 +37,24 @@ class Excite(Overlay):
         y = sample.y.tolist()
         source = self._source or self._begin(y)
         if sample.fresh:
-            for gauge, value in zip(self._gauges, y, strict=True):
-                gauge.update(value)
-        if isinstance(source, Explorer):
+            for each, value in zip(self._filters, y, strict=True):
+                each.update(value)
+        if isinstance(source, OpenLoopExcitation):
             if sample.fresh:
-                next(self._script)
+                next(self._procedure)
             return source.command.copy()
         return self.add_to_inner(sample, source.add_to)
 
-    def _begin(self, y: list[float]) -> Explorer | Dither:
-        self._gauges = [Gauge(signal, value) for signal, value in zip(self._rig.outputs, y, strict=True)]
+    def _begin(self, y: list[float]) -> OpenLoopExcitation | Dither:
+        self._filters = [LevelSlopeFilter(signal, value) for signal, value in zip(self._rig.outputs, y, strict=True)]
         if self.inner is None:
             self._say("Exciting: each input is raised from its safe value until the rig responds.")
-            self._source = Explorer(self._rig, self._gauges, {}, self._say, self._seed)
-            self._script = self._source.run()
+            self._source = OpenLoopExcitation(self._rig, self._filters, targets={}, say=self._say, seed=self._seed)
+            self._procedure = self._source.run()
         else:
             self._say("Exciting: dither is added to the controller's commands.")
-            for gauge in self._gauges:
-                if gauge.signal.limited:
-                    gauge.rest = (gauge.signal.low + gauge.signal.high) / 2
-            self._source = Dither(self._rig, self._gauges, self._seed)
+            for each in self._filters:  # under a controller, an output's room is counted from its middle
+                if each.signal.limited:
+                    each.rest = (each.signal.low + each.signal.high) / 2
+            self._source = Dither(self._rig, self._filters, self._seed)
         return self._source

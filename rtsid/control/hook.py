@@ -39,7 +39,8 @@ class Plan(NamedTuple):
 
 
 Command = Sequence[float] | NDArray[np.float64] | float
-Design = Callable[[], Any]
+DesignJob = Callable[[], Any]
+"""Work that is too slow for the tick. It is pickled, and called in another process."""
 
 
 class Controller(CrossCheck):
@@ -60,7 +61,7 @@ class Controller(CrossCheck):
     def adopt(self, model: Model) -> None:
         """Called last in a tick, with each new snapshot and whenever the discerned parameters have moved."""
 
-    def request(self) -> Design | None:
+    def request(self) -> DesignJob | None:
         """Asked each tick while no design is under way. What it returns is pickled and run off the tick."""
         return None
 
@@ -95,6 +96,7 @@ class Overlay(Controller):
             self.inner.start(rig, say)
 
     def add_to_inner(self, sample: Sample, add: Callable[[list[float]], list[float]]) -> Command:
+        """Steps the other controller, and passes its command through `add`."""
         command = self._inner_step(sample)
         values = as_values(command, self._width)
         return command if values is None else add(values)  # the loop says what is wrong with it

@@ -1,4 +1,4 @@
-"""Analysis of a sampled linear rig and of loops around it. Time is in samples, and frequency in radians a sample."""
+"""Analysis of a linear controller around a linear rig. Time is in samples, and frequency in radians a sample."""
 
 from __future__ import annotations
 
@@ -7,151 +7,112 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import interpolate, linalg, special
+from scipy import linalg
 
-from rtsid.control.law import Margins, Matrix, Regulator
+from rtsid.control.margins import Margins, margins_of
+from rtsid.lti import Complexes, Floats, Linear
 
-Response = NDArray[np.complex128]
+LEAK = 1e-6  # lets a filter's Riccati equation be solved where a load cannot be told from another, or an integrator
+
+_FREQUENCIES = np.geomspace(3e-6, math.pi, 320)
+_RESONANT_RADIUS = 0.8  # a complex pole beyond this gets a frequency of its own, lest the grid miss its peak
+_BESIDE = 1.001  # times the pole's frequency, since the response may be infinite at that
+_UNSTABLE_GROWTH = 0.01  # in a sample: the model of an integrator often has a pole just outside the circle
+_CREEP = 0.01  # of the crossover: such a pole of an output without a set-point may be left to grow this slowly
+
+# Outputs are compared at the highest frequency at which the inputs move each tracked one this far above its noise,
+_CLEAR_SIGNAL = 300
+_NEAR_THE_BEST = 0.7  # or else by this share of the most that they do at any
+_SETTLED = 0.05  # of the largest error
+_LONGEST_SETTLING = 200  # radians of the crossover
+_TIMES_PER_OCTAVE = 64  # of a long step response
 
 
-class System(NamedTuple):
-    A: Matrix
-    B: Matrix
-    C: Matrix
-    D: Matrix
+def transfer_at(system: Linear, points: Complexes) -> Complexes:
+    """`Linear.transfer` at many points of the z-plane, from one factorisation: (points, outputs, inputs).
 
-    def at(self, points: Response) -> Response:
-        """The transfer matrix at each point of the z-plane. Schur's form, as a delay has no eigenvector basis."""
-        triangle, basis = linalg.schur(self.A, output="complex")
-        driven = basis.conj().T @ self.B
-        states = np.zeros((len(triangle), len(points), driven.shape[1]), complex)
-        flat = states.reshape(len(triangle), -1)
-        for row in reversed(range(len(triangle))):
-            coupled = (triangle[row, row + 1 :] @ flat[row + 1 :]).reshape(len(points), -1)
-            states[row] = (driven[row] + coupled) / (points - triangle[row, row])[:, None]
-        return np.tensordot(self.C @ basis, states, 1).transpose(1, 0, 2) + self.D
+    That is Schur's, since a delay has no basis of eigenvectors.
+    """
+    triangle, basis = linalg.schur(system.A, output="complex")
+    driven = basis.conj().T @ system.B
+    states = np.zeros((len(triangle), len(points), driven.shape[1]), complex)
+    flat = states.reshape(len(triangle), -1)
+    for row in reversed(range(len(triangle))):
+        coupled = (triangle[row, row + 1 :] @ flat[row + 1 :]).reshape(len(points), -1)
+        states[row] = (driven[row] + coupled) / (points - triangle[row, row])[:, None]
+    return np.tensordot(system.C @ basis, states, 1).transpose(1, 0, 2) + system.D
 
-    def steps(self, horizon: float) -> tuple[Matrix, Matrix]:
-        """Times, and the outputs at each after a unit step of each input. The times thin out as they grow."""
-        A, B = self.A, self.B
-        state, time, stride = np.zeros_like(B), 0, 1
-        times, states = [], []
-        while time <= horizon:
-            for _ in range(64 if stride > 1 else 128):
-                times.append(time)
-                states.append(state)
-                state, time = A @ state + B, time + stride
-            A, B, stride = A @ A, A @ B + B, 2 * stride
-        return np.array(times, float), self.C @ np.array(states) + self.D
 
-    def read_first(self) -> System:
-        """As a controller sees it, which reads before it writes: feedthrough then shows in the next sample."""
-        if not self.D.any():
-            return self
-        inputs = self.B.shape[1]
-        B = np.vstack([self.B, np.eye(inputs)])
-        return System(np.pad(self.A, (0, inputs)), B, np.hstack([self.C, self.D]), np.zeros_like(self.D))
-
-    def without_idle_modes(self, horizon: int) -> System:
-        """Drops modes that outlast `horizon` if the inputs add little to them within it: hum, and a creeping drift.
-
-        A fit cannot tell even whether they grow or decay, and no controller can move them.
-        """
-        system = self
-        for pole in np.linalg.eigvals(self.A):
-            if pole.imag >= 0 and abs(abs(pole) - 1) < 0.5 / horizon:
-                system = system._without(pole / abs(pole) if abs(pole - 1) > 0.5 / horizon else 1, horizon)
+def delay_feedthrough(system: Linear) -> Linear:
+    """The system as a controller sees it, which reads before it writes: feedthrough then shows in the next sample."""
+    A, B, C, D, dt = system
+    if not D.any():
         return system
-
-    def _without(self, point: complex, horizon: int) -> System:
-        """The modes at this point of the unit circle, if beside it they add little to the rest's response."""
-        triangle, basis, n = linalg.schur(self.A, sort=lambda re, im: abs(complex(re, abs(im)) - point) > 0.5 / horizon)
-        if n in (0, len(triangle)):
-            return self
-        coupling = linalg.solve_sylvester(triangle[:n, :n], -triangle[n:, n:], triangle[:n, n:])
-        B = basis.T @ self.B
-        rest = System(triangle[:n, :n], B[:n] + coupling @ B[n:], self.C @ basis[:, :n], self.D)
-        whole, part = (system.at(np.array([point, 1]) * (1 + 1 / horizon) + 0j) for system in (self, rest))
-        return rest if (abs(whole - part)[0].max(axis=1) < 0.3 * abs(part).max(axis=(0, 2))).all() else self
-
-    def resampled(self, ratio: float) -> System:
-        """A single-input, single-output system, sampled every `ratio` of its present samples.
-
-        The poles are moved exactly, and the zeros are those that give the same step response at the new instants.
-        """
-        poles = np.linalg.eigvals(self.A)
-        lasting = poles[(abs(poles) > 0.05) & (abs(np.angle(poles)) < 2.5)]
-        denominator = np.atleast_1d(np.poly(lasting.astype(complex) ** ratio).real)
-        taps = math.ceil((len(self.A) + 8) / ratio) + len(denominator)
-        state, steps = np.zeros(len(self.A)), []
-        for _ in range(math.ceil(taps * ratio) + 2):
-            steps.append(self.C[0] @ state)
-            state = self.A @ state + self.B[:, 0]
-        pulses = np.diff(interpolate.PchipInterpolator(np.arange(len(steps)), steps)(ratio * np.arange(taps + 1)))
-        numerator = np.convolve(denominator, pulses)[:taps]
-        # What interpolation and dropped poles leave over must not change the response's slow part.
-        slow = 1 + max(2 * (abs(poles).max() - 1), 1e-4)
-        backward = slow ** (-ratio * np.arange(taps + 1))
-        wanted = self.at(np.array([slow + 0j]))[0, 0, 0].real * (denominator @ backward[: len(denominator)])
-        numerator *= wanted / (numerator @ backward[1:])
-        A = np.eye(taps, k=1)
-        A[: len(denominator) - 1, 0] = -denominator[1:]
-        return System(A, numerator[:, None], np.eye(1, taps), self.D)
+    inputs = B.shape[1]
+    return Linear(np.pad(A, (0, inputs)), np.vstack([B, np.eye(inputs)]), np.hstack([C, D]), np.zeros_like(D), dt)
 
 
-class Problem:
-    """A rig to design for. `spans` are the inputs' ranges, and `noise` the outputs' deviations."""
+def kalman_gain(A: Floats, C: Floats, process: Floats, noise_std: Floats) -> Floats:
+    """The steady Kalman filter's, (states, outputs), for this covariance of the process noise.
 
-    def __init__(self, plant: System, tracked: list[int], spans: Matrix, noise: Matrix, dt: float) -> None:
-        self.plant, self.tracked, self.spans, self.noise, self.dt = plant, tracked, spans, noise, dt
+    Raises ValueError if the algebraic Riccati equation has no solution.
+    """
+    seen, unit = C / noise_std[:, None], np.eye(len(C))
+    covariance = linalg.solve_discrete_are((1 - LEAK) * A.T, seen.T, process, unit)
+    return np.linalg.solve(seen @ covariance @ seen.T + unit, seen @ covariance).T / noise_std
+
+
+class LinearController(NamedTuple):
+    """A controller whose state is updated with the input that was really applied, which is its anti-windup.
+
+    With s = [state, outputs, set-points]: the command is `command @ s`, and the next state is `update @ [s, applied]`.
+    """
+
+    command: Floats
+    update: Floats
+
+
+class DesignProblem:
+    """A rig to design for, with its frequency response. `spans` are the inputs' ranges."""
+
+    def __init__(self, plant: Linear, tracked: list[int], spans: Floats, noise_std: Floats) -> None:
+        self.plant, self.tracked, self.spans, self.noise_std = plant, tracked, spans, noise_std
         self.poles = np.linalg.eigvals(plant.A)
         self.growth = float(abs(self.poles).max()) - 1
-        self.falls = self.growth > 0.01
-        """Unstable beyond doubt: the model of an integrator often has a pole just outside the circle."""
-        resonances = np.angle(self.poles[(abs(self.poles) > 0.8) & (self.poles.imag > 1e-5)])
-        self.frequencies = np.sort(np.append(np.geomspace(3e-6, math.pi, 320), resonances * 1.001))
+        """Of the fastest-growing mode, in a sample."""
+        self.unstable = self.growth > _UNSTABLE_GROWTH
+        resonances = np.angle(self.poles[(abs(self.poles) > _RESONANT_RADIUS) & (self.poles.imag > 1e-5)])
+        self.frequencies = np.sort(np.append(_FREQUENCIES, resonances * _BESIDE))
         self.points = np.exp(1j * self.frequencies)
-        self.response = plant.at(self.points)
+        self.response = transfer_at(plant, self.points)
 
     @cached_property
-    def sizes(self) -> Matrix:
+    def scales(self) -> Floats:
         """How far the inputs can move each output, a measure in which outputs of any unit can be compared."""
         reach = np.linalg.norm(self.response * self.spans, axis=2)
-        strongest = reach[:, self.tracked] / self.noise[self.tracked]
-        lowest = np.flatnonzero(strongest.min(axis=1) >= min(300, 0.7 * strongest.min(axis=1).max()))[-1]
-        return np.maximum(reach[lowest], self.noise)
+        weakest = (reach[:, self.tracked] / self.noise_std[self.tracked]).min(axis=1)
+        highest = np.flatnonzero(weakest >= min(_CLEAR_SIGNAL, _NEAR_THE_BEST * weakest.max()))[-1]
+        return np.maximum(reach[highest], self.noise_std)
 
 
-def step_kernel(frequencies: Matrix) -> tuple[Matrix, Matrix]:
-    """Times, and the matrix that turns the real part of a stable response into its step response at them.
+class ClosedLoop:
+    """A controller around a problem's rig. The loop is broken at the rig's inputs, each in shares of its span."""
 
-    It is good to about 1%, and lets thousands of candidates be stepped by one product.
-    """
-    times = np.unique(np.geomspace(1, 2e5, 260).round()) - 1
-    edges = np.concatenate([[0], np.sqrt(frequencies[:-1] * frequencies[1:]), [math.pi]])
-    areas = np.diff(special.sici(edges[:, None] * (times + 0.5))[0], axis=0)
-    return times, areas * (frequencies / np.sin(frequencies / 2) / math.pi)[:, None]
-
-
-class Loop:
-    """A regulator closed around a problem's rig."""
-
-    def __init__(self, problem: Problem, regulator: Regulator) -> None:
-        self.problem, self.regulator = problem, regulator
-        order, inputs, outputs = len(regulator.update), len(problem.spans), len(problem.noise)
-        unsaturated = regulator.update[:, :-inputs] + regulator.update[:, -inputs:] @ regulator.command
-        self.controller = System(
-            unsaturated[:, :order], unsaturated[:, order:], regulator.command[:, :order], regulator.command[:, order:]
-        )
-        self.feedback = -self.controller.at(problem.points)[:, :, :outputs]
-        self.open = self.feedback @ problem.response
-        self.sensitivity = np.linalg.inv(np.eye(inputs) + self.open)
+    def __init__(self, problem: DesignProblem, controller: LinearController) -> None:
+        self.problem = problem
+        order, inputs, outputs = len(controller.update), len(problem.spans), len(problem.noise_std)
+        unsaturated = controller.update[:, :-inputs] + controller.update[:, -inputs:] @ controller.command
+        (A, B), (C, D) = np.hsplit(unsaturated, [order]), np.hsplit(controller.command, [order])
+        self.controller = Linear(A, B, C, D, problem.plant.dt)
+        """From the outputs and then the set-points, to the commands."""
+        self._feedback = -transfer_at(self.controller, problem.points)[:, :, :outputs]
+        self._open = self._feedback @ problem.response
+        self._sensitivity = np.linalg.inv(np.eye(inputs) + self._open)
 
     @cached_property
-    def closed(self) -> System:
+    def system(self) -> Linear:
         """From the set-points and then loads on the inputs, to the tracked outputs."""
-        plant, controller, outputs = self.problem.plant, self.controller, len(self.problem.noise)
+        plant, controller, outputs = self.problem.plant, self.controller, len(self.problem.noise_std)
         A = np.block(
             [
                 [plant.A + plant.B @ controller.D[:, :outputs] @ plant.C, plant.B @ controller.C],
@@ -161,71 +122,66 @@ class Loop:
         no_load = np.zeros((len(controller.A), plant.B.shape[1]))
         B = np.block([[plant.B @ controller.D[:, outputs:], plant.B], [controller.B[:, outputs:], no_load]])
         C = np.pad(plant.C[self.problem.tracked], ((0, 0), (0, len(controller.A))))
-        return System(A, B, C, np.zeros((len(C), B.shape[1])))
+        return Linear(A, B, C, np.zeros((len(C), B.shape[1])), plant.dt)
 
     @cached_property
     def stable(self) -> bool:
         """An untracked output may keep its own integrator, as a position does while the speed is held."""
-        radii = np.sort(abs(np.linalg.eigvals(self.closed.A)))
-        untracked = len(self.problem.noise) - len(self.problem.tracked)
-        return bool(radii[-1 - untracked] < 1 and radii[-1] < 1 + 0.01 * self.crossover)
+        radii = np.sort(abs(np.linalg.eigvals(self.system.A)))
+        untracked = len(self.problem.noise_std) - len(self.problem.tracked)
+        return bool(radii[-1 - untracked] < 1 and radii[-1] < 1 + _CREEP * self.crossover)
 
     @cached_property
     def crossover(self) -> float:
-        above = np.flatnonzero(_largest(self._scaled(self.open)) >= 1)
+        """The highest frequency at which the loop's gain is 1 or more."""
+        above = np.flatnonzero(self._largest_gains(self._open) >= 1)
         return float(self.problem.frequencies[above[-1] if len(above) else 0])
 
     def peak_sensitivity(self, extra_delay: float = 0) -> float:
-        late = self.open / self.problem.points[:, None, None] ** extra_delay
-        return float(_largest(self._scaled(np.linalg.inv(np.eye(late.shape[1]) + late))).max())
+        delayed = self._open / self.problem.points[:, None, None] ** extra_delay
+        return float(self._largest_gains(np.linalg.inv(np.eye(delayed.shape[1]) + delayed)).max())
 
-    def peak_complement(self) -> float:
-        return float(_largest(self._scaled(self.sensitivity @ self.open)).max())
+    def peak_complementary(self) -> float:
+        return float(self._largest_gains(self._sensitivity @ self._open).max())
 
     def input_noise(self) -> float:
-        """The deviation that the sensors' noise gives the busiest input, as a share of its range."""
+        """The standard deviation that the sensors' noise gives the busiest input, as a share of its range."""
         problem = self.problem
-        power = (abs(self.sensitivity @ self.feedback * problem.noise) ** 2).sum(axis=2)
+        power = (abs(self._sensitivity @ self._feedback * problem.noise_std) ** 2).sum(axis=2)
         return float((np.sqrt(np.trapezoid(power, problem.frequencies, axis=0) / math.pi) / problem.spans).max())
 
     def margins(self) -> Margins:
-        if self.open.shape[1] == 1:
-            return margins_of(self.open[:, 0, 0], self.problem.frequencies, self.problem.dt, self.stable)
-        peak, hz = self.peak_sensitivity(), self.crossover / (2 * math.pi * self.problem.dt)
+        dt = self.problem.plant.dt
+        if self._open.shape[1] == 1:
+            return margins_of(self._open[:, 0, 0], self.problem.frequencies, dt, self.stable)
+        peak, hz = self.peak_sensitivity(), self.crossover / (2 * math.pi * dt)
         gain = peak / (peak - 1) if peak > 1 else math.inf
         return Margins(gain, math.degrees(2 * math.asin(min(0.5 / peak, 1))), peak, hz)
 
     def settling(self) -> int:
         """Samples until steps of set-point and load are within 5% of their largest error."""
-        times, responses = self.closed.steps(horizon=200 / self.crossover)
+        times, responses = _long_step_response(self.system, _LONGEST_SETTLING / self.crossover)
         count = len(self.problem.tracked)
-        sizes = self.problem.sizes[self.problem.tracked]
+        scales = self.problem.scales[self.problem.tracked]
         responses[:, :, :count] -= np.eye(count)
-        errors = abs(responses / sizes[:, None]).max(axis=1)
-        return int(times[(errors > 0.05 * errors.max(axis=0)).any(axis=1)].max()) + 1
+        errors = abs(responses / scales[:, None]).max(axis=1)
+        return int(times[(errors > _SETTLED * errors.max(axis=0)).any(axis=1)].max()) + 1
 
-    def _scaled(self, response: Response) -> Response:
-        return response * self.problem.spans / self.problem.spans[:, None]
-
-
-def margins_of(loop: Response, frequencies: Matrix, dt: float, stable: bool = True) -> Margins:
-    """Of a single loop, from its response."""
-    logarithm = np.log(abs(loop) + 1e-300) + 1j * np.unwrap(np.angle(loop))
-    on_axis = np.append(np.exp(_crossings(logarithm, np.sin(logarithm.imag))), loop[-1]).real
-    inside = -on_axis[(on_axis < 0) & ((on_axis > -1) | (not stable))]
-    on_circle = abs(np.angle(-np.exp(_crossings(logarithm, logarithm.real)), deg=True))
-    gain = float(1 / inside.max()) if len(inside) else math.inf
-    hz = float(frequencies[abs(loop) >= 1].max(initial=frequencies[0])) / (2 * math.pi * dt)
-    return Margins(gain, float(on_circle.min(initial=180)), float(1 / abs(1 + loop).min()), hz)
+    def _largest_gains(self, response: Complexes | Floats) -> Floats:
+        """The largest singular value at each frequency, of a response from the inputs to themselves."""
+        scaled = response * self.problem.spans / self.problem.spans[:, None]
+        return np.linalg.norm(scaled, None if scaled.shape[1] == 1 else 2, axis=(1, 2))
 
 
-def _largest(response: Response | Matrix) -> Matrix:
-    if min(response.shape[1:]) == 1:
-        return np.linalg.norm(response, axis=(1, 2))
-    return np.linalg.norm(response, 2, axis=(1, 2))
-
-
-def _crossings(values: Response, test: Matrix) -> Response:
-    """The values, interpolated, wherever `test` changes its sign."""
-    at = np.flatnonzero(test[:-1] * test[1:] < 0)
-    return values[at] + (values[at + 1] - values[at]) * test[at] / (test[at] - test[at + 1])
+def _long_step_response(system: Linear, horizon: float) -> tuple[Floats, Floats]:
+    """Times that thin out as they grow, by repeated squaring, and the response at each: (times, outputs, inputs)."""
+    A, B = system.A, system.B
+    state, time, stride = np.zeros_like(B), 0, 1
+    times, states = [], []
+    while time <= horizon:
+        for _ in range(_TIMES_PER_OCTAVE if stride > 1 else 2 * _TIMES_PER_OCTAVE):
+            times.append(time)
+            states.append(state)
+            state, time = A @ state + B, time + stride
+        A, B, stride = A @ A, A @ B + B, 2 * stride
+    return np.array(times, float), system.C @ np.array(states) + system.D

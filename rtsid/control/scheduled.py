@@ -1,4 +1,4 @@
-"""Holmstrom's contextually aware controller: a linear-quadratic regulator that follows the discerned parameters."""
+"""Holmstrom's contextually aware controller: an LQR whose gains are scheduled on the discerned parameters."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ from rtsid.plants.plant import Array, Plant
 if TYPE_CHECKING:
     from rtsid.model.model import Model
     from rtsid.rig import Rig
+
+
+_SAME_RATE = 0.05  # the share by which the rig's sample time may differ from the plant's
 
 
 class ScheduledLQR(Controller):
@@ -53,7 +56,7 @@ class ScheduledLQR(Controller):
             names = [signal.name for signal in theirs]
             if set(names) == set(ours) and names != list(ours):
                 raise InputError(f"the regulator needs the {kind} in the plant's order: {', '.join(ours)}.")
-        if not math.isclose(rig.dt, self._plant.dt, rel_tol=0.05):
+        if not math.isclose(rig.dt, self._plant.dt, rel_tol=_SAME_RATE):
             raise InputError(f"the regulator's plant has dt={self._plant.dt:g} s, and the rig {rig.dt:g} s.")
         self._regulator.restart([signal.low for signal in rig.driven], [signal.high for signal in rig.driven])
 

@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rtsid.control.cadence import Cadence
 from rtsid.control.hook import Command, Controller, Plan, Sample
-from rtsid.control.mpc.design import Answer, Design, Task
-from rtsid.control.mpc.request import Request
-from rtsid.control.overture import Overture
+from rtsid.control.mpc.design import Design, DesignResult, Task
+from rtsid.control.mpc.request import DesignRequest
+from rtsid.control.sample_period import SamplePeriod
+from rtsid.control.schedule_hold import ScheduleHold
 from rtsid.control.setpoints import Setpoints
-from rtsid.control.supervisor import Supervisor
+from rtsid.control.supervisor import Phase, Supervisor
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs import names
@@ -21,10 +21,11 @@ from rtsid.model.model import Model, load
 from rtsid.rig import Rig, Signal
 
 if TYPE_CHECKING:
-    from rtsid.control.mpc.subject import Subject
+    from rtsid.control.mpc.design_model import DesignModel
     from rtsid.plants.plant import Parameters, Plant
 
-_GENTLEST, _FASTEST = 0.1, 2.0
+_GENTLEST, _FASTEST = 0.1, 2.0  # paces
+_WHOLE_CIRCLE = 0.99 * math.tau  # an angle's range that is wider than this, as -3.14:3.14 is, sets no limit
 
 
 class Track(Controller):
@@ -42,9 +43,15 @@ class Track(Controller):
     """
 
     def __init__(
-        self, setpoints: Mapping[str, Any], model: Model | StrPath | None = None, freeze: bool = False, *,
-        pace: float = 1.0, max_rates: Mapping[str, float] | None = None, wait: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        setpoints: Mapping[str, Any],
+        model: Model | StrPath | None = None,
+        freeze: bool = False,
+        *,
+        pace: float = 1.0,
+        max_rates: Mapping[str, float] | None = None,
+        wait: bool = False,
+    ) -> None:
         self.setpoints = Setpoints(setpoints)
         self._model = self.prior = load(model) if isinstance(model, str | os.PathLike) else model
         self._freeze, self._pace, self._max_rates, self._wait = freeze, pace, dict(max_rates or {}), wait
@@ -74,19 +81,20 @@ class Track(Controller):
         return self._supervisor.status if self._supervisor else "waiting for the first sample"
 
     def summary(self) -> dict[str, Any]:
+        """The phase, the set-points and the present design, as `--json` prints them."""
         supervisor = self._supervisor
-        pilots = supervisor.follower.pilots if supervisor and supervisor.follower else None
-        design = pilots.pilot.design if pilots else None
+        switch = supervisor.mpc.switch if supervisor and supervisor.mpc else None
+        design = switch.active.design if switch else None
         return {
-            "phase": supervisor.phase if supervisor else "waiting",
+            "phase": supervisor.phase.value if supervisor else "waiting",
             "setpoints": dict(self.setpoints),
             "kind": design and "MPC",
             "gains": design and {"model": design.name, "step_s": design.dt, "horizon_s": design.horizon * design.dt},
-            "gain_cut_to": pilots and 1 / pilots.pilot.caution,
+            "gain_cut_to": switch and 1 / switch.active.move_suppression,
             "margins": design and design.margins._asdict(),
-            "correction": pilots and pilots.pilot.correction,
-            "designs": pilots.designs if pilots else 0,
-            "rollbacks": pilots.rollbacks if pilots else 0,
+            "correction": switch and switch.active.correction,
+            "designs": switch.designs if switch else 0,
+            "rollbacks": switch.rollbacks if switch else 0,
         }
 
     def start(self, rig: Rig, say: Callable[[str], None]) -> None:
@@ -100,8 +108,7 @@ class Track(Controller):
             raise InputError("this board runs its own controller, so it cannot be tracked. Use --excite, then tune.")
         wrapping = {name.casefold() for name in (*self.angles, *self._own_angles())}
         angles = tuple(i for i, signal in enumerate(rig.outputs) if signal.name.casefold() in wrapping)
-        # A range that takes in the whole circle is no fence.
-        whole = [i in angles and each.high - each.low > 0.99 * math.tau for i, each in enumerate(rig.outputs)]
+        whole = [i in angles and each.high - each.low > _WHOLE_CIRCLE for i, each in enumerate(rig.outputs)]
         outputs = [Signal(each.name) if free else each for each, free in zip(rig.outputs, whole, strict=True)]
         self._task = Task(Rig(outputs, rig.inputs, rig.rate_hz), tuple(tracked), angles, self._pace, self._rates(rig))
         self._say, self._supervisor, self._given = say, None, self._design()
@@ -115,45 +122,46 @@ class Track(Controller):
         elif not sample.fresh:
             return supervisor.command.copy()
         else:
-            samples = self._cadence.count(time_s)
-            supervisor.dt = self._cadence.dt
-        if self._overture:
-            self._overture.update(time_s, [y[j] for j in self._task.tracked], supervisor.phase == "holding")
+            samples = self._period.count(time_s)
+            supervisor.dt = self._period.dt
+        if self._hold:
+            self._hold.update(time_s, [y[j] for j in self._task.tracked], supervisor.phase is Phase.HOLDING)
         supervisor.step(time_s, y, list(sample.u or supervisor.command), samples)
         return supervisor.command.copy()
 
-    def request(self) -> Request | None:
+    def request(self) -> DesignRequest | None:
         if self._supervisor is None:
             return None
-        request, self._supervisor.tutor.request = self._supervisor.tutor.request, None
+        request, self._supervisor.refits.request = self._supervisor.refits.request, None
         return request
 
-    def accept(self, answer: Answer) -> None:
+    def accept(self, result: DesignResult) -> None:
         assert self._supervisor
-        self._supervisor.tutor.answer = answer
+        self._supervisor.refits.result = result
 
     def plan(self) -> Plan | None:
-        follower = self._supervisor and self._supervisor.follower
-        if not follower or follower.planned_s is None:
+        mpc = self._supervisor and self._supervisor.mpc
+        if not mpc or mpc.planned_s is None:
             return None
-        pilot = follower.pilots.pilot
-        return Plan(follower.planned_s, pilot.design.dt, pilot.planner.outputs)
+        controller = mpc.switch.active
+        return Plan(mpc.planned_s, controller.design.dt, controller.planner.outputs)
 
     def explains(self, output: int, ticks: int, still: bool) -> bool:
-        follower = self._supervisor and self._supervisor.follower
-        return bool(follower and follower.explains(output, ticks, still))
+        mpc = self._supervisor and self._supervisor.mpc
+        return bool(mpc and mpc.explains(output, ticks, still))
 
     def intends(self, output: int) -> bool:
-        follower = self._supervisor and self._supervisor.follower
-        return bool(follower and follower.intends(output))
+        mpc = self._supervisor and self._supervisor.mpc
+        return bool(mpc and mpc.intends(output))
 
     def _begin(self, time_s: float, y: list[float]) -> Supervisor:
-        task, self._cadence = self._task, Cadence(self._task.rig.dt, time_s)
-        self._overture = Overture(self.setpoints, [y[j] for j in task.tracked], self._say) if self._wait else None
+        task, self._period = self._task, SamplePeriod(self._task.rig.dt, time_s)
+        self._hold = ScheduleHold(self.setpoints, [y[j] for j in task.tracked], self._say) if self._wait else None
         self._supervisor = Supervisor(task, self.setpoints, y, self._say, self._given, self._freeze)
         return self._supervisor
 
     def _rates(self, rig: Rig) -> tuple[float, ...]:
+        """`Task.rates`, from the rate limits by name."""
         known = [signal.name for signal in rig.outputs + rig.driven]
         rates = [math.inf] * len(known)
         for name, rate in self._max_rates.items():
@@ -168,13 +176,13 @@ class Track(Controller):
         return self._model.angles if self._model else ()
 
     def _design(self) -> Design | None:
-        """Before the first tick, since an unstable rig cannot wait."""
+        """The design for a given model. It is made before the first tick, since an unstable rig cannot wait."""
         if self._model is None:
             return None
-        from rtsid.control.mpc.subject import Subject
+        from rtsid.control.mpc.design_model import DesignModel
 
         self._task.rig.require_signals("model", self._model.outputs, self._model.inputs)
-        return _designed(self._task, Subject.saved(self._task, self._model, list(self.setpoints.values())))
+        return _design_or_refuse(self._task, DesignModel.saved(self._task, self._model, list(self.setpoints.values())))
 
 
 class MPC(Track):
@@ -184,9 +192,14 @@ class MPC(Track):
     """
 
     def __init__(
-        self, model: Model | Plant | StrPath, setpoints: Mapping[str, Any], parameters: Parameters = None, *,
-        pace: float = 1.0, max_rates: Mapping[str, float] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        model: Model | Plant | StrPath,
+        setpoints: Mapping[str, Any],
+        parameters: Parameters = None,
+        *,
+        pace: float = 1.0,
+        max_rates: Mapping[str, float] | None = None,
+    ) -> None:
         learned = model if isinstance(model, Model | str | os.PathLike) else None
         super().__init__(setpoints, learned, freeze=True, pace=pace, max_rates=max_rates)
         self._plant, self._parameters = None if isinstance(model, Model | str | os.PathLike) else model, parameters
@@ -197,18 +210,22 @@ class MPC(Track):
     def _design(self) -> Design | None:
         if self._plant is None:
             return super()._design()
-        from rtsid.control.mpc.subject import Subject
+        from rtsid.control.mpc.design_model import DesignModel
 
         plant, task = self._plant, self._task
         task.rig.require_signals("plant", plant.measured, plant.inputs)
         plant = plant if plant.dt == task.rig.dt else plant.replace(dt=task.rig.dt)
-        return _designed(task, Subject.of_plant(task, plant, self._parameters, list(self.setpoints.values())))
+        return _design_or_refuse(
+            task, DesignModel.of_plant(task, plant, self._parameters, list(self.setpoints.values()))
+        )
 
 
-def _designed(task: Task, subject: Subject) -> Design:
-    from rtsid.control.mpc.designer import NoDesign, design
+def _design_or_refuse(task: Task, model: DesignModel) -> Design:
+    """Like all that needs SciPy, the designer is imported late, so that a run without a given model starts quickly."""
+    from rtsid.control.mpc.designer import design
+    from rtsid.control.mpc.detuning import NoDesign
 
     try:
-        return design(task, subject, lateness=task.rig.dt / subject.dt)
+        return design(task, model, extra_delay=task.rig.dt / model.dt)
     except NoDesign as reason:
         raise InputError(f"the model gives no controller. {reason}") from None

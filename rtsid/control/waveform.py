@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rtsid.control.drive import overlaid
+from rtsid.control.drive import superimpose
 from rtsid.control.hook import Command, Overlay, Sample
 from rtsid.errors import InputError
 from rtsid.logs.columns.playback import read_playback
@@ -18,23 +18,27 @@ Numbers = float | Sequence[float]
 Shape = Iterator[float]
 """A value from -1 to 1 for each tick."""
 
-_HOLD_TICKS = 20
-_AMPLITUDE_SHARE, _DITHER_SHARE = 0.25, 0.02  # of an input's range: alone, and on top of a controller
-_SWEEP_HOLDS = 50
+_HOLD_TICKS = 20  # the default for a "hold", the unit of time of every shape
+_AMPLITUDE_SHARE = 0.25  # of an input's range, by default
+_DITHER_SHARE = 0.02  # the same on top of a controller
+_SETTLING_HOLDS = 5  # before each input's step
+_SWEEP_HOLDS = 50  # in one sweep of a chirp
+_SWEEP_OFFSET = 0.382  # of a sweep, from one input to the next: the golden ratio keeps any number of them apart
 
 
 def _step(hold: int, place: int, _: random.Random) -> Shape:
-    """Each input in turn, once the rig has settled at the bias."""
-    return itertools.chain(itertools.repeat(0.0, 5 * hold * (place + 1)), itertools.repeat(1.0))
+    """A step of each input in turn, once the rig has settled at the bias."""
+    return itertools.chain(itertools.repeat(0.0, _SETTLING_HOLDS * hold * (place + 1)), itertools.repeat(1.0))
 
 
 def _steps(hold: int, _: int, rng: random.Random) -> Shape:
+    """Random levels for random times, which are one hold on average."""
     while True:
         yield from itertools.repeat(rng.uniform(-1, 1), rng.randint(1, 2 * hold - 1))
 
 
 def _prbs(hold: int, _: int, rng: random.Random) -> Shape:
-    """The maximal sequence of x^9 + x^5 + 1, which repeats after 511 bits."""
+    """A pseudo-random binary sequence: the maximal one of x^9 + x^5 + 1, which repeats after 511 bits."""
     register = rng.randrange(1, 512)
     while True:
         bit = (register >> 8 ^ register >> 4) & 1
@@ -46,7 +50,7 @@ def _chirp(hold: int, place: int, _: random.Random) -> Shape:
     """Sweeps over and over, from a period of ten holds to one of a fifth of a hold, but at least four ticks."""
     slowest, fastest, ticks = 0.1 / hold, min(5 / hold, 0.25), _SWEEP_HOLDS * hold
     phase = 0.0
-    for tick in itertools.count(round(0.382 * ticks * place)):  # no two inputs at the same frequency
+    for tick in itertools.count(round(_SWEEP_OFFSET * ticks * place)):
         yield math.sin(phase)
         phase += math.tau * slowest * (fastest / slowest) ** (tick % ticks / ticks)
 
@@ -84,7 +88,7 @@ class Waveform(Overlay):
         slews = _for_each(self._slew, rig, "slew")
         if any(slew is not None and slew <= 0 for slew in slews):
             raise InputError("the slew limit must be positive.")
-        self._most = [math.inf if slew is None else slew * rig.dt for slew in slews]
+        self._largest_moves = [math.inf if slew is None else slew * rig.dt for slew in slews]
         self._inputs, self._dt, self._tick = rig.driven, rig.dt, -1
         self._rest = self._levels = [0.0 if self.inner else signal.safe_value for signal in rig.driven]
         amplitudes, biases = _for_each(self._amplitude, rig, "amplitude"), _for_each(self._bias, rig, "bias")
@@ -107,13 +111,14 @@ class Waveform(Overlay):
         goals = self._rest if row is None else [b + a * x for x, (a, b) in zip(row, self._scales, strict=True)]
         levels = self._levels = [
             min(max(goal, level - most), level + most)
-            for goal, level, most in zip(goals, self._levels, self._most, strict=True)
+            for goal, level, most in zip(goals, self._levels, self._largest_moves, strict=True)
         ]
         if self.inner is None:
             return levels
-        return self.add_to_inner(sample, lambda values: list(map(overlaid, self._inputs, values, levels)))
+        return self.add_to_inner(sample, lambda values: list(map(superimpose, self._inputs, values, levels)))
 
     def _scale(self, signal: Signal, amplitude: float | None, bias: float | None) -> tuple[float, float]:
+        """An input's amplitude and bias, with their defaults. Raises InputError if they leave its limits."""
         width = signal.high - signal.low
         if self.inner:
             return _DITHER_SHARE * width if amplitude is None else amplitude, bias or 0.0
@@ -134,6 +139,7 @@ class Waveform(Overlay):
 
 
 def _for_each(numbers: Numbers, rig: Rig, name: str) -> list[float | None]:
+    """One value for each driven input, from one for all, one for each, or none."""
     values: list[float | None] = [*numbers] if isinstance(numbers, Sequence) else [numbers]
     if len(values) not in (0, 1, len(rig.driven)) or not all(x is None or math.isfinite(x) for x in values):
         raise InputError(f"the {name} must be one number, or one for each of the {len(rig.driven)} driven inputs.")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from rtsid.control.hook import Design
+from rtsid.control.hook import DesignJob
 from rtsid.errors import InputError
 from rtsid.files import write_atomically
 from rtsid.logs.recording import Header, sample_rows
@@ -103,14 +103,14 @@ def model_beside_the_loop(requests: Iterator[Request], header: Header, uses: Use
         yield from map(_packed, modeller.answer(request))
 
 
-def make_design(design: Design) -> Iterator[Reply]:
+def make_design(design: DesignJob) -> Iterator[Reply]:
     try:
         yield Kind.DESIGN, design()
     except Exception as error:
         yield Kind.FAULT, f"the controller's design failed: {describe(error)}"
 
 
-def design_beside_the_loop(designs: Iterator[Design]) -> Iterator[Reply]:
+def design_beside_the_loop(designs: Iterator[DesignJob]) -> Iterator[Reply]:
     """It has a process of its own, since a controller cannot wait for seconds behind a model's fit."""
     for design in designs:
         yield from map(_packed, make_design(design))

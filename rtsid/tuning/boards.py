@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.tuning.pid import Filter, Form, Gains, Windup
+from rtsid.tuning.pid import AntiWindup, Filter, Gains, PidForm
 
-_MARLIN_PERIOD_S, _MARLIN_K1 = 0.164, 0.95
+_MARLIN_PERIOD_S = 0.164
+_MARLIN_K1 = 0.95  # the share of its smoothed derivative that it keeps in each period
+_MARLIN_FULL_POWER = 127.5  # in its reports, which give half of its PID's output
 _KLIPPER_SMOOTH_TIMES_S = (1.0, 2.0, 4.0)
-_FILTER_SHARES = (0, 0.1, 0.3)  # of the derivative time
-_LONGEST_AVERAGE = 64
+_FILTER_SHARES = (0, 0.1, 0.3)  # the filters to try, as shares of the derivative time
+_LONGEST_AVERAGE = 64  # periods
 
 
 class Setting(NamedTuple):
@@ -27,25 +29,27 @@ class Setting(NamedTuple):
     output: str
 
     @property
-    def three(self) -> str:
+    def kp_ki_kd(self) -> str:
         return ", ".join(f"{gain:g}" for gain in self.gains[:3])
 
     @property
-    def pace(self) -> str:
+    def filter_weight(self) -> str:
+        """That of each new reading in a low-pass filter."""
         return f"{self.period_s / self.gains.filter_s:.3g}"
 
 
 class Board(NamedTuple):
     name: str
-    form: Form
+    form: PidForm
     lines: Callable[[Setting], Iterator[str]]
+    """Gives what the user must type."""
     period_s: float | None = None
     """Its own, if it has one."""
     full_output: float | None = None
     """What full power is to its gains. None if they are in the units of the log."""
     offers_on_measurement: bool = False
     fixed_filters_s: Sequence[float] = ()
-    """The only ones that it is given, with its default first."""
+    """The only filters that it may be given, with its default first."""
     heats_only: bool = False
 
     @property
@@ -53,6 +57,7 @@ class Board(NamedTuple):
         return self.fixed_filters_s[0] if self.fixed_filters_s else 0.0
 
     def filters_s(self, derivative_s: float, period_s: float) -> Sequence[float]:
+        """The filters worth trying with this derivative time. They span whole periods, and 0 is none."""
         spans = [round(share * derivative_s / period_s) for share in _FILTER_SHARES]
         if self.form.filter is Filter.AVERAGE:
             spans = [min(span, _LONGEST_AVERAGE) for span in spans]
@@ -62,11 +67,12 @@ class Board(NamedTuple):
 def _arduino(setting: Setting) -> Iterator[str]:
     mode, direction = "P_ON_M" if setting.gains.on_measurement else "P_ON_E", "REVERSE" if setting.reverse else "DIRECT"
     yield "For the Arduino PID library (PID_v1):"
-    yield f"  PID pid(&Input, &Output, &Setpoint, {setting.three}, {mode}, {direction});"
+    yield f"  PID pid(&Input, &Output, &Setpoint, {setting.kp_ki_kd}, {mode}, {direction});"
     yield f"  pid.SetSampleTime({round(1000 * setting.period_s)});  // in setup(), before pid.SetMode(AUTOMATIC)"
     yield "  pid.SetOutputLimits({:g}, {:g});".format(*setting.limits)
     if setting.gains.filter_s:
-        yield f"  Input += {setting.pace} * (reading - Input);  // once in each sample time, before pid.Compute()"
+        weight = setting.filter_weight
+        yield f"  Input += {weight} * (reading - Input);  // once in each sample time, before pid.Compute()"
 
 
 def _simple_pid(setting: Setting) -> Iterator[str]:
@@ -74,11 +80,11 @@ def _simple_pid(setting: Setting) -> Iterator[str]:
     mode = ", proportional_on_measurement=True" if setting.gains.on_measurement else ""
     limits = "({:g}, {:g})".format(*setting.limits)
     yield f"For simple-pid, called every {setting.period_s:g} s:"
-    yield f"  pid = PID({signed.three}, sample_time=None, output_limits={limits}{mode})"
+    yield f"  pid = PID({signed.kp_ki_kd}, sample_time=None, output_limits={limits}{mode})"
     if setting.gains.on_measurement:
         yield "  # Its integral has to undo Kp times the step within the limits, so --on-error is often far quicker."
     if setting.gains.filter_s:
-        yield f"  smoothed += {setting.pace} * (reading - smoothed)  # then call pid(smoothed)"
+        yield f"  smoothed += {setting.filter_weight} * (reading - smoothed)  # then call pid(smoothed)"
 
 
 def _klipper(setting: Setting) -> Iterator[str]:
@@ -110,10 +116,10 @@ def _esphome(setting: Setting) -> Iterator[str]:
 def _wpilib(setting: Setting) -> Iterator[str]:
     low, high = setting.limits
     yield "For WPILib's PIDController:"
-    yield f"  PIDController pid = new PIDController({setting.three}, {setting.period_s:g});"
+    yield f"  PIDController pid = new PIDController({setting.kp_ki_kd}, {setting.period_s:g});"
     yield "  pid.setIntegratorRange({:g}, {:g});".format(*((0 - high, 0 - low) if setting.reverse else (low, high)))
     if setting.gains.filter_s:
-        yield f"  smoothed += {setting.pace} * (measurement - smoothed);"
+        yield f"  smoothed += {setting.filter_weight} * (measurement - smoothed);"
     reading = "smoothed" if setting.gains.filter_s else "measurement"
     yield f"  output = MathUtil.clamp({'-' * setting.reverse}pid.calculate({reading}, setpoint), {low:g}, {high:g});"
 
@@ -121,11 +127,11 @@ def _wpilib(setting: Setting) -> Iterator[str]:
 BOARDS = {
     board.name: board
     for board in (
-        Board("arduino", Form(windup=Windup.SHARED), _arduino, offers_on_measurement=True),
-        Board("simple-pid", Form(), _simple_pid, offers_on_measurement=True),
+        Board("arduino", PidForm(anti_windup=AntiWindup.SHARED), _arduino, offers_on_measurement=True),
+        Board("simple-pid", PidForm(), _simple_pid, offers_on_measurement=True),
         Board(
             "klipper",
-            Form(Filter.DERIVATIVE, Windup.FREEZE),
+            PidForm(Filter.DERIVATIVE, AntiWindup.FREEZE),
             _klipper,
             period_s=0.3,
             full_output=255,
@@ -134,23 +140,23 @@ BOARDS = {
         ),
         Board(
             "marlin",
-            Form(Filter.DERIVATIVE, working_range=10),
+            PidForm(Filter.DERIVATIVE, working_range=10),
             _marlin,
             period_s=_MARLIN_PERIOD_S,
             full_output=255,
             fixed_filters_s=[_MARLIN_PERIOD_S / (1 - _MARLIN_K1)],
             heats_only=True,
         ),
-        Board("esphome", Form(Filter.AVERAGE), _esphome, full_output=1),
-        Board("wpilib", Form(derivative_on_error=True), _wpilib, period_s=0.02),
+        Board("esphome", PidForm(Filter.AVERAGE), _esphome, full_output=1),
+        Board("wpilib", PidForm(derivative_on_error=True), _wpilib, period_s=0.02),
     )
 }
 
 
 def full_power(name: str, unit: str, highest: float) -> float:
     """The input's value at full power, where the log leaves no doubt. A step to 100 may be of 100 or of 255."""
-    if name.rstrip("0123456789").endswith("@"):  # Marlin reports half of its PID's output
-        return 127.5
+    if name.rstrip("0123456789").endswith("@"):  # as Marlin labels a heater's power
+        return _MARLIN_FULL_POWER
     if unit == "%":
         return 100
     if 0 < highest <= 1 or highest == 255:

@@ -15,9 +15,12 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.lti import Floats
 from rtsid.model.linearize import state_at
-from rtsid.tuning.plant import Plant
+from rtsid.tuning.plant import SisoPlant
 
-_INPUTS, _STARTS, _LAGS_A_RUN = 16, 7, 50
+_INPUTS = 16  # levels across the input's range,
+_STARTS = 7  # each from this many places, if the output is a position
+_LAGS_A_RUN = 50  # of the model's slowest
+_SHORTEST_RUN, _LONGEST_RUN = 20, 10_000  # samples
 _MOVING = 0.05  # of the highest speed. Slower than this, friction is not yet all there.
 _RADIANS = {"deg": math.pi / 180, "°": math.pi / 180, "degrees": math.pi / 180, "rot": math.tau, "rotations": math.tau}
 _LEAST_SWEEP = 0.5  # radians, to tell gravity's cosine from a constant
@@ -51,7 +54,8 @@ class Feedforward(NamedTuple):
         return [title, f"  {values}", *level, *self.notes]
 
 
-def feedforward_of(plant: Plant, mechanism: Mechanism) -> Feedforward:
+def feedforward_of(plant: SisoPlant, mechanism: Mechanism) -> Feedforward:
+    """In the units of the model's signals. Raises InputError if its log cannot have shown gravity."""
     model = plant.model
     output, name = model.outputs[plant.row], model.inputs[plant.column]
     of_position = mechanism is Mechanism.arm or model.gains[output, name].integrators > 0
@@ -64,7 +68,7 @@ def feedforward_of(plant: Plant, mechanism: Mechanism) -> Feedforward:
             f'as an arm\'s angle, "{output}" sweeps {sweep:.3g} radians. Log at least {_LEAST_SWEEP} of one, and if it '
             'is in degrees or turns, name the unit, as in --signal "angle [deg]=angle".'
         )
-    u, position, speed = _runs(plant, of_position)
+    u, position, speed = _simulate_held_inputs(plant, of_position)
     valid = abs(speed) > _MOVING * np.nanmax(abs(speed), initial=0)
     valid = valid[:, 1:] & valid[:, :-1] & (speed[:, 1:] * speed[:, :-1] > 0)
     mean, angle = (speed[:, 1:] + speed[:, :-1]) / 2, radians * (position[:, 1:] + position[:, :-1]) / 2
@@ -91,8 +95,11 @@ def feedforward_of(plant: Plant, mechanism: Mechanism) -> Feedforward:
     return Feedforward(ks, kv, ka, kg[0] if kg else None, None, notes)
 
 
-def _runs(plant: Plant, of_position: bool) -> tuple[Floats, Floats, Floats]:
-    """From a standstill: each run's input, and its positions and speeds until it leaves what the model saw."""
+def _simulate_held_inputs(plant: SisoPlant, of_position: bool) -> tuple[Floats, Floats, Floats]:
+    """Runs from a standstill: each one's input, and its outputs and speeds, (runs, samples).
+
+    Those are NaN from where the run leaves the range that the model saw.
+    """
     model = plant.model
     (low, high), name = model.ranges[model.outputs[plant.row]], model.inputs[plant.column]
     levels = np.linspace(low, high, _STARTS + 2)[1:-1] if of_position else np.clip([0.0], low, high)
@@ -100,7 +107,8 @@ def _runs(plant: Plant, of_position: bool) -> tuple[Floats, Floats, Floats]:
     u = np.tile(np.linspace(*model.ranges[name], _INPUTS), len(levels))
     slowest = max((1 / abs(mode.pole) for mode in model.modes if mode.pole), default=0) / model.dt
     delay = model.delays[name] + 1
-    inputs = np.tile(plant.point[1], (len(u), delay + int(np.clip(_LAGS_A_RUN * slowest, 20, 10_000)), 1))
+    samples = int(np.clip(_LAGS_A_RUN * slowest, _SHORTEST_RUN, _LONGEST_RUN))
+    inputs = np.tile(plant.point[1], (len(u), delay + samples, 1))
     inputs[:, :, plant.column] = u[:, None]
     y = model.state_space.simulate(states, inputs)[:, delay:, plant.row]
     y[np.logical_or.accumulate((y < low) | (y > high), axis=1)] = np.nan

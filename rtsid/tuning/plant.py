@@ -1,4 +1,4 @@
-"""One loop of a model as a board sees it: its frequency response, and each other that the data allows."""
+"""One loop of a model as a board sees it: its frequency response, and those of the rivals that the data allows."""
 
 from __future__ import annotations
 
@@ -7,46 +7,56 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.control.design import equilibrium, linearized, usual_steps
-from rtsid.control.law import Margins
-from rtsid.control.linear import System, margins_of
+from rtsid.control.linear import transfer_at
+from rtsid.control.margins import Margins, margins_of
 from rtsid.errors import InputError
-from rtsid.lti import Complexes, Floats
+from rtsid.lti import Complexes, Floats, Linear
 from rtsid.model.departures import jackknife_models
 from rtsid.model.member import Flags
 from rtsid.model.model import Model
 from rtsid.model.response import JACKKNIFE_SHRINK
+from rtsid.tuning.linearize import equilibrium, linearized, resampled
 
-_MOST_TAPS = 1200
+SAME_PERIOD = 0.005  # a board's period within this share of the model's is taken to be the same
+_MOST_TAPS = 1200  # of a model that is resampled to a shorter period
+_FEWEST_PERIODS = 10  # of a longer one, that the log must span
 _QUIETEST = 1e-5  # of an output's usual motion: the noise that a log without any is given
-_BESIDE_A_DEADBAND = 0.005  # of the input's range
-_AT_REST = 0.02  # of a usual sample's motion
-_TO_THE_EDGE = 3.0  # takes the furthest of a jackknife's replicas about two standard errors out
-_FURTHEST = 1.2  # a factor of 3.3, or 69 degrees. Beyond, the first order says only that the response is unknown.
-_FALLS = 10.0  # e-folds in the length of the log. The model of an integrator often has a pole just outside the circle.
+_BESIDE_A_DEADBAND = 0.005  # of the input's range: an equilibrium this near to a deadband counts as in it
+_AT_REST = 0.02  # of a usual sample's motion: a smaller drift is an equilibrium
+_TWO_ERRORS = 3.0  # takes the furthest of a jackknife's replicas about two standard errors out
+# The furthest that a rival lies from the response, in logarithms: a factor of 3.3, or 69 degrees. Beyond, the first
+# order says only that the response is unknown.
+_FURTHEST = 1.2
+# In e-folds over the length of the log, since the model of an integrator often has a pole just outside the circle.
+_UNSTABLE_GROWTH = 10.0
+
+_LOWEST_FREQUENCY, _FREQUENCIES = 1e-6, 360
+_SHARP_DAMPING = 0.1  # a resonance with a lower damping ratio gets further frequencies,
+_AROUND_A_POLE = np.tan(np.linspace(-1.45, 1.45, 16))  # at these many half-widths from it: evenly spaced in phase
+_AT_THE_ORIGIN = 1e-3  # a pole this small is a delay
 
 
-class Response(NamedTuple):
-    """With the sign by which the rig follows its input."""
+class FrequencyResponse(NamedTuple):
+    """A rig's response at the frequencies of its `SisoPlant`, with the sign that makes its gain positive."""
 
     values: Complexes
-    turn: float
+    phase_change: float
     """By how much the phase of its denominator changes over the frequencies."""
 
     def is_stable(self, feedback: Complexes, integrating: bool = True) -> Flags:
-        """Nyquist's criterion, for each row: the closed loop's characteristic polynomial must not wind around 0."""
+        """Nyquist's criterion, for each row of `feedback`: the characteristic polynomial must not wind around 0."""
         difference = 1 + feedback * self.values
         above = difference.imag >= 0
         rows, at = np.nonzero(above[:, 1:] != above[:, :-1])
         before, after = difference[rows, at], difference[rows, at + 1]
         behind = (before.real * after.imag - after.real * before.imag) * (after.imag - before.imag) < 0
         windings = np.bincount(rows, behind * np.where(above[rows, at], 1, -1), len(difference))
-        turn = np.angle(difference[:, -1]) - np.angle(difference[:, 0]) + 2 * math.pi * windings
-        return abs(turn + self.turn - integrating * math.pi / 2) < 0.75 * math.pi
+        phase_change = np.angle(difference[:, -1]) - np.angle(difference[:, 0]) + 2 * math.pi * windings
+        return abs(phase_change + self.phase_change - integrating * math.pi / 2) < 0.75 * math.pi
 
 
-class Plant:
-    """Any other inputs are held still. Frequencies are in radians a period."""
+class SisoPlant:
+    """The loop from input `column` to output `row`, with other inputs held. Frequencies are in radians a period."""
 
     def __init__(
         self, model: Model, row: int, column: int, period_s: float, setpoint: float, limits: tuple[float, float]
@@ -55,32 +65,34 @@ class Plant:
         self.setpoint, self.limits = setpoint, limits
         output, self._ratio = model.outputs[row], period_s / model.dt
         states = max(member.state_space.n_states for member in (model.member, *model.rivals))
-        if (self._ratio < 1 and states > _MOST_TAPS * self._ratio) or self._ratio > max(model.evidence.fitted / 10, 2):
+        too_short = self._ratio < 1 and states > _MOST_TAPS * self._ratio
+        if too_short or self._ratio > max(model.evidence.fitted / _FEWEST_PERIODS, 2):
             raise InputError(
                 f"the model, sampled every {model.dt:.4g} s, says too little of a loop run every {period_s:g} s. "
                 "--sample-time is in seconds."
             )
         self.noise = max(model.noise[output], model.errors[output].trivial.value * _QUIETEST)
         self.point = self.rest_at(setpoint)
-        own = self._system(model)
+        own = self._linearized(model)
         poles = np.linalg.eigvals(own.A).astype(complex)
         self.growth = float(abs(poles).max()) - 1
-        self.falls = self.growth * model.evidence.fitted / self._ratio > _FALLS
+        self.unstable = self.growth * model.evidence.fitted / self._ratio > _UNSTABLE_GROWTH
         self.frequencies = _frequencies(poles)
         # Just right of every pole, the transfer function has the sign in which the input pushes in the end.
         beyond = 1 + max(2 * self.growth, self._ratio / max(model.evidence.fitted, 1))
-        push = own.at(np.array([beyond + 0j])).real.item()
+        push = transfer_at(own, np.array([beyond + 0j])).real.item()
         if not push:
             raise InputError(f'in the model, "{model.inputs[column]}" does not move "{output}".')
         self.sign = math.copysign(1, push)
         self.nominal = self._response(own)
-        # A row may show the input that acted before it, which hides a sample of the delay.
-        self.late = self.nominal._replace(values=self.nominal.values * np.exp(-1j * self.frequencies / self._ratio))
-        self.rivals = [self._response(self._system(model.with_member(rival))) for rival in model.rivals]
+        # A log's row may show the input that acted before it, which hides a sample of the delay.
+        one_sample = np.exp(-1j * self.frequencies / self._ratio)
+        self.delayed = self.nominal._replace(values=self.nominal.values * one_sample)
+        self.rivals = [self._response(self._linearized(model.with_member(rival))) for rival in model.rivals]
         self.rivals += self._jackknifed() if model.evidence.held_out else []
 
     def rest_at(self, level: float) -> tuple[Floats, Floats]:
-        """All the outputs and inputs. Within a deadband any input would do, and then it is off."""
+        """All outputs and inputs at the equilibrium nearest this level. An input in a deadband is switched off."""
         y, u = equilibrium(self.model, {self.row: level}, [self.column], np.array([self.limits]))
         low, high = self.model.deadband.get(self.model.inputs[self.column], (math.inf, -math.inf))
         slack = _BESIDE_A_DEADBAND * np.ptp(self.limits)
@@ -94,27 +106,28 @@ class Plant:
     def margins(self, feedback: Complexes) -> Margins:
         return margins_of(feedback * self.nominal.values, self.frequencies, self.period_s)
 
-    def _jackknifed(self) -> list[Response]:
+    def _jackknifed(self) -> list[FrequencyResponse]:
         """The response moved either way along each replica, in logarithms: a replica holds only to first order."""
-        nominal, near = self.nominal, map(self._system, jackknife_models(self.model))
+        nominal, near = self.nominal, map(self._linearized, jackknife_models(self.model))
         moves = np.log(np.array([self._response(system).values for system in near]) / nominal.values)
-        moves = np.nan_to_num(_TO_THE_EDGE / JACKKNIFE_SHRINK * (moves - moves.mean(axis=0)))
+        moves = np.nan_to_num(_TWO_ERRORS / JACKKNIFE_SHRINK * (moves - moves.mean(axis=0)))
         moves /= np.maximum(abs(moves) / _FURTHEST, 1)
         return [nominal._replace(values=nominal.values * np.exp(move)) for move in (*moves, *-moves)]
 
-    def _system(self, model: Model) -> System:
-        system = linearized(model, *self.point, [self.column], usual_steps(model, [self.column]))
+    def _linearized(self, model: Model) -> Linear:
+        system = linearized(model, *self.point, self.column)
         system = system._replace(C=system.C[[self.row]], D=system.D[[self.row]])
-        return system.resampled(self._ratio) if abs(self._ratio - 1) > 0.005 else system
+        return resampled(system, self._ratio) if abs(self._ratio - 1) > SAME_PERIOD else system
 
-    def _response(self, system: System) -> Response:
+    def _response(self, system: Linear) -> FrequencyResponse:
         points, poles = np.exp(1j * self.frequencies), np.linalg.eigvals(system.A)
-        phases = np.unwrap(np.angle(1 - poles[abs(poles) > 1e-3, None] / points)).sum(axis=0)
-        return Response(self.sign * system.at(points)[:, 0, 0], float(phases[-1] - phases[0]))
+        phases = np.unwrap(np.angle(1 - poles[abs(poles) > _AT_THE_ORIGIN, None] / points)).sum(axis=0)
+        return FrequencyResponse(self.sign * transfer_at(system, points)[:, 0, 0], float(phases[-1] - phases[0]))
 
 
 def _frequencies(poles: Complexes) -> Floats:
-    """Evenly on a logarithmic scale, and closely around each sharp resonance."""
-    sharp = poles[(abs(1 - abs(poles)) < 0.1 * np.angle(poles)) & (poles.imag > 0)]
-    around = np.angle(sharp)[:, None] + (abs(1 - abs(sharp)) + 1e-9)[:, None] * np.tan(np.linspace(-1.45, 1.45, 16))
-    return np.unique(np.append(np.geomspace(1e-6, math.pi, 360), around.clip(1e-6, math.pi)))
+    """Frequencies spaced evenly on a logarithmic scale, and closely around each sharp resonance."""
+    sharp = poles[(abs(1 - abs(poles)) < _SHARP_DAMPING * np.angle(poles)) & (poles.imag > 0)]
+    around = np.angle(sharp)[:, None] + (abs(1 - abs(sharp)) + 1e-9)[:, None] * _AROUND_A_POLE
+    even = np.geomspace(_LOWEST_FREQUENCY, math.pi, _FREQUENCIES)
+    return np.unique(np.append(even, around.clip(_LOWEST_FREQUENCY, math.pi)))

@@ -1,4 +1,4 @@
-"""Chooses the gains for one loop on one board, and judges any others."""
+"""Chooses the gains for one loop on one board, and evaluates any others."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.control.law import Margins
+from rtsid.control.margins import Margins
 from rtsid.errors import InputError
 from rtsid.logs import names
 from rtsid.lti import Floats
@@ -18,33 +18,63 @@ from rtsid.model.member import Flags
 from rtsid.model.model import Model
 from rtsid.tuning.boards import BOARDS, Board, Setting, full_power
 from rtsid.tuning.pid import Gains, Pid
-from rtsid.tuning.plant import Plant
-from rtsid.tuning.safe_gains import Bounds, SafeGains, strongest
-from rtsid.tuning.steps import BAND, Steps, further_overshoot, linear_figures, load_errors, simulate
+from rtsid.tuning.plant import SisoPlant
+from rtsid.tuning.safe_gains import MarginBounds, SafeGains, levels_below_highest
+from rtsid.tuning.steps import SETTLING_BAND, StepResponses, further_overshoot, linear_figures, load_errors, simulate
 
 # The first bounds that any gains keep are used. An unstable pole puts a floor under both sensitivities.
-_STABLE = (Bounds(1.7, 1.45, 2.0, 0.04), Bounds(2.0, 1.8, 2.4, 0.12))
-_UNSTABLE = (
-    Bounds(1.7, 2.0, 2.2, 0.06),
-    Bounds(2.0, 2.3, 2.5, 0.15),
-    Bounds(2.8, 2.8, 4.0, 0.15),
-    Bounds(4, 4, 6, 0.3),
+_STABLE = (
+    MarginBounds(sensitivity=1.7, complementary=1.45, worst_sensitivity=2.0, noise=0.04),
+    MarginBounds(sensitivity=2.0, complementary=1.8, worst_sensitivity=2.4, noise=0.12),
 )
-_BEARABLE = {"gain_uncertain", "misfit"}  # doubts that the model's rivals stand for
-# Costs are logarithms: a derivative must cut the errors by a third, and a filter of the user's own must halve them.
-_DERIVATIVE_COST, _FILTER_COST = 0.4, 0.7
+_UNSTABLE = (
+    MarginBounds(sensitivity=1.7, complementary=2.0, worst_sensitivity=2.2, noise=0.06),
+    MarginBounds(sensitivity=2.0, complementary=2.3, worst_sensitivity=2.5, noise=0.15),
+    MarginBounds(sensitivity=2.8, complementary=2.8, worst_sensitivity=4.0, noise=0.15),
+    MarginBounds(sensitivity=4, complementary=4, worst_sensitivity=6, noise=0.3),
+)
+_BEARABLE_CODES = {"gain_uncertain", "misfit"}  # reasons for distrust that the model's rivals stand for
+
+# A cost is the logarithm of the load error times the response time, with these added.
+_DERIVATIVE_COST = 0.4  # so a derivative must cut the errors by a third,
+_FILTER_COST = 0.7  # and a filter of the user's own must halve them
 _FREE_OVERSHOOT = 0.03
-_WORTH_A_NOTE = 1.5  # times the integral gain
-_AT_A_LIMIT = 0.01  # of the input's range
-_SMALL_STEP = 0.1  # of the output's range
+_OVERSHOOT_WEIGHT = 10  # the errors count as (1 + this times any further overshoot) squared
+# Where a response time is wanted, these take the place of the response time.
+_TIME_WEIGHT, _FREE_TIME_ERROR = 30, 0.05  # on the logarithm of its miss
+_GAIN_WEIGHT = 0.4  # on that of Kp
+_ON_MEASUREMENT_COST, _ON_MEASUREMENT_COST_IF_QUICK = 0.5, 5.0
+_NEVER_S = 1e30  # stands for an infinite response time
+
+# The search.
+_TRIED_LEVELS = (0, 3, 7, 12)  # of the overall gain, below the highest that is safe
+_MOST_CANDIDATES = 12_000  # from all levels, where a response time is wanted
+_CLASSES_PER_OCTAVE_OF_TIME, _CLASSES_PER_OCTAVE_OF_TI = 3, 2
+_QUICKEST, _SLOWEST = 1 / 6, 1.5  # linear response times over the wanted one, that limits and curves may turn into it
+_OUT_OF_THE_RUNNING = 100  # the cost of any other
+_BEST_FINALISTS, _CLASS_FINALISTS = 12, 48  # the best of all, and the best one of each class
+
+# A simulation lasts some response times.
+_FIRST_RUN, _LONG_ENOUGH = 6, 3
+_LONGER = 4  # each try, over the last
+_LONGEST_RUN = 4  # times the model's log
+_CUT_SHORT = 0.9  # of the time asked for: a shorter run has met its bound on ticks
+
+# The step that is shown.
+_EXTRAPOLATION = 0.25  # of the output's range: how far outside it a step may start or end
+_SMALL_STEP = 0.1  # of that range
 _BISECTIONS = 7
-_NEVER_S = 1e30
-_MOST_CANDIDATES, _FINALISTS = 12_000, 12
+
+# Notes.
+_WORTH_A_NOTE = 1.5  # times the integral gain
+_THIN_MARGINS = 1.02 * _STABLE[-1].sensitivity  # with room for the rounding of the gains
+_AT_A_LIMIT = 0.01  # of the input's range
+_SHORTEST_HOLD = 5  # samples, in the experiment that is advised
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """How gains do on the model. Of an unstable loop, only that."""
+class Evaluation:
+    """How gains do on the model. If the loop is not stable, it has no figures."""
 
     gains: Gains
     stable: bool
@@ -58,17 +88,21 @@ class Verdict:
     load_error: float | None = None
     """About the integral of the error's size after a load of one unit of the input."""
     input_noise: float | None = None
+    """The standard deviation that the sensor's noise gives the input, in its own unit."""
     time_s: Floats | None = None
     step: Floats | None = None
+    """The output at those times, as a share of the step."""
 
 
 class Suggestion(NamedTuple):
-    verdict: Verdict | None
+    evaluation: Evaluation | None
     notes: list[str]
     """What held the gains back, and what would help; or why there are none."""
 
 
 class Tuner:
+    """One loop of a model on one board. Its arguments are the flags of `rtsid tune`, and `start` is `--from`."""
+
     def __init__(
         self,
         model: Model,
@@ -84,7 +118,7 @@ class Tuner:
         row, column = _choose("output", output, model.outputs), _choose("input", input, model.inputs)
         self.model, self.board, self.output, self.input = model, board, model.outputs[row], model.inputs[column]
         if not model.evidence.fitted or not np.ptp(model.ranges[self.input]):
-            raise InputError(self._distrust() or f'"{self.input}" never moved.')
+            raise InputError(self._why_untrusted() or f'"{self.input}" never moved.')
         self.sample_time_ms = max(round(1000 * (sample_time_s or board.period_s or model.dt)), 1)
         self._pid, seen = Pid(board.form, self.sample_time_ms / 1000), model.ranges[self.input]
         if not limits and board.full_output:
@@ -92,22 +126,24 @@ class Tuner:
         self.limits = limits or seen
         self.scale = board.full_output / np.ptp(self.limits) if board.full_output else 1.0
         """From gains in the units of the model to the board's."""
-        self.setpoint = self._within_reach(float(model.operating_point[0][row]) if setpoint is None else setpoint)
-        self.plant = Plant(model, row, column, self._pid.period_s, self.setpoint, self.limits)
+        self.setpoint = self._checked_level(float(model.operating_point[0][row]) if setpoint is None else setpoint)
+        self.plant = SisoPlant(model, row, column, self._pid.period_s, self.setpoint, self.limits)
         self.holding_input = float(self.plant.point[1][column])
         self.reverse = self.plant.sign < 0
         if self.reverse and board.heats_only:
-            raise InputError(f'"{self.output}" falls as "{self.input}" rises, and the PID of {board.name} only heats.')
-        self.start = self._idle_level() if start is None else self._within_reach(start)
+            raise InputError(
+                f'"{self.output}" unstable as "{self.input}" rises, and the PID of {board.name} only heats.'
+            )
+        self.start = self._idle_level() if start is None else self._checked_level(start)
         if self.start == self.setpoint:
             raise InputError("--from and --setpoint are the same, so there is no step.")
 
     def suggest(self, response_time_s: float | None = None, on_measurement: bool | None = None) -> Suggestion:
         """The best safe gains with about that response time, or else the nearest."""
-        if distrust := self._distrust():
-            return Suggestion(None, [distrust])
+        if reason := self._why_untrusted():
+            return Suggestion(None, [reason])
         grid = SafeGains(self.plant, self._pid, partial(self.board.filters_s, period_s=self._pid.period_s))
-        for bounds in _UNSTABLE if self.plant.falls else _STABLE:
+        for bounds in _UNSTABLE if self.plant.unstable else _STABLE:
             nominal, quiet = grid.on_the_model(bounds), grid.quiet(bounds)
             robust = grid.on_the_rivals(nominal, bounds)
             if (robust & quiet).any():
@@ -116,14 +152,15 @@ class Tuner:
             return Suggestion(None, [self._why_none(grid, nominal, robust)])
         offered = [False, True] if self.board.offers_on_measurement else [False]
         modes = offered if on_measurement is None else [on_measurement]
-        verdict = self.judge(self._typed(self._best(grid, robust & quiet, modes, response_time_s)))
-        return Suggestion(verdict, list(self._notes(grid, nominal, robust, quiet, verdict)))
+        evaluation = self.evaluate(self._rounded(self._best(grid, robust & quiet, modes, response_time_s)))
+        return Suggestion(evaluation, list(self._notes(grid, nominal, robust, quiet, evaluation)))
 
-    def judge(self, gains: Gains) -> Verdict:
+    def evaluate(self, gains: Gains) -> Evaluation:
+        """Margins come from the linearised model and its rivals, and the step from the model itself."""
         plant, row = self.plant, Gains(*map(np.atleast_1d, gains))
         feedback = self._pid.feedback(row, plant.frequencies)
         if not plant.nominal.is_stable(feedback, gains.ki > 0)[0]:
-            return Verdict(gains, stable=False)
+            return Evaluation(gains, stable=False)
         peaks = [
             1 / abs(1 + feedback * each.values).min() if each.is_stable(feedback, gains.ki > 0)[0] else math.inf
             for each in (plant.nominal, *plant.rivals)
@@ -131,7 +168,7 @@ class Tuner:
         steps = self._simulate(row, linear_figures(plant, self._pid, row)[0])
         further = further_overshoot(plant, self._pid, row)
         power = abs(feedback[0] / (1 + feedback[0] * plant.nominal.values)) ** 2
-        return Verdict(
+        return Evaluation(
             gains,
             stable=True,
             margins=plant.margins(feedback[0]),
@@ -146,18 +183,19 @@ class Tuner:
         )
 
     def setting(self, gains: Gains) -> Setting:
+        """These gains in the board's units, with all else that it must be told."""
         kp, ki, kd = (float(f"{gain * self.scale:.6g}") for gain in gains[:3])
         on_board = gains._replace(kp=kp, ki=ki, kd=kd)
         return Setting(on_board, self._pid.period_s, self.limits, self.reverse, self.output)
 
-    def _typed(self, gains: Gains) -> Gains:
-        """To three digits in the board's units."""
+    def _rounded(self, gains: Gains) -> Gains:
+        """The gains as the user will type them: to three digits in the board's units."""
         kp, ki, kd = (float(f"{gain * self.scale:.3g}") / self.scale for gain in gains[:3])
         return Gains(kp, ki, kd, bool(gains.on_measurement), round(float(gains.filter_s), 6))
 
     def _best(self, grid: SafeGains, allowed: Flags, modes: list[bool], wanted_s: float | None) -> Gains:
         """The linearised model picks the finalists, and the model itself the winner."""
-        chosen = strongest(allowed, (0, 3, 7, 12))
+        chosen = levels_below_highest(allowed, _TRIED_LEVELS)
         if wanted_s:
             chosen |= allowed & (np.random.default_rng(0).random(allowed.shape) < _MOST_CANDIDATES / allowed.sum())
         once = grid.gains(chosen)
@@ -167,13 +205,16 @@ class Tuner:
         times = times.clip(max=_NEVER_S)
         costs = self._costs(gains, times, overshoots, loads, wanted_s)
         # Limits slow a step, and windup calls for a longer integral time, so the finalists differ in one of those.
-        classes = np.round(3 * np.log2(times) if wanted_s else np.log2(gains.kp / gains.ki) * 2)
         if wanted_s:
+            classes = np.round(_CLASSES_PER_OCTAVE_OF_TIME * np.log2(times))
             aimed = self._costs(gains, times, overshoots, loads, times)
-            costs = np.where((times > wanted_s / 6) & (times < 1.5 * wanted_s), aimed, costs + 100)
+            near = (times > _QUICKEST * wanted_s) & (times < _SLOWEST * wanted_s)
+            costs = np.where(near, aimed, costs + _OUT_OF_THE_RUNNING)
+        else:
+            classes = np.round(_CLASSES_PER_OCTAVE_OF_TI * np.log2(gains.kp / gains.ki))
         order = np.argsort(costs)
         _, leaders = np.unique((2 * classes + gains.on_measurement)[order], return_index=True)
-        finalists = order[np.union1d(np.sort(leaders)[: 4 * _FINALISTS], np.arange(min(_FINALISTS, len(order))))]
+        finalists = order[np.union1d(np.sort(leaders)[:_CLASS_FINALISTS], np.arange(min(_BEST_FINALISTS, len(order))))]
         gains, times, loads = gains.take(finalists), times[finalists], loads[finalists]
         steps = self._simulate(gains, np.maximum(times[:1], wanted_s or 0))
         if np.isinf(steps.response_times_s).all():  # the limits do not let the model get there
@@ -185,28 +226,31 @@ class Tuner:
         self, gains: Gains, times: Floats, overshoots: Floats, loads: Floats, wanted_s: float | Floats | None
     ) -> Floats:
         times = times.clip(max=_NEVER_S)
-        costs = np.log(loads) + 2 * np.log1p(10 * np.maximum(overshoots - _FREE_OVERSHOOT, 0))
+        costs = np.log(loads) + 2 * np.log1p(_OVERSHOOT_WEIGHT * np.maximum(overshoots - _FREE_OVERSHOOT, 0))
         costs += _DERIVATIVE_COST * (gains.kd > 0) + _FILTER_COST * (gains.filter_s != self.board.default_filter_s)
         if wanted_s is None:
             return costs + np.log(times)
-        costs += 0.4 * np.log(gains.kp) + 30 * np.maximum(abs(np.log(times / wanted_s)) - 0.05, 0)
-        # On a rig quicker than is wanted, P on measurement meets the wish with the high gains that it is to avoid.
-        quick = 1 + self.plant.growth < BAND ** (self._pid.period_s / wanted_s)
-        return costs + np.where(quick, 5.0, 0.5) * gains.on_measurement
+        miss = np.maximum(abs(np.log(times / wanted_s)) - _FREE_TIME_ERROR, 0)
+        costs += _GAIN_WEIGHT * np.log(gains.kp) + _TIME_WEIGHT * miss
+        # On a rig quicker than is wanted, P on measurement would meet the wish with needlessly high gains.
+        quick = 1 + self.plant.growth < SETTLING_BAND ** (self._pid.period_s / wanted_s)
+        return costs + np.where(quick, _ON_MEASUREMENT_COST_IF_QUICK, _ON_MEASUREMENT_COST) * gains.on_measurement
 
-    def _simulate(self, gains: Gains, expected_s: Floats) -> Steps:
-        """For long enough that the quickest is seen to stay."""
-        longest_s = 4 * self.model.evidence.fitted * self.model.dt
-        seconds = 6 * float(expected_s[0]) if expected_s[0] < _NEVER_S else longest_s
+    def _simulate(self, gains: Gains, expected_s: Floats) -> StepResponses:
+        """Steps under these gains, for long enough that the quickest is seen to stay in its band."""
+        longest_s = _LONGEST_RUN * self.model.evidence.fitted * self.model.dt
+        seconds = _FIRST_RUN * float(expected_s[0]) if expected_s[0] < _NEVER_S else longest_s
         while True:
             steps = simulate(self.plant, self._pid, gains, self.start, seconds)
-            if 3 * steps.response_times_s.min() < seconds or seconds >= longest_s or steps.time_s[-1] < 0.9 * seconds:
+            stays = _LONG_ENOUGH * steps.response_times_s.min() < seconds
+            if stays or seconds >= longest_s or steps.time_s[-1] < _CUT_SHORT * seconds:
                 return steps
-            seconds *= 4
+            seconds *= _LONGER
 
-    def _within_reach(self, level: float) -> float:
+    def _checked_level(self, level: float) -> float:
         low, high = self.model.ranges[self.output]
-        if not low - (high - low) / 4 <= level <= high + (high - low) / 4:
+        margin = _EXTRAPOLATION * (high - low)
+        if not low - margin <= level <= high + margin:
             raise InputError(f'the model saw "{self.output}" only from {low:.4g} to {high:.4g}, not at {level:g}.')
         return level
 
@@ -217,12 +261,12 @@ class Tuner:
         levels = float(np.clip(0, low, high)), low, high
         efforts = [abs(self.plant.rest_at(level)[1][self.plant.column] - off) / np.ptp(self.limits) for level in levels]
         level = self._holdable(levels[int(np.argmin(np.round(efforts, 1)))])
-        if self.plant.falls or abs(level - self.setpoint) < small:
+        if self.plant.unstable or abs(level - self.setpoint) < small:
             return self.setpoint - small if self.setpoint - small >= low else self.setpoint + small
         return level
 
     def _holdable(self, level: float) -> float:
-        """The nearest to it, on the way to the set-point, at which the limits let the rig rest."""
+        """The nearest level to this one, on the way to the set-point, at which the limits let the rig rest."""
         if self.plant.can_rest_at(level):
             return level
         near = self.setpoint
@@ -231,48 +275,51 @@ class Tuner:
             level, near = (level, middle) if self.plant.can_rest_at(middle) else (middle, near)
         return near
 
-    def _distrust(self) -> str | None:
+    def _why_untrusted(self) -> str | None:
         trust = self.model.trust
-        reasons = [reason for code, reason in zip(trust.codes, trust.reasons, strict=True) if code not in _BEARABLE]
+        reasons = [
+            reason for code, reason in zip(trust.codes, trust.reasons, strict=True) if code not in _BEARABLE_CODES
+        ]
         return f"the model is not trusted, so it gives no gains. {' '.join(reasons)}" if reasons else None
 
     def _why_none(self, grid: SafeGains, nominal: Flags, robust: Flags) -> str:
         if robust.any():
-            return (
-                f"every PID that holds this model would shake the input with the sensor's noise. {self._less_noise()}"
-            )
+            advice = self._advise_less_noise()
+            return f"every PID that holds this model would shake the input with the sensor's noise. {advice}"
         if nominal.any():
-            return f"no PID is safe on all the models that the data allows. {self._experiment(grid)}"
+            return f"no PID is safe on all the models that the data allows. {self._advise_experiment(grid)}"
         return (
             f"no PID run every {self.sample_time_ms} ms holds this model with safe margins. A shorter "
             "--sample-time may; otherwise it needs more than a PID, as `rtsid run --track` designs."
         )
 
-    def _notes(self, grid: SafeGains, nominal: Flags, robust: Flags, quiet: Flags, verdict: Verdict) -> Iterator[str]:
+    def _notes(
+        self, grid: SafeGains, nominal: Flags, robust: Flags, quiet: Flags, evaluation: Evaluation
+    ) -> Iterator[str]:
         reached = grid.most_integral_gain(robust & quiet)
         if (ratio := grid.most_integral_gain(nominal & quiet) / reached) > _WORTH_A_NOTE:
-            yield f"Doubt about the rig costs a factor of {ratio:,.1f} in Ki. {self._experiment(grid)}"
+            yield f"Doubt about the rig costs a factor of {ratio:,.1f} in Ki. {self._advise_experiment(grid)}"
         elif not self.model.trust.ok:
-            yield f"The model is rough, but good enough for these gains. {self._experiment(grid)}"
-        shaken = (verdict.input_noise or 0) > _UNSTABLE[0].noise * np.ptp(self.limits)
+            yield f"The model is rough, but good enough for these gains. {self._advise_experiment(grid)}"
+        shaken = (evaluation.input_noise or 0) > _UNSTABLE[0].noise * np.ptp(self.limits)
         if shaken or grid.most_integral_gain(robust) / reached > _WORTH_A_NOTE**2:
-            yield f"The sensor's noise holds the gains down. {self._less_noise()}"
-        if verdict.margins and verdict.margins.peak_sensitivity > 1.02 * _STABLE[-1].sensitivity:
+            yield f"The sensor's noise holds the gains down. {self._advise_less_noise()}"
+        if evaluation.margins and evaluation.margins.peak_sensitivity > _THIN_MARGINS:
             yield "These margins are thin, but no PID at this sample time has better ones."
         low, high = self.limits
-        if verdict.response_time_s == math.inf:
+        if evaluation.response_time_s == math.inf:
             yield f'The model does not settle there with "{self.input}" from {low:g} to {high:g}. Check --limits.'
         elif min(self.holding_input - low, high - self.holding_input) < _AT_A_LIMIT * (high - low):
             yield f'"{self.input}" holds it at one end of its range, so it pushes one way only. If not, give --limits.'
 
-    def _experiment(self, grid: SafeGains) -> str:
-        half = max(grid.ultimate_s, 5 * self.model.dt)
+    def _advise_experiment(self, grid: SafeGains) -> str:
+        half = max(grid.ultimate_s, _SHORTEST_HOLD * self.model.dt)
         return (
             f'To sharpen it, switch "{self.input}" between two levels far apart about every {half:.2g} s, ten times, '
             f'with "{self.output}" near {self.setpoint:.3g}, and fit that log too.'
         )
 
-    def _less_noise(self) -> str:
+    def _advise_less_noise(self) -> str:
         return (
             f'"{self.output}" has {self.plant.noise:.2g} RMS of it. A better sensor would help, or a longer '
             "--sample-time with the readings averaged, or wider --limits if the input has them."

@@ -23,7 +23,7 @@ def run(rig, controller, seconds):
 
 def ablated(trial):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(designer, "residual", lambda *_: None)
+        patch.setattr(designer, "untrained_correction", lambda *_: None)
         return trial()
 
 

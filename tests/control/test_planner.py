@@ -11,14 +11,16 @@ from scipy import optimize, signal
 
 import rtsid
 from rtsid import Rig
-from rtsid._planner import Adapted, Objective, Observer, Planner
-from rtsid.control.linear import Loop, System
+from rtsid._planner import AugmentedModel, Objective, Observer, Planner
+from rtsid.control.linear import ClosedLoop, transfer_at
 from rtsid.control.mpc.barrier import measured_responses
 from rtsid.control.mpc.design import Task
+from rtsid.control.mpc.design_model import DesignModel
 from rtsid.control.mpc.designer import design
-from rtsid.control.mpc.subject import Subject
+from rtsid.lti import Linear
 from rtsid.model.member import Scaling
 from rtsid.model.narx import NarxModel, NarxShape
+from rtsid.tuning.linearize import resampled
 
 HORIZON = 12
 
@@ -38,8 +40,10 @@ def curved_member(seed, outputs, inputs):
 
 def planner_of(member, low=-1.0, high=1.0, penalty=0.3):
     outputs, inputs = len(member.noise), len(member.shape.delays)
-    system = Adapted(member.compile(), list(range(inputs)), np.zeros(inputs), np.ones(inputs), member.noise[:, 0])
-    nothing = np.zeros(system.order - system.moving)
+    system = AugmentedModel(
+        member.compile(), list(range(inputs)), np.zeros(inputs), np.ones(inputs), member.noise[:, 0]
+    )
+    nothing = np.zeros(system.order - system.n_dynamic)
     observer = Observer(system, nothing, nothing, nothing, np.zeros(system.order), np.full(outputs, np.inf))
     objective = Objective(HORIZON, np.ones(outputs), np.ones(outputs), ())
     np.asarray(objective.tolerances)[:] = 1e9  # so that no error is taken for a step
@@ -55,7 +59,7 @@ def planner_of(member, low=-1.0, high=1.0, penalty=0.3):
 def test_the_plan_is_scipys_optimum(seed, outputs, inputs, high):
     member = curved_member(seed, outputs, inputs)
     planner, system = planner_of(member, -high, high), member.state_space
-    goals = np.asarray(planner.objective.goals)
+    goals = np.asarray(planner.objective.setpoints)
     goals[:] = np.outer(np.linspace(0.3, 0.9, HORIZON), (-1) ** np.arange(outputs))
 
     def cost(flat):
@@ -72,10 +76,10 @@ def test_the_plan_is_scipys_optimum(seed, outputs, inputs, high):
     assert (abs(best).max() == high) == (high < 1)
 
 
-def test_a_plan_keeps_to_a_slew_limit_and_a_fence():
+def test_a_plan_keeps_to_a_slew_limit_and_a_soft_limit():
     planner = planner_of(curved_member(0, 1, 1), -5, 5, penalty=0.01)
-    np.asarray(planner.objective.goals)[:] = 2
-    planner.objective.shares[0], planner.objective.fences[1, 0], planner.objective.margins[0] = 0.9, 0.8, 0.1
+    np.asarray(planner.objective.setpoints)[:] = 2
+    planner.objective.tracking[0], planner.objective.soft_limits[1, 0], planner.objective.margins[0] = 0.9, 0.8, 0.1
     planner.optimizer.slews[0] = 0.3
     for _ in range(20):
         first = planner.plan()
@@ -85,10 +89,10 @@ def test_a_plan_keeps_to_a_slew_limit_and_a_fence():
 
 def test_a_late_plan_follows_its_last_law_and_the_next_catches_up():
     planner = planner_of(curved_member(0, 1, 1), -5, 5)
-    np.asarray(planner.objective.goals)[:] = 0.5
+    np.asarray(planner.objective.setpoints)[:] = 0.5
     for _ in range(20):
         settled = planner.plan()
-    np.asarray(planner.objective.goals)[:] = 1
+    np.asarray(planner.objective.setpoints)[:] = 1
     assert planner.plan(hurried=True) == pytest.approx(settled)
     assert planner.plan()[0] > 1.5 * settled[0]
 
@@ -97,7 +101,7 @@ def test_a_late_plan_follows_its_last_law_and_the_next_catches_up():
 def test_the_slopes_of_a_model_with_a_context_are_its_finite_differences(drift):
     member, rng = curved_member(1, 2, 2), np.random.default_rng(0)
     member = dataclasses.replace(member, shape=dataclasses.replace(member.shape, drift=drift, rests=(0.3, -0.1)))
-    system = Adapted(member.compile(), [1], [0.2], [3.0], member.noise[:, 0])
+    system = AugmentedModel(member.compile(), [1], [0.2], [3.0], member.noise[:, 0])
     point = 0.3 * rng.standard_normal(system.n_states + 2)
 
     def step(at):
@@ -109,7 +113,7 @@ def test_the_slopes_of_a_model_with_a_context_are_its_finite_differences(drift):
 
 def test_observing_and_planning_allocate_only_the_list_of_commands():
     planner = planner_of(curved_member(1, 2, 2))
-    np.asarray(planner.objective.goals)[:] = 9
+    np.asarray(planner.objective.setpoints)[:] = 9
     y, u = [0.1, 0.2], [0.0, 0.0]
     tracemalloc.start()
     for _ in range(200):
@@ -126,13 +130,13 @@ def lagging(delay):
     member = NarxModel.blank(NarxShape(2, 2, (delay,)), Scaling.identity(1, 1, ()))
     member.weights[:], member.noise[:] = [0, -1 - a1 - a2, a2, b1, b2], [1e-6, 1e-8, 0, 1]
     task = Task(Rig(["y"], ["u=-1:1"]), (0,))
-    subject = Subject.learned(member, 0.02, np.array([[-1.0, -1], [1, 1]]), np.ones(1))
-    return member, task, design(task, subject.resting_at(task, np.zeros(1), np.zeros(1), [0.0]), 1.0)
+    model = DesignModel.learned(member, 0.02, np.array([[-1.0, -1], [1, 1]]), np.ones(1))
+    return member, task, design(task, model.at_setpoints(task, np.zeros(1), np.zeros(1), [0.0]), 1.0)
 
 
 def ripple_left(member, task, found, gain=1.0, later=0):
     """Of a small upset, after the kernels have long had the rig to themselves."""
-    estimation = dataclasses.replace(found.estimation, jumps=0 * found.estimation.jumps)
+    estimation = dataclasses.replace(found.estimation, alarm_drifts=0 * found.estimation.alarm_drifts)
     estimation = dataclasses.replace(estimation, drifts=estimation.drifts * [1, 1, 0])
     planner, system = dataclasses.replace(found, estimation=estimation).planner(task), member.state_space
     planner.objective.tolerances[0], planner.optimizer.low[0], planner.optimizer.high[0] = 1e9, -1, 1
@@ -159,11 +163,11 @@ def test_a_design_bears_one_more_sample_of_delay(delay):
 
 
 def test_the_margins_are_python_controls(monkeypatch):
-    loops, margins = [], Loop.margins
-    monkeypatch.setattr(Loop, "margins", lambda loop: loops.append(loop) or margins(loop))
+    loops, margins = [], ClosedLoop.margins
+    monkeypatch.setattr(ClosedLoop, "margins", lambda loop: loops.append(loop) or margins(loop))
     found, frequencies = lagging(2)[-1].margins, np.geomspace(1e-4, np.pi, 3000)
-    A, B, C, D = loops[-1].controller
-    loop = -control.ss(A, B[:, :1], C, D[:, :1], dt=1) * control.ss(*loops[-1].problem.plant, dt=1)
+    A, B, C, D, _ = loops[-1].controller
+    loop = -control.ss(A, B[:, :1], C, D[:, :1], dt=1) * control.ss(*loops[-1].problem.plant[:4], dt=1)
     response = loop(np.exp(1j * frequencies))
     gains, phases, *_ = control.stability_margins(control.frd(response, frequencies, smooth=True), returnall=True)
     assert found.gain == pytest.approx(gains[gains > 1].min(), rel=0.03)
@@ -183,8 +187,8 @@ def test_a_plant_that_its_input_does_not_move_gets_a_reason():
 @pytest.mark.parametrize("dt", [0.005, 0.03, 0.1])
 def test_resampling_equals_sampling_the_continuous_plant(denominator, dt):
     points = np.exp(1j * dt * np.array([0.1, 1, 5]))
-    fine, wanted = (System(*sampled(2, denominator, each), np.zeros((1, 1))) for each in (0.02, dt))
-    assert fine.resampled(dt / 0.02).at(points) == pytest.approx(wanted.at(points), rel=0.02)
+    fine, wanted = (Linear(*sampled(2, denominator, each), np.zeros((1, 1)), each) for each in (0.02, dt))
+    assert transfer_at(resampled(fine, dt / 0.02), points) == pytest.approx(transfer_at(wanted, points), rel=0.02)
 
 
 def test_a_barriers_responses_are_those_of_a_linear_rig():
@@ -193,7 +197,7 @@ def test_a_barriers_responses_are_those_of_a_linear_rig():
     current = signal.lfilter([0, 0, 2, -2], [1, -0.5], u[:, 0]) + 0.3 * u[:, 1]
     y = np.column_stack([current, np.full(len(u), 5.0)])
     y[100] = np.nan
-    responses = measured_responses(y, u, [0], soon=4, steps=40)
+    responses = measured_responses(y, u, [0], jump_steps=4, steps=40)
     assert responses[:7, 0, 0] == pytest.approx([0, 0, 0, 2, 1, 0.5, 0.25], abs=1e-3)
     assert responses[1:, 0, 1] == pytest.approx(0.3, abs=1e-3)
     assert not responses[:, 1].any()

@@ -109,7 +109,7 @@ def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
         run(rig, Track(rig.schedules), 4 * rig.lap_s)
         return rig.last_lap_error()
 
-    monkeypatch.setattr(designer, "residual", lambda *_: None)  # which would do part of the same work
+    monkeypatch.setattr(designer, "untrained_correction", lambda *_: None)  # which would do part of the same work
     with_context = last_lap_error(1000) * last_lap_error(1030)
     monkeypatch.setattr(one_step_ahead, "_CONTEXT_ROWS", math.inf)
     assert with_context < 0.8**2 * last_lap_error(1000) * last_lap_error(1030)

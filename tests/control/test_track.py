@@ -11,7 +11,7 @@ from helpers.rig_trials import motor_trial, relay_autotuned, track
 
 import rtsid
 from rtsid import Excite, InputError, Rig, Track
-from rtsid.control.mpc.design import Answer
+from rtsid.control.mpc.design import DesignResult
 from rtsid.emulator import Emulator
 from rtsid.model.evidence import Trust
 from rtsid.plants import Motor
@@ -135,7 +135,7 @@ def test_it_stops_safe_when_no_model_is_ever_good_enough():
     class Refused(Track):
         def request(self):
             if super().request():
-                self.accept(Answer(None, "It fits badly."))
+                self.accept(DesignResult(None, "It fits badly."))
 
     run = Run(Refused({"speed": 300}), 120)
     assert run.fault == "no controller was found. It fits badly."

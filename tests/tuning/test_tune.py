@@ -137,7 +137,7 @@ def test_neither_hum_nor_feedthrough_stands_in_the_way_of_gains_that_hold_the_ri
     random = np.random.default_rng(0)
     u, direct = steps(random, 800, 20), 0.3 * (spoiler == "feedthrough")
     y = direct * u + respond(u, [6, 1]) + white(random, 800, 0.001) + 0.01 * (not direct) * np.sin(2 * np.arange(800))
-    gains = Tuner(identify([(u[:, None], y[:, None])]).model()).suggest().verdict.gains
+    gains = Tuner(identify([(u[:, None], y[:, None])]).model()).suggest().evaluation.gains
     lag = command = total = last = 0.0
     for _ in range(200):
         reading = lag + direct * command

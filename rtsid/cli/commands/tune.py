@@ -14,7 +14,7 @@ from rtsid.errors import InputError, RigError
 
 if TYPE_CHECKING:
     from rtsid.tuning.feedforward import Feedforward
-    from rtsid.tuning.tuner import Tuner, Verdict
+    from rtsid.tuning.tuner import Evaluation, Tuner
 
 _WIDTH, _HEIGHT = 64, 11
 BoardName = Literal["arduino", "simple-pid", "klipper", "marlin", "esphome", "wpilib"]
@@ -76,15 +76,15 @@ def command(
     suggested, notes = tuner.suggest(response_time, on_measurement)
     if not suggested and not present:
         raise InputError(notes[0])
-    verdicts = {"suggested": suggested} if suggested else {}
-    verdicts |= {"present": tuner.judge(present.times(1 / tuner.scale))} if present else {}
+    evaluations = {"suggested": suggested} if suggested else {}
+    evaluations |= {"present": tuner.evaluate(present.times(1 / tuner.scale))} if present else {}
     met = not response_time or bool(suggested and (suggested.response_time_s or 0) <= 1.15 * response_time)
     if suggested and not met:
         notes.insert(0, f"No PID with safe margins responds in {response_time:g} s. These gains come nearest.")
     if json:
-        print_json(_summary(tuner, verdicts, ahead) | {"response_time_met": met, "notes": notes})
+        print_json(_summary(tuner, evaluations, ahead) | {"response_time_met": met, "notes": notes})
     else:
-        print_lines(_page(tuner, verdicts, ahead, notes if suggested else []))
+        print_lines(_page(tuner, evaluations, ahead, notes if suggested else []))
     if not suggested:
         raise RigError(notes[0])
 
@@ -109,11 +109,11 @@ def _two_limits(text: str) -> tuple[float, float]:
     return low, high
 
 
-def _summary(tuner: Tuner, verdicts: dict[str, Verdict], ahead: Feedforward | None) -> dict[str, Any]:
-    def plain(verdict: Verdict) -> dict[str, Any]:
-        setting = tuner.setting(verdict.gains)
-        parts = {"gains": verdict.gains, "board_gains": setting.gains, "margins": verdict.margins}
-        return vars(verdict) | {name: part and part._asdict() for name, part in parts.items()}
+def _summary(tuner: Tuner, evaluations: dict[str, Evaluation], ahead: Feedforward | None) -> dict[str, Any]:
+    def plain(evaluation: Evaluation) -> dict[str, Any]:
+        setting = tuner.setting(evaluation.gains)
+        parts = {"gains": evaluation.gains, "board_gains": setting.gains, "margins": evaluation.margins}
+        return vars(evaluation) | {name: part and part._asdict() for name, part in parts.items()}
 
     return {
         "board": tuner.board.name,
@@ -127,39 +127,41 @@ def _summary(tuner: Tuner, verdicts: dict[str, Verdict], ahead: Feedforward | No
         "sample_time_ms": tuner.sample_time_ms,
         "feedforward": ahead and ahead._asdict(),
         "suggested": None,
-    } | {name: plain(verdict) for name, verdict in verdicts.items()}
+    } | {name: plain(evaluation) for name, evaluation in evaluations.items()}
 
 
-def _page(tuner: Tuner, verdicts: dict[str, Verdict], ahead: Feedforward | None, notes: list[str]) -> Iterator[str]:
+def _page(
+    tuner: Tuner, evaluations: dict[str, Evaluation], ahead: Feedforward | None, notes: list[str]
+) -> Iterator[str]:
     low, high = tuner.limits
     yield (
         f"{tuner.input}, from {low:.4g} to {high:.4g}, holds {tuner.output} at {tuner.setpoint:.4g} with about "
         f"{tuner.holding_input:.3g}. The PID runs every {tuner.sample_time_ms} ms."
     )
-    yield from ("", *_table(tuner, verdicts))
-    if stable := {name: verdict for name, verdict in verdicts.items() if verdict.stable}:
+    yield from ("", *_table(tuner, evaluations))
+    if stable := {name: evaluation for name, evaluation in evaluations.items() if evaluation.stable}:
         yield from ("", *_chart(f"A step from {tuner.start:.4g} to {tuner.setpoint:.4g}", stable))
     if notes:
         yield from ("", *notes)
-    if "suggested" in verdicts:
-        yield from ("", *tuner.board.lines(tuner.setting(verdicts["suggested"].gains)))
+    if "suggested" in evaluations:
+        yield from ("", *tuner.board.lines(tuner.setting(evaluations["suggested"].gains)))
     if ahead:
         yield from ("", *ahead.describe(tuner.input, tuner.output))
 
 
-def _table(tuner: Tuner, verdicts: dict[str, Verdict]) -> Iterator[str]:
+def _table(tuner: Tuner, evaluations: dict[str, Evaluation]) -> Iterator[str]:
     def row(title: str, cell: Callable[[Any], str], always: bool = False) -> str:
-        cells = (cell(verdict) if always or verdict.stable else "-" for verdict in verdicts.values())
+        cells = (cell(evaluation) if always or evaluation.stable else "-" for evaluation in evaluations.values())
         return f"{title:28}" + "".join(f"{text:>12}" for text in cells)
 
     def finite(value: float, form: str, otherwise: str) -> str:
         return form.format(value) if math.isfinite(value) else otherwise
 
-    yield " " * 28 + "".join(f"{name:>12}" for name in verdicts)
+    yield " " * 28 + "".join(f"{name:>12}" for name in evaluations)
     yield row("Kp", lambda v: f"{tuner.setting(v.gains).gains.kp:g}", always=True)
     yield row("Ki", lambda v: f"{tuner.setting(v.gains).gains.ki:g}", always=True)
     yield row("Kd", lambda v: f"{tuner.setting(v.gains).gains.kd:g}", always=True)
-    if any(verdict.gains.filter_s for verdict in verdicts.values()):
+    if any(evaluation.gains.filter_s for evaluation in evaluations.values()):
         yield row("filter", lambda v: f"{v.gains.filter_s:.3g} s" if v.gains.filter_s else "none", always=True)
     yield row("proportional on", lambda v: "measurement" if v.gains.on_measurement else "error", always=True)
     yield row("stable", lambda v: "yes" if v.stable else "NO", always=True)
@@ -174,13 +176,13 @@ def _table(tuner: Tuner, verdicts: dict[str, Verdict]) -> Iterator[str]:
     yield row("noise on the input", lambda v: f"{v.input_noise:.3g}")
 
 
-def _chart(title: str, verdicts: dict[str, Verdict]) -> Iterator[str]:
+def _chart(title: str, evaluations: dict[str, Evaluation]) -> Iterator[str]:
     curves = [
-        ("*" if name == "suggested" else "o", name, verdict.time_s, verdict.step)
-        for name, verdict in verdicts.items()
-        if verdict.time_s is not None and verdict.step is not None
+        ("*" if name == "suggested" else "o", name, evaluation.time_s, evaluation.step)
+        for name, evaluation in evaluations.items()
+        if evaluation.time_s is not None and evaluation.step is not None
     ]
-    waits = [verdict.response_time_s or 0.0 for verdict in verdicts.values()]
+    waits = [evaluation.response_time_s or 0.0 for evaluation in evaluations.values()]
     end_s = min(max(2.5 * waits[0], 1.3 * max(waits)), 10 * waits[0], max(time_s[-1] for _, _, time_s, _ in curves))
     top = 1.25 if all(step.max() < 1.3 for *_, step in curves) else 2.0
     grid = np.full((_HEIGHT, _WIDTH), " ")

@@ -1,4 +1,11 @@
-"""A relay with random levels and random delays, which keeps even an integrator near a pivot. Times are in samples."""
+"""Relay feedback with random levels and random delays, which keeps even an integrator near one value.
+
+The output is taken to and fro across a "pivot", by about a "band" to each side. The input steps about a "centre", and
+a "side" is the sign of such a step. One "leg" is half a period. Times are in samples.
+
+A slow rig's one-way input cannot take back an overshoot. It is cut whenever the output would coast past a "ceiling"
+beyond the pivot, and it first nears that in pulses.
+"""
 
 from __future__ import annotations
 
@@ -6,321 +13,379 @@ import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from random import Random
 
-from rtsid.control.coast import Coast
 from rtsid.control.drive import Drive
-from rtsid.control.gauge import Gauge
-from rtsid.control.rest import Rest
-from rtsid.control.survey import Reaction
-from rtsid.control.wander import Wander
-from rtsid.errors import RigError
+from rtsid.control.excitation.coast import CoastPredictor
+from rtsid.control.excitation.random_steps import InputExcitation, log_uniform
+from rtsid.control.excitation.step_test import StepResponse
+from rtsid.control.level_slope import LevelSlopeFilter
+from rtsid.control.progress import out_of_reach
+from rtsid.control.rest import RestDetector
 
-_CLEARANCE = 1.5  # bands from the pivot to a set-point: swings are sized for one, and some go further
+# A leg's level and delay are drawn from these ranges.
+_LEVELS = 0.35, 2  # amplitudes from the centre
+_DELAYS = 0.2, 3  # time scales from the crossing to the switch
+
+# What each leg or period teaches.
+_ADAPTATION = 0.3  # the weight of a leg in the running means of the dead time and the coast
+_COAST_PER_TURN = 1.3  # behind a lagging sensor, a swing turns after 0.7 of the lag and coasts for all of it
+_CENTRE_MEMORY = 0.4  # the weight that earlier periods keep in the input's mean
+_AIMED_SWING = 0.9  # of the band: the amplitude is resized for this,
+_LEAST_GROWTH, _MOST_GROWTH = 0.25, 2.0  # by a factor between these,
+_GROWTH_DAMPING = 0.7  # to this power
+_LARGEST_AMPLITUDE = 0.2  # of the input's range. Beyond it, legs get longer instead
+_AMPLITUDE_DECAY = 0.9  # in a period, of one that is larger already
+_MOST_LENGTHENING = 1.4  # in a period
+_LONGEST_IF_SETTLED, _LONGEST_OTHERWISE = 3, 30  # times the step test's time scale
+
+# The first approach to the pivot.
+_FAR_START = 1.5  # times the step test's level, if that would settle short of the pivot
+_FIRST_CENTRE = 0.85  # of the level that crossed the pivot, for a rig that settles
+_FIRST_AMPLITUDE_IF_SETTLED, _FIRST_AMPLITUDE_OTHERWISE = 0.2, 0.5  # of that level
+
+# Pushing harder, when the output does not get there.
+_PATIENCE = 2.5  # dead times, or a time scale if that is longer, before each look
+_MORE_PATIENCE = 1.1  # after each look
+_ENOUGH_PROGRESS = 0.7  # of the way that is left, since the last look
+_HARDER = 0.5  # of the level's distance from the centre is added
+_AMPLITUDE_RAISE = 1.15  # for later legs, each time that is needed
+
+# Waiting at the input's limit.
+_SLOWED = 0.25  # of the progress so far: less than this since the last look
+_NEARLY_THERE = 0.3  # bands short of the pivot
+_HOPELESS = 0.3  # of the way that is left: less than this since the last look,
+_LEAST_WAIT = 3  # after this many times the patience
+
+# Pulses, for a slow rig with a one-way input.
+_SLOW_LAG = 6.0  # coasts. A rig with a shorter lag, as a motor has, sheds an overshoot about as soon as it shows
 # Of the room that is left, for one pulse. Ten steps then take a filler most of the way, and twice the rise still fits.
-_PULSE_SHARES = (0.15, 0.35)
+_PULSE_SHARES = 0.15, 0.35
+_PAUSES = 1.5, 3  # coasts
 _NEAR_ENOUGH = 0.7  # of the way is left when pulses begin to count as steps: a design is for the far end of it
 _STILL_RISING = 0.05  # of a rise: less than this more is the tail of the sensor's lag
-_COAST_PER_TURN = 1.3  # behind a lagging sensor, a swing turns after 0.7 of the lag and coasts for all of it
-# In coasts. A rig with a shorter lag than this, as a motor has, sheds an overshoot about as soon as it shows.
-_SLOW_LAG = 6.0
-_CRAMPED = 0.35  # of the survey's move, which was about the least that shows clearly
-_COMES_BACK = 0.5  # a rig that loses this share of a pulse's rise in the pause after it can be swung
+_COMES_BACK = 0.5  # a rig that loses this share of a pulse's rise in the pause after it can have a relay
+
+# ExploringRelay.
+_FIRST_PIVOT, _FIRST_BAND = 0.6, 0.36  # of the step test's move
+_OUTWARD = 1.5  # each pivot's distance from rest, over the last one's
+_OUTWARD_BAND = 0.8  # of that distance
+_EASY_AMPLITUDE = 0.15  # of the input's range. It moves out only with steps below this,
+_EASY_TIME_SCALES = 3  # or with legs that have been lengthened by less than this,
+_EASY_CENTRE = 0.3  # and about a centre within this much of the range from the safe value
+
+# SetpointRelay.
+_CLEARANCE = 1.5  # bands from the pivot to a set-point: swings are sized for one, and some go further
+_CRAMPED = 0.35  # of the step test's move, which was about the least that shows clearly
 
 
-def out_of_reach(gauge: Gauge, drive: Drive, limit: float, target: float) -> RigError:
-    """A sensor that has slipped looks just like a weak drive, so this must not advise more power."""
-    return RigError(
-        f'"{gauge.signal.name}" stays at {gauge.level:.4g} with "{drive.name}" at its limit of {limit:g}, so it cannot '
-        f"reach {target:g}. Check that the sensor is in place and reads true, and that nothing holds the rig back. "
-        "If all is well, choose a nearer set-point."
-    )
+class RandomRelay(InputExcitation):
+    """Subclasses place the pivot, the band and the ceiling."""
 
-
-class Swing(Wander):
-    """Steps to either side of a centre that take one output to and fro across a pivot.
-
-    A `side` is the direction of a step of the input. Subclasses place the pivot, and a ceiling beyond it. A slow rig's
-    one-way input cannot take back an overshoot, so it is cut whenever the output would coast past the ceiling.
-    """
-
-    def __init__(self, drive: Drive, reaction: Reaction, gauges: Sequence[Gauge], random: Random, output: int) -> None:
-        super().__init__(drive, reaction, gauges, random)
-        self._gauge, self._move = gauges[output], reaction.moves[output]
-        self._sign = math.copysign(1, self._move * (reaction.level - drive.safe))
-        self._guards = [guard for guard in self._guards if guard[0] is not self._gauge]
-        self._pivot = self._ceiling = self._gauge.rest
-        self.amplitude = abs(reaction.level - drive.safe)
-        self._coast = Coast(self._gauge, reaction.dead_time, self._move / self.amplitude / reaction.time_scale)
-        self._slow = bool(self.push) and not (reaction.settled and self.time_scale < _SLOW_LAG * reaction.dead_time)
+    def __init__(
+        self, drive: Drive, response: StepResponse, filters: Sequence[LevelSlopeFilter], random: Random, output: int
+    ) -> None:
+        super().__init__(drive, response, filters, random)
+        self._output, self._test_move = filters[output], response.moves[output]
+        self._sign = math.copysign(1, self._test_move * (response.level - drive.safe))  # of the gain
+        self._limited = [each for each in self._limited if each[0] is not self._output]
+        self._pivot = self._ceiling = self._output.rest
+        self._centre, self._amplitude = drive.safe, abs(response.level - drive.safe)
+        gain = self._test_move / self._amplitude / response.time_scale
+        self._coast = CoastPredictor(self._output, response.dead_time, gain)
+        quick = response.settled and response.time_scale < _SLOW_LAG * response.dead_time
+        self._slow = bool(self.direction) and not quick
         self._arrived, self._applied = False, drive.safe
 
     @property
-    def push(self) -> float:
+    def direction(self) -> float:
         """The one direction in which the input can move the output, or 0 if it moves it both ways."""
-        return self._sign * self.drive.way
+        return self._sign * self.drive.direction
 
-    def band(self) -> float:
+    def levels(self) -> Iterator[float]:
+        for level in self._wanted_levels():
+            self._applied = self.drive.nearest(level) if self._headroom() > 0 else self.drive.safe
+            self._coast.update(abs(self._applied - self.drive.safe))
+            yield self._applied
+
+    def _band(self) -> float:
         """How far from the pivot the output should swing."""
         raise NotImplementedError
 
-    def levels(self) -> Iterator[float]:
-        for level in self._steps():
-            self._applied = self.drive.nearest(level) if self._headroom() > 0 else self.drive.safe
-            self._coast.note(abs(self._applied - self.drive.safe))
-            yield self._applied
+    def _on_stall(self, limit: float, went_away: bool) -> None:
+        """Called when the input is at this limit, and the output does not get to the pivot."""
+        raise NotImplementedError
 
-    def _steps(self) -> Iterator[float]:
-        if self._slow and not (self._arrived or self.reaction.settled) and math.isfinite(self._ceiling):
-            yield from self._creep()
+    def _wanted_levels(self) -> Iterator[float]:
+        """Approaches the pivot, and then makes legs for ever. Each period moves the centre to the input's mean."""
+        if self._slow and not (self._arrived or self.response.settled) and math.isfinite(self._ceiling):
+            yield from self._approach_in_pulses()
         side = 1.0 if self._past(1) < 0 else -1.0
         if not self._arrived:
             yield from self._approach(side)
             side = -side
-        area = duration = swing = 0.0
+        area = duration = last_peak = 0.0
         while True:
-            band = self.band()
-            if self._slow and (unseen := abs(self._coast.rate) * self._coast.duration):
-                self.amplitude = min(self.amplitude, band / unseen)  # a step must not cross the band before it shows
-            level = self.drive.clamp(self.centre + side * self.amplitude * self._between(0.35, 2))
-            braked = self._applied == self.drive.safe
-            peak, turned = -math.inf, 0
+            band = self._band()
+            if self._slow and (unseen := abs(self._coast.gain) * self._coast.duration):
+                self._amplitude = min(self._amplitude, band / unseen)  # a step must not cross the band before it shows
+            level = self.drive.clamp(self._centre + side * self._amplitude * log_uniform(self._random, *_LEVELS))
+            was_cut = self._applied == self.drive.safe
+            peak, turned = -math.inf, 0  # how far the last leg's swing went on, and until when
             for count, value in enumerate(self._leg(side, level, band), 1):
                 if (overshoot := -self._past(side)) > peak:
                     peak, turned = overshoot, count
                 yield value
                 area, duration = area + self._applied, duration + 1
             self.steps += 1
-            self._dead_time += 0.3 * (min(turned, self.reaction.time_scale) - self._dead_time)
-            if side == -self.drive.way and not braked:
-                self._coast.duration += 0.3 * (_COAST_PER_TURN * turned - self._coast.duration)
+            self._dead_time += _ADAPTATION * (min(turned, self.response.time_scale) - self._dead_time)
+            if side == -self.drive.direction and not was_cut:
+                self._coast.duration += _ADAPTATION * (_COAST_PER_TURN * turned - self._coast.duration)
             if self.steps % 2 == 0:
-                self.centre = area / duration
-                area, duration = 0.4 * area, 0.4 * duration
-                self._resize(min(max(0.9 * band / max(swing, peak, 1e-12), 0.25), 2.0) ** 0.7)
-            swing, side = peak, -side
-
-    def _stall(self, limit: float, went_away: bool) -> None:
-        """The input is at a limit, and the output does not get to the pivot."""
-        raise NotImplementedError
+                self._centre = area / duration
+                area, duration = _CENTRE_MEMORY * area, _CENTRE_MEMORY * duration
+                growth = _AIMED_SWING * band / max(last_peak, peak, 1e-12)
+                self._resize(min(max(growth, _LEAST_GROWTH), _MOST_GROWTH) ** _GROWTH_DAMPING)
+            last_peak, side = peak, -side
 
     def _resize(self, growth: float) -> None:
         """Steps that are large already get longer instead, which spares the actuator and shows the slow response."""
-        largest = 0.2 * (self.drive.high - self.drive.low)
-        if growth > 1 and self.amplitude * growth > largest:
-            longest = (3 if self.reaction.settled else 30) * self.reaction.time_scale
-            self.time_scale = min(self.time_scale * min(growth, 1.4), longest)
-            self.amplitude = max(largest, 0.9 * self.amplitude)
+        largest = _LARGEST_AMPLITUDE * (self.drive.high - self.drive.low)
+        if growth > 1 and self._amplitude * growth > largest:
+            longest = (_LONGEST_IF_SETTLED if self.response.settled else _LONGEST_OTHERWISE) * self.response.time_scale
+            self._time_scale = min(self._time_scale * min(growth, _MOST_LENGTHENING), longest)
+            self._amplitude = max(largest, _AMPLITUDE_DECAY * self._amplitude)
         else:
-            self.amplitude *= growth
+            self._amplitude *= growth
 
-    def _creep(self) -> Iterator[float]:
+    def _approach_in_pulses(self) -> Iterator[float]:
         """Nears the ceiling in pulses, and so learns on the way, until the rig shows that it can come back."""
-        drive, gauge = self.drive, self._gauge
-        level, whole = self.reaction.level, self._room()
+        drive, output = self.drive, self._output
+        level, whole = self.response.level, self._room()
         while True:
-            room, least = self._room(), gauge.tolerance() / 2
+            room, least = self._room(), output.tolerance() / 2
             if room < least:
-                self._stall(drive.safe, went_away=False)
+                self._on_stall(drive.safe, went_away=False)
                 yield drive.safe
                 continue
-            start, wanted = gauge.level, max(room * self._between(*_PULSE_SHARES), least)
-            width = dose = 0.0
+            start, wanted = output.level, max(room * log_uniform(self._random, *_PULSE_SHARES), least)
+            width = area = 0.0
             for value in self._pulse(level, room - wanted):
-                level, width, dose = value, width + 1, dose + abs(drive.nearest(value) - drive.safe)
+                level, width, area = value, width + 1, area + abs(drive.nearest(value) - drive.safe)
                 yield value
             rise, fall, pause = yield from self._pause(start)
             self.steps += 2 * (room < _NEAR_ENOUGH * whole)
-            loss = fall / max(pause - self._coast.duration, pause / 2)
-            lost = loss * width  # without which the pulse would have moved the output that much further
-            self._coast.rate = self.push * (rise + lost) / (dose or math.inf)
-            self.amplitude = abs(level - drive.safe)
-            self.centre = drive.safe + drive.way * dose / width * lost / (rise + lost or math.inf)
+            loss_rate = fall / max(pause - self._coast.duration, pause / 2)
+            lost = loss_rate * width  # without which the pulse would have moved the output that much further
+            self._coast.gain = self.direction * (rise + lost) / (area or math.inf)
+            self._amplitude = abs(level - drive.safe)
+            self._centre = drive.safe + drive.direction * area / width * lost / (rise + lost or math.inf)
             if fall > max(_COMES_BACK * rise, least):
-                height = abs(gauge.level - gauge.rest) + fall / 2
-                self._slow = height / loss > _SLOW_LAG * self._coast.duration
+                height = abs(output.level - output.rest) + fall / 2
+                self._slow = height / loss_rate > _SLOW_LAG * self._coast.duration
                 self.steps = max(self.steps, 2 * (not self._slow))
                 return
 
     def _pulse(self, level: float, room: float) -> Iterator[float]:
         """Pushes, harder and harder, until the output would coast to within `room` of the ceiling."""
-        side, patience = self.drive.way, math.ceil(max(2 * self._coast.duration, self.reaction.time_scale / 2))
+        side, patience = self.drive.direction, math.ceil(max(2 * self._coast.duration, self.response.time_scale / 2))
         while True:
             for _ in range(patience):
                 yield level
-                if self._headroom() < room or self._endangers(side):
+                if self._headroom() < room or self._endangers_another(side):
                     return
-            if self.push * self._gauge.slope * 2 * patience < self._headroom() - room:
+            if self.direction * self._output.slope * 2 * patience < self._headroom() - room:
                 if level == self.drive.clamp(side * math.inf):
-                    yield from self._strain(side, level, patience, self._past(side), lambda: self._headroom() < room)
+                    start = self._past(side)
+                    yield from self._wait_at_limit(side, level, patience, start, lambda: self._headroom() < room)
                     return
-                level = self.drive.clamp(level + 0.5 * (level - self.drive.safe))
+                level = self.drive.clamp(level + _HARDER * (level - self.drive.safe))
 
     def _pause(self, start: float) -> Generator[float, None, tuple[float, float, int]]:
         """Lets the output coast and turn. Returns its rise from `start`, its fall since, and the time taken."""
-        gauge, length = self._gauge, self._between(1.5, 3)
+        output, length = self._output, log_uniform(self._random, *_PAUSES)
         rise = gone = record = 0.0
         waited = turned = 0
-        while waited < length * max(self._coast.duration, min(turned, 2 * self.reaction.time_scale)):
+        while waited < length * max(self._coast.duration, min(turned, 2 * self.response.time_scale)):
             yield self.drive.safe
-            waited, gone = waited + 1, self.push * (gauge.level - start)
+            waited, gone = waited + 1, self.direction * (output.level - start)
             rise = max(rise, gone)
-            if gone > record + max(gauge.noise(), _STILL_RISING * gone):
+            if gone > record + max(output.noise(), _STILL_RISING * gone):
                 record, turned = gone, waited
-        if rise > 2 * gauge.tolerance():  # a clearer coast than the survey's, which it bounds on both sides
-            shortest = min(turned / 2, 2 * self.reaction.time_scale)
+        if rise > 2 * output.tolerance():  # a clearer coast than the step test's, which it bounds on both sides
+            shortest = min(turned / 2, 2 * self.response.time_scale)
             self._coast.duration = max(min(self._coast.duration, _COAST_PER_TURN * turned + 1), shortest)
         return rise, rise - gone, waited
 
     def _approach(self, side: float) -> Iterator[float]:
+        """Crosses the pivot for the first time, and sets the centre and the amplitude by the level that did it."""
         safe = self.drive.safe
-        settles = self.reaction.settled or (self.push and not self._slow)
-        short = settles and self._past(side) < -abs(self._move)
-        level = self.drive.clamp(safe + side * self.amplitude * (1.5 if short else 1))
-        self.amplitude *= 0.5
-        level = yield from self._cross(side, level, level, lead=self._dead_time)
+        settles = self.response.settled or (self.direction and not self._slow)
+        short = settles and self._past(side) < -abs(self._test_move)
+        level = self.drive.clamp(safe + side * self._amplitude * (_FAR_START if short else 1))
+        self._amplitude /= 2
+        level = yield from self._cross(side, level, last=level, lead=self._dead_time)
         self._arrived = True
         if settles:
-            self.centre, self.amplitude = safe + 0.85 * (level - safe), 0.2 * abs(level - safe) or self.amplitude
-        else:
-            self.amplitude = 0.5 * abs(level - safe) or self.amplitude
+            self._centre = safe + _FIRST_CENTRE * (level - safe)
+        share = _FIRST_AMPLITUDE_IF_SETTLED if settles else _FIRST_AMPLITUDE_OTHERWISE
+        self._amplitude = share * abs(level - safe) or self._amplitude
 
     def _leg(self, side: float, level: float, band: float) -> Iterator[float]:
+        """Crosses the pivot, and goes on for a random time, or until the output would leave the band."""
         last = self._applied
         yield level
         level = yield from self._cross(side, level, last, lead=0)
-        for _ in range(round(self._between(0.2, 3) * self.time_scale)):
-            if self._past(side, self._dead_time) > band or self._endangers(side):
+        for _ in range(round(log_uniform(self._random, *_DELAYS) * self._time_scale)):
+            if self._past(side, self._dead_time) > band or self._endangers_another(side):
                 return
             yield level
 
     def _cross(self, side: float, level: float, last: float, lead: float) -> Generator[float, None, float]:
-        """Pushes harder and harder until the output passes the pivot. Returns the level that did it.
+        """Pushes harder and harder until the output will pass the pivot within `lead`. Returns the level that did it.
 
         A rig that rolls away ever faster, as a ball does, has misled the centre. Its step from the `last` leg's level
         is doubled.
         """
-        patience = max(self.reaction.time_scale, 2.5 * self._dead_time)
+        patience = max(self.response.time_scale, _PATIENCE * self._dead_time)
         start = self._past(side)
         while True:
             before = self._past(side)
             if level == self.drive.clamp(side * math.inf):
-                yield from self._strain(side, level, patience, start, lambda: self._past(side, self._dead_time) >= 0)
+                yield from self._wait_at_limit(
+                    side, level, patience, start, lambda: self._past(side, self._dead_time) >= 0
+                )
                 return level
             for _ in range(round(patience)):
-                if self._past(side, lead) >= 0 or self._endangers(side):
+                if self._past(side, lead) >= 0 or self._endangers_another(side):
                     return level
                 yield level
-            if self._past(side) - before < -0.7 * self._past(side):
-                away = -side * self._sign * self._gauge.slope * patience
-                rolls_on = not self.reaction.settled and away > max(before - self._past(side), self.band())
-                more = max(0.5 * abs(level - self.centre), 0.5 * self.amplitude, abs(level - last) * rolls_on)
+            if self._past(side) - before < -_ENOUGH_PROGRESS * self._past(side):
+                away = -side * self._sign * self._output.slope * patience
+                rolls_on = not self.response.settled and away > max(before - self._past(side), self._band())
+                more = max(_HARDER * abs(level - self._centre), _HARDER * self._amplitude, abs(level - last) * rolls_on)
                 level = self.drive.clamp(level + side * more)
                 if self._arrived:
-                    self.amplitude *= 1.15
-            patience *= 1.1
+                    self._amplitude *= _AMPLITUDE_RAISE
+            patience *= _MORE_PATIENCE
 
-    def _strain(
-        self, side: float, limit: float, patience: float, start: float, there: Callable[[], bool]
+    def _wait_at_limit(
+        self, side: float, limit: float, patience: float, start: float, is_there: Callable[[], bool]
     ) -> Iterator[float]:
-        """At the input's limit, waits for as long as the output may still get there."""
+        """Holds the input's limit for as long as the output may still get there, and looks after each doubled wait.
+
+        `start` is how far past the pivot the output was when this push began.
+        """
         first = before = self._past(side)
         waited = 0
         while True:
             for _ in range(span := max(waited, round(patience))):
-                if there() or self._endangers(side):
+                if is_there() or self._endangers_another(side):
                     return
                 yield limit
             waited += span
-            now, noise = self._past(side), self._gauge.noise()
-            slowed = now - before < max(0.25 * (now - first), noise)
-            if waited > span and slowed and now > -0.3 * self.band():
+            now, noise = self._past(side), self._output.noise()
+            slowed = now - before < max(_SLOWED * (now - first), noise)
+            if waited > span and slowed and now > -_NEARLY_THERE * self._band():
                 return
             # Power that plainly does nothing, or does harm, is not given more time.
             futile = limit != self.drive.safe and waited > span and now - first < noise
-            if futile or (waited > 3 * patience and slowed and now - before < -0.3 * now):
-                self._stall(limit, went_away=now < start - self.band())
+            if futile or (waited > _LEAST_WAIT * patience and slowed and now - before < -_HOPELESS * now):
+                self._on_stall(limit, went_away=now < start - self._band())
                 return
             before = now
 
     def _past(self, side: float, lookahead: float = 0) -> float:
         """How far the output is beyond the pivot, in the direction that this side pushes it."""
-        level = self._gauge.ahead(lookahead) if lookahead else self._gauge.level
+        level = self._output.ahead(lookahead) if lookahead else self._output.level
         return side * self._sign * (level - self._pivot)
 
     def _room(self) -> float:
-        return self.push * (self._ceiling - self._gauge.level)
+        """How far short of the ceiling the output is."""
+        return self.direction * (self._ceiling - self._output.level)
 
     def _headroom(self) -> float:
         """How far short of the ceiling a slow rig would stop if its input were cut now."""
-        return self.push * (self._ceiling - self._coast.end()) if self._slow else math.inf
+        return self.direction * (self._ceiling - self._coast.final_level()) if self._slow else math.inf
 
-    def _endangers(self, side: float) -> bool:
-        return any(gauge.endangered(side * sign, self._dead_time) for gauge, sign in self._guards)
+    def _endangers_another(self, side: float) -> bool:
+        """Whether a step to this side is taking one of the other outputs to its limit."""
+        return any(output.heads_for_limit(side * sign, self._dead_time) for output, sign in self._limited)
 
 
-class FreeSwing(Swing):
+class ExploringRelay(RandomRelay):
     """For a rig with no set-point that does not settle. It moves out from rest while input and output have room."""
 
-    def __init__(self, drive: Drive, reaction: Reaction, gauges: Sequence[Gauge], random: Random, output: int) -> None:
-        super().__init__(drive, reaction, gauges, random, output)
-        self._pivot, self._least_band = self._gauge.rest + 0.6 * self._move, 0.36 * abs(self._move)
-        self._ceiling += math.copysign(self._gauge.room(self._move), self._move)
+    def __init__(
+        self, drive: Drive, response: StepResponse, filters: Sequence[LevelSlopeFilter], random: Random, output: int
+    ) -> None:
+        super().__init__(drive, response, filters, random, output)
+        self._pivot = self._output.rest + _FIRST_PIVOT * self._test_move
+        self._wanted_band = _FIRST_BAND * abs(self._test_move)
+        self._ceiling += math.copysign(self._output.room(self._test_move), self._test_move)
 
-    def band(self) -> float:
-        return self._gauge.band(self._pivot, self._least_band)
+    def _band(self) -> float:
+        return self._output.band(self._pivot, self._wanted_band)
 
-    def _stall(self, limit: float, went_away: bool) -> None:
-        self._pivot = self._gauge.level
+    def _on_stall(self, limit: float, went_away: bool) -> None:
+        self._pivot = self._output.level
 
     def _resize(self, growth: float) -> None:
         super()._resize(growth)
-        gauge, span = self._gauge, self.drive.high - self.drive.low
-        away = 1.5 * (self._pivot - gauge.rest)
-        easy = self.amplitude < 0.15 * span or self.time_scale < 3 * self.reaction.time_scale
-        if easy and abs(self.centre - self.drive.safe) < 0.3 * span and 2 * abs(away) < gauge.room(away):
-            self._pivot, self._least_band = gauge.rest + away, 0.8 * abs(away)
+        output, span = self._output, self.drive.high - self.drive.low
+        away = _OUTWARD * (self._pivot - output.rest)
+        small = self._amplitude < _EASY_AMPLITUDE * span
+        easy = small or self._time_scale < _EASY_TIME_SCALES * self.response.time_scale
+        if easy and abs(self._centre - self.drive.safe) < _EASY_CENTRE * span and 2 * abs(away) < output.room(away):
+            self._pivot, self._wanted_band = output.rest + away, _OUTWARD_BAND * abs(away)
 
 
-class NearSwing(Swing):
+class SetpointRelay(RandomRelay):
     """Keeps between the output's rest and the set-point that is given to `aim`."""
 
     def __init__(
-        self, drive: Drive, reaction: Reaction, gauges: Sequence[Gauge], random: Random, output: int, rest: Rest
+        self,
+        drive: Drive,
+        response: StepResponse,
+        filters: Sequence[LevelSlopeFilter],
+        random: Random,
+        output: int,
+        rest: RestDetector,
     ) -> None:
-        super().__init__(drive, reaction, gauges, random, output)
-        self._rest, self._floor, self._target, self._band = rest, self._gauge.rest, self._gauge.rest, 0.0
-        self._sure = False
-        """Of the sign that the survey found."""
+        super().__init__(drive, response, filters, random, output)
+        self._rest, self._target, self._aimed_band = rest, self._output.rest, 0.0
+        self._floor = self._output.rest  # where the safe value leaves the output, as far as is known
+        self._sign_corrected = False
 
     def aim(self, target: float) -> None:
-        gauge, move = self._gauge, abs(self._move)
-        if self.push * (gauge.level - self._floor) < 0:  # it was warm at the start
-            self._floor = gauge.level
-        distance = self.push * (target - self._floor) if self.push else abs(target - self._floor)
-        # A set-point next to the rest leaves no room between them. The survey has shown which side is free of a stop.
+        """Places the pivot, the band and the ceiling for this set-point. It is called each sample."""
+        output, move = self._output, abs(self._test_move)
+        if self.direction * (output.level - self._floor) < 0:  # it was warm at the start
+            self._floor = output.level
+        distance = self.direction * (target - self._floor) if self.direction else abs(target - self._floor)
+        # A set-point next to the rest leaves no room between them. The step test has shown a side without a stop.
         cramped = distance < _CRAMPED * move
-        outward = self.push or math.copysign(1, self._move if cramped else target - self._floor)
-        self._target = gauge.goal = target
-        self._band = gauge.band(target, _CRAMPED * move * cramped)
-        self._pivot = self._floor + outward * max(distance - _CLEARANCE * self._band, self._band)
-        self._ceiling = self._pivot + outward * _CLEARANCE * self._band
+        outward = self.direction or math.copysign(1, self._test_move if cramped else target - self._floor)
+        self._target = output.setpoint = target
+        band = self._aimed_band = output.band(target, _CRAMPED * move * cramped)
+        self._pivot = self._floor + outward * max(distance - _CLEARANCE * band, band)
+        self._ceiling = self._pivot + outward * _CLEARANCE * band
 
     def rock(self, band: float) -> None:
-        """To both sides of the rest, and not where `aim` has said."""
-        self._pivot, self._band, self._arrived = self._gauge.rest, band, True
-
-    def band(self) -> float:
-        return self._band
+        """Swings this far to both sides of the rest instead, until the next `aim`."""
+        self._pivot, self._aimed_band, self._arrived = self._output.rest, band, True
 
     def start_over(self) -> None:
-        """Start from rest."""
-        self.centre, self._arrived, self._floor = self.drive.safe, False, self._gauge.rest
-        self.amplitude = abs(self.reaction.level - self.drive.safe)
+        """Forgets the centre and the amplitude, after a rest."""
+        self._centre, self._arrived, self._floor = self.drive.safe, False, self._output.rest
+        self._amplitude = abs(self.response.level - self.drive.safe)
 
-    def _stall(self, limit: float, went_away: bool) -> None:
+    def _band(self) -> float:
+        return self._aimed_band
+
+    def _on_stall(self, limit: float, went_away: bool) -> None:
         if limit == self.drive.safe:
-            self._floor = self._gauge.level
+            self._floor = self._output.level
             self._rest.settle()
-        elif went_away and not (self.push or self._sure) and self.steps < 2:  # a drift passed for the response
-            self._sign, self._sure = -self._sign, True
+        elif went_away and not (self.direction or self._sign_corrected) and self.steps < 2:
+            self._sign, self._sign_corrected = -self._sign, True  # in the step test, a drift passed for the response
         else:
-            raise out_of_reach(self._gauge, self.drive, limit, self._target)
+            raise out_of_reach(self._output, self.drive, limit, self._target)

@@ -1,4 +1,7 @@
-"""A design at work. Times are in steps of its model."""
+"""One design at work: the planner, and the simple rules that keep it safe where its model is wrong.
+
+Times are in steps of the model. Outputs are numbered by `i`, and commands by `j`.
+"""
 
 from __future__ import annotations
 
@@ -10,65 +13,85 @@ import numpy as np
 from rtsid.control.drive import Drive
 from rtsid.control.mpc.barrier import JUMP_STEPS, Barrier
 from rtsid.control.mpc.design import Design, Task
-from rtsid.control.mpc.frontier import Frontier
-from rtsid.control.mpc.pump import Pump
-from rtsid.control.mpc.reins import Reins
+from rtsid.control.mpc.override import OvershootOverride
+from rtsid.control.mpc.swing_up import EnergySwingUp
+from rtsid.control.mpc.trust_region import TrustRegion
 
-_NOISE_PEAK = 6  # deviations
-_MARGIN, _UNTRACKED_MARGIN = 0.035, 0.1  # of a range. Only an output with a set-point has errors made up for
-_WARY_LANDING = 20  # on new ground a one-way input lands three times as slowly, but by at most twice this much more
-_STUCK, _A_COUNT = 4, 2  # steps in which no reading changes; tolerances that take in a count to either side
-_CHATTER = 0.02  # of a span, in a step: commands that keep moving by more are made dearer
-_CALMING, _WORST_EXCESS = 0.005, 15  # the log of the caution moves by this for each such excess, up to so many
-_HASTE, _LOST = 4, 10  # times as fast, while the surprise is above this
-MOST_CAUTION, _MOST_IF_UNSTABLE = 300.0, 4.0  # a rig that would fall cannot be held gently
-_BEYOND = 0.02  # of the ground
-_HANDED_ON = 4.0
+_TOLERANCE_SIGMAS = 6  # an error within this much of a sensor's noise is none
+_WARY_LAG = 20  # outside the known range a one-way input's reference lag triples, but grows by at most twice this
+
+# Margins, between an output's soft limit and the end of its range, in shares of that range.
+_MARGIN = 0.035
+_UNTRACKED_MARGIN = 0.1  # wider, since only an output with a set-point has its model's errors made up for
+_MARGIN_SIGMAS = 4  # of the sensor's noise, on top
+_MOST_MARGIN = 0.25
+_AT_SOFT_LIMIT = 0.25  # of its margin: an output this near to a soft limit is held by it
+_OVERSHOOT = 0.02  # of the range seen: an output further beyond its set-point makes the others' soft limits give way
+
+_STUCK_STEPS = 4  # in which no reading changes, so that friction holds the rig
+_ONE_COUNT = 2  # tolerances that take in an encoder's count to either side
+
+_CHATTER = 0.02  # of a span, in a step: commands that keep moving by more are suppressed
+_SUPPRESSION_RATE = 0.005  # the log of the suppression moves by this in a step, for each such excess,
+_MOST_EXCESS = 15  # up to so many
+_LOST_NIS = 10  # above this, the model does not predict the rig,
+_LOST_HASTE = 4  # and the suppression grows this many times as fast
+MOST_SUPPRESSION = 300.0
+_MOST_IF_UNSTABLE = 4.0  # a rig that would fall cannot be held gently
+_MOST_FROM_A_LOST_MODEL = 4.0  # that is handed on to the next
 
 
-class Pilot:
+class PredictiveController:
+    """Each step, its owner has `observer` take the readings, fills `setpoints`, and calls `step`."""
+
     def __init__(self, task: Task, design: Design, rests: Sequence[float]) -> None:
         """`rests` are where the safe values leave the outputs."""
-        self.design, self._task = design, task
+        self.design, self._task, self._rests = design, task, rests
         self.planner = planner = design.planner(task)
         self.observer, self._objective, self._optimizer = planner.observer, planner.objective, planner.optimizer
-        if design.residual:
-            self.observer.correction = design.residual.correction(task)
+        if design.correction:
+            self.observer.correction = design.correction.build(task)
         self._drives, outputs = [Drive(signal) for signal in task.rig.driven], len(task.rig.outputs)
-        self.frontier = Frontier(design.ground, self._drives)
-        self.goals = np.asarray(self._objective.goals)
-        """By step and output. Its owner fills the tracked columns before each `step`."""
-        self.tolerances: list[float] = (_NOISE_PEAK * design.deviations).tolist()
+        self.trust_region = TrustRegion(design.known_range, self._drives)
+        self.setpoints = np.asarray(self._objective.setpoints)
+        """(horizon, outputs). Its owner fills the tracked columns before each `step`."""
+        self.tolerances: list[float] = (_TOLERANCE_SIGMAS * design.noise_std).tolist()
         self.familiar = True
         """Whether the model has seen the outputs at their present set-points."""
-        self.caution = 1.0
+        self.move_suppression = 1.0
         """A move costs as much as one this many times as large did in the design."""
-        self._penalties, self._planned = design.penalties.tolist(), task.safe
-        self._most_caution = _MOST_IF_UNSTABLE if design.unstable else MOST_CAUTION
-        self._stuck, self._last_y = 0, [math.nan] * outputs
-        self._reins = Reins(self._drives, design, task.tracked, planner.delay)
-        self._barrier = Barrier(design.measured, self.observer.system.reach + JUMP_STEPS)
-        self._reined = [] if design.unstable and len(task.tracked) < outputs else set(task.tracked) - set(task.angles)
-        wary = design.landing + 2 * min(design.landing, _WARY_LANDING) * any(drive.way for drive in self._drives)
-        self._landings = [math.exp(-(task.pace**2) / steps) for steps in (wary, design.landing)]
+        self._move_penalties, self._last_planned = design.move_penalties.tolist(), task.safe
+        self._most_suppression = _MOST_IF_UNSTABLE if design.unstable else MOST_SUPPRESSION
+        self._stuck_steps, self._last_y = 0, [math.nan] * outputs
+
+        lag, one_way = design.reference_lag, any(drive.direction for drive in self._drives)
+        wary_lag = lag + 2 * min(lag, _WARY_LAG) * one_way
+        self._wary_decay, self._usual_decay = (math.exp(-(task.pace**2) / steps) for steps in (wary_lag, lag))
         np.copyto(np.asarray(self._objective.tolerances), self.tolerances)
         if task.rates:
-            np.copyto(np.asarray(self._objective.speeds), np.multiply(task.rates[:outputs], design.dt))
+            np.copyto(np.asarray(self._objective.rate_limits), np.multiply(task.rates[:outputs], design.dt))
             np.copyto(np.asarray(self._optimizer.slews), np.multiply(task.rates[outputs:], design.dt))
-        np.copyto(np.asarray(self._objective.fences), np.transpose(list(map(self._fence, range(outputs), rests))))
-        self._fenced = [i for i, signal in enumerate(task.rig.outputs) if signal.limited and i not in task.tracked]
-        # With a cart or a second link, a blind push could harm what else moves.
-        lone = task.angles == (0,) and outputs == len(self._drives) == 1 and not self._drives[0].way
-        soon = design.responses[self.observer.system.reach + JUMP_STEPS, 0, 0]
-        self._pump = Pump(design.horizon, soon, self.tolerances[0]) if lone else None
-        self._rests, self._beyond = rests, 0
-        self._reached = [math.nan] * outputs
+        for i, rest in enumerate(rests):
+            self._set_soft_limits(i, rest)
+
+        jump_steps = self.observer.system.last_lag + JUMP_STEPS
+        self._barrier = Barrier(design.measured_responses, jump_steps)
+        self._constrained = [i for i, signal in enumerate(task.rig.outputs) if signal.limited and i not in task.tracked]
+        self._overshoot_steps = 0
+        self._reached = [math.nan] * outputs  # the last set-point that each output was at, or short of
+        self._override = OvershootOverride(self._drives, design, task.tracked, planner.delay)
+        balancer = design.unstable and len(task.tracked) < outputs  # it must first go the wrong way
+        self._overridable = [] if balancer else set(task.tracked) - set(task.angles)
+        # With a cart or a second link, a push that no plan has checked could harm what else moves.
+        lone_pendulum = task.angles == (0,) and outputs == len(self._drives) == 1 and not one_way
+        effect = design.responses[jump_steps, 0, 0]
+        self._swing_up = EnergySwingUp(design.horizon, effect, self.tolerances[0]) if lone_pendulum else None
 
     @property
     def correction(self) -> dict[str, float]:
         """How far each learner corrects the model, from 0 to 1."""
-        shares = np.max(self.observer.correction.shares, axis=1).tolist() if self.observer.correction else [0.0, 0.0]
-        return dict(zip(("RLS", "IMTI"), shares, strict=True))
+        blend = np.max(self.observer.correction.blend, axis=1).tolist() if self.observer.correction else [0.0, 0.0]
+        return dict(zip(("RLS", "IMTI"), blend, strict=True))
 
     def step(
         self,
@@ -76,118 +99,125 @@ class Pilot:
         sent: Sequence[float],
         resting: Collection[int],
         held: Collection[int],
-        late: bool = False,
+        hurried: bool = False,
     ) -> list[float] | None:
-        """The commands, or None if there is no plan. `resting` outputs are let go, and `held` commands kept safe."""
-        objective, optimizer, frontier = self._objective, self._optimizer, self.frontier
-        self.familiar = all(i in resting or frontier.knows(i, self.goals[0, i]) for i in self._task.tracked)
-        frontier.advance([*y, *sent], self.observer.surprise, self.familiar)
-        objective.landing = self._landings[self.familiar]
+        """The commands that follow the readings `y` and the commands `sent`, or None if there is no finite plan.
+
+        `resting` outputs are let go, and `held` commands are kept safe. A `hurried` step does not improve the plan.
+        """
+        objective, optimizer, region = self._objective, self._optimizer, self.trust_region
+        self.familiar = all(i in resting or region.is_known(i, self.setpoints[0, i]) for i in self._task.tracked)
+        region.update([*y, *sent], self.observer.mean_nis, self.familiar)
+        objective.reference_decay = self._usual_decay if self.familiar else self._wary_decay
         for i in self._task.tracked:
-            objective.shares[i] = i not in resting
-            (low, high), signal = frontier.bounds(i), self._task.rig.outputs[i]
-            objective.ground[0, i] = max(low, signal.low + self.tolerances[i])
-            objective.ground[1, i] = min(high, signal.high - self.tolerances[i])
-        self._reins.note(sent, y, self._last_y)
-        runaways = {i: error for i in self._reined if (error := self._runs_on(i, y[i]))}
+            objective.tracking[i] = i not in resting
+            (low, high), signal = region.bounds(i), self._task.rig.outputs[i]
+            objective.trust_region[0, i] = max(low, signal.low + self.tolerances[i])
+            objective.trust_region[1, i] = min(high, signal.high - self.tolerances[i])
+        self._override.update(sent, y, self._last_y)
+        overshoots = {i: error for i in self._overridable if (error := self._growing_overshoot(i, y[i]))}
         for j, drive in enumerate(self._drives):
-            low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, frontier.commands[j])
-            optimizer.low[j], optimizer.high[j] = self._reins.bounds(j, low, high, runaways)
-        if self._fenced:
-            self._barrier.note(sent)
-            self._yield_fences(y)
+            low, high = (drive.safe, drive.safe) if j in held else map(drive.clamp, region.command_bounds[j])
+            optimizer.low[j], optimizer.high[j] = self._override.bounds(j, low, high, overshoots)
+        if self._constrained:
+            self._barrier.update(sent)
+            self._relax_soft_limits(y)
         self._accept_friction(y)
-        if planned := self.planner.plan(late):
-            self._calm(planned)
-            if (
-                self._pump
-                and not held
-                and (push := self._pump.push(y[0], self.goals[0, 0], self.planner.outputs[:, 0]))
-            ):
+        if planned := self.planner.plan(hurried):
+            self._suppress_chatter(planned)
+            swing_up = None if held else self._swing_up
+            if swing_up and (push := swing_up.push(y[0], self.setpoints[0, 0], self.planner.outputs[:, 0])):
                 planned = [optimizer.high[0] if push > 0 else optimizer.low[0]]
-            for i in filter(lambda i: math.isfinite(y[i]), self._fenced):
-                planned = self._barrier.limit(planned, i, *self._room(i, y[i]))
+            for i in filter(lambda i: math.isfinite(y[i]), self._constrained):
+                planned = self._barrier.limit(planned, i, *self._barrier_room(i, y[i]))
         return planned
 
-    def inherit(self, earlier: Pilot) -> None:
-        """A great caution is handed on too, as for a set-point that jerks, unless the old model was to blame."""
-        self.frontier.inherit(earlier.frontier)
-        self._planned, self._reached = earlier._planned, earlier._reached
-        self._reins.inherit(earlier._reins)
+    def inherit(self, earlier: PredictiveController) -> None:
+        """Bumpless transfer: takes over all that the controller before it has learned about the run.
+
+        A large move suppression is handed on too, as for a set-point that jerks, unless the old model was to blame.
+        """
+        self.trust_region.inherit(earlier.trust_region)
+        self._last_planned, self._reached = earlier._last_planned, earlier._reached
+        self._override.inherit(earlier._override)
         self._barrier.inherit(earlier._barrier)
-        self._pump = earlier._pump
-        for i in self._fenced:
-            self._objective.fences[0, i] = min(self._objective.fences[0, i], earlier._objective.fences[0, i])
-            self._objective.fences[1, i] = max(self._objective.fences[1, i], earlier._objective.fences[1, i])
-        self._set_caution(min(earlier.caution, _HANDED_ON if earlier.observer.surprise > _LOST else self._most_caution))
+        self._swing_up = earlier._swing_up
+        limits, earlier_limits = self._objective.soft_limits, earlier._objective.soft_limits
+        for i in self._constrained:
+            limits[0, i] = min(limits[0, i], earlier_limits[0, i])
+            limits[1, i] = max(limits[1, i], earlier_limits[1, i])
+        most = _MOST_FROM_A_LOST_MODEL if earlier.observer.mean_nis > _LOST_NIS else self._most_suppression
+        self._set_move_suppression(min(earlier.move_suppression, most))
 
-    def _room(self, i: int, y: float) -> tuple[float, float]:
-        """To halfway through its margins."""
-        signal, fences = self._task.rig.outputs[i], self._objective.fences
-        return (signal.low + fences[0, i]) / 2 - y, (signal.high + fences[1, i]) / 2 - y
+    def _set_soft_limits(self, i: int, rest: float) -> None:
+        """No margin takes more than half of the room between the output's rest and the end of its range.
 
-    def _runs_on(self, i: int, y: float) -> float:
-        """How far an output on unknown ground is beyond its set-point if it is still moving away, or else 0."""
-        error = y - self.goals[0, i]
-        if abs(error) < self.tolerances[i] or self.frontier.knows(i, y) or not error * (y - self._last_y[i]) > 0:
+        Until it is given a set-point, the output is drawn to the middle.
+        """
+        signal, objective, known = self._task.rig.outputs[i], self._objective, self.design.known_range[:, i]
+        span = signal.high - signal.low if signal.limited else 2 * np.ptp(known)
+        share = _MARGIN if i in self._task.tracked else _UNTRACKED_MARGIN
+        margin = min(span * share + _MARGIN_SIGMAS * self.design.noise_std[i], _MOST_MARGIN * span) or 1.0
+        objective.margins[i] = margin
+        objective.soft_limits[0, i] = min(signal.low + margin, (signal.low + rest) / 2)
+        objective.soft_limits[1, i] = max(signal.high - margin, (signal.high + rest) / 2)
+        self.setpoints[:, i] = (signal.low + signal.high) / 2 if signal.limited else known.mean()
+
+    def _barrier_room(self, i: int, y: float) -> tuple[float, float]:
+        """How far an output at `y` may fall and rise: to halfway through its margins."""
+        signal, limits = self._task.rig.outputs[i], self._objective.soft_limits
+        return (signal.low + limits[0, i]) / 2 - y, (signal.high + limits[1, i]) / 2 - y
+
+    def _growing_overshoot(self, i: int, y: float) -> float:
+        """The error of an output that is past its set-point, outside the known range and still moving away; or 0."""
+        error = y - self.setpoints[0, i]
+        if abs(error) < self.tolerances[i] or self.trust_region.is_known(i, y) or not error * (y - self._last_y[i]) > 0:
             return 0
         return error * (error * (y - self._rests[i]) > 0)
 
-    def _fence(self, i: int, rest: float) -> tuple[float, float]:
-        """No margin takes more than half of the room between the output's rest and the end of its range."""
-        signal, objective = self._task.rig.outputs[i], self._objective
-        span = signal.high - signal.low if signal.limited else 2 * np.ptp(self.design.ground[:, i])
-        margin = span * (_MARGIN if i in self._task.tracked else _UNTRACKED_MARGIN) + 4 * self.design.deviations[i]
-        objective.margins[i] = margin = min(margin, span / 4) or 1.0
-        self.goals[:, i] = (signal.low + signal.high) / 2 if signal.limited else self.design.ground[:, i].mean()
-        return min(signal.low + margin, (signal.low + rest) / 2), max(signal.high - margin, (signal.high + rest) / 2)
-
-    def _yield_fences(self, y: list[float]) -> None:
-        """Another output's margin may hold a rig short of its set-point, but must not keep it beyond."""
+    def _relax_soft_limits(self, y: list[float]) -> None:
+        """Another output's margin may hold a rig short of its set-point, but is halved if it keeps the rig beyond."""
         planned = self.planner.outputs[-1]
-        beyond = sum(self._is_beyond(i, y[i], planned[i]) for i in self._task.tracked)
-        self._beyond = self._beyond + 1 if beyond else 0
-        if self._beyond > self.design.horizon // 2:
-            self._beyond, fences = 0, self._objective.fences
-            for i in self._fenced:
-                signal, near = self._task.rig.outputs[i], self._objective.margins[i] / 4
-                if y[i] < fences[0, i] + near:
-                    fences[0, i] = (signal.low + min(y[i], fences[0, i])) / 2
-                if y[i] > fences[1, i] - near:
-                    fences[1, i] = (signal.high + max(y[i], fences[1, i])) / 2
+        overshooting = sum(self._overshoots(i, y[i], planned[i]) for i in self._task.tracked)
+        self._overshoot_steps = self._overshoot_steps + 1 if overshooting else 0
+        if self._overshoot_steps > self.design.horizon // 2:
+            self._overshoot_steps, limits = 0, self._objective.soft_limits
+            for i in self._constrained:
+                signal, near = self._task.rig.outputs[i], _AT_SOFT_LIMIT * self._objective.margins[i]
+                if y[i] < limits[0, i] + near:
+                    limits[0, i] = (signal.low + min(y[i], limits[0, i])) / 2
+                if y[i] > limits[1, i] - near:
+                    limits[1, i] = (signal.high + max(y[i], limits[1, i])) / 2
 
-    def _is_beyond(self, i: int, y: float, planned: float) -> bool:
-        """Whether it passes a set-point that stands, now or in the plan, and is not on its way back from another."""
-        goal, slack = self.goals[0, i], _BEYOND * self.frontier.width(i) + self.tolerances[i]
-        side = math.copysign(1, goal - self._rests[i])
-        if side * (y - goal) < slack:
-            self._reached[i] = goal
-        return (
-            max(side * (y - goal), side * (planned - self.goals[-1, i])) > slack
-            and abs(goal - self._reached[i]) < slack
-        )
+    def _overshoots(self, i: int, y: float, planned: float) -> bool:
+        """Whether it passes a steady set-point, now or at the plan's end, and is not on its way back from another."""
+        setpoint, slack = self.setpoints[0, i], _OVERSHOOT * self.trust_region.width(i) + self.tolerances[i]
+        side = math.copysign(1, setpoint - self._rests[i])
+        if side * (y - setpoint) < slack:
+            self._reached[i] = setpoint
+        beyond = max(side * (y - setpoint), side * (planned - self.setpoints[-1, i]))
+        return beyond > slack and abs(setpoint - self._reached[i]) < slack
 
     def _accept_friction(self, y: list[float]) -> None:
-        """To push for the last count of an encoder that stands still would only make the rig hunt."""
-        self._stuck, self._last_y = (self._stuck + 1 if y == self._last_y else 0), y
-        for i in self._task.tracked if self._stuck >= _STUCK else ():
-            if max(abs(self.goals[0, i] - y[i]), abs(self.goals[-1, i] - y[i])) < _A_COUNT * self.tolerances[i]:
-                self.goals[:, i] = y[i]
+        """Moves the set-point to a rig that sticks a count away. To push for the last count would only make it hunt."""
+        self._stuck_steps, self._last_y = (self._stuck_steps + 1 if y == self._last_y else 0), y
+        for i in self._task.tracked if self._stuck_steps >= _STUCK_STEPS else ():
+            error = max(abs(self.setpoints[0, i] - y[i]), abs(self.setpoints[-1, i] - y[i]))
+            if error < _ONE_COUNT * self.tolerances[i]:
+                self.setpoints[:, i] = y[i]
 
-    def _calm(self, planned: list[float]) -> None:
-        """A model that is wrong makes the commands thrash. Pumping a pendulum is not that."""
-        moves = zip(planned, self._planned, self._drives, strict=True)
+    def _suppress_chatter(self, planned: list[float]) -> None:
+        """Integral control of the move suppression. A wrong model makes the commands chatter; a swing-up is no sign."""
+        moves = zip(planned, self._last_planned, self._drives, strict=True)
         move = sum(abs(new - old) / (drive.high - drive.low) for new, old, drive in moves) / len(planned)
-        excess = -1 if self.planner.swinging else move / (_CHATTER * max(self._task.pace, 1)) - 1
-        haste = _HASTE if excess > 1 and self.observer.surprise > _LOST else 1
-        caution = min(
-            max(self.caution * math.exp(_CALMING * haste * min(excess, _WORST_EXCESS)), 1), self._most_caution
-        )
-        self._planned = planned
-        self._set_caution(caution)
+        excess = -1 if self.planner.swinging_up else move / (_CHATTER * max(self._task.pace, 1)) - 1
+        haste = _LOST_HASTE if excess > 1 and self.observer.mean_nis > _LOST_NIS else 1
+        suppression = self.move_suppression * math.exp(_SUPPRESSION_RATE * haste * min(excess, _MOST_EXCESS))
+        self._last_planned = planned
+        self._set_move_suppression(min(max(suppression, 1), self._most_suppression))
 
-    def _set_caution(self, caution: float) -> None:
-        if caution != self.caution:
-            self.caution = caution
-            for j, penalty in enumerate(self._penalties):
-                self._optimizer.penalties[j] = penalty * caution**2
+    def _set_move_suppression(self, suppression: float) -> None:
+        if suppression != self.move_suppression:
+            self.move_suppression = suppression
+            for j, penalty in enumerate(self._move_penalties):
+                self._optimizer.move_penalties[j] = penalty * suppression**2

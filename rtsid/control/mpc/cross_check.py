@@ -1,4 +1,4 @@
-"""What a predictive controller can tell the guard about a reading that the guard's own small model doubts."""
+"""What a predictive controller can tell the guard about a reading that the guard's own small model suspects."""
 
 from __future__ import annotations
 
@@ -6,42 +6,49 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from rtsid.control.mpc.pilot import Pilot
+from rtsid.control.mpc.controller import PredictiveController
 
-_STEADY = 0.15  # spans of the commands that the context may have moved by
-_PLAIN_MOVE = 3  # tolerances
-_SUSPECT = 300  # steps after a fit that may have been fitted to a fault
-_CLOSE, _FADING = 0.2, 0.97  # of an output's move: an error that is still following; what is kept of it in a step
+_STEADY_CONTEXT = 0.15  # in spans of the commands: a context that has moved further may be making up for a fault
+_CLEAR_MOVE = 3  # tolerances
+_SUSPECT_STEPS = 300  # after a fit that may have been fitted to a fault
+_FOLLOWING = 0.2  # of an output's recent move: with a smaller error, it has followed its set-point
+_ERROR_DECAY = 0.97  # of the peak error, in a step
 
 
-class Testimony:
-    def __init__(self, braked: Iterable[int]) -> None:
-        """`braked` are the tracked outputs that a command drives both ways."""
-        self._errors = dict.fromkeys(braked, 0.0)
-        self._shaken, self._since_suspect = False, _SUSPECT
+class ModelCrossCheck:
+    def __init__(self, two_way: Iterable[int]) -> None:
+        """`two_way` are the tracked outputs that a command drives both ways."""
+        self._peak_errors = dict.fromkeys(two_way, 0.0)
+        self._context_moved = False  # since the present upset began
+        self._since_suspect_fit = _SUSPECT_STEPS
 
     def note_error(self, output: int, error: float) -> None:
-        if output in self._errors:
-            self._errors[output] = max(abs(error), _FADING * self._errors[output])
+        """Takes each step's distance of an output from its set-point."""
+        if output in self._peak_errors:
+            self._peak_errors[output] = max(abs(error), _ERROR_DECAY * self._peak_errors[output])
 
-    def note_fit(self, pilot: Pilot, upset: bool, answered: bool) -> None:
-        """Once a step. A fine sensor is upset by errors that are too small for any fault."""
-        self._shaken = upset and (self._shaken or not _is_steady(pilot))
-        self._since_suspect = 0 if self._shaken and answered else self._since_suspect + 1
+    def note_fit(self, controller: PredictiveController, upset: bool, refitted: bool) -> None:
+        """Called once a step. A fit during an upset is suspect only if the context has moved too.
 
-    def explains(self, pilot: Pilot, output: int, steps: float, still: bool) -> bool:
-        """Whether it has gone as the model foresaw with no new load or gain, or else along its set-point.
-
-        A one-way input cannot hold a reading back, so there a loose sensor may well fall along a set-point.
+        A fine sensor is upset by errors that are too small for any fault.
         """
-        moved = float(np.ptp(np.asarray(pilot.observer.trail)[:, output]))
-        foreseen = self._since_suspect >= min(steps, _SUSPECT) and _is_steady(pilot)
-        if moved < _PLAIN_MOVE * pilot.tolerances[output]:
-            return foreseen and not still
-        return foreseen or self._errors.get(output, moved) < _CLOSE * moved
+        self._context_moved = upset and (self._context_moved or not _has_steady_context(controller))
+        self._since_suspect_fit = 0 if self._context_moved and refitted else self._since_suspect_fit + 1
+
+    def explains(self, controller: PredictiveController, output: int, steps: float, still: bool) -> bool:
+        """Whether the output has gone as the model predicted with no new load or gain, or else along its set-point.
+
+        The latter counts only under a two-way input. A one-way input cannot hold a reading back, so there a loose
+        sensor may well fall along a set-point.
+        """
+        moved = float(np.ptp(np.asarray(controller.observer.history)[:, output]))
+        predicted = self._since_suspect_fit >= min(steps, _SUSPECT_STEPS) and _has_steady_context(controller)
+        if moved < _CLEAR_MOVE * controller.tolerances[output]:
+            return predicted and not still
+        return predicted or self._peak_errors.get(output, moved) < _FOLLOWING * moved
 
 
-def _is_steady(pilot: Pilot) -> bool:
-    units = pilot.design.units
-    moved = np.ptp(np.asarray(pilot.observer.trail)[:, -len(units) :], axis=0)
-    return bool((moved <= _STEADY * units)[units > 0].all())
+def _has_steady_context(controller: PredictiveController) -> bool:
+    scales = controller.design.context_scales
+    moved = np.ptp(np.asarray(controller.observer.history)[:, -len(scales) :], axis=0)
+    return bool((moved <= _STEADY_CONTEXT * scales)[scales > 0].all())

@@ -1,33 +1,35 @@
-"""The request for a design: picklable, and without SciPy in the loop's process."""
+"""The request for a design. It is pickled to a worker, so the loop's process never imports SciPy for it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rtsid.control.law import Matrix
-from rtsid.control.mpc.design import Answer, Lessons, Task
+from rtsid.control.mpc.design import DesignResult, Task, WarmStart
+from rtsid.lti import Floats
 
 
-@dataclass(frozen=True)
-class Request:
+@dataclass(frozen=True, kw_only=True)
+class DesignRequest:
     task: Task
-    rows: Matrix
+    rows: Floats
     starts: list[int]
-    """Those of a `Logbook`."""
+    """Both are copies of a `TrainingLog`'s."""
     dt: float
-    lateness: float
+    """The seconds between rows."""
+    extra_delay: float
     """How much delay beyond the model's the design must bear, in steps."""
-    goals: list[float]
-    lessons: Lessons
+    setpoints: list[float]
+    warm_start: WarmStart
     proven: bool
-    """A controller from these rows is already at work, and a fit to more of them needs no proof."""
+    """A controller from these rows is already at work, so a fit to more of them need not show that it is certain."""
     idle: list[int]
     """The commands that have not been excited, since their loops are at rest."""
-    upset: int
-    """The row at which the rig may have changed."""
+    upset_row: int
+    """At which the rig may have changed; 0 if there is no sign of that."""
     rests: dict[int, tuple[float, float]]
+    """Where each tracked output lay at the start, and the tolerance of its reading."""
 
-    def __call__(self) -> Answer:
-        from rtsid.control.mpc.learning import learn
+    def __call__(self) -> DesignResult:
+        from rtsid.control.mpc.refit import refit
 
-        return learn(self)
+        return refit(self)

@@ -1,48 +1,50 @@
-"""The pilot at work, and for a while the one before it, which comes back if it predicts much better."""
+"""Switches to each new design without a bump, and back to the one before it if that predicts much better."""
 
 from __future__ import annotations
 
-from rtsid.control.law import Matrix
-from rtsid.control.mpc.design import CATCH_UP, Design, Task
-from rtsid.control.mpc.pilot import Pilot
+from rtsid.control.mpc.controller import PredictiveController
+from rtsid.control.mpc.design import WARM_UP_ROWS, Design, Task
+from rtsid.lti import Floats
 
-_PROBATION = 300  # steps
-_DOUBTFUL = 0.25  # of the limit below: a model that is this far behind is not the one to fall back on
-_WORSE, _SLACK = 120.0, 1.0  # in -2 log likelihood: the limit of Page's CUSUM, and what it forgives in a step
+_PROBATION = 300  # steps for which the last controller's filter runs beside the new one's
+# Page's CUSUM of the new filter's deviance (-2 log likelihood) over the old one's.
+_CUSUM_SLACK = 1.0  # what it forgives in a step
+_CUSUM_LIMIT = 120.0
+_DOUBTFUL = 0.25  # of that limit: a model that is this far behind is not the one to fall back on
 
 
-class Succession:
-    def __init__(self, task: Task, design: Design, rows: Matrix, rests: list[float]) -> None:
-        """`rows` are the latest of the logbook, without a break."""
+class ControllerSwitch:
+    def __init__(self, task: Task, design: Design, rows: Floats, rests: list[float]) -> None:
+        """`rows` are the latest of the training log, without a break. The safe values leave the outputs at `rests`."""
         self._task, self._rests = task, rests
-        self.pilot = self._briefed(design, rows)
-        self._previous: Pilot | None = None
-        self._probation, self._deficit = 0, 0.0
+        self.active = self._warmed_up(design, rows)
+        self._fallback: PredictiveController | None = None
+        self._probation, self._cusum = 0, 0.0
         self.designs, self.rollbacks = 1, 0
 
-    def adopt(self, design: Design, rows: Matrix) -> None:
-        """The one to fall back on is the better of those that there are."""
-        last, self.pilot = self.pilot, self._briefed(design, rows)
-        self.pilot.inherit(last)
-        self._previous = self._previous if self._previous and self._deficit > _DOUBTFUL * _WORSE else last
-        self._probation, self._deficit = _PROBATION, 0.0
+    def adopt(self, design: Design, rows: Floats) -> None:
+        """Bumpless transfer to a new design. Of the two controllers before it, the better becomes the fallback."""
+        last, self.active = self.active, self._warmed_up(design, rows)
+        self.active.inherit(last)
+        self._fallback = self._fallback if self._fallback and self._cusum > _DOUBTFUL * _CUSUM_LIMIT else last
+        self._probation, self._cusum = _PROBATION, 0.0
         self.designs += 1
 
     def observe(self, y: list[float], u: list[float]) -> bool:
-        """Returns whether the newest design has been rolled back."""
-        cost = self.pilot.observer.observe(y, u)
-        if not (previous := self._previous):
+        """Gives the filters a step's readings and inputs. Returns whether the newest design has been rolled back."""
+        deviance = self.active.observer.observe(y, u)
+        if not (fallback := self._fallback):
             return False
-        self._deficit = max(self._deficit + cost - previous.observer.observe(y, u) - _SLACK, 0)
+        self._cusum = max(self._cusum + deviance - fallback.observer.observe(y, u) - _CUSUM_SLACK, 0)
         self._probation -= 1
-        if worse := self._deficit > _WORSE:
-            previous.inherit(self.pilot)
-            self.pilot, self.rollbacks = previous, self.rollbacks + 1
+        if worse := self._cusum > _CUSUM_LIMIT:
+            fallback.inherit(self.active)
+            self.active, self.rollbacks = fallback, self.rollbacks + 1
         if worse or not self._probation:
-            self._previous = None
+            self._fallback = None
         return worse
 
-    def _briefed(self, design: Design, rows: Matrix) -> Pilot:
-        pilot = Pilot(self._task, design, self._rests)
-        pilot.observer.follow(rows[-CATCH_UP:])
-        return pilot
+    def _warmed_up(self, design: Design, rows: Floats) -> PredictiveController:
+        controller = PredictiveController(self._task, design, self._rests)
+        controller.observer.replay(rows[-WARM_UP_ROWS:])
+        return controller

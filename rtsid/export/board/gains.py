@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
-from rtsid.control.law import Regulator
-from rtsid.control.linear import Loop, Problem, System
+from rtsid.control.linear import ClosedLoop, DesignProblem, LinearController, kalman_gain
 from rtsid.control.mpc.design import Design, Task
 from rtsid.export.board.equations import Equations
+from rtsid.lti import Linear
 from rtsid.model.member import Floats
 
 # The peak sensitivity, the same a sample late, and the noise on a command as a share of its range. The planner's filter
@@ -24,7 +23,6 @@ from rtsid.model.member import Floats
 _CALM_BOUNDS, _USUAL_BOUNDS, _WIDE_BOUNDS = (2.0, 4.0, 0.015), (2.5, 8.0, 0.015), (4.0, 20.0, 0.03)
 _QUICKER, _SLOWER = 6, 8  # rungs of the filter to either side of the planner's, each a factor of 4 in variance
 _LEAST_DRIFT = 1e-4  # of a reading's variance, for a load on it
-_LEAK = 1e-6  # lets the Riccati equation be solved where a load cannot be told from an integrator
 
 
 class Gains(NamedTuple):
@@ -49,8 +47,8 @@ class OperatingPoint:
         self._changing = np.r_[:n, n + nu : size]
         self._kept = np.r_[:n, n + np.flatnonzero(np.isin(np.arange(size - n) % nu, task.driven))]
         own = np.delete(self._kept, np.s_[equations.moving : n])
-        plant = System(self._A[np.ix_(own, own)], self._B[own], self._C[:, own], 0 * self._C @ self._B)
-        self._problem = Problem(plant, list(task.tracked), np.ones(len(commands)), design.deviations, 1.0)
+        plant = Linear(self._A[np.ix_(own, own)], self._B[own], self._C[:, own], 0 * self._C @ self._B, 1.0)
+        self._problem = DesignProblem(plant, list(task.tracked), np.ones(len(commands)), design.noise_std)
 
     def tune(self, landing: float, dearer: float, skipped: int) -> Gains | None:
         """The quickest gains that keep their margins.
@@ -72,7 +70,7 @@ class OperatingPoint:
         estimation, move = self._design.estimation, self._move(landing, dearer)
         for rung in range(skipped - _QUICKER, _SLOWER):
             caution = 4.0 ** max(rung, 0)
-            drifts = estimation.drifts / caution + estimation.jumps * 4.0 ** (-_QUICKER - rung) * (rung < 0)
+            drifts = estimation.drifts / caution + estimation.alarm_drifts * 4.0 ** (-_QUICKER - rung) * (rung < 0)
             try:
                 move = self._move(landing, dearer * math.sqrt(caution)) if rung > 0 else move
                 loop = self._close(gain := self._filter(drifts, 1 / caution), move)
@@ -84,14 +82,12 @@ class OperatingPoint:
 
     def _filter(self, drifts: Floats, process: float) -> Floats:
         n, moving, estimation = self._equations.order, self._equations.moving, self._design.estimation
-        deviations, own = self._design.deviations, moving + len(self._C)
+        deviations, own = self._design.noise_std, moving + len(self._C)
         unknown = np.diag(np.r_[np.zeros(moving), drifts[: n - moving]])
-        unknown[:own, :own] += process * np.reshape(estimation.system(self._task).process, (own, own))
+        unknown[:own, :own] += process * np.reshape(estimation.system(self._task).process_noise, (own, own))
         if n > own:
             unknown[moving:own, moving:own] += np.diag(process * _LEAST_DRIFT * estimation.noise)
-        seen, unit = self._C[:, :n] / deviations[:, None], np.eye(len(deviations))
-        spread = linalg.solve_discrete_are((1 - _LEAK) * self._A[:n, :n].T, seen.T, unknown, unit)
-        return np.linalg.solve(seen @ spread @ seen.T + unit, seen @ spread).T / deviations
+        return kalman_gain(self._A[:n, :n], self._C[:, :n], unknown, deviations)
 
     def _move(self, landing: float, caution: float) -> Floats:
         """Least squares over the planner's horizon. Errors are to fade from what they are at the end of the delay."""
@@ -105,16 +101,16 @@ class OperatingPoint:
         free = free[delay + 1 :] - np.exp(-np.arange(1, horizon + 1) / landing)[:, None, None] * free[delay]
         steps, ages = np.array(sums[delay + 1 :]) @ self._B, np.subtract.outer(*[np.arange(horizon)] * 2)
         forced = (steps[ages] * (ages >= 0)[:, :, None, None]).transpose(0, 2, 1, 3).reshape(horizon * m, -1)
-        weights = np.tile(1 / design.sizes[tracked], horizon)[:, None]
-        forced, penalties = weights * forced, np.diag(np.tile(caution * design.penalties, horizon))
+        weights = np.tile(1 / design.scales[tracked], horizon)[:, None]
+        forced, penalties = weights * forced, np.diag(np.tile(caution * design.move_penalties, horizon))
         first = np.linalg.solve(forced.T @ forced + penalties, np.eye(horizon * m, m)).T
         return -first @ forced.T @ (weights * free.reshape(horizon * m, -1))
 
-    def _close(self, gain: Floats, move: Floats) -> Loop:
+    def _close(self, gain: Floats, move: Floats) -> ClosedLoop:
         (size, m), ny, kept = self._B.shape, len(self._C), self._kept
         gain = np.pad(gain, ((0, size - len(gain)), (0, 0)))
         estimate = np.hstack([(np.eye(size) - gain @ self._C)[:, kept], gain, np.zeros((size, m))])
         errors = self._C[list(self._task.tracked)] @ estimate - np.eye(len(kept) + ny + m)[-m:]
         changes = ((self._held - np.eye(size)) @ estimate)[self._changing]
         command = self._last @ estimate + move[:, :-m] @ np.vstack([changes, errors])
-        return Loop(self._problem, Regulator(command, np.hstack([self._A @ estimate, self._B])[kept]))
+        return ClosedLoop(self._problem, LinearController(command, np.hstack([self._A @ estimate, self._B])[kept]))

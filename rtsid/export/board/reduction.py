@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid.control.mpc.design import Design
-from rtsid.control.mpc.designer import NoDesign, design
-from rtsid.control.mpc.subject import Subject
+from rtsid.control.mpc.design_model import DesignModel
+from rtsid.control.mpc.designer import design
+from rtsid.control.mpc.detuning import NoDesign
 from rtsid.errors import InputError
 from rtsid.export.board.equations import Equations
 from rtsid.export.board.gains import OperatingPoint
@@ -42,7 +43,7 @@ def reduce(model: Model, request: Request) -> Reduction:
     if not model.trust.ok:
         raise InputError(f"a board does not learn, so it needs a model that is trusted. {model.trust.reasons[0]}")
     try:
-        planned = design(task, Subject.saved(task, model, request.goals), lateness=1)
+        planned = design(task, DesignModel.saved(task, model, request.goals), extra_delay=1)
     except NoDesign as reason:
         raise InputError(f"the model gives no controller. {reason}") from None
     trial = Trial(model, task, planned, request.fitted)
@@ -52,7 +53,7 @@ def reduce(model: Model, request: Request) -> Reduction:
     points = _points(model, request, planned, path)
 
     def attempt(slower: float, dearer: float, skipped: int) -> Reduction | None:
-        gains = [each for point in points if (each := point.tune(slower * planned.landing, dearer, skipped))]
+        gains = [each for point in points if (each := point.tune(slower * planned.reference_lag, dearer, skipped))]
         if len(gains) < len(points):
             return None
         running = RunningLaw(law := Law(task, equations, request.setpoints, gains))

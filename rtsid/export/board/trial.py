@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.control.mpc.controller import PredictiveController
 from rtsid.control.mpc.design import Design, Task
-from rtsid.control.mpc.pilot import Pilot
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
@@ -55,15 +55,15 @@ class Trial:
 
     def planner(self) -> Controller:
         """It is told the present set-point and slope, as the board is."""
-        pilot, task = Pilot(self._task, self._design, self._model.operating_point[0].tolist()), self._task
-        ahead = pilot.planner.delay + 1 + np.arange(len(pilot.goals))[:, None]
+        mpc, task = PredictiveController(self._task, self._design, self._model.operating_point[0].tolist()), self._task
+        ahead = mpc.planner.delay + 1 + np.arange(len(mpc.setpoints))[:, None]
 
         def step(k: int, y: Floats, u: Floats) -> Floats:
             ramping = 0 < k - _RAMP * self._leg < self._leg // 2
             path = self.goals[k] + ramping * ahead * (self.goals[k] - self.goals[k - 1])
-            pilot.goals[:, list(task.tracked)] = np.clip(path, self.goals.min(axis=0), self.goals.max(axis=0))
-            pilot.observer.observe(y.tolist(), u.tolist())
-            return np.array(pilot.step(y.tolist(), u[task.driven].tolist(), (), ()) or task.safe)
+            mpc.setpoints[:, list(task.tracked)] = np.clip(path, self.goals.min(axis=0), self.goals.max(axis=0))
+            mpc.observer.observe(y.tolist(), u.tolist())
+            return np.array(mpc.step(y.tolist(), u[task.driven].tolist(), (), ()) or task.safe)
 
         return step
 
@@ -78,7 +78,7 @@ class Trial:
             y = system.output(x, acting)
             if not np.isfinite(y).all():
                 break
-            u[task.driven] = controller(k, y + self._design.deviations * random.standard_normal(len(y)), u)
+            u[task.driven] = controller(k, y + self._design.noise_std * random.standard_normal(len(y)), u)
             acting[task.driven] = u[task.driven] - _LOAD * task.spans * (k >= _LOADED * self._leg)
             rows.append((x[: system.order], y, acting.copy()))
             x = system.step(x, acting)
