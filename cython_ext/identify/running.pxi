@@ -125,7 +125,7 @@ cdef class ChangeDetector(Narx):
     cdef double[MOST_SIGNALS] expected, shadow_expected, load_step, drift, error, motion
     cdef double[MOST_SIGNALS] misfit, usual_misfit, usual_error, usual_motion, suspicion
     cdef int lively_runs
-    cdef GainWatch* gains
+    cdef GainCusum* gains
     cdef int watched  # inputs
     cdef int stepped  # the input whose gain `judge_gains` found changed
 
@@ -134,7 +134,7 @@ cdef class ChangeDetector(Narx):
         self.frozen = self.reserve(self.n_weights)
         self.shadow = self.reserve(self.order)
         self.watched = self.n_inputs if self.n_outputs + self.n_inputs <= MOST_WATCHED else 0
-        self.gains = <GainWatch*>self.reserve(1 + self.watched * sizeof(GainWatch) // sizeof(double))
+        self.gains = <GainCusum*>self.reserve(1 + self.watched * sizeof(GainCusum) // sizeof(double))
 
     def __getstate__(self):
         return copy_blocks(self), (
@@ -210,7 +210,7 @@ cdef class ChangeDetector(Narx):
     cdef void start_over(self) noexcept nogil:
         self.lively_runs = 0
         memset(self.suspicion, 0, sizeof(self.suspicion))
-        memset(self.gains, 0, self.watched * sizeof(GainWatch))
+        memset(self.gains, 0, self.watched * sizeof(GainCusum))
 
     cdef bint judge(self, bint lively, const double* weights) noexcept nogil:
         """At the end of a run: has the rig changed?"""

@@ -8,23 +8,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.identify.context import Context, converted, measure_contexts
+from rtsid.identify.context import Context, converted
+from rtsid.identify.context_fit import measure_contexts
 from rtsid.identify.epochs import Division, Epoch, divide, misfits
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Search
 from rtsid.identify.selection import best
 from rtsid.identify.short_runs import ShortRuns
 from rtsid.identify.trust import FEWEST_SAMPLES
-from rtsid.model.member import LearnedDynamics
+from rtsid.model.member import Floats, LearnedDynamics
 
-_MOST_SIGNALS, _FEWEST_ROWS, _MOST_EPOCHS, _MOST_RIGS = 6, 250, 12, 3
-_LARGEST = 10  # a factor on a gain, beyond which it is not the same rig
+# Beyond these limits no context is sought, which bounds the time of a fit.
+_MOST_SIGNALS = 6
+_FEWEST_ROWS = 250
+_MOST_EPOCHS = 12
+_MOST_RIGS = 3  # rough models, each fitted to an epoch of its own
+_LARGEST_FACTOR = 10  # on a gain, beyond which it is not the same rig
+_KNOWN_GROUND = 0.25  # the share of a context's rows that must lie where the others have been (ramps behind a deadband)
 _STILL_ONE_RIG = 1.5  # how much worse a model of all the samples may be on the newest than a model of those alone
-_ENOUGH_ALONE = 200  # rows
-# Ratios of squared errors:
-_EXPLAINS = 6  # a member's in an epoch, over those in the epoch that it was fitted to
-_NEARLY_BEST = 2  # and over those of the best member there
-_HELPS = 0.9  # the model's with contexts, over those without
+_ENOUGH_ALONE = 200  # rows, for such a model of the newest
+# A model explains an epoch if its squared errors there are at most these multiples:
+_EXPLAINS = 6  # of its own, in the epoch that it was fitted to
+_NEARLY_BEST = 2  # of those of the best model there
+_SIGNIFICANT = 1.645  # standard errors (5%, one-sided) by which the model with contexts must beat the one without
 
 Start = Callable[[Samples], Search]
 
@@ -47,16 +53,17 @@ def is_one_rig(pooled: Search, alone: Search) -> bool:
 
 
 def changes_between(earlier: Context, later: Context) -> int:
-    """Two if the rig was another in between, for longer than a jolt lasts."""
+    """How often the rig changed between two contexts: twice if it was another rig in between,."""
     return 2 if later.start - earlier.stop >= FEWEST_SAMPLES else int(earlier.differences(later).any())
 
 
 def explain_changes(
     samples: Samples, pooled: Search, suspects: Iterable[int], rough: Start, thorough: Start
 ) -> Explanation | None:
-    """If the rig has changed, and is now as in earlier samples but for its gains and loads.
+    """An explanation, if the rig has changed and is now as in earlier samples but for its gains and loads.
 
-    `pooled` is of all these samples, and `suspects` are rows near which it seems to have changed.
+    `pooled` is the search of all these samples, and `suspects` are rows near which the rig seems to have changed.
+    `rough` and `thorough` start new searches, with less and more work.
     """
     signals = samples.y.shape[1] + len(samples.moved)
     if len(samples) < _FEWEST_ROWS or signals > _MOST_SIGNALS or not samples.moved or not all(samples.moved):
@@ -67,7 +74,8 @@ def explain_changes(
     contexts = measure_contexts(member, division, kin)
     if len(contexts) < 2 or (present := contexts[-1]).stop < len(samples):
         return None
-    if not all(1 / _LARGEST < abs(ratio) < _LARGEST for each in contexts for ratio in present.over(each)[0]):
+    ratios = np.abs([present.over(each)[0] for each in contexts]).ravel()
+    if not all(1 / _LARGEST_FACTOR < ratio < _LARGEST_FACTOR for ratio in ratios) or not _revisits(samples, contexts):
         return None
     if not (changes := sum(changes_between(*pair) for pair in pairwise(contexts))):
         return None
@@ -79,6 +87,18 @@ def explain_changes(
     if newest.usable >= _ENOUGH_ALONE and not is_one_rig(search, rough(newest)):
         return None
     return Explanation(search, whole, contexts, changes)
+
+
+def _revisits(samples: Samples, contexts: list[Context]) -> bool:
+    """Whether the last context repeats earlier commands or readings. On new ground a curve looks like a new gain."""
+    *earlier, present = contexts
+    before = _within(np.arange(len(samples)), earlier)
+
+    def share_inside(signals: Floats) -> float:
+        (low, high), now = np.quantile(signals[before], [0.05, 0.95], axis=0), signals[present.start : present.stop]
+        return float(((low <= now) & (now <= high)).all(axis=1).mean())
+
+    return max(share_inside(samples.u), share_inside(samples.y)) > _KNOWN_GROUND
 
 
 def _leader(search: Search) -> LearnedDynamics:
@@ -142,9 +162,17 @@ def _longest(samples: Samples, epochs: list[Epoch]) -> list[Epoch]:
 def _helps(
     plain: LearnedDynamics, samples: Samples, member: LearnedDynamics, whole: Samples, contexts: list[Context]
 ) -> bool:
-    """In all the contexts, or outside the longest, to which the plain member leans. A mere curve it can fit too."""
+    """Whether the model of the converted samples beats the plain one, which could fit a mere curve just as well.
+
+    It may do so in all the contexts, or outside the longest, to which the plain model leans.
+    """
     longest = max(contexts, key=lambda each: each.stop - each.start)
     runs = ShortRuns.of(member, whole)
-    old, new = (np.sum(runs.errors(*each) ** 2, axis=1) for each in ((plain, samples.u), (member, whole.u)))
+    old, new = runs.errors(plain, samples.u), runs.errors(member, whole.u)
     parts = (_within(runs.starts, spans) for spans in (contexts, [each for each in contexts if each is not longest]))
-    return any(new[part].sum() < _HELPS * old[part].sum() for part in parts)
+    return any(_vuong(old[part], new[part]) > _SIGNIFICANT for part in parts)
+
+
+def _vuong(old: Floats, new: Floats) -> float:
+    """Vuong's statistic for models that are not nested: the squared errors saved, in standard errors of that."""
+    return float(np.sum(old**2 - new**2) / (2 * np.linalg.norm((old - new) * new) + 1e-300))

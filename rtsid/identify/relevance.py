@@ -12,12 +12,20 @@ from rtsid.identify.trust import input_innovations
 from rtsid.model.member import LONGEST_DELAY, Floats
 from rtsid.model.narx import NarxShape
 
-_BLOCK, _PATIENCE = 64, 4
-_STIRRED, _SETTLED, _DITHERED = 0.1, 0.02, 0.015  # of a signal's range
-_MOSTLY = 0.6
-_MANY, _STEP = 8000, 8  # rows; the mean of a step has little noise left
+_BLOCK = 64  # rows, which are kept or dropped together
+_PATIENCE = 4  # blocks that are kept after a move, at least
+# Shares of a signal's range:
+_STIRRED = 0.1  # a move that makes a block lively
+_SETTLED = 0.02  # the band within which a signal is held
+_DITHERED = 0.015  # an input's own noise, at which a rest still shows the rig
+_OWN_SHARE = 0.3  # of that noise, which the outputs must leave unexplained. Less is a controller's answer to them
+_MOSTLY = 0.6  # if this share of the samples is lively, all are kept
+_MANY = 8000  # rows, from which holds are cut short
+_STEP = 8  # rows, whose mean has little noise left
 _LEAD = 3  # steps before a move: a filter's warm-up, or the longest delay
-_PIECES, _SHORTEST_SIDE = 48, 100
+_PIECES = 48  # between which a change is sought
+_SHORTEST_SIDE = 100  # rows before and after it
+_SHARED_GROUND = 0.4  # of a signal's usual ranges on the two sides, or a curve could pass for the change
 _CHANGED = 0.7  # of the squared error that two models leave: what is added if one must do for both sides
 _PLENTY = 4000  # rows. Beyond them chance adds less, and a change is diluted by all that agrees (benchmarks: "week")
 
@@ -50,7 +58,7 @@ def _unless_dithered(samples: Samples, kept_blocks: np.ndarray, block: int) -> S
     rests = samples.subset(~kept)
     if any(rests.moved):
         own, alone = input_innovations(rests) * rests.scaling.u_scale
-        if ((own > _DITHERED * np.ptp(samples.u, axis=0)) & (own > 0.3 * alone)).any():
+        if ((own > _DITHERED * np.ptp(samples.u, axis=0)) & (own > _OWN_SHARE * alone)).any():
             return samples
     return samples.subset(kept)
 
@@ -87,7 +95,10 @@ def _lively(lows: Floats, highs: Floats) -> np.ndarray:
 
 
 def suspected_change(samples: Samples) -> int:
-    """The row after which another linear model fits much better, or 0. A mere shift, as by a load, does not count."""
+    """The row after which another ARX model fits much better, or 0: Chow's test, at the best of many splits.
+
+    A mere shift, as by a load, does not count. It finds new dynamics, where `epochs.divide` finds new gains.
+    """
     n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
     if n < 3 * _SHORTEST_SIDE or ny + nu > 6 or not all(samples.moved):
         return 0
@@ -112,7 +123,7 @@ def suspected_change(samples: Samples) -> int:
     # A rig that changed was steady before and after, and has been driven over the same ground twice.
     sides = [np.array_split(side, 2) for side in (sums[: at + 1], sums[at + 2 :])]
     unsteady = max(_gain_of_splitting(a.sum(axis=0)[None], b.sum(axis=0)[None], ny)[0] for a, b in sides if len(b))
-    shared = _overlap(*np.split(np.hstack([samples.y, samples.u]), [starts[at]])) > 0.4
+    shared = _overlap(*np.split(np.hstack([samples.y, samples.u]), [starts[at]])) > _SHARED_GROUND
     revisited = shared[:ny].all() or (nu and shared[ny:].all())
     if not (revisited and ratios[at] > unsteady * (1 + _CHANGED * min(np.sqrt(_PLENTY / n), 1))):
         return 0

@@ -10,9 +10,11 @@ from rtsid._identify import AFRESH, FROM_FILTER, Forecasts
 from rtsid.identify.samples import Samples
 from rtsid.model.member import LOAD, Floats, LearnedDynamics, Rows
 
-_SHORTEST, _LONGEST, _WARM_UP = 8, 48, 20  # rows
-_NEGLIGIBLE, _WILD = 0.002, 100  # times an output's deviation
-_USUAL = 0.9  # the share of runs that count in full
+_SHORTEST, _LONGEST = 8, 48  # rows of a run, which is as long as the outputs stay correlated
+_WARM_UP = 20  # rows
+_NEGLIGIBLE = 0.002  # of an output's deviation: a smaller error is no evidence, even on a rig without noise
+_WILD = 100  # deviations, at which the error of a model that runs away is cut off
+_USUAL = 0.9  # the share of runs that count in full towards the covariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,7 @@ class ShortRuns:
     lead: int
     """The rows that the filter follows before its first run."""
     windows: Rows
+    """A row for each run, as `Forecasts` takes them."""
     whitening: Floats
     """Applied to a run's errors, which are in deviations, by step ahead and output."""
 
@@ -68,7 +71,7 @@ class ShortRuns:
         return float(np.sum((_NEGLIGIBLE * self.whitening.sum(axis=0)) ** 2))
 
     def errors(self, member: LearnedDynamics, u: Floats) -> Floats:
-        """A row for each run."""
+        """The whitened errors under these inputs: (runs, length × outputs)."""
         samples, rows, noise = self.samples, self.starts[:, None] + np.arange(self.length), member.noise.copy()
         noise[:, LOAD] = 0  # or the filter would follow a change with its loads
         predicted, measured = np.empty((rows.size, samples.y.shape[1])), samples.measured.view(np.uint8)

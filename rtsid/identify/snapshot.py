@@ -13,7 +13,8 @@ from rtsid.estimate import Estimate
 from rtsid.identify import evidence, trust
 from rtsid.identify.arx import linear_jackknife_weights
 from rtsid.identify.changes import Explanation, changes_between, explain_changes, is_one_rig
-from rtsid.identify.context import Context, remaining_gains, with_gains
+from rtsid.identify.context import Context, with_gains
+from rtsid.identify.context_fit import remaining_gains
 from rtsid.identify.feedback import CLOSED_LOOP_NOTE
 from rtsid.identify.prediction_error import Fit
 from rtsid.identify.relevance import responses, suspected_change, without_rests
@@ -31,11 +32,14 @@ _FEWEST_TO_FIT = 12
 _WORTH_A_NOTE = 0.99  # the share of samples in which an output was measured
 # The jackknife misses the bias that a rough law leaves (benchmarks: "closed"), so there its spread is widened.
 _IN_CLOSED_LOOP = 1.3
-_ROOM = 2  # times an output's range
-_SHARE_OF_TWO, _ROUGH_SHARE = 0.6, 0.4  # of the usual effort: for each of two searches, and to look for changes
+_ROOM = 2  # times an output's range: how far beyond the samples a model that would run away is stopped
+_SHARE_OF_TWO = 0.6  # of the usual effort, for each of two searches
+_ROUGH_SHARE = 0.4  # of the usual effort, for a model that only looks for changes
 
 
 class Subject(NamedTuple):
+    """The first fields of a `Model`."""
+
     outputs: tuple[str, ...]
     inputs: tuple[str, ...]
     dt: float
@@ -46,7 +50,7 @@ class Subject(NamedTuple):
 def snapshot(
     subject: Subject, stored: Samples, outdated: int, running: Sequence[OnlineMember], lags: int | None, effort: Effort
 ) -> tuple[Model, int | None]:
-    """`outdated` counts the stored samples from before the last change that was seen on the tick.
+    """The model of the rig as it is now. `outdated` counts the stored samples before the last change seen on the tick.
 
     If the fit finds a later one, the number of the first sample after it comes with the model.
     """
@@ -84,12 +88,12 @@ def snapshot(
 
 
 def _fitted_to(model: Model, rows: int) -> Model:
-    """The holds that a search cut short count too."""
+    """The model, saying that it was fitted to so many rows. The holds that a search cut short count too."""
     return replace(model, evidence=replace(model.evidence, fitted=rows))
 
 
 def _number(samples: Samples, row: int) -> int:
-    """Of that row, among all the samples that were learned."""
+    """The number of that row among all the samples that were learned."""
     assert samples.numbers is not None
     return int(samples.numbers[min(row, len(samples) - 1)]) + (row >= len(samples))
 
@@ -102,8 +106,9 @@ def _suspects(samples: Samples, *numbers: int) -> list[int]:
 
 
 def _in_context(subject: Subject, stored: Samples, explanation: Explanation) -> Model:
+    """The model of all the converted samples, with the present context's gains."""
     search, samples, (*earlier, present), changes = explanation
-    doubts = list(trust.check_context(subject.inputs, present.margins))
+    doubts = list(trust.check_context(subject.inputs, present.margins, present.contested))
     model = _assemble(subject._replace(changes=max(subject.changes, changes)), search, doubts, ())
     model = _fitted_to(model, sum(each.stop - each.start for each in explanation.contexts))
     gains = remaining_gains(model.member, samples, present)
@@ -118,7 +123,7 @@ def _in_context(subject: Subject, stored: Samples, explanation: Explanation) -> 
 
 
 def _change_notes(subject: Subject, samples: Samples, contexts: list[Context]) -> Iterator[str]:
-    """Of the last change, and of an earlier time at which the rig was as it is now."""
+    """Notes on the last change, and on an earlier time at which the rig was as it is now."""
     *earlier, present = contexts
     while earlier and not changes_between(earlier[-1], present):
         present = present._replace(start=earlier.pop().start)
@@ -146,6 +151,7 @@ def _notes(subject: Subject, stored: Samples, search: Search) -> Iterator[str]:
 
 
 def _assemble(subject: Subject, search: Search, doubts: list[tuple[str, str]], notes: tuple[str, ...]) -> Model:
+    """Finishes the search, and gives its winner the evidence and the verdict of trust."""
     chosen, reference, rivals = search.finish()
     samples, validation, member, jackknife_weights = (
         search.samples,

@@ -44,10 +44,13 @@ def check_amount(usable: int, changed: bool) -> Doubts:
         yield "few_samples", f"Only {usable} samples follow another without a gap. Record a few hundred or more."
 
 
-def check_context(inputs: Sequence[str], margins: Floats) -> Doubts:
-    """Whether each input's gain is known well enough after a change. `margins` are shares of the gains."""
+def check_context(inputs: Sequence[str], margins: Floats, contested: bool) -> Doubts:
+    """Whether each input's gain is known well enough after a change. `margins` are shares of the gains.
+
+    A gain is `contested` while a load or a push would explain the samples nearly as well.
+    """
     for name, share in zip(inputs, margins.tolist(), strict=True):
-        if share > _CONTEXT_MARGIN:
+        if contested or share > _CONTEXT_MARGIN:
             yield "changed", f'The rig has just changed. Keep "{name}" moving while its gain is measured.'
 
 

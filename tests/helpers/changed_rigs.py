@@ -18,9 +18,17 @@ def slowed(u, y, first, stop):
     return u, y
 
 
+def pushed(u, y, first, stop, load=1.5):
+    """Between those rows something pushed the rig, as hard as so many deviations of an input."""
+    u = u.copy()
+    u[first:stop] -= load * u.std(axis=0)
+    return u, y
+
+
 CHANGES = {
     "10% more gain, half way": (partial(stepped, gain=1.1, row=1000), 1.1),
     "60% more gain, 40 samples ago": (partial(stepped, gain=1.6, row=-40), 1.6),
     "another lag, gone 60 samples ago": (partial(slowed, first=900, stop=-60), 1),
+    "no change, but a push 25 samples ago": (partial(pushed, first=-25, stop=-15), 1),
 }
 """Each with the gain that the rig ends with."""

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from helpers import short_rigs
-from helpers.changed_rigs import slowed, stepped
+from helpers.changed_rigs import pushed, slowed, stepped
 from helpers.short_rigs import free_run_error, identify, record, respond, steps, white
 
 import rtsid
@@ -93,6 +93,27 @@ def test_a_knock_is_not_taken_for_a_gain(since, rests):
     y = 2 * respond(u[:, 0] + knock, [8, 1]) + white(np.random.default_rng(1), 1500, 0.02)
     model = identify([(u, y[:, None])]).model()
     assert not model.changes and gain_of(model).value == pytest.approx(2, rel=0.03)
+
+
+@pytest.mark.parametrize("kind", [short_rigs.linear, short_rigs.air_heater, short_rigs.long_delay])
+def test_a_push_that_has_passed_is_not_taken_for_a_gain(kind):
+    model = identify([pushed(*record(kind, 1500).train[0], first=-25, stop=-15)]).model()
+    assert not model.context and not model.changes
+
+
+def test_a_step_that_is_small_beside_the_noise_is_found_in_many_samples():
+    model = identify([stepped(*record(short_rigs.equation_noise, 2000, seed=2).train[0], gain=1.1, row=1000)]).model()
+    assert 1.1 in model.context["u0"] and 1 not in model.context["u0"]
+
+
+def test_new_ground_behind_a_deadband_is_not_taken_for_a_gain():
+    random, ramp = np.random.default_rng(0), np.linspace(0, 3.75, 1200)
+    runs = [
+        (u[:, None], (9 * respond(u - np.clip(u, -0.7, 0.7), [10, 1], 22) + white(random, len(u), 0.2))[:, None])
+        for u in (ramp, -ramp, np.full(300, 7.0), np.full(300, -7.0))
+    ]
+    model = identify(runs).model()
+    assert not model.context and not model.changes
 
 
 def test_a_resumed_identifier_keeps_the_samples_from_before_a_step():

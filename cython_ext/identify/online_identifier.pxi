@@ -14,7 +14,7 @@ cdef class OnlineIdentifier(Memory):
     cdef readonly RLS _rls
     cdef readonly Forest _forest
     cdef double[MOST_SIGNALS] step_motion, run_motion
-    cdef ChangeDetector watch
+    cdef ChangeDetector detector
     cdef int ny, nu, history, phase
     cdef long long age, scored  # samples since a gap, and scored ones since a change
     cdef bint lively
@@ -25,9 +25,9 @@ cdef class OnlineIdentifier(Memory):
 
     def __init__(self, linear, curved, trees, tree_bytes):
         """`linear` and `curved` are blank NARX models, which give RLS and IMTI their features."""
-        self.watch = ChangeDetector(linear)
-        self.ny, self.nu = self.watch.n_outputs, self.watch.n_inputs
-        self._rls = RLS(self.watch.n_features - 1, self.ny)
+        self.detector = ChangeDetector(linear)
+        self.ny, self.nu = self.detector.n_outputs, self.detector.n_inputs
+        self._rls = RLS(self.detector.n_features - 1, self.ny)
         self._forest = Forest(curved.state_space.n_features - 1, self.ny, trees=trees, max_bytes=tree_bytes)
         self._linear = OnlineNarx(linear, self._rls, False)
         self._trees = OnlineNarx(curved, self._forest, True)
@@ -66,7 +66,7 @@ cdef class OnlineIdentifier(Memory):
         self.age, self.samples = 0, number
 
     def __getstate__(self):
-        parts = self._store, self._linear, self._trees, self._rls, self._forest, self.watch
+        parts = self._store, self._linear, self._trees, self._rls, self._forest, self.detector
         return [part.__getstate__() for part in parts], copy_blocks(self), (
             self.samples, self.changes, self._changed_at, self.step_motion, self.run_motion, self.phase, self.age,
             self.scored, self.lively, self.seen, self.sample, self.smooth_at_fork, self.held, self._changed_before,
@@ -74,7 +74,8 @@ cdef class OnlineIdentifier(Memory):
         )
 
     def __setstate__(self, state):
-        for part, saved in zip((self._store, self._linear, self._trees, self._rls, self._forest, self.watch), state[0]):
+        parts = self._store, self._linear, self._trees, self._rls, self._forest, self.detector
+        for part, saved in zip(parts, state[0]):
             part.__setstate__(saved)
         restore_blocks(self, state[1])
         (
@@ -93,8 +94,8 @@ cdef class OnlineIdentifier(Memory):
             y[i] = self._linear.expected[i]
             if self._trees.step_error[i] < self._linear.step_error[i]:
                 y[i] = self._trees.expected[i]
-        for i in range(self.watch.angles.shape[0]):
-            y[self.watch.angles[i]] = remainder(y[self.watch.angles[i]], 2 * M_PI)
+        for i in range(self.detector.angles.shape[0]):
+            y[self.detector.angles[i]] = remainder(y[self.detector.angles[i]], 2 * M_PI)
         return result
 
     def errors(self):
@@ -123,8 +124,8 @@ cdef class OnlineIdentifier(Memory):
             else:
                 afresh |= not self.seen[i]
                 self.seen[i] = True
-        for i in range(self.watch.angles.shape[0] if self.age else 0):
-            j = self.watch.angles[i]
+        for i in range(self.detector.angles.shape[0] if self.age else 0):
+            j = self.detector.angles[i]
             y[j] -= (y[j] - self.sample[j]) - remainder(y[j] - self.sample[j], 2 * M_PI)
         if afresh:
             self._linear.restart(y)
@@ -137,7 +138,7 @@ cdef class OnlineIdentifier(Memory):
             self._trees.learn(y, self.age >= self._trees.lags)
             if self.phase > 0:
                 self.score(y)
-                self.watch.compare(y, self.held, self._linear)
+                self.detector.compare(y, self.held, self._linear)
             memmove(self.inputs, self.inputs + self.nu, (self.history - 1) * self.nu * sizeof(double))
             memcpy(self.inputs + (self.history - 1) * self.nu, y + self.ny, self.nu * sizeof(double))
         memcpy(self.sample, y, (self.ny + self.nu) * sizeof(double))
@@ -156,8 +157,8 @@ cdef class OnlineIdentifier(Memory):
         if self.phase <= 0:
             memcpy(self.held, self.sample, self.ny * sizeof(double))
             memcpy(self.smooth_at_fork, self._store.smooth, (self.ny + self.nu) * sizeof(double))
-            self.watch.fork(self._linear.estimate)
-        self.watch.look_ahead(self._linear.estimate, self.inputs, self.history)
+            self.detector.fork(self._linear.estimate)
+        self.detector.look_ahead(self._linear.estimate, self.inputs, self.history)
         self._linear.look_ahead(self.inputs, self.history, self.phase <= 0)
         self._trees.look_ahead(self.inputs, self.history, self.phase <= 0)
         self.phase += 1
@@ -185,24 +186,24 @@ cdef class OnlineIdentifier(Memory):
         self.phase, self.lively = 0, False
         for i in range(self.ny + self.nu):
             self.lively |= fabs(self._store.smooth[i] - self.smooth_at_fork[i]) > STIRRED * self._store.span(i)
-        cdef double step = self.watch.judge_gains()
+        cdef double step = self.detector.judge_gains()
         if step != 0:
             self.note_gain(step)
-        elif self.watch.judge(self.lively, self._rls.solution()) and self._heeds_changes:
+        elif self.detector.judge(self.lively, self._rls.solution()) and self._heeds_changes:
             self._note_change(self.changes + 1)
 
     @cython.final
     cdef void note_gain(self, double step) noexcept:
         """The stored samples stay, for a fit to convert. If it cannot, it leaves out those before a large step."""
         if self._heeds_changes:
-            if self.watch.suspects():
+            if self.detector.suspects():
                 self._changed_before, self._changed_at, self.scored = self._changed_at, self.samples, 0
                 self._forest.clear()
                 self._trees.forget()
             memset(self._steps, 0, sizeof(self._steps))
-            self.changes, self._steps[self.watch.stepped] = self.changes + 1, step
+            self.changes, self._steps[self.detector.stepped] = self.changes + 1, step
         self._rls.clear()
-        self.watch.start_over()
+        self.detector.start_over()
 
     cpdef void _note_change(self, long long changes) noexcept:
         self._changed_before = self._changed_at
