@@ -9,7 +9,12 @@ from rtsid.logs.names import listed
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
 
-_LAGS, _FEWEST_ROWS, _MOST_ROWS = 4, 100, 4000
+_LAGS = 4  # of the ARX regression
+_FEWEST_ROWS, _MOST_ROWS = 100, 4000
+_UNPREDICTABLE = 0.9  # share of an input's variance that the past must leave unexplained
+# The input of the same row must take this share off the squared errors, and the worth of so many rows.
+_LEAST_GAIN, _LEAST_ROWS_GAINED = 0.05, 30
+_LASTING = 0.3  # share of the effect in the same row that must go on in later rows
 
 
 def alignment_note(samples: Samples) -> str | None:
@@ -34,26 +39,27 @@ def inputs_seem_early(samples: Samples) -> list[str]:
     windows = windows - windows.mean(axis=(0, 2), keepdims=True)
     windows /= np.maximum(windows.std(axis=(0, 2), keepdims=True), 1e-100)
     outputs = len(samples.outputs)
-    return [name for place, name in enumerate(samples.inputs, outputs) if _early(windows, outputs, place)]
+    return [name for place, name in enumerate(samples.inputs, outputs) if _has_feedthrough(windows, outputs, place)]
 
 
-def _early(windows: Floats, outputs: int, place: int) -> bool:
+def _has_feedthrough(windows: Floats, outputs: int, place: int) -> bool:
+    """Whether signal `place` explains an output in its own row. `windows` is (rows, signals, lags + 1), scaled."""
     past = windows[:, :, :-1].reshape(len(windows), -1)
     y, u = windows[:, :outputs, -1], windows[:, place, -1:]
     # An input that glides explains its own row anyway: it may be a controller's, or have moved between samples.
     held = 0.5 < np.mean(u[:, 0] == windows[:, place, -2]) < 1
-    if not held and _fit(past, u)[1][0] < 0.9 * len(u):
+    if not held and _fit(past, u)[1][0] < _UNPREDICTABLE * len(u):
         return False
     weights, with_input = _fit(np.hstack([past, u]), y)
-    explained = with_input < (1 - max(0.05, 30 / len(u))) * _fit(past, y)[1] - 1e-9
+    explained = with_input < (1 - max(_LEAST_GAIN, _LEAST_ROWS_GAINED / len(u))) * _fit(past, y)[1] - 1e-9
     # A rig goes on the way that an input pushed it. What a controller read leaves no such trace.
     at_once = weights[-1]
     next_row = weights[(place + 1) * _LAGS - 1] + at_once @ weights[_LAGS - 1 : outputs * _LAGS : _LAGS]
     in_all = at_once + weights[place * _LAGS : (place + 1) * _LAGS].sum(axis=0)
-    return bool((explained & (np.minimum(at_once * next_row, at_once * in_all) > 0.3 * at_once**2)).any())
+    return bool((explained & (np.minimum(at_once * next_row, at_once * in_all) > _LASTING * at_once**2)).any())
 
 
 def _fit(regressors: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    """The weights, and each target's sum of squared errors."""
+    """Least squares. Returns the weights, and each target's sum of squared errors."""
     weights = np.asarray(np.linalg.lstsq(regressors, targets, rcond=1e-8)[0], float)
     return weights, np.square(targets - regressors @ weights).sum(axis=0)

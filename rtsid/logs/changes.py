@@ -1,7 +1,7 @@
 """How a rig has departed from its model: the `Departures` under which the model's free runs fit new samples best.
 
 They are fitted by least squares, and those that the samples do not need are dropped one by one. An interval holds the
-residuals' own correlation (a sandwich estimate, after Newey and West) and the doubt about the model's weights.
+residuals' own correlation (a sandwich estimate, after Newey and West) and the uncertainty of the model's weights.
 """
 
 from __future__ import annotations
@@ -22,25 +22,49 @@ from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.response import STUDENT_T_95, jackknife_margin
 
-_OF_THE_RIG, _OF_AN_INPUT = ("lag", "damping"), ("gain", "delay", "friction", "offset")
+_OF_THE_RIG = ("lag", "damping")
+_OF_AN_INPUT = ("gain", "delay", "friction", "offset")
 # The least of each change that is named: in logs of the factors, samples, and shares of an input's range.
-_WORTH_NAMING = {"gain": 0.03, "lag": 0.05, "delay": 0.3, "friction": 0.015, "offset": 0.015, "noise": math.log(1.5)}
-_WORTH_NAMING["damping"] = 0.15
-_FARTHEST = {"gain": math.log(50), "lag": math.log(10), "delay": 200.0, "friction": 1.0, "offset": 2.0}
-_FARTHEST["damping"] = math.log(50)
+_WORTH_NAMING = {
+    "gain": 0.03,
+    "lag": 0.05,
+    "delay": 0.3,
+    "friction": 0.015,
+    "offset": 0.015,
+    "noise": math.log(1.5),
+    "damping": 0.15,
+}
+_BOUNDS = {
+    "gain": math.log(50),
+    "lag": math.log(10),
+    "delay": 200.0,
+    "friction": 1.0,
+    "offset": 2.0,
+    "damping": math.log(50),
+}
 # Wide in time, to see past the ripple that resampling puts into the errors.
-_PROBE = {"gain": 0.003, "lag": 0.05, "damping": 0.02, "delay": 0.25, "friction": 0.001, "offset": 0.001}
+_DIFFERENCE_STEP = {"gain": 0.003, "lag": 0.05, "damping": 0.02, "delay": 0.25, "friction": 0.001, "offset": 0.001}
 _DELAYS_TRIED = (0, 2, 4, 8, 16, 32, -2, -4, -8)
-_MOST_ROWS, _MOST_STRETCHES = 10_000, 100
-# From this cosine between their effects. A load needs inputs of both signs, and friction more than one level.
+_MOST_ROWS = 10_000
+_MOST_STRETCHES = 100
+_COST_TOLERANCE = 1e-5
+_MOST_EVALUATIONS = 30
+_NO_EFFECT = 1e-6  # the norm of a column of the Jacobian
+_LARGEST_RESIDUAL = 1e6  # in the model's errors: a run that diverges still has a finite cost
+_ROWS_PER_COVARIANCE = 5  # the Newey-West window has one lag for so many residuals
+# One change cannot be told from another if the cosine between their effects is above this.
+# A load needs inputs of both signs, and friction more than one level.
 _PASSES_FOR = {"friction": {"gain": 0.9999}, "offset": {"gain": 0.9999, "friction": 0.99}}
 _UNSEEN_DEADBAND = 0.1  # of an input's range
 _RESAMPLING_ERROR = 0.015  # of a change: what is left of it when the samples are exact
-_NOISE_ORDER = 8
+_NOISE_ORDER = 8  # of the autoregression that whitens the residuals
+_ROWS_PER_NOISE_WEIGHT = 20
 NEGLIGIBLE = 0.1  # of an output's usual change in one sample: a nearly exact model must not fail on a hair
 
 
 class Change(NamedTuple):
+    """One way in which a rig differs from its model, with a 95% interval of its size."""
+
     kind: str
     """gain, lag, damping, delay, friction, offset or noise."""
     signal: str | None
@@ -63,10 +87,13 @@ class Change(NamedTuple):
 
 
 class Diagnosis:
-    """If the samples are simulated, `doubts` has their outputs under each near replica of the model that made them."""
+    """Fits a model's departures to samples.
 
-    def __init__(self, model: Model, samples: Samples, doubts: Sequence[Floats] = ()) -> None:
-        self._model, self._doubts = model, doubts
+    If the samples are simulated, `jackknife_outputs` has their outputs under each jackknife model of their source.
+    """
+
+    def __init__(self, model: Model, samples: Samples, jackknife_outputs: Sequence[Floats] = ()) -> None:
+        self._model, self._jackknife_outputs = model, jackknife_outputs
         self._low, self._high = model.evidence.ranges[::2, len(model.outputs) :]
         self._spans = np.where(self._high > self._low, self._high - self._low, 1)
         scaling = model.reference.scaling
@@ -75,7 +102,7 @@ class Diagnosis:
         self._runs = DepartedRuns(model, samples, min(_MOST_ROWS // model.horizon + 1, _MOST_STRETCHES))
         self._unknowns = [(kind, 0) for kind in _OF_THE_RIG]
         self._unknowns += [(kind, i) for i in range(len(model.inputs)) for kind in _OF_AN_INPUT]
-        self._others = jackknife_models(model)
+        self._jackknife_models = jackknife_models(model)
         self._x, self._half = np.zeros(len(self._unknowns)), np.full(len(self._unknowns), np.inf)
         self._columns_at, self._columns = np.empty(0), dict[int, Floats]()
 
@@ -123,6 +150,7 @@ class Diagnosis:
         return np.array([_innovation(np.split(each, self._runs.ends[:-1])) for each in self.residuals.T])
 
     def _select(self) -> tuple[Floats, Floats]:
+        """Backward elimination. Returns each unknown's value, 0 if it was dropped, and its interval's half-width."""
         x = np.zeros(len(self._unknowns))
         free = self._distinct(self._jacobian(x, list(range(len(x)))))
         for place in (place for place in free if self._unknowns[place][0] == "delay"):
@@ -140,7 +168,7 @@ class Diagnosis:
         return x, half
 
     def _distinct(self, jacobian: Floats) -> list[int]:
-        """Those that have an effect, and one that differs from that of the change which they may pass for."""
+        """The unknowns that have an effect, and one that differs from that of the change which they may pass for."""
         sizes = np.linalg.norm(jacobian, axis=0)
 
         def is_own(place: int) -> bool:
@@ -149,45 +177,50 @@ class Diagnosis:
                 rival = self._unknowns.index((other, i))
                 if abs(jacobian[:, place] @ jacobian[:, rival]) > alike * sizes[place] * sizes[rival]:
                     return False
-            return bool(sizes[place] > 1e-6)
+            return bool(sizes[place] > _NO_EFFECT)
 
         return list(filter(is_own, range(len(sizes))))
 
     def _fit(self, start: Floats, free: list[int]) -> Floats:
+        """Bounded nonlinear least squares over the unknowns at the places `free`."""
+
         def whole(part: Floats) -> Floats:
             x = start.copy()
             x[free] = part
             return x
 
-        far, probes = (np.array([table[self._unknowns[i][0]] for i in free]) for table in (_FARTHEST, _PROBE))
+        far, probes = (np.array([table[self._unknowns[i][0]] for i in free]) for table in (_BOUNDS, _DIFFERENCE_STEP))
         found = optimize.least_squares(
             lambda part: self._scaled(whole(part)),
             start[free],
             lambda part: self._jacobian(whole(part), free),
             bounds=(-far, far),
             x_scale=probes,
-            ftol=1e-5,
-            max_nfev=30,
+            ftol=_COST_TOLERANCE,
+            max_nfev=_MOST_EVALUATIONS,
         )
         return whole(found.x)
 
     def _half_widths(self, x: Floats, free: list[int]) -> Floats:
+        """Of the 95% intervals of the free unknowns: from the residuals, from resampling, and from the jackknife."""
         jacobian, residuals, ny = self._jacobian(x, free), self._scaled(x), len(self._scale)
         hessian = jacobian.T @ jacobian
         influence = np.linalg.solve(hessian + np.diag(1e-9 * hessian.diagonal() + 1e-12), jacobian.T)
         variance = np.zeros(len(free))
         for i in range(ny):
             errors, weights = residuals[i::ny], influence[:, i::ny]
-            window = signal.windows.triang(2 * (reach := len(errors) // 5) + 1)
+            window = signal.windows.triang(2 * (reach := len(errors) // _ROWS_PER_COVARIANCE) + 1)
             covariances = signal.correlate(errors, errors)[len(errors) - 1 - reach :][: len(window)] / len(errors)
             variance += (weights * signal.fftconvolve(weights, [covariances * window], "same", axes=1)).sum(axis=1)
         # A curved rig's errors differ from one part of a log to the next, which only whole parts show.
         parts = np.array([part.sum(axis=1) for part in np.array_split(influence * residuals, FOLDS, axis=1)])
         variance = np.maximum(np.abs(variance), (parts**2).sum(axis=0) * FOLDS / (FOLDS - 1))
         halves = [STUDENT_T_95 * np.sqrt(variance), _RESAMPLING_ERROR * x[free]]
-        halves.append(jackknife_margin(np.array([influence @ self._scaled(x, other) for other in self._others])))
-        if self._doubts:
-            moved = [influence @ (y[self._runs.rows] / self._scale).ravel() for y in self._doubts]
+        halves.append(
+            jackknife_margin(np.array([influence @ self._scaled(x, other) for other in self._jackknife_models]))
+        )
+        if self._jackknife_outputs:
+            moved = [influence @ (y[self._runs.rows] / self._scale).ravel() for y in self._jackknife_outputs]
             halves.append(jackknife_margin(np.array(moved)))
         return np.asarray(np.linalg.norm(halves, axis=0) + 1e-12)
 
@@ -196,13 +229,15 @@ class Diagnosis:
         if not np.array_equal(x, self._columns_at):
             self._columns_at, self._columns = x.copy(), {}
         for i in set(free) - set(self._columns):
-            size = _PROBE[self._unknowns[i][0]]
+            size = _DIFFERENCE_STEP[self._unknowns[i][0]]
             move = size * np.eye(len(x))[i]
             self._columns[i] = (self._scaled(x + move) - self._scaled(x - move)) / (2 * size)
         return np.column_stack([self._columns[i] for i in free])
 
     def _scaled(self, x: Floats, model: Model | None = None) -> Floats:
-        return np.nan_to_num(self._residuals(x, model) / self._scale).clip(-1e6, 1e6).ravel()
+        return (
+            np.nan_to_num(self._residuals(x, model) / self._scale).clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL).ravel()
+        )
 
     def _in_units(self, kind: str, i: int, x: float) -> float:
         if kind in ("gain", *_OF_THE_RIG):
@@ -219,7 +254,7 @@ class Diagnosis:
 def _innovation(stretches: Sequence[Floats]) -> float:
     """The deviation of what the last few errors of a free run do not predict of the next."""
     runs = [errors[np.isfinite(errors)].clip(-1e100, 1e100) for errors in stretches]
-    order = min(max(map(len, runs)) // 2, sum(map(len, runs)) // 20, _NOISE_ORDER)
+    order = min(max(map(len, runs)) // 2, sum(map(len, runs)) // _ROWS_PER_NOISE_WEIGHT, _NOISE_ORDER)
     windows = [np.lib.stride_tricks.sliding_window_view(run, order + 1) for run in runs if len(run) > order]
     if not windows:
         return math.nan

@@ -18,11 +18,12 @@ from rtsid.logs.departed_runs import DepartedRuns
 from rtsid.logs.freerun import MOST_STRETCHES, check_sample_time, require_readings, settles
 from rtsid.logs.names import require
 from rtsid.logs.samples import ReadOptions, Samples, is_model_file, read_samples
+from rtsid.logs.timing.clock import LATE
 from rtsid.model.departures import Departures, jackknife_models, sensor_noise
 from rtsid.model.member import Floats
 from rtsid.model.model import Model, load
 
-_TRIALS, _LEVELS = 8, 4
+_TRIALS, _LEVELS = 8, 4  # two models are compared on so many runs, each of so many random steps
 
 
 class OutputFit(NamedTuple):
@@ -35,6 +36,8 @@ class OutputFit(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `check` found. It is true if the model fits every output."""
+
     outputs: dict[str, OutputFit]
     changes: tuple[Change, ...]
     """Those that the samples show surely, even if they are too small to fail the check."""
@@ -79,9 +82,9 @@ def check(model: Model | StrPath, newer: Any, tolerance: float = 2, **options: U
     newer = load(newer) if isinstance(newer, str | os.PathLike) and is_model_file(newer) else newer
     if not all(each.evidence.fitted for each in (model, newer) if isinstance(each, Model)):
         raise InputError("the model has learned from too few samples to be checked against anything.")
-    doubts, noise = list[Floats](), None
+    jackknife_outputs, noise = list[Floats](), None
     if isinstance(newer, Model):
-        samples, doubts = _simulated(model, newer)
+        samples, jackknife_outputs = _simulated(model, newer)
         noise = sensor_noise(newer)[[newer.outputs.index(name) for name in model.outputs]]
     elif hasattr(newer, "between"):
         samples = _traced(model, newer)
@@ -91,7 +94,7 @@ def check(model: Model | StrPath, newer: Any, tolerance: float = 2, **options: U
     check_sample_time(samples, model.dt, "the model")
     samples = _as_fitted(model, samples)
     own = None if isinstance(newer, Model) else _own_samples(model)
-    diagnosis, unchanged = Diagnosis(model, samples, doubts), Diagnosis(model, own) if own else None
+    diagnosis, unchanged = Diagnosis(model, samples, jackknife_outputs), Diagnosis(model, own) if own else None
     with np.errstate(all="ignore"):
         errors, usual = _errors(model, samples), _errors(model, own) if own else 0
         changes = (*diagnosis.changes(unchanged), *diagnosis.noise_changes(unchanged, noise))
@@ -118,7 +121,7 @@ def _rms(residuals: Floats) -> Floats:
 
 
 def _own_samples(model: Model) -> Samples | None:
-    """Those that it keeps of the rig as it then was."""
+    """The samples that the model keeps, from after the rig's last change."""
     if not model.experience:
         return None
     table = model.experience.table()
@@ -147,11 +150,11 @@ def _traced(model: Model, trace: Any) -> Samples:
     table = np.column_stack([trace[names[require(n, names, "the trace", "")]] for n in model.outputs + model.inputs])
     steps = np.diff(trace.time_s, prepend=-np.inf)
     dt, (y, u) = float(np.median(steps[1:])) if len(steps) > 1 else model.dt, np.hsplit(table, [len(model.outputs)])
-    return Samples("the trace", list(model.outputs), list(model.inputs), y, u, steps > 1.5 * dt, dt)
+    return Samples("the trace", list(model.outputs), list(model.inputs), y, u, steps > LATE * dt, dt)
 
 
 def _simulated(model: Model, newer: Model) -> tuple[Samples, list[Floats]]:
-    """The newer model's answer to steps within the range that both have seen, and that of its near replicas."""
+    """The newer model's answer to steps within the range that both have seen, and that of its jackknife models."""
     if (set(model.outputs), set(model.inputs)) != (set(newer.outputs), set(newer.inputs)):
         raise InputError(f"the models have other signals: {model!r} and {newer!r}.")
     ranges = np.array([[each.ranges[name] for name in newer.inputs] for each in (model, newer)]).reshape(2, -1, 2)
@@ -164,6 +167,8 @@ def _simulated(model: Model, newer: Model) -> tuple[Samples, list[Floats]]:
     u = u.repeat(hold, axis=1)
     order = [newer.outputs.index(name) for name in model.outputs], [newer.inputs.index(name) for name in model.inputs]
     others = jackknife_models(newer)
-    y, *doubts = (np.vstack(list(each.simulate(u, y0[None])))[:, order[0]] for each in (newer, *others))
+    y, *jackknife_outputs = (np.vstack(list(each.simulate(u, y0[None])))[:, order[0]] for each in (newer, *others))
     gaps, inputs = np.arange(len(y)) % u.shape[1] == 0, np.vstack(list(u))[:, order[1]]
-    return Samples("the newer model", list(model.outputs), list(model.inputs), y, inputs, gaps, newer.dt), doubts
+    return Samples(
+        "the newer model", list(model.outputs), list(model.inputs), y, inputs, gaps, newer.dt
+    ), jackknife_outputs

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import signal
 
 from rtsid._statespace import fill_missing
-from rtsid.logs.freerun import stretches
+from rtsid.logs.freerun import WARM_UP, stretches
 from rtsid.logs.samples import Samples
 from rtsid.model.departures import Departures, dead_spans, integrators
 from rtsid.model.member import Floats, wrap
@@ -28,7 +28,7 @@ def resonance(model: Model) -> Mode | None:
 
 
 class DepartedRuns:
-    """Of at most so many stretches, evenly spread. `rows` are the samples that they cover."""
+    """Free runs over at most `most` stretches of the samples, evenly spread. `rows` are those that they cover."""
 
     def __init__(self, model: Model, samples: Samples, most: int) -> None:
         self._model, self._samples, self._resonance = model, samples, resonance(model)
@@ -58,8 +58,9 @@ class DepartedRuns:
     def _from_readings(
         self, model: Model, departures: Departures, damping: float, run: slice, start: int, stop: int
     ) -> Floats:
+        """The outputs in rows `start:stop`, simulated from the state that the readings before them show."""
         lag, delays = departures.lag, self._delays(departures)
-        warm = max(int(min(start - 1 - run.start, max(50, model.lags) * lag) / lag), 0)
+        warm = max(int(min(start - 1 - run.start, max(WARM_UP, model.lags) * lag) / lag), 0)
         times = start - 1 + lag * np.arange(-warm, math.ceil((stop - start) / lag) + 2)
         first, last = times[0] - delays.max(initial=0) - _RECALLED * (damping != 1), times[-1] - delays.min(initial=0)
         rows = np.arange(max(int(first) - 1, run.start), min(int(last) + 1, run.stop))
@@ -112,7 +113,7 @@ class DepartedRuns:
 
 
 def _denominator(speed: float, ratio: float) -> Floats:
-    """Of a sampled oscillator with this damping ratio, and an undamped speed in radians a sample."""
+    """The characteristic polynomial of a sampled oscillator. `speed` is undamped, in radians a sample."""
     first, second = (cmath.exp(speed * (sign * cmath.sqrt(ratio**2 - 1) - ratio)) for sign in (1, -1))
     return np.array([1, -(first + second).real, (first * second).real])
 
@@ -122,7 +123,7 @@ def _interpolated(at: np.ndarray, times: np.ndarray, rows: Floats) -> Floats:
 
 
 def _means(held: Floats, edges: Floats, delays: Floats) -> Floats:
-    """Of each delayed column between the edges. Before its first row and after its last, a column stays as it was."""
+    """Each delayed column's mean between the edges. Before its first row and after its last, it stays as it was."""
     means = np.empty((len(edges) - 1, held.shape[1]))
     for i, column in enumerate(held.T):
         at = edges - delays[i]

@@ -20,8 +20,9 @@ from rtsid.model.model import Model
 _MOST_ROWS = 65_536
 _SHORTEST_SEGMENT, _LONGEST_SEGMENT = 32, 4096
 _SEGMENTS = 8  # for each input and one more: with few, even noise looks coherent
-_LAGS, _SETTLING_ROWS = 25, 30
-_FALSE_ALARMS = 0.01
+_LAGS = 25  # at which correlations are tested
+_SETTLING_ROWS = 30  # of each run, left to the model's filter
+_FALSE_ALARMS = 0.01  # of a test, over all its lags (Bonferroni)
 
 
 class MeasuredResponse(NamedTuple):
@@ -33,6 +34,8 @@ class MeasuredResponse(NamedTuple):
 
 
 class ResidualTest(NamedTuple):
+    """The correlations of an output's one-step errors with their own past, or with an input's."""
+
     output: str
     input: str | None
     """None for the errors' correlation with themselves."""

@@ -36,12 +36,15 @@ if TYPE_CHECKING:
 Progress = Callable[[str, float], None]
 """Is told what is being done, and the share of that which is done."""
 
-_BLOCK_ROWS, _MOST_EXAMPLE_ROWS = 2048, 50_000
-_MOSTLY_MEASURED = 0.8
+_BLOCK_ROWS = 2048
+_MOST_EXAMPLE_ROWS = 50_000
+_MOSTLY_MEASURED = 0.8  # share of the rows in which a network needs each output
 
 
 @dataclass(frozen=True, repr=False)
 class Fit(Displayed):
+    """What `fit` returns: the model, and what was noticed on the way."""
+
     model: Model
     rows: int
     gaps: int
@@ -153,7 +156,7 @@ def learn(
     model = model if as_run else _reviewed(model, parts, lags).with_experience(model.experience)
     model = model.replace(units=first.units)
     notes = [f"{part.source}: {note}" if len(everything) > 1 else note for part in everything for note in part.notes]
-    wraps = wrap_notes(first, model.angles) if first.recording else ()  # a log's are doubts
+    wraps = wrap_notes(first, model.angles) if first.recording else ()  # a log's are reasons for distrust
     notes += filter(None, [alignment_note(first), *wraps])
     history = physics.history() if physics else _recorded_history(parts[-1])
     if physics:
@@ -169,14 +172,14 @@ def learn(
 
 
 def _is_step_test(model: Model, parts: Sequence[Samples]) -> bool:
-    """Of recordings: they hold one step, with no earlier run's samples before it and no failed sensor after it."""
+    """Whether recordings hold one step, with no earlier run's samples before it and no failed sensor after it."""
     return "one_step" in model.trust.codes and all(
         part.recording and not part.recording.header.experience and part.sound_samples >= part.rows for part in parts
     )
 
 
 def _reviewed(model: Model, parts: Sequence[Samples], lags: int | None) -> Model:
-    """With what only a whole log shows. A recording keeps the model of its run, unless it is of a single step."""
+    """Apply the checks that need a whole log. A recording keeps its run's model, unless it is of a single step."""
     if parts[0].recording and not _is_step_test(model, parts):
         return model
     if wraps := [("wraps", reason) for reason in wrap_notes(parts[0], model.angles)]:
@@ -197,6 +200,7 @@ def _check_alike(part: Samples, first: Samples) -> None:
 
 
 def _identifier(samples: Samples, angles: Sequence[str], lags: int | None) -> Identifier:
+    """An empty identifier for these signals, or for a recording one that knows what its run began with."""
     dt, experience = samples.dt, None
     if samples.recording:  # exactly as the run built it
         header = samples.recording.header

@@ -17,6 +17,8 @@ _CLEAR = 0.1  # of the range: how far past the middle an output must go for that
 _FEWEST_CROSSINGS = 3
 _FOLLOWS = 0.05  # of the range: the RMS error of a free run that explains a log
 _STILL = 0.03  # of the range
+_SMOOTH = 0.7  # the usual step of a swing is under this share of its usual size
+_EDGE = 100  # one in so many rows counts as the log's start, or its end
 
 
 def with_free_swing_checked(model: Model, parts: Sequence[Samples]) -> Model:
@@ -27,7 +29,7 @@ def with_free_swing_checked(model: Model, parts: Sequence[Samples]) -> Model:
     y = max(runs, key=len)
     if any(_swings(column[~np.isnan(column)]) for column in y.T):
         return model
-    known = min(max(model.linear.lags, len(y) // 100), len(y) - 1)
+    known = min(max(model.linear.lags, len(y) // _EDGE), len(y) - 1)
     errors = model.linear.simulate(np.empty((len(y), 0)), y[:known]) - y
     misses = np.sqrt(np.nanmean(errors**2, axis=0)) - list(model.noise.values())
     spans = np.nanmax(y, axis=0) - np.nanmin(y, axis=0)
@@ -36,7 +38,7 @@ def with_free_swing_checked(model: Model, parts: Sequence[Samples]) -> Model:
         return model
     reason = (
         f'"{model.outputs[worst]}" does not swing or decay as a rig left to itself would. '
-        f"{_account(y[:, worst], model.dt)} If an input stepped, name it with --inputs, or state it with --step."
+        f"{_describe_curve(y[:, worst], model.dt)} If an input stepped, name it with --inputs, or state it with --step."
     )
     return replace(model, trust=Trust(("not_free", *model.trust.codes), (reason, *model.trust.reasons)))
 
@@ -46,14 +48,14 @@ def _swings(y: Floats) -> bool:
     sides = np.sign(offsets[np.abs(offsets) > _CLEAR * np.abs(offsets).max(initial=0)])
     # Noise about a level crosses it too, but at once.
     stays = np.diff(np.flatnonzero(np.diff(sides, prepend=0, append=0)))
-    smooth = len(y) > 2 and np.median(np.abs(np.diff(y))) < 0.7 * np.median(np.abs(offsets))
+    smooth = len(y) > 2 and np.median(np.abs(np.diff(y))) < _SMOOTH * np.median(np.abs(offsets))
     return bool(len(stays) > _FEWEST_CROSSINGS and (smooth or np.median(stays) > 2))
 
 
-def _account(y: Floats, dt: float) -> str:
+def _describe_curve(y: Floats, dt: float) -> str:
     """What can be read off the curve without a model."""
     rows = np.flatnonzero(~np.isnan(y))
-    y, edge = y[rows], max(len(rows) // 100, 1)
+    y, edge = y[rows], max(len(rows) // _EDGE, 1)
     first, last = np.median(y[:edge]), np.median(y[-edge:])
     if abs(last - first) < np.ptp(y) / 2:
         return f"It leaves {first:.3g}, and turns back at {rows[np.argmax(abs(y - first))] * dt:.3g} s."

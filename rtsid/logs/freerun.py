@@ -10,13 +10,19 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
+from rtsid.logs.timing.sampling import DT_TOLERANCE
 from rtsid.model.member import wrap
 from rtsid.model.model import Model
 
-_WARM_UP, _STABLE_HORIZON, MOST_STRETCHES = 50, 500, 3000
+WARM_UP = 50  # readings from which a stretch gets its state
+MOST_STRETCHES = 3000
+_STABLE_HORIZON = 500  # samples in a stretch, if the rig settles
+_TIME_CONSTANTS_TO_SETTLE = 5
 
 
 class FreeRun(NamedTuple):
+    """Simulated outputs and their errors, both (rows, outputs)."""
+
     horizon: int
     """The length of a stretch, in samples."""
     y: Floats
@@ -30,6 +36,8 @@ class FreeRun(NamedTuple):
 
 
 class Validation(NamedTuple):
+    """How well a model simulates a log that it was not fitted to."""
+
     source: str
     rows: int
     horizon: int
@@ -70,7 +78,7 @@ def require_readings(samples: Samples, residuals: Floats) -> None:
 
 
 def stretches(model: Model, samples: Samples, horizon: int, most: int) -> list[tuple[slice, int, int]]:
-    """For each, its run, its first row and the row after its last."""
+    """Cut the samples into at most `most` stretches. Each is its run, its first row and the row after its last."""
     every = [
         (run, start, min(start + horizon, run.stop))
         for run in samples.runs()
@@ -82,7 +90,7 @@ def stretches(model: Model, samples: Samples, horizon: int, most: int) -> list[t
 
 
 def _warm_up(model: Model, run: slice) -> int:
-    return int(min(max(_WARM_UP, model.lags), (run.stop - run.start + 3) // 4))
+    return int(min(max(WARM_UP, model.lags), (run.stop - run.start + 3) // 4))
 
 
 def validate(model: Model, samples: Samples) -> Validation:
@@ -96,7 +104,7 @@ def validate(model: Model, samples: Samples) -> Validation:
 
 
 def check_sample_time(samples: Samples, dt: float, other: str) -> None:
-    if abs(samples.dt / dt - 1) > 0.05:
+    if abs(samples.dt / dt - 1) > DT_TOLERANCE:
         raise InputError(
             f"{samples.source} has a sample every {samples.dt:g} s, and {other} every {dt:g} s. "
             "A model holds for one sample time."
@@ -107,7 +115,10 @@ def settles(model: Model) -> bool:
     """Whether a held input surely brings the outputs to rest, and soon enough for the data to have shown it."""
     if not (model.evidence.fitted and model.inputs):
         return False
-    quick = all(mode.rate.value * model.dt * max(model.horizon, _STABLE_HORIZON / 5) < -1 for mode in model.modes)
+    quick = all(
+        mode.rate.value * model.dt * max(model.horizon, _STABLE_HORIZON / _TIME_CONSTANTS_TO_SETTLE) < -1
+        for mode in model.modes
+    )
     return quick and all(mode.rate.high < 0 for mode in model.modes[:1])
 
 

@@ -18,7 +18,8 @@ from rtsid.model.model import Model
 if TYPE_CHECKING:
     from rtsid.identify.process.review import InputSource
 
-_MOST_ROWS, _MOST_TO_CROSS_CHECK = 2_000_000, 20_000
+_MOST_ROWS = 2_000_000
+_MOST_TO_CROSS_CHECK = 20_000  # rows, if nothing speaks against the general model
 _LONGEST_BRIDGE = 20  # rows
 _FEW_FOLDS = 2.5  # in which the input moves
 _FEWEST_MOVES, _FEWEST_ROWS = 2 * FOLDS, 300  # on which cross-validation is taken at its word
@@ -26,8 +27,11 @@ _ONLY_NOISE = 1.2  # a free run's error over that of one step
 # The process model may miss by this many times the general one's error, which comes from shorter runs.
 _IF_FEW_FOLDS, _IF_UNCONFIRMED = 4.0, 2.0
 _CLEARLY_BETTER, _AS_GOOD = 0.7, 1.2  # ratios of the two errors, where the models agree
-_UNSEEN = {"no_response", "no_dither"}  # doubts that the log shows the rig at all
+_UNSEEN = {"no_response", "no_dither"}  # the trust codes of a log that may not show the rig at all
 _AGREEMENT = 0.3  # of a frequency response
+_SLOWEST_CYCLES = 0.05  # in a horizon: where that comparison starts
+_FASTEST_CYCLES = 0.1  # in a sample: where it ends
+_FREQUENCIES = 24
 
 
 def with_process_model(general: Model, parts: Sequence[Samples]) -> Model:
@@ -42,10 +46,10 @@ def _better_model(general: Model, runs: Sequence[tuple[Floats, Floats]], source:
     rows = sum(len(u) for u, _ in runs)
     moves = np.concatenate([np.diff(u, prepend=u[0]) for u, _ in runs])
     squares = np.square(moves / (np.abs(moves).max() or 1))
-    few_folds = _effective_number(np.array([fold.sum() for fold in np.array_split(squares, FOLDS)])) < _FEW_FOLDS
-    scant = _effective_number(squares) < _FEWEST_MOVES or rows < _FEWEST_ROWS
-    doubted = few_folds or scant or not general.trust.ok or general.changes > 0
-    if not doubted and (rows > _MOST_TO_CROSS_CHECK or _error(general) < _ONLY_NOISE * general.evidence.noise[0]):
+    few_folds = _effective_sample_size(np.array([fold.sum() for fold in np.array_split(squares, FOLDS)])) < _FEW_FOLDS
+    scant = _effective_sample_size(squares) < _FEWEST_MOVES or rows < _FEWEST_ROWS
+    suspect = few_folds or scant or not general.trust.ok or general.changes > 0
+    if not suspect and (rows > _MOST_TO_CROSS_CHECK or _error(general) < _ONLY_NOISE * general.evidence.noise[0]):
         return general
 
     from rtsid.identify.process.fitting import fit_process
@@ -62,7 +66,7 @@ def _better_model(general: Model, runs: Sequence[tuple[Floats, Floats]], source:
     pulse = count == 2 and not moves.sum() and not codes & {"poor_fit", *_UNSEEN}
     if count <= 1 or pulse or source != "logged":
         return fitted[0]
-    return _choose(general, *fitted, doubted, few_folds)
+    return _choose(general, *fitted, suspect=suspect, few_folds=few_folds)
 
 
 def _with_timing_checked(model: Model, runs: Sequence[tuple[Floats, Floats]]) -> Model:
@@ -85,12 +89,11 @@ def _with_timing_checked(model: Model, runs: Sequence[tuple[Floats, Floats]]) ->
     return model
 
 
-def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_folds: bool) -> Model:
+def _choose(general: Model, process: Model, misfit: float, *, suspect: bool, few_folds: bool) -> Model:
+    """Which model to keep, and how far to trust it. `misfit` is the process model's RMS error over the whole log."""
     codes, responds = set(general.trust.codes), not _UNSEEN & set(process.trust.codes)
-    fits, worse = (
-        responds and not {"misfit", "poor_fit"} & set(process.trust.codes),
-        misfit / (_error(general) + 1e-300),
-    )
+    fits = responds and not {"misfit", "poor_fit"} & set(process.trust.codes)
+    worse = misfit / (_error(general) + 1e-300)
     if "no_dither" in codes:
         return process if fits else general
     if codes & {"poor_fit", "few_samples", "changed"}:
@@ -99,7 +102,7 @@ def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_fo
     if codes and "no_dither" in process.trust.codes and not any(mode.rate.low > 0 for mode in general.modes):
         return replace(general, trust=process.trust)
     confirmed = general.trust.ok and _agree(general, process)
-    if confirmed and not few_folds and _error(process) > (_AS_GOOD if doubted else _CLEARLY_BETTER) * _error(general):
+    if confirmed and not few_folds and _error(process) > (_AS_GOOD if suspect else _CLEARLY_BETTER) * _error(general):
         return general
     if fits and worse < (_IF_FEW_FOLDS if few_folds else _IF_UNCONFIRMED):
         return process
@@ -107,12 +110,12 @@ def _choose(general: Model, process: Model, misfit: float, doubted: bool, few_fo
     if general.trust.ok and not confirmed and (worse < _IF_UNCONFIRMED or (unsigned and worse < _IF_FEW_FOLDS)):
         reason = "A simple model fits nearly as well, and disagrees. Log several steps, and hold each until it settles."
         general = replace(general, trust=Trust.of([("gain_uncertain", reason)]))
-    return replace(general, rivals=(process.member,)) if responds and (doubted or worse < _IF_FEW_FOLDS) else general
+    return replace(general, rivals=(process.member,)) if responds and (suspect or worse < _IF_FEW_FOLDS) else general
 
 
 def _agree(general: Model, process: Model) -> bool:
-    """From the slowest motion that the log can show to where the rig lags by half a turn, as far as a PID reaches."""
-    hertz = np.geomspace(0.05 / process.horizon, 0.1, 24) / general.dt
+    """Whether the frequency responses agree as far as a PID reaches: up to where the rig lags by half a turn."""
+    hertz = np.geomspace(_SLOWEST_CYCLES / process.horizon, _FASTEST_CYCLES, _FREQUENCIES) / general.dt
     ours, theirs = (
         model.linearize(*general.operating_point).frequency_response(hertz)[:, 0, 0] for model in (process, general)
     )
@@ -145,6 +148,6 @@ def _bridged_runs(samples: Samples) -> Iterator[tuple[Floats, Floats]]:
         yield np.repeat(samples.u[rows, 0], np.diff(at, append=len(y))), y
 
 
-def _effective_number(sizes: Floats) -> float:
-    """Kish's: how many of them carry the weight."""
+def _effective_sample_size(sizes: Floats) -> float:
+    """Kish's formula: how many of the sizes carry the weight."""
     return float(sizes.sum() ** 2 / (sizes @ sizes or 1))

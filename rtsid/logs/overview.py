@@ -9,12 +9,14 @@ import numpy as np
 from rtsid.logs.table import Floats
 
 _BUCKET_ROWS = 512
-# Of a histogram: from 0.01 to 1e9, each bin 0.5% wider than the last.
-_LEAST, _GROWTH, _BINS = 0.01, 1.005, 5080
+# A histogram reaches from 0.01 to 1e9, and each bin is 0.5% wider than the last.
+_LEAST = 0.01
+_GROWTH = 1.005
+_BINS = 5080
 
 
 def statistics(values: Floats) -> dict[str, float]:
-    """Of the values that are there."""
+    """The mean and extremes of the finite values, and how many are missing."""
     values = np.ascontiguousarray(values)  # a column of a table is strided, which halves the speed of each pass
     known = np.isfinite(values)
     missing = len(values) - int(np.count_nonzero(known))
@@ -44,7 +46,7 @@ class Tally:
         self.rows, self._known = self.rows + len(rows), self._known + known.sum(axis=0)
 
     def statistics(self, column: int) -> dict[str, float]:
-        """Of the values that are there."""
+        """The mean and extremes of a column's finite values, and how many are missing."""
         known, (_, outline) = int(self._known[column]), self.outline(column)
         if not known:
             return {"mean": math.nan, "min": math.nan, "max": math.nan, "missing": self.rows}
@@ -58,7 +60,7 @@ class Tally:
 
 
 class Histogram:
-    """Of microseconds, for percentiles that are good to 0.5%."""
+    """Counts durations in microseconds, for percentiles that are good to 0.5%."""
 
     def __init__(self) -> None:
         self._counts, self._most = np.zeros(_BINS, int), -math.inf

@@ -19,7 +19,7 @@ def read_parts(
     progress: Callable[[str, float], None],
     **options: Unpack[ReadOptions],
 ) -> list[Samples]:
-    """They are runs if the first has all of the signals."""
+    """Several files are separate runs if the first has all of the signals, and otherwise the signals of one run."""
     logs, outputs, inputs = as_sources(paths), as_names(outputs), as_names(inputs)
     if not logs:
         raise InputError("name a log or a recording.")

@@ -18,20 +18,23 @@ from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
 from rtsid.plants.plant import Plant, bounds
 
-_MOST_HISTORY, _MOST_FITTED = 4000, 200_000  # rows
-_LOOKS = 200  # at the Discerner, over the log
-_MOVED, _OFTEN = 0.05, 0.25  # how far from the fit a parameter's interval must lie, and in what share of the looks
+_MOST_HISTORY = 4000  # rows
+_MOST_FITTED = 200_000  # rows
+_CHECKPOINTS = 200  # times that the Discerner's estimates are kept, over the log
+# A parameter has moved if its interval misses the fit by this share of its value, at this share of the checkpoints.
+_MOVED, _OFTEN = 0.05, 0.25
+_REPORTED_RANGE = (0.1, 0.9)  # quantiles
 
 
 def plant_on(plant: Plant, samples: Samples) -> Plant:
-    """At the log's rate. A recording also knows which inputs were commands."""
+    """The plant at the log's rate. A recording also knows which inputs were commands."""
     if samples.recording:
         return plant.on_rig(samples.recording.header.rig)
     return plant if plant.dt == samples.dt else plant.replace(dt=samples.dt)
 
 
 def plant_signals(plant: Plant, samples: Samples, y: Floats, u: Floats) -> tuple[Floats, Floats]:
-    """In the plant's order. A slow sensor's reading counts once, however long it is repeated."""
+    """Outputs and inputs in the plant's order. A slow sensor's reading counts once, however long it is repeated."""
     y = y[:, plant_places(plant.measured, samples.outputs, "--outputs")]
     u = u[:, plant_places(list(plant.inputs), samples.inputs, "--inputs")]
     return np.where(fresh_readings(y, u), y, np.nan), u
@@ -52,6 +55,8 @@ def example_from(plant: Plant, blocks: list[tuple[bool, Floats, Floats]]) -> Ref
 
 
 class PhysicalFit:
+    """Runs the online estimators over a log, and keeps its rows for a batch fit that starts from their values."""
+
     def __init__(self, plant: Plant, network: StrPath | None, noise: float | None, first: Samples, rows: int) -> None:
         self._plant, self._first = plant_on(plant, first), first
         plant_signals(plant, first, np.empty((0, len(first.outputs))), np.empty((0, len(first.inputs))))
@@ -60,11 +65,12 @@ class PhysicalFit:
         self._discerner, self._rows = self._both.discerner, rows
         self._history: list[Floats] = [np.empty((0, 1 + len(plant.parameters)))]
         self._log: list[Stretch] = []
-        self._looks: list[tuple[Estimates, Floats, list[float]]] = []  # with the state and the noise
+        self._checkpoints: list[tuple[Estimates, Floats, list[float]]] = []  # with the state and the noise
         self._seen = self._kept = 0
         self._skipped = False
 
     def observe(self, gap: bool, row: int, y: Floats, u: Floats) -> None:
+        """Take a block that starts at `row` of the log. Of a very long log, only some blocks are kept."""
         y, u = plant_signals(self._plant, self._first, y, u)
         if gap:
             self._both.gap()
@@ -72,14 +78,14 @@ class PhysicalFit:
         if not skipped:
             self._log.append(Stretch(gap or self._skipped, y, u))
             self._kept += len(y)
-        every, between_looks, self._skipped = 1 + self._rows // _MOST_HISTORY, 1 + self._rows // _LOOKS, skipped
-        for at in range(0, len(y), between_looks):
-            values = self._both.observe_many(y[at : at + between_looks], u[at : at + between_looks])
+        every, spacing, self._skipped = 1 + self._rows // _MOST_HISTORY, 1 + self._rows // _CHECKPOINTS, skipped
+        for at in range(0, len(y), spacing):
+            values = self._both.observe_many(y[at : at + spacing], u[at : at + spacing])
             timed = np.column_stack([(row + at + np.arange(len(values))) * self._first.dt, values])
             self._history.append(timed[-(row + at) % every :: every].copy())
-            if (self._seen + len(values)) // between_looks > self._seen // between_looks or not self._looks:
+            if (self._seen + len(values)) // spacing > self._seen // spacing or not self._checkpoints:
                 discerner = self._discerner
-                self._looks.append((discerner.estimates(), discerner.state, list(discerner.noise.values())))
+                self._checkpoints.append((discerner.estimates(), discerner.state, list(discerner.noise.values())))
             self._seen += len(values)
 
     def history(self) -> dict[str, Floats]:
@@ -92,7 +98,7 @@ class PhysicalFit:
         if not self._log:
             return last
         course = np.concatenate(self._history)[:, 1:]
-        _, states, noises = zip(*self._looks, strict=True)
+        _, states, noises = zip(*self._checkpoints, strict=True)
         starts = np.median(course[len(course) // 4 :], axis=0), plant.values()
         inputs = np.concatenate([stretch.u for stretch in self._log])
         inputs = inputs[np.linspace(0, len(inputs) - 1, len(states)).astype(int)]
@@ -103,16 +109,20 @@ class PhysicalFit:
         return {name: ParameterEstimate(last[name] | found, last=last[name].value) for name, found in fitted.items()}
 
     def notes(self, fitted: Estimates) -> Iterator[str]:
+        """What to tell the user: that rows were left out, and which constants did not stay constant."""
         if self._kept < self._seen:
             yield f"The parameters are fitted to {self._kept:,} rows that are spread over the log."
         for name, found in fitted.items():
-            value, others = found["value"], [look[0][name] for look in self._looks if not look[0][name]["cannot_tell"]]
+            value, others = (
+                found["value"],
+                [checkpoint[0][name] for checkpoint in self._checkpoints if not checkpoint[0][name]["cannot_tell"]],
+            )
             apart = sum(
                 not low - _MOVED * abs(value) <= value <= high + _MOVED * abs(value)
                 for low, high in (each["interval"] for each in others)
             )
-            if apart > _OFTEN * len(self._looks) and name not in self._plant.drifting:
-                low, high = np.quantile([each["value"] for each in others], [0.1, 0.9])
+            if apart > _OFTEN * len(self._checkpoints) and name not in self._plant.drifting:
+                low, high = np.quantile([each["value"] for each in others], _REPORTED_RANGE)
                 yield (
                     f'"{name}" was fitted as a constant, but went from {low:.3g} to {high:.3g} in parts of the log. '
                     "If it does change, list it in the plant's `drifting`. If not, the equations lack something."

@@ -29,13 +29,17 @@ from rtsid.rig import Rig
 MAGIC = msgpack.packb("rtsid recording")
 VERSION = 2
 TICK_COLUMNS = ("time_s", "missed", "lateness_us", "compute_us")
-_PIECE_BYTES, _BRIEF_BYTES = 1 << 20, 8 << 20
+_DOUBLE_BYTES = 8
+_PIECE_BYTES = 1 << 20
+_BRIEF_BYTES = 8 << 20  # of the newest samples, and of the newest ticks
 _EVENTS_KEPT = 5000  # from each end
 
 Floats = NDArray[np.float64]
 
 
 class Header(msgspec.Struct, frozen=True):
+    """The first record of each file: what it takes to repeat the run's fit."""
+
     rig: Rig
     angles: tuple[str, ...] = ()
     lags: int | None = None
@@ -87,7 +91,7 @@ class Rows:
 
 
 class Overview:
-    """Of the whole run, however long."""
+    """Figures of the whole run, in bounded memory however long it was."""
 
     def __init__(self, header: Header) -> None:
         self.signals = Tally(len(header.rig.outputs) + len(header.rig.inputs))
@@ -218,6 +222,7 @@ def read_recording(
 
 
 def _files(path: StrPath) -> tuple[Header, list[tuple[StrPath, int]]]:
+    """The header, and the path and size of this file and of each that continues it."""
     header, size = _header_and_size(path)
     first, files = str(path).removesuffix(f".{header.part}" * (header.part > 1)), [(path, size)]
     with contextlib.suppress(InputError):  # there is no further file, or a power cut left it without a header
@@ -253,8 +258,8 @@ class _Reader:
     def tables(self) -> Iterator[tuple[Floats, Floats]]:
         """Samples and ticks, a piece at a time."""
         samples, ticks, lost, damaged = bytearray(), bytearray(), False, False
-        row_bytes = 8 * self._widths[0]
-        for block in _blocks(self._records(), row_bytes, 8 * self._widths[1]):
+        row_bytes = _DOUBLE_BYTES * self._widths[0]
+        for block in _blocks(self._records(), row_bytes, _DOUBLE_BYTES * self._widths[1]):
             if block is None or block.number <= self.last.number:
                 self._first_damage = self._first_damage if self._damages else self._rows
                 self._damages, damaged = self._damages + (not damaged), True
@@ -266,7 +271,7 @@ class _Reader:
             ticks += block.ticks
             if block.samples:
                 if lost:
-                    struct.pack_into("<d", samples, start + 8, 1)
+                    struct.pack_into("<d", samples, start + _DOUBLE_BYTES, 1)  # the first row's gap
                 self._rows, lost, damaged = self._rows + len(block.samples) // row_bytes, False, False
             for event in block.events:
                 (self.first_events if len(self.first_events) < _EVENTS_KEPT else self.last_events).append(event)
@@ -308,6 +313,7 @@ def _open(path: StrPath) -> BinaryIO:
 
 
 def _read_header(file: BinaryIO, path: StrPath, size: int) -> tuple[Header, Iterator[bytes | None]]:
+    """The header, and the payloads of the records that follow it."""
     if file.read(len(MAGIC)) != MAGIC:
         raise InputError(f"{path} is not a recording. `rtsid run --record FILE` makes one.")
     version = file.read(1)
@@ -321,7 +327,7 @@ def _read_header(file: BinaryIO, path: StrPath, size: int) -> tuple[Header, Iter
 
 
 def _blocks(records: Iterator[bytes | None], sample_bytes: int, tick_bytes: int) -> Iterator[Block | None]:
-    """None stands for damage."""
+    """Decode each record. None stands for damage."""
     decoder = msgspec.msgpack.Decoder(Block)
     for payload in records:
         try:

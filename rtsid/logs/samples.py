@@ -19,7 +19,7 @@ from rtsid.logs.names import find, listed, require, split_unit
 from rtsid.logs.overview import statistics
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.sources import Source, as_sources, read_tables
-from rtsid.logs.table import Flags, Floats, Reading, Table
+from rtsid.logs.table import HEADER_MISFIT, Flags, Floats, Reading, Table
 from rtsid.logs.timing.merging import Request, merge
 from rtsid.logs.timing.sampling import Sampling, checked_dt, row_seconds
 from rtsid.logs.timing.traces import Trace
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 Names = str | Sequence[str]
 _BLOCK_ROWS = 16_384
+_MAGIC_BYTES = 32  # enough to tell a model file by
+_MOST_LOST = 1e9  # samples in one gap, so that the count fits an integer
 
 
 class ReadOptions(TypedDict, total=False):
@@ -139,7 +141,7 @@ def is_model_file(path: StrPath) -> bool:
         if not Path(path).is_file():
             return False
         with Path(path).open("rb") as file:
-            return is_model(file.read(32))
+            return is_model(file.read(_MAGIC_BYTES))
     except OSError:
         return False
 
@@ -184,11 +186,26 @@ def read_log(
             return log_of(read_recording(file, brief, progress), str(file), dt)
     named = [*outputs, *(() if _steps(options) else inputs)]
     wanted = sources(named, signals)
-    how = options.get("columns", ()), options.get("decimal"), options.get("encoding"), options.get("dbc")
-    tables = read_tables(files, Reading(wanted, *how, progress))
+    reading = Reading(
+        wanted,
+        columns=options.get("columns", ()),
+        decimal=options.get("decimal"),
+        encoding=options.get("encoding"),
+        dbc=options.get("dbc"),
+        progress=progress,
+    )
+    tables = read_tables(files, reading)
     measured = feeding(outputs, signals)
     others = [name for name in wanted if name not in measured]
-    request = Request(measured, others, named, options.get("time"), dt, options.get("inputs_before", False), step_s)
+    request = Request(
+        outputs=measured,
+        inputs=others,
+        no_clocks=named,
+        time=options.get("time"),
+        dt=dt,
+        inputs_before=options.get("inputs_before", False),
+        step_s=step_s,
+    )
     table, sampling, traces = merge(tables, request)
     return Log(table, sampling, None, traces)
 
@@ -201,7 +218,7 @@ def log_of(recording: Recording, source: str, dt: float | None = None) -> Log:
     notes = [note[0].upper() + note[1:] for note in recording.notes]
     if recording.sound_samples is not None:
         notes.append(f"A sensor failed in this run, so only its first {recording.sound_samples:,} samples are learned.")
-    table = Table(source, columns, units, recording.gap, recording.time_s, "time", {}, notes)
+    table = Table(source, columns, units, recording.gap, recording.time_s, "time", notes=notes)
     return Log(table, Sampling(recording.gap, recording.dt if dt is None else checked_dt(dt), "time"), recording)
 
 
@@ -235,7 +252,9 @@ def samples_of(
     units = {name: known_units[full] for name, full in zip(names, spelled, strict=True) if known_units[full]}
     notes = [*log.notes, *_missing(log, sources(spelled, signals))]
     outputs, inputs = names[: len(outputs)], names[len(outputs) :]
-    samples = Samples(table.source, outputs, inputs, y, u, gaps, dt, units, notes, log.recording, _lost(log, dt))
+    samples = Samples(
+        table.source, outputs, inputs, y, u, gaps, dt, units, notes, recording=log.recording, lost=_lost(log, dt)
+    )
     if not (recording := log.recording) or not recording.is_excerpt:
         return samples
 
@@ -251,6 +270,7 @@ def samples_of(
 def _signals(
     derived: Derived, columns: Sequence[Floats], gaps: Flags, y_places: list[int], u_places: list[int]
 ) -> tuple[Floats, Floats]:
+    """The outputs and the inputs, as (rows, signals), with the derived ones computed a block at a time."""
     y, u = np.empty((len(gaps), len(y_places))), np.empty((len(gaps), len(u_places)))
     for start in range(0, len(gaps), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
@@ -265,7 +285,7 @@ def _lost(log: Log, dt: float) -> dict[int, int]:
     if log.recording or not len(rows):
         return {}
     seconds = row_seconds(log.table, log.sampling, dt)
-    counts = np.rint((seconds[rows] - seconds[rows - 1]) / dt).clip(0, 1e9).astype(int) - 1
+    counts = np.rint((seconds[rows] - seconds[rows - 1]) / dt).clip(0, _MOST_LOST).astype(int) - 1
     return dict(zip(rows[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True))
 
 
@@ -277,7 +297,7 @@ def _steps(options: ReadOptions) -> list[Step]:
 def _with_stated_input(
     log: Log, steps: list[Step], outputs: Sequence[str], inputs: Sequence[str], advice: str, options: ReadOptions
 ) -> Samples:
-    """`inputs` only names it. A column of that name is not read."""
+    """Samples whose input comes from `--step`. `inputs` only names it: a column of that name is not read."""
     if len(inputs) > 1 or log.recording:
         raise InputError(
             "--step states the only input of a log, so it goes with neither a recording nor more --inputs."
@@ -298,6 +318,7 @@ def _with_stated_input(
 
 
 def _with_defaults(log: Log, outputs: Sequence[str], inputs: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """The names that were given, or else a recording's own."""
     if log.recording:
         rig, named = log.recording.header.rig, [*outputs, *inputs]
         outputs = outputs or [signal.name for signal in rig.outputs if find(signal.name, named) is None]
@@ -314,7 +335,8 @@ def _place(name: str, names: Sequence[str], table: Table, advice: str) -> int:
     try:
         return require(name, names, table.source, advice)
     except InputError as error:  # a note may tell why: the column holds text, or the header does not fit
-        telling = [note for note in table.notes if f'"{name}"'.casefold() in note.casefold() or "names, but" in note]
+        quoted = f'"{name}"'.casefold()
+        telling = [note for note in table.notes if quoted in note.casefold() or note.startswith(HEADER_MISFIT)]
         raise InputError(" ".join([str(error), *telling[:1]])) from None
 
 

@@ -73,6 +73,7 @@ def read_tables(sources: Sequence[Source], reading: Reading) -> list[Table]:
 
 
 def _read_source(source: Source, reading: Reading, alone: bool) -> list[Table]:
+    """The tables of one DataFrame, file or folder. It is `alone` if no other source may hold a wanted signal."""
     if not isinstance(source, str | os.PathLike):
         tables = dataframes.read(source, reading)
     elif known := format_of(path := Path(source)):

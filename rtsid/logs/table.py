@@ -17,6 +17,8 @@ Flags = NDArray[np.bool_]
 MOST_VALUES = 100_000_000
 MOST_SIGNALS = 20_000
 """Of all topics together. A flight log of PX4 has a few thousand."""
+HEADER_MISFIT = "The line above the rows has"
+"""The start of the note which says that a header was not used."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,20 @@ class Reading:
 
 @dataclass(frozen=True, repr=False)
 class Table:
+    """Columns of one length, with what the reader noticed about them."""
+
     source: str
     columns: dict[str, Floats]
     """By name, as the file spells it. A missing value is NaN."""
     units: dict[str, str]
     gaps: Flags
     """True for a row that follows a damaged line or a repeated header."""
-    stamps_s: Floats | None
+    stamps_s: Floats | None = None
     """When each row was logged, from a terminal's time stamps or a column of dates."""
-    stamps_name: str
-    skipped: dict[str, int]
+    stamps_name: str = ""
+    skipped: dict[str, int] = field(default_factory=dict)
     """How many lines were no sample, by kind."""
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
     """Sentences on what was skipped or assumed."""
     labels: dict[str, list[str]] = field(default_factory=dict)
     """For a column of text that may say which signal a row is of: the texts that its values count."""

@@ -12,6 +12,7 @@ from rtsid.logs.samples import Log
 
 
 def summarise(log: Log) -> dict[str, Any]:
+    """A log's size, timing and columns, as plain data for JSON."""
     table, sampling = log.table, log.sampling
     unknown = [] if sampling.dt else [f"The sample time is not known: {sampling.why_unknown}"]
     summary = {
@@ -38,6 +39,7 @@ def _columns(log: Log) -> dict[str, dict[str, Any]]:
 
 
 def summarise_run(recording: Recording) -> dict[str, Any]:
+    """What only a recording tells: its rig, its ticks' timing, its events and how it ended."""
     rig, overview = recording.header.rig, recording.overview
     return {
         "outputs": [signal.name for signal in rig.outputs],

@@ -38,6 +38,8 @@ _Term = Callable[[_Block], Any]
 
 
 class Formula(NamedTuple):
+    """One `--signal`, parsed. `sources` are the columns that it reads."""
+
     name: str
     unit: str
     expression: ast.expr
@@ -165,6 +167,8 @@ def _as_column(values: Any, block: _Block) -> Array:
 
 
 def _compile(node: ast.expr, column: Callable[[str], _Term], dt: float) -> _Term:
+    """A function of a block for the expression. Only the listed operations exist, and nothing goes to `eval`."""
+
     def apply(function: Callable[..., Any], *operands: ast.expr) -> _Term:
         terms = [_compile(operand, column, dt) for operand in operands]
         return lambda block: function(*[term(block) for term in terms])
@@ -195,6 +199,8 @@ def _compile(node: ast.expr, column: Callable[[str], _Term], dt: float) -> _Term
 
 
 def _period(node: ast.expr) -> float:
+    """The value of `unwrap`'s second argument, which must be a positive constant."""
+
     def refuse(name: str = "") -> _Term:
         raise InputError(f'the period of unwrap must be a positive number such as 65536, not "{ast.unparse(node)}".')
 

@@ -65,6 +65,7 @@ def _parse(text: str) -> Step:
 
 
 def _onset(y: Floats) -> int:
+    """The row at which the output begins to respond."""
     from rtsid.identify.process.fitting import onset
 
     row = onset(np.where(np.isfinite(y), y, np.nan)[:_MOST_ROWS])

@@ -44,6 +44,7 @@ def tables_of(arrays: Iterable[tuple[str, Array]], source: str, reading: Reading
 
 
 def _columns(name: str, array: Array, given: Sequence[str]) -> Iterator[tuple[str, Array]]:
+    """The named columns of a vector, a matrix or a structured array."""
     if array.dtype.kind == "f":  # once for a whole matrix, whose columns are slow to pass over
         array = finite(array)
     if array.dtype.names:
@@ -63,7 +64,7 @@ def _columns(name: str, array: Array, given: Sequence[str]) -> Iterator[tuple[st
 
 
 def _table(arrays: Sequence[tuple[str, Array]], source: str, decimal: str | None) -> tuple[Table, list[str]]:
-    """And the names of its columns of text."""
+    """A table of arrays of one length, and the names of those that hold text."""
     columns, units, dates, texts = {}, {}, {}, {}
     for name, (_, array) in zip(distinct(name for name, _ in arrays), arrays, strict=True):
         values, unit = _numbers(array, decimal)
@@ -81,11 +82,11 @@ def _table(arrays: Sequence[tuple[str, Array]], source: str, decimal: str | None
         units[key], labels[key] = "", list(codes)
     name = max(dates, key=lambda name: len(np.unique(dates[name][:PROBED_LINES])), default="")
     gaps = np.zeros(len(arrays[0][1]), bool)
-    return Table(source, columns, units, gaps, dates.get(name), name, {}, [], labels), list(texts)
+    return Table(source, columns, units, gaps, dates.get(name), name, labels=labels), list(texts)
 
 
 def _numbers(array: Array, decimal: str | None) -> tuple[Floats | None, str]:
-    """And their unit, if their type tells it. None for text."""
+    """The array's values, or None for text, and their unit if their type tells it."""
     if array.dtype.kind == "M":
         return (array - np.datetime64(0, "s")) / np.timedelta64(1, "s"), TIME_OF_DAY
     if array.dtype.kind == "m":

@@ -21,6 +21,7 @@ def read(path: Path, reading: Reading) -> list[Table]:
 
 
 def _read_parquet(file: pa.NativeFile) -> pa.Table:
+    """Read the file, once its metadata shows it to be within the limits."""
     about = parquet.read_metadata(file)
     check_signals(about.num_columns)
     groups = [about.row_group(group) for group in range(about.num_row_groups)]
@@ -42,6 +43,7 @@ def _read_arrow(file: pa.NativeFile) -> pa.Table:
 
 
 def _arrays(table: pa.Table) -> Iterator[tuple[str, Array]]:
+    """Each column, with structures flattened and lists left out."""
     depth = 0
     while any(pa.types.is_struct(field.type) for field in table.schema):
         check_nesting(depth := depth + 1)

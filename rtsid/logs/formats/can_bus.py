@@ -16,7 +16,7 @@ from can.io.blf import BLFParseError
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.columns.naming import told_apart
-from rtsid.logs.formats.limits import check_bytes
+from rtsid.logs.formats.limits import brief_cause, check_bytes
 from rtsid.logs.formats.messages import Messages, is_wanted
 from rtsid.logs.table import Reading, Table
 from rtsid.logs.text.file import TextFile
@@ -34,6 +34,7 @@ _MOST_UNPACKED_BYTES = 4_000_000_000
 
 
 def read(path: Path, reading: Reading) -> list[Table]:
+    """A table for each message of each bus."""
     if reading.dbc is None:
         raise InputError("it is a CAN log. Name the DBC file that describes its frames, with --dbc.")
     known = described(reading.dbc)
@@ -93,5 +94,5 @@ def described(dbc: StrPath) -> dict[tuple[int, bool], Any]:
             raise InputError("it is empty.")
         database: Any = cantools.database.load_string(text, database_format="dbc", strict=False)
     except (InputError, cantools.database.UnsupportedDatabaseFormatError) as error:
-        raise InputError(f"cannot use --dbc {dbc}: {' '.join(str(error).split())[:200]}") from error
+        raise InputError(f"cannot use --dbc {dbc}: {brief_cause(error)}") from error
     return {(message.frame_id, message.is_extended_frame): message for message in database.messages}

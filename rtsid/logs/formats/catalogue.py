@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.logs.formats.limits import check_bytes
+from rtsid.logs.formats.limits import brief_cause, check_bytes
 from rtsid.logs.table import Reading, Table
+from rtsid.logs.text.file import GZIP_MAGIC
 
 _HEAD_BYTES = 16_384
-_GZIP = b"\x1f\x8b\x08"
 
 
 class Format(NamedTuple):
+    """A kind of file, the module in this package that reads it, and the pip extra that the module needs."""
+
     name: str
     signature: bytes
     """A pattern for the start of the file."""
@@ -105,6 +107,7 @@ def format_of(path: Path) -> Format | None:
 
 
 def read_format(known: Format, path: Path, reading: Reading) -> list[Table]:
+    """Import the format's module and read the file. Whatever goes wrong is an `InputError`."""
     if not known.streams:
         check_bytes(path.stat().st_size)
     try:
@@ -116,18 +119,18 @@ def read_format(known: Format, path: Path, reading: Reading) -> list[Table]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # the libraries raise errors of every kind for a damaged file
-        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        cause = brief_cause(error).rstrip(".") or type(error).__name__
         raise InputError(f"it is {known.name}, but cannot be read: {cause}.") from error
     return tables
 
 
 def _head(path: Path) -> tuple[bytes, bool]:
-    """And whether it is out of gzip. Nothing for a file that cannot be read, so that the reader of text says why."""
+    """The file's first bytes, and whether they came out of gzip. None are read from a pipe or an unreadable file."""
     with contextlib.suppress(OSError, EOFError, zlib.error):
         if path.is_file():
             with path.open("rb") as file:
                 head = file.read(_HEAD_BYTES)
-            if not head.startswith(_GZIP):
+            if not head.startswith(GZIP_MAGIC):
                 return head, False
             with gzip.open(path) as unpacked:
                 return unpacked.read(_HEAD_BYTES), True

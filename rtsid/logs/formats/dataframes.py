@@ -22,6 +22,7 @@ def read(frame: DataFrame, reading: Reading) -> list[Table]:
 
 
 def _arrays(frame: DataFrame, reading: Reading) -> Iterator[tuple[str, Array]]:
+    """Each level of the index that tells something, and then each column."""
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)
         if name is not None or index.dtype.kind in "mMf":  # an unnamed index of whole numbers only counts rows

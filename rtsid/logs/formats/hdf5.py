@@ -14,6 +14,7 @@ _MATLAB_NUMBERS = (b"double", b"single", b"int", b"uint", b"logical")
 
 
 def read(path: Path, reading: Reading) -> list[Table]:
+    """Each dataset of numbers is a signal, named by its path with dots."""
     datasets = {}
 
     def visit(name: str, item: h5py.HLObject) -> None:

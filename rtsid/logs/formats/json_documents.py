@@ -68,6 +68,7 @@ def _sysid(document: dict[str, Any], source: str) -> Table:
 
 
 def _arrays(name: str, item: Any, depth: int) -> Iterator[tuple[str, Array]]:
+    """Each list in `item`, named by its path with dots. A list of records gives a list for each key."""
     check_nesting(depth)
     if isinstance(item, list) and item and all(isinstance(record, dict) for record in item):
         keys = dict.fromkeys(key for record in item for key in record)

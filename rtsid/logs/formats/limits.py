@@ -7,12 +7,18 @@ from pathlib import Path
 
 from rtsid.errors import InputError
 from rtsid.logs.table import MOST_SIGNALS, MOST_VALUES
+from rtsid.logs.text.layout import DEEPEST_NESTING
 
 MOST_BYTES = 1_000_000_000
 """Of what is loaded whole, once it is unpacked."""
-DEEPEST_NESTING = 16
+_LONGEST_CAUSE = 200  # characters
 LONGEST_ARRAY = 64
 """In a message, a longer array is an image or a scan, and no set of signals."""
+
+
+def brief_cause(error: Exception) -> str:
+    """A library's message on one line. It may quote much of the file, so it is cut short."""
+    return " ".join(str(error).split())[:_LONGEST_CAUSE]
 
 
 def check_bytes(count: int, most: int = MOST_BYTES) -> None:

@@ -19,7 +19,8 @@ from rtsid.logs.formats.arrays import Array, tables_of
 from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals
 from rtsid.logs.table import Reading, Table
 
-_HEADER_BYTES, _COMPRESSED = 128, 15
+_HEADER_BYTES = 128
+_COMPRESSED = 15  # the data type miCOMPRESSED
 _OBJECTS = (
     "A MATLAB table, timetable or timeseries opens only in MATLAB. Save its columns as arrays, or use writetable."
 )
@@ -71,6 +72,7 @@ def _inflated(packed: bytes, tag: struct.Struct, bytes_before: int) -> list[byte
 
 
 def _arrays(name: str, item: Any, depth: int) -> Iterator[tuple[str, Array]]:
+    """Each array of numbers in a variable, through its structures and cells."""
     check_nesting(depth)
     if not isinstance(item, np.ndarray) or isinstance(item, MatlabOpaque):
         return

@@ -20,15 +20,12 @@ CLOCK = "time"
 def topic_table(
     source: str, times_s: Floats, columns: Mapping[str, Floats], units: Mapping[str, str], on_change: bool = False
 ) -> Table:
+    """A table whose format gives each row's time."""
     return Table(
         source,
         {CLOCK: times_s, **columns},
         {CLOCK: "s", **{name: units.get(name, "") for name in columns}},
         np.zeros(len(times_s), bool),
-        None,
-        "",
-        {},
-        [],
         clock=CLOCK,
         on_change=on_change,
     )
@@ -40,7 +37,7 @@ def is_wanted(topic: str, wanted: Sequence[str]) -> bool:
 
 
 class Messages:
-    """Those of one topic need not all have the same fields. A field that a message lacks is missing in its row."""
+    """Collects messages by topic. Those of one topic may differ: a field that one lacks is missing in its row."""
 
     def __init__(self) -> None:
         self._rows: dict[str, dict[tuple[str, ...], array[float]]] = defaultdict(dict)
@@ -69,6 +66,7 @@ class Messages:
 
 
 def _stacked(blocks: Mapping[tuple[str, ...], Floats]) -> tuple[tuple[str, ...], Floats]:
+    """One block, in order of time, from blocks with different fields. Column 0 is the time."""
     places = {name: place for place, name in enumerate(dict.fromkeys(n for names in blocks for n in names), 1)}
     count, at = sum(map(len, blocks.values())), 0
     check_values(count * len(places))

@@ -26,6 +26,7 @@ _PROGRESS_EVERY = 4096
 
 
 def read(path: Path, reading: Reading) -> list[Table]:
+    """A table for each wanted topic that has numbers."""
     messages = Messages()
     with contextlib.closing(_opened(path)) as reader:
         check_bytes(max(_chunk_sizes(reader.readers[0]), default=0))
@@ -60,7 +61,7 @@ def _opened(path: Path) -> AnyReader:
 
 
 def _chunk_sizes(bag: Any) -> Iterator[int]:
-    """As declared. A chunk is unpacked whole."""
+    """The bytes that each chunk declares. A chunk is unpacked whole."""
     for place in getattr(bag, "chunks", ()):  # ROS 1
         bag.bio.seek(place)
         yield Header.read(bag.bio).get_uint32("size")
@@ -86,6 +87,7 @@ class _Fields:
         self._named: dict[tuple[Any, ...], tuple[str, ...]] = {}
 
     def of(self, message: Any) -> tuple[tuple[str, ...], Any]:
+        """The names and the values of a message's numbers."""
         values: Any = (self._numbers(message),) if len(self._names) == 1 else self._numbers(message)
         if not self._arrays:
             return self._names, values

@@ -17,8 +17,11 @@ from rtsid.logs.formats.limits import check_values, check_zip
 from rtsid.logs.table import Reading, Table
 from rtsid.logs.text.reader import read_lines
 
-_ROW, _WIDE_CELL = re.compile(rb'<row r="(\d{1,9})"'), re.compile(rb'<c r="([A-Z]{2,3})')
-_BLOCK_ROWS, _BLOCK_BYTES, _LONGEST_TAG = 4096, 1 << 20, 32
+_ROW = re.compile(rb'<row r="(\d{1,9})"')
+_WIDE_CELL = re.compile(rb'<c r="([A-Z]{2,3})')
+_BLOCK_ROWS = 4096
+_BLOCK_BYTES = 1 << 20
+_LONGEST_TAG = 32  # bytes by which blocks overlap
 _JSON = msgspec.json.Encoder()
 _ESCAPE, _UNESCAPED = re.compile(r"\\(u....|.)"), {'"': '""', "\\": "\\"}
 _DURATION = re.compile(r'"P(?=\d+D|T\d)(?:(\d+)D)?(?:T([\d.]+)S)?"')
@@ -64,6 +67,8 @@ def _column_number(letters: bytes) -> int:
 
 
 class _Sheet:
+    """A sheet as the `Lines` of a CSV file."""
+
     unfinished, cut_off, rereadable = "", False, True
 
     def __init__(self, sheet: CalamineSheet) -> None:

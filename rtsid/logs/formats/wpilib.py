@@ -29,6 +29,7 @@ _CONTROL_ENTRY = 0
 
 
 def read(path: Path, reading: Reading) -> list[Table]:
+    """A table for each entry of numbers. An entry may be logged only when it changes."""
     reader = DataLogReader(str(path))
     if not reader.isValid():
         raise InputError("it is a WPILib data log, but its header is damaged.")

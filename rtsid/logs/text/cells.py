@@ -86,6 +86,7 @@ def _midnight(date: str | None, zone: str | None) -> int:
 
 
 def _number(match: re.Match[str], decimal: str) -> Cell | None:
+    """The value of a match of `_NUMBER`, with the decimal mark that its spelling proves."""
     digits = match["digits"].replace("'", "").replace("’", "")
     marks = [character for character in digits if character in ".,"]
     if not marks:

@@ -13,7 +13,8 @@ from rtsid.logs.text.delimited import Delimited, split
 from rtsid.logs.text.layout import Layout
 
 _NUMBER = re.compile(r"[-+]?(?P<whole>\d{1,18})(?:[.,](?P<decimals>\d+))?(?P<power>[eE][-+]?\d+)?")
-_RARE = 0.05
+_RARE = 0.05  # if a smaller share of the earlier values has as few decimals, the last was cut
+_FAR = 10  # times the longest later step: a first value that is so far off has lost a digit
 
 
 def starts_whole(bodies: Sequence[str], layout: Layout) -> bool:
@@ -23,7 +24,7 @@ def starts_whole(bodies: Sequence[str], layout: Layout) -> bool:
     texts = [split(body, layout.shape.separator)[0].strip() for body in bodies]
     first, *later = [cell.value if (cell := read_cell(text)) else math.nan for text in texts]
     steps = [abs(b - a) for a, b in pairwise(later) if math.isfinite(b - a)]
-    return not (steps and len(texts[0]) < len(texts[1]) and abs(later[0] - first) > 10 * max(steps))
+    return not (steps and len(texts[0]) < len(texts[1]) and abs(later[0] - first) > _FAR * max(steps))
 
 
 def ends_whole(body: str, earlier: Sequence[str], layout: Layout) -> bool:

@@ -22,6 +22,7 @@ _STAMPED = re.compile(
 _UPTIME = re.compile(r"[DIWEV] \((?P<ms>\d{1,12})\) [\w.-]+: |\[ *(?P<s>\d{1,12}\.\d+)\] (?=\S)")
 _TELEPLOT = re.compile(r">([^:]+):(?:(\d{1,16}(?:\.\d+)?):)?([^:;|§]+)(?:§([^|]*))?(?:\|.*)?")
 _BRACKETED = re.compile(r"b'(.*?)(?:\\r)?(?:\\n)?'|\[([^][]*)\],?|\(([^()]*)\)|<([^<>]*)>|/\*(.*)\*/|\$(.*);")
+_STAMP_REACH = 32  # characters within which a time stamp has its first colon
 
 
 class Line(NamedTuple):
@@ -34,13 +35,14 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "\ufffd" for character in _INVISIBLE.sub("", text))
 
 
-def undress(text: str) -> Line:
+def strip_decoration(text: str) -> Line:
+    """The line without its decoration, and the seconds of its time stamp if it had one."""
     if not text.isprintable():
         # Around a line, control characters are framing. Inside it, they stand where something was lost.
         text = "\ufffd".join(filter(None, _CONTROL.split(_INVISIBLE.sub("", text))))
     text = text.strip(" ")
     stamp_s = math.nan
-    if ":" in text[:32] and (match := _STAMPED.match(text)):
+    if ":" in text[:_STAMP_REACH] and (match := _STAMPED.match(text)):
         stamp_s, text = stamp_seconds(match), text[match.end() :].lstrip(" ")
     if not text or text[0] not in "DIWEV[>b(</$":
         return Line(text, stamp_s)

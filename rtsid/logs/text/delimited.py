@@ -18,6 +18,7 @@ from rtsid.logs.text.layout import Layout, NoSample
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 """In order of preference. A space stands for any run of white space."""
+_FEWEST_AMBIGUOUS = 5  # numbers such as `1,250` that it takes to infer a thousands mark
 _NOT_A_ROW = re.compile(
     r'#(?!N/A|[A-Z/0]+[!?])|//|%|[+|:,; \t]*[-=][-=+|:,; \t]+$|"?(?i:total|sum|mean|average)"?[,;\t]'
 )
@@ -63,6 +64,8 @@ def shape_of(body: str) -> Shape | None:
 
 
 class Delimited(Layout):
+    """Rows of one shape, of which `columns` hold the numbers."""
+
     def __init__(self, shape: Shape, columns: Sequence[Column], header: Sequence[str], notes: Sequence[str]) -> None:
         self.shape, self.columns, self.notes = shape, columns, tuple(notes)
         self.names = tuple(column.name for column in columns)
@@ -109,6 +112,7 @@ class Delimited(Layout):
         return None if empty or 2 * words > len(values) else values
 
     def _why_not(self, body: str, cells: Sequence[str]) -> NoSample:
+        """Tell a header, a damaged row and a message apart."""
         numbers = sum(read_cell(cell) is not None for cell in cells)
         if self.header and len(cells) == self.shape.width and not any(map(is_number, cells)):
             places = [find(cells[column.position].strip(), self.names) for column in self.columns]
@@ -177,7 +181,7 @@ def _usual_unit(numbers: Sequence[Cell]) -> str:
 def _evidence(cells: Sequence[Cell | None]) -> Counter[str]:
     """How many of a column's numbers speak for each decimal mark."""
     marks = Counter(cell.mark for cell in cells if cell and (cell.mark or abs(cell.value) >= 10))
-    if not marks["."] and not marks[","] and marks[""] and max(marks["?"], marks["!"]) >= 5:
+    if not marks["."] and not marks[","] and marks[""] and max(marks["?"], marks["!"]) >= _FEWEST_AMBIGUOUS:
         # Decimals come in all lengths or in every number. Always three, and only in some, they are thousands.
         marks["." if marks["?"] > marks["!"] else ","] += 1
     return marks

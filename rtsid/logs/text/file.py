@@ -17,7 +17,7 @@ from rtsid.logs.text.layout import LONGEST_LINE
 
 # With more to choose from, the one `°` in a file of digits is taken for Chinese or Cyrillic.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
-_GZIP = b"\x1f\x8b\x08"
+GZIP_MAGIC = b"\x1f\x8b\x08"
 _NULS = re.compile("\0{2,}")
 _QUOTED = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){0,2000}+"(?![^,;\t\n])')
 _BREAK_IN_QUOTES = re.compile(r'^[^"\n]*+(?:"[^"\n]*+"[^"\n]*+)*+"[^"\n]*+\n', re.M)
@@ -38,7 +38,7 @@ class TextFile:
         try:
             with ExitStack() as stack:
                 raw = stack.enter_context(io.BufferedReader(io.FileIO(self._path), LONGEST_LINE))
-                packed = raw.peek().startswith(_GZIP)
+                packed = raw.peek().startswith(GZIP_MAGIC)
                 binary = io.BufferedReader(_Inflated(raw, self), LONGEST_LINE) if packed else raw
                 size = self._path.stat().st_size
                 for block in self._blocks(stack.enter_context(self._decoded(binary))):
@@ -59,6 +59,7 @@ class TextFile:
         return (text + self.unfinished).removeprefix("\ufeff").replace("\xa0", " ")
 
     def _decoded(self, binary: io.BufferedReader[Any]) -> io.TextIOWrapper:
+        """The bytes as text. Without a given encoding, the first block tells it."""
         head, encoding = binary.peek(), self._encoding
         if not encoding and not head.isascii():
             from charset_normalizer import from_bytes  # takes as long to import as a million rows to read
@@ -69,6 +70,7 @@ class TextFile:
         return io.TextIOWrapper(binary, encoding or "utf-8", errors="replace")
 
     def _blocks(self, text: io.TextIOWrapper) -> Iterator[str]:
+        """Blocks of whole lines. A line break inside a quoted cell becomes a space."""
         while block := text.read(LONGEST_LINE):
             block = self.unfinished + block
             if "\0" in block:  # a power cut leaves runs of them on an SD card

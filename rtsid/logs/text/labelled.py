@@ -32,7 +32,8 @@ _NOT_JSON = re.compile(r"(?<=[:,\[]) *-?(?:nan|ovf|inf)\b")
 _JSON = json.JSONDecoder(parse_int=float)
 _LAST_COMMA = re.compile(r",(?= *[]}])")
 _UNIT = re.compile(r"[%°].*|[mkuµ]?(?:V|A|W|s|m|g|N|Nm|Hz|Pa)|C|F|K|cm|hPa|bar|rpm|RPM|deg|rad|sec|\w+/s\S*")
-_MOST_REMEMBERED = 256
+_MOST_REMEMBERED = 256  # kinds of line
+_NEARLY_ALWAYS = 0.8  # share of the samples in which a kind of line must come, to be a part of them
 # A plain line has only one-word names and decimal numbers, as in `speed:312.5,pwm:98` or flat JSON.
 _PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+"
 _PLAIN_FIELD = rf'"?[A-Za-z_]\w*"?[:=] ?{_PLAIN_NUMBER}'
@@ -133,7 +134,9 @@ def find_cycle(kinds: Sequence[Kind], wanted: Sequence[str], ends_whole: bool) -
     steady = Counter(kind for turn in turns for kind, count in Counter(turn).items() if count == 1)
     members = {main}
     for kind, count in steady.items():
-        if count >= max(2, 0.8 * len(turns)) and not any(set(kind.names) & set(other.names) for other in members):
+        if count >= max(2, _NEARLY_ALWAYS * len(turns)) and not any(
+            set(kind.names) & set(other.names) for other in members
+        ):
             members.add(kind)
     order = [kind for kind in kinds if kind in members]
     return list(dict.fromkeys(order[::-1]))[::-1] if ends_whole else list(dict.fromkeys(order))
@@ -185,6 +188,7 @@ def _last_unit(text: str) -> str:
 
 
 def _read_json(body: str) -> tuple[Kind, list[float]] | None:
+    """The numbers of one JSON object. Arduino's `nan` and `ovf`, and a trailing comma, are allowed."""
     try:
         if "nan" in body or "ovf" in body or "inf" in body:
             body = _NOT_JSON.sub("NaN", body)
@@ -205,6 +209,7 @@ def _read_json(body: str) -> tuple[Kind, list[float]] | None:
 
 
 def _flatten(item: Any, path: str, depth: int) -> Iterator[tuple[str, str, float]]:
+    """The name, unit and value of each number in nested objects and lists."""
     if depth >= DEEPEST_NESTING:
         raise _too_deep()
     for key, value in item.items() if isinstance(item, dict) else enumerate(item, 1):

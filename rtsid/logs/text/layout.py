@@ -8,6 +8,7 @@ from enum import Enum
 LONGEST_LINE = 65_536
 MOST_COLUMNS = 1_000
 DEEPEST_NESTING = 16
+QUOTED_CHARACTERS = 60  # of a line, in a message
 
 
 class NoSample(Enum):
@@ -31,6 +32,8 @@ class NoSample(Enum):
 
 
 class Layout(ABC):
+    """A way of laying out samples in lines, with the names and units of their values."""
+
     names: tuple[str, ...]
     units: tuple[str, ...]
     notes: tuple[str, ...] = ()

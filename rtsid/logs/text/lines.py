@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rtsid.errors import InputError
-from rtsid.logs.text.decoration import undress
+from rtsid.logs.text.decoration import strip_decoration
 from rtsid.logs.text.layout import Layout, NoSample
 from rtsid.logs.text.recognise import Recognised, Seen, classify, has_all, recognise
 
 LONGEST_LIVE_LINE = 4096
-_MOST_HELD = 64
+_MOST_HELD = 64  # lines, while the layout is not known
+_MESSAGES_KEPT = 8
 _PATIENCE = 24
 """After this many lines in a row that are no sample, the layout is sought again."""
 
@@ -42,7 +43,7 @@ class LineReader:
         self.notes: tuple[str, ...] = ()
         """Sentences on how the lines are understood, or on why they are not."""
         self.skipped: Counter[str] = Counter()
-        self.messages: deque[str] = deque(maxlen=8)
+        self.messages: deque[str] = deque(maxlen=_MESSAGES_KEPT)
         """The latest lines that were no sample."""
         self._wanted, self._columns = wanted, columns
         self._layout: Layout | None = None
@@ -58,6 +59,7 @@ class LineReader:
         self._tail, self._whole, self._gap = b"", False, True
 
     def feed(self, data: bytes) -> list[Record]:
+        """The samples that these bytes complete."""
         *lines, self._tail = (self._tail + data).replace(b"\r", b"\n").split(b"\n")
         records: list[Record] = []
         for line in lines:
@@ -65,7 +67,7 @@ class LineReader:
             if len(line) > LONGEST_LIVE_LINE:
                 self._skip(NoSample.DAMAGED, "")
             elif line:
-                self._take(*undress(line.decode(errors="replace")), whole, records)
+                self._take(*strip_decoration(line.decode(errors="replace")), whole, records)
         if len(self._tail) > LONGEST_LIVE_LINE:
             self._tail = self._tail[: LONGEST_LIVE_LINE + 1]
         if self._layout is None and any(lines):
@@ -73,6 +75,7 @@ class LineReader:
         return records
 
     def _take(self, body: str, stamp_s: float, whole: bool, records: list[Record]) -> None:
+        """Hold a line while the layout is unknown, and otherwise read it."""
         try:
             if self._layout is None:
                 self._hold(classify(body, stamp_s), whole, records)
@@ -122,6 +125,7 @@ class LineReader:
         return bool(found.layout.names) and has_all(found.layout, self._wanted)
 
     def _settle(self, records: list[Record]) -> None:
+        """Look for a layout in the held lines. If it is sure, adopt it and read them."""
         held = list(self._held)
         try:
             found = recognise(held, self._wanted, self._columns, live=True)

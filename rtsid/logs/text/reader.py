@@ -9,8 +9,9 @@ from typing import Protocol
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.table import Reading, Table
-from rtsid.logs.text.decoration import undress
+from rtsid.logs.text.decoration import strip_decoration
 from rtsid.logs.text.file import TextFile
+from rtsid.logs.text.layout import QUOTED_CHARACTERS
 from rtsid.logs.text.recognise import Recognised, Seen, classify, has_all, recognise
 from rtsid.logs.text.rows import NOT_TEXT, PROBED_LINES, Rows
 
@@ -18,6 +19,8 @@ LONGEST_PREAMBLE = 100_000
 """Lines before the first sample."""
 
 _PROBED_CHARACTERS = 100_000
+_CHARACTERS_PER_LINE = 100  # long lines count as several towards `LONGEST_PREAMBLE`
+_SNIFFED, _MOST_UNPRINTABLE = 4096, 300  # characters: with more, a file is binary
 
 
 class Lines(Protocol):
@@ -57,6 +60,7 @@ def read_lines(lines: Lines, source: str, reading: Reading) -> Table:
 def _read(
     file: Lines, probe: list[Seen] | None, find: Callable[[list[Seen]], Recognised | None], decimal: str | None
 ) -> Rows:
+    """One pass over the file, in the layout that `find` sees in `probe`, or else in the file's first lines."""
     blocks = iter(file)
     if probe is None:
         probe, rest = _first_lines(blocks, decimal)
@@ -83,14 +87,14 @@ def _first_lines(blocks: Iterator[str], decimal: str | None) -> tuple[list[Seen]
     for block in blocks:
         lines = block.split("\n")
         for index, text in enumerate(lines):
-            line = undress(text)
+            line = strip_decoration(text)
             if line.body.strip():
                 seen.append(classify(*line, decimal))
                 numbered += bool(seen[-1].kind)
                 characters += len(text) * bool(seen[-1].kind)
             if numbered >= PROBED_LINES or (characters >= _PROBED_CHARACTERS and numbered > 4):
                 return seen, lines[index + 1 :]
-        passed += len(lines) + len(block) // 100
+        passed += len(lines) + len(block) // _CHARACTERS_PER_LINE
         if passed > LONGEST_PREAMBLE or _binary(block):
             break
     if passed > LONGEST_PREAMBLE and not numbered:
@@ -99,11 +103,14 @@ def _first_lines(blocks: Iterator[str], decimal: str | None) -> tuple[list[Seen]
 
 
 def _classified(texts: Sequence[str], decimal: str | None) -> list[Seen]:
-    return [classify(*undress(text), decimal) for text in texts]
+    return [classify(*strip_decoration(text), decimal) for text in texts]
 
 
 def _binary(text: str) -> bool:
-    return sum(not character.isprintable() for character in text[:4096] if character not in "\t\n\x1b") > 300
+    return (
+        sum(not character.isprintable() for character in text[:_SNIFFED] if character not in "\t\n\x1b")
+        > _MOST_UNPRINTABLE
+    )
 
 
 def _why_empty(bodies: Sequence[str]) -> str:
@@ -111,4 +118,4 @@ def _why_empty(bodies: Sequence[str]) -> str:
         return "it is empty."
     if any("\ufffd" in body for body in bodies):
         return NOT_TEXT
-    return f'it has no rows of numbers. It begins "{next(body for body in bodies if body)[:60]}".'
+    return f'it has no rows of numbers. It begins "{next(body for body in bodies if body)[:QUOTED_CHARACTERS]}".'

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rtsid.errors import InputError
 from rtsid.logs.columns.long_form import find_key
 from rtsid.logs.names import distinct, find, listed, unnamed
+from rtsid.logs.table import HEADER_MISFIT
 from rtsid.logs.text.cells import read_cell
 from rtsid.logs.text.delimited import SEPARATORS, Delimited, Keyed, Shape, is_number, number_columns, shape_of, split
 from rtsid.logs.text.labelled import Kind, Labelled, find_cycle, read_labelled
@@ -85,6 +86,7 @@ def has_all(layout: Layout, wanted: Sequence[str]) -> bool:
 def _delimited(
     lines: Sequence[Seen], shape: Shape, wanted: Sequence[str], given: Sequence[str], decimal: str | None, live: bool
 ) -> Recognised | None:
+    """The layout of the lines of this shape, with their header. None if they are no rows of numbers."""
     cells = {i: split(line.body, shape.separator) for i, line in enumerate(lines) if line.kind == shape}
     numeric = [
         position
@@ -176,7 +178,7 @@ def _find_header(
         return _Header(names, (), index, index + 1)
     count = len(split(lines[first - 1].body.rstrip(shape.separator), shape.separator)) if first else 0
     if count > 1 and not lines[first - 1].kind and shape.separator != " ":
-        note = f"The line above the rows has {count} names, but the rows have {shape.width} values."
+        note = f"{HEADER_MISFIT} {count} names, but the rows have {shape.width} values."
         return _Header(notes=[note])
     return _Header()
 

@@ -16,18 +16,21 @@ from rtsid.logs.names import unnamed
 from rtsid.logs.table import MOST_VALUES, Floats, Table
 from rtsid.logs.text.cells import TIME_OF_DAY
 from rtsid.logs.text.cuts import ends_whole, starts_whole
-from rtsid.logs.text.decoration import undress
+from rtsid.logs.text.decoration import strip_decoration
 from rtsid.logs.text.delimited import Delimited, Keyed
 from rtsid.logs.text.labelled import PLAIN_VALUE, Labelled
-from rtsid.logs.text.layout import NoSample
+from rtsid.logs.text.layout import QUOTED_CHARACTERS, NoSample
 from rtsid.logs.text.recognise import Recognised, Seen
 
 PROBED_LINES = 200
 """How many lines a layout is told by."""
+_BLOCK_ROWS = 65_536
 NOT_TEXT = "it is not text or a known format. For a serial capture, check the baud rate. Otherwise give --encoding."
 
 
 class Rows:
+    """The samples read so far in one layout, and the count of the lines that were none."""
+
     def __init__(self, found: Recognised, probe: Sequence[Seen]) -> None:
         self.layout, self._start = found.layout, found.start
         self._headed = found.headed or not isinstance(found.layout, Delimited)
@@ -48,6 +51,7 @@ class Rows:
         self._marks = self.layout.marks if isinstance(self.layout, Delimited) and not self._stamped else None
 
     def add_head(self, lines: Sequence[Seen]) -> None:
+        """Take the lines by which the layout was told."""
         for line in lines[: self._start]:
             if not (isinstance(self.layout, Delimited) and line.body.endswith(self.layout.header)):
                 self._skip("lines above the header", line.body)
@@ -60,6 +64,7 @@ class Rows:
                 self._add_line(line.body, line.stamp_s)
 
     def add(self, block: str) -> None:
+        """Take a block of whole lines, by the quickest way that the layout allows."""
         if isinstance(self.layout, Delimited) and self._marks:
             self._scan(block, self.layout.shape.separator.encode(), self._marks)
         elif isinstance(self.layout, Labelled) and self._latest and not self._stamped:
@@ -70,23 +75,24 @@ class Rows:
             raise InputError(f"it has more than {MOST_VALUES:,} values, which is the limit. Split it.")
 
     def add_unfinished(self, text: str, cut_off: bool) -> None:
-        body, stamp_s = undress(text)
+        """Take what follows the last line end, if it looks whole."""
+        body, stamp_s = strip_decoration(text)
         if cut_off:
             self._notes.append("The compressed file is cut off. The rows before the cut are whole.")
         if not body.strip():
             return
-        bodies = [undress(line).body for line in self._scanned.split("\n")[-PROBED_LINES:]]
+        bodies = [strip_decoration(line).body for line in self._scanned.split("\n")[-PROBED_LINES:]]
         earlier = [*self._latest, *(line for line in bodies if isinstance(self.layout.read(line), list))]
         if not cut_off and ends_whole(body, earlier, self.layout):
             self._add_line(body, stamp_s)
         else:
             self.skipped[NoSample.DAMAGED.value] += 1
             self._notes.append(
-                f'The last line, "{body[:60]}", has no line end and may be cut short, so it is left out.'
+                f'The last line, "{body[:QUOTED_CHARACTERS]}", has no line end and may be cut short, so it is left out.'
             )
 
     def _scan(self, block: str, separator: bytes, marks: bytes) -> None:
-        """Its last line has no line end, so the scanner leaves that one: it may be a row of totals."""
+        """Read a block with the compiled scanner. It leaves odd lines to Python, and the last: that may be totals."""
         text, at = block.rstrip("\n").encode(errors="replace"), 0
         values = np.empty(len(text) // 2 + len(marks))
         while at < len(text):
@@ -94,7 +100,7 @@ class Rows:
             self._values.frombytes(values[:count].data.cast("B"))
             self.count += count // len(self.layout.names)
             end = text.find(b"\n", at) % (len(text) + 1)
-            self._add_line(*undress(text[at:end].decode()))
+            self._add_line(*strip_decoration(text[at:end].decode()))
             at = end + 1
         self._scanned = block
 
@@ -110,7 +116,7 @@ class Rows:
 
     def _add_lines(self, block: str) -> None:
         for text in filter(None, block.split("\n")):
-            self._add_line(*undress(text))
+            self._add_line(*strip_decoration(text))
 
     def _add_line(self, body: str, stamp_s: float) -> None:
         values = self.layout.read(body)
@@ -121,7 +127,9 @@ class Rows:
             if self._stamped:
                 self._stamps.append(stamp_s)
         elif values is NoSample.NEW_HEADER:
-            raise InputError(f'after {self.count:,} rows, the header changes to "{body[:60]}". Split the file there.')
+            raise InputError(
+                f'after {self.count:,} rows, the header changes to "{body[:QUOTED_CHARACTERS]}". Split the file there.'
+            )
         elif values.skipped:
             self._skip(values.value, body)
             if values.gap and self.count and self._gaps[-1:] != [self.count]:
@@ -130,19 +138,20 @@ class Rows:
     def _skip(self, why: str, body: str) -> None:
         self.skipped[why] += 1
         self._garbled += "\ufffd" in body
-        self._examples.setdefault(why, body[:60])
+        self._examples.setdefault(why, body[:QUOTED_CHARACTERS])
         if len(self.strays) >= 2 * PROBED_LINES:  # keep the first, among which may be a header
             del self.strays[PROBED_LINES]
         self.strays.append(body)
 
     def table(self, source: str) -> Table:
+        """The columns that hold numbers. A column of dates becomes the time stamps."""
         if self._garbled > max(self.count, 3):
             raise InputError(NOT_TEXT)
         if self.count < (1 if self._headed or not self.skipped else 2):  # a title such as `Run 3` is no table
             raise InputError(" ".join(["it has no rows of numbers.", *self._what_was_skipped(), *self._notes]))
         values = np.frombuffer(self._values).reshape(self.count, -1)
-        for start in range(0, self.count, 65536):
-            block = values[start : start + 65536]
+        for start in range(0, self.count, _BLOCK_ROWS):
+            block = values[start : start + _BLOCK_ROWS]
             block[np.isinf(block)] = math.nan
         columns, units, dates = {}, {}, {}
         for name, unit, column in zip(self.layout.names, self.layout.units, values.T, strict=True):

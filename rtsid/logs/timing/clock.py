@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from enum import IntEnum
 
 from rtsid.logs.names import find, require
 from rtsid.logs.text.cells import TIME_OF_DAY
@@ -13,6 +14,13 @@ SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 36
 COUNTER_PERIODS = (2.0**15, 2.0**16, 2.0**24, 2.0**31, 2.0**32)
 LATE = 1.5
 """A step of more periods than this lost a sample."""
+
+_STEPS_ACROSS_A_WRAP = 10
+_PACE_SMOOTHING = 0.1  # share of each step in a live clock's usual one
+# A live clock's score rises by this with each irregular step, and falls by 1 with each regular one.
+_IRREGULAR_STEP = 4
+_NO_CLOCK = 16  # above this score, the column is not believed
+_HIGHEST_SCORE = 40
 
 _UNIT_WORDS = {
     word: unit
@@ -47,16 +55,24 @@ _SLOW_UNITS = {"°C", "°F", "C", "K", "degC", "%RH", "ppm"}
 _WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+")
 
 
-def likeness(name: str, unit: str = "") -> int:
-    """2 for a name that can only be a clock (`time_ms`), 1 for one that may be (`t`, `loop time`), else 0."""
+class Likeness(IntEnum):
+    """How much a column's name is like a clock's."""
+
+    NONE = 0
+    POSSIBLE = 1  # `t`, `loop time`
+    CERTAIN = 2  # `time_ms`
+
+
+def likeness(name: str, unit: str = "") -> Likeness:
+    """Whether a column may be a clock, by its name and unit alone."""
     words = _words(name)
     if _TIME_WORDS.intersection(words) and all(word in _TIME_WORDS or word in _UNIT_WORDS for word in words):
-        return 2
+        return Likeness.CERTAIN
     if name == "T" and unit and not unit_of(name, unit):  # a temperature
-        return 0
+        return Likeness.NONE
     timed = unit_of(name, unit) in ("s", "ms", "us") and (len(words) > 1 or bool(unit))
     axis = words in (["x", "axis"], ["x", "value"])  # oscilloscopes and LabVIEW
-    return int(timed or axis or any(word in _TIME_WORDS or word in _HINTS for word in words))
+    return Likeness(timed or axis or any(word in _TIME_WORDS or word in _HINTS for word in words))
 
 
 def only_time(name: str) -> bool:
@@ -92,7 +108,11 @@ def nearest_unit(step: float, period_s: float) -> str:
 
 def unwrapped_step(step: float, usual: float, periods: Sequence[float] = COUNTER_PERIODS) -> float:
     """A step backwards is a wrap if it is a few usual steps short of a period. Otherwise it stays negative."""
-    return next((step + period for period in periods if 0 <= step + period <= 10 * usual), step) if step < 0 else step
+    return (
+        next((step + period for period in periods if 0 <= step + period <= _STEPS_ACROSS_A_WRAP * usual), step)
+        if step < 0
+        else step
+    )
 
 
 class RigClock:
@@ -103,7 +123,7 @@ class RigClock:
         self._last = math.nan
         self._time_s = 0.0
         self._usual_s = period_s
-        self._doubt = 0
+        self._irregularity = 0
 
     @classmethod
     def find(
@@ -139,10 +159,12 @@ class RigClock:
         step_s = unwrapped_step(value - last, self._usual_s / scale) * scale
         regular = 0 < step_s <= LATE * self._usual_s
         if step_s > 0:  # the rig may keep another pace than it was said to
-            self._usual_s += 0.1 * (min(step_s, 3 * self._usual_s) - self._usual_s)
-        self._doubt = max(self._doubt - 1, 0) if regular else min(self._doubt + 4, 40)
+            self._usual_s += _PACE_SMOOTHING * (min(step_s, 3 * self._usual_s) - self._usual_s)
+        self._irregularity = (
+            max(self._irregularity - 1, 0) if regular else min(self._irregularity + _IRREGULAR_STEP, _HIGHEST_SCORE)
+        )
         self._time_s += step_s if step_s >= 0 else self._usual_s
-        return (None, False) if self._doubt > 16 else (self._time_s, not regular and step_s != 0)
+        return (None, False) if self._irregularity > _NO_CLOCK else (self._time_s, not regular and step_s != 0)
 
 
 def _words(name: str) -> list[str]:

@@ -21,6 +21,7 @@ from rtsid.logs.timing.traces import MOST_LOST, Trace, trace_of
 _MOST_VALUES_TO_LOOK_AT = 1_000_000
 # Topics that share a table fill its rows in turn, a few at a time. A failing sensor leaves longer stretches.
 _LONGEST_TURN = 10
+_FULLEST_TURN = 0.75  # share of the rows that such a topic may fill
 # If no output is measured in this share of the rows, the rows are far finer than a fit can use.
 _SPARSEST = 0.03
 # Rows from several topics may be written a little out of order. A clock that goes back by more rows has restarted.
@@ -62,6 +63,7 @@ class _Timed(NamedTuple):
 
 
 def merge(tables: Sequence[Table], request: Request) -> Merged:
+    """One table with the requested columns, and its sampling. It is resampled only if it has to be."""
     # Whoever asked for a name that is lacking will list what there is. The grid itself has a time.
     if not has_columns(tables, [name for name in request.names if find(name, ["time"]) is None]):
         request = replace(request, outputs=(), inputs=())
@@ -144,7 +146,7 @@ def _alone(table: Table, request: Request) -> Merged:
             steps.uneven or steps.doubled or _takes_turns(table, _to_fill(table, names, request), bool(request.names))
         )
         if names and (surely or np.mean(steps.lost) > MOST_LOST):
-            notes = table.notes + [note for note in sampling.notes if "UNIT" in note or "runs." in note]
+            notes = table.notes + sampling.lasting_notes
             merged = _resampled([_Timed(table, sampling.clock, sampling.unit_s)], request, notes)
             if surely or all(trace.on_change for trace in merged.traces):
                 return merged
@@ -170,12 +172,13 @@ def _takes_turns(table: Table, names: Sequence[str], named: bool) -> bool:
         known = np.isfinite(values)
         count, turns = int(known.sum()), int((known[1:] & ~known[:-1]).sum()) + 1
         in_turn = name in names or np.mean(known[empty]) > 0.5  # and not just a column of rare remarks
-        if in_turn and 0 < count < min(0.75 * table.rows, _LONGEST_TURN * turns):
+        if in_turn and 0 < count < min(_FULLEST_TURN * table.rows, _LONGEST_TURN * turns):
             return True
     return False
 
 
 def _resampled(timed: Sequence[_Timed], request: Request, notes: list[str]) -> Merged:
+    """Put the needed columns of tables with known times on one even grid."""
     tables = [each.table for each in timed]
     source = ", ".join(dict.fromkeys(table.source for table in tables))
     needed = spelled(request.names, tables) or [name for table in tables for name in table.columns]
@@ -201,14 +204,14 @@ def _resampled(timed: Sequence[_Timed], request: Request, notes: list[str]) -> M
         columns, gaps = _where_all_are_known(columns, gaps, source)
     gaps[0] = False
     skipped = max((table.skipped for table in tables), key=lambda counts: sum(counts.values()))
-    table = Table(source, columns, units, gaps, None, "", skipped, [*notes, _note(traces, grid, request)])
+    table = Table(source, columns, units, gaps, skipped=skipped, notes=[*notes, _note(traces, grid, request)])
     return Merged(table, Sampling(gaps, grid.step_s, name), traces)
 
 
 def _traces(
     timed: Sequence[_Timed], request: Request, needed: set[str], outputs: set[str]
 ) -> tuple[list[Trace], Floats]:
-    """And the times at which a new run starts."""
+    """The needed signals at their own times, and the times at which a new run starts."""
     traces, run_starts_s = [], np.empty(0)
     for table, name, unit_s in timed:
         times_s = unwrapped_times(table, name) * unit_s
@@ -253,7 +256,7 @@ def _read_together(table: Table, times_s: Floats, clock_name: str) -> Iterator[t
 
 
 def _grid(traces: Sequence[Trace], outputs: set[str], run_starts_s: Floats, request: Request) -> Grid:
-    """It follows the slowest output, since rows between its readings would be made up."""
+    """The times to resample to. They follow the slowest output, since rows between its readings would be made up."""
     step_s = request.step_s if request.dt is None else checked_dt(request.dt)
     width = 1 + sum(len(trace.columns) for trace in traces)
     paced = [trace for trace in traces if trace.step_s > 0 and outputs.intersection(trace.columns)]
@@ -276,6 +279,7 @@ def _where_all_are_known(columns: dict[str, Floats], gaps: Flags, source: str) -
 
 
 def _note(traces: Sequence[Trace], grid: Grid, request: Request) -> str:
+    """The sentence that tells why the log was resampled."""
     if len(traces) > 1:
         cause = "The signals have their own times"
     elif traces[0].on_change:

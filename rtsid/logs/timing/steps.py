@@ -19,13 +19,30 @@ _LEAST_DRIFT = 0.4
 _OFF_BEAT = 0.25
 # A loop that slows from 20 to 25 ms has changed its pace. One that wavers between 9 and 10 ms has not.
 _PACE_CHANGE = 0.15
-_PACE_ROWS = 32
+_FEWEST_PACE_ROWS, _PACE_ROWS = 6, 32  # in a stretch that has a pace of its own
+_FEWEST_STRETCHES = 8
+_MOST_OFF_BEAT = 0.1  # share of an even clock's steps
+_MOST_AT_ANOTHER_PACE = 0.05  # share of its time
+_MOST_PAUSES = 0.02  # share of its steps
+_FEWEST_STEPS_TO_JUDGE = 12
+_DRIFT_SPANS = 16  # the steps are so many times as long as a span over which drift is measured
+_LONGEST_DRIFT_SPAN = 256
 # No clock counts past 64 bits, so a longer step is a damaged number.
 _LONGEST_STEP = 2.0**64
+_UNIX_TIMES_S = (1e9, 4e9)
+
+_FEW_DOUBLED = 0.1  # share of the steps: so few that stand still need not repeat their row's values
+_MOST_DOUBLED = 0.7  # with more, the clock is coarse
+_MOST_SHORT = 0.02  # share of the steps under half the median: with more, the stamps come in bursts
+_SAME_PERIOD = 0.01  # a median within this share of the mean is the period
+# The steps within which a late sample is made up for, by a steady clock and by one that comes in bursts.
+_PATIENCE, _BURST_PATIENCE = 8, 64
+# A clock that rounds is told by sums of so many steps: they are this much above as many medians, and vary by less.
+_ROUNDING_SPAN, _ROUNDING_EXCESS = 32, 1.5
 
 
 class Steps(NamedTuple):
-    """In the clock's own unit."""
+    """How a clock steps, in its own unit. `lost` and `restarts` have a flag for each step."""
 
     usual: float
     lost: Flags
@@ -42,8 +59,8 @@ def steps_of(times: Floats, periods: Sequence[float]) -> Floats:
     """With the wraps of a counter taken out. A step that stays negative is a restart."""
     with np.errstate(all="ignore"):
         steps = np.diff(times)
-        if len(steps) and 1e9 < times[0] < 4e9:  # a double holds Unix time only to a quarter of a microsecond
-            steps = steps.round(6)
+        if len(steps) and _UNIX_TIMES_S[0] < times[0] < _UNIX_TIMES_S[1]:
+            steps = steps.round(6)  # a double holds Unix time only to a quarter of a microsecond
     steps[(steps > _LONGEST_STEP) | (steps < -_LONGEST_STEP)] = math.nan
     some = steps[:: len(steps) // LOOKED_AT | 1]
     tick = lower_median(some[some > 0])
@@ -63,7 +80,7 @@ def measure(times: Floats, periods: Sequence[float] = (), columns: Sequence[Floa
         return None
     tick = lower_median(some[some > 0])
     if _doubled(steps, tick, columns):
-        return Steps(tick, np.zeros_like(restarts), restarts, False, doubled=True)
+        return Steps(tick, np.zeros_like(restarts), restarts, bursty=False, doubled=True)
     found = _as_even(steps, some, restarts)
     with np.errstate(all="ignore"):
         return found._replace(bursty=False, uneven=True) if found and _uneven(steps, found.lost) else found
@@ -77,10 +94,10 @@ def _doubled(steps: Floats, tick: float, columns: Sequence[Floats]) -> bool:
     still = np.flatnonzero(steps == 0)
     if not len(still) or not columns:
         return False
-    if len(still) < 0.1 * len(steps):
+    if len(still) < _FEW_DOUBLED * len(steps):
         return bool(2 * np.count_nonzero(steps > clock.LATE * tick) < len(still))
     same = all(np.array_equal(column[still], column[still + 1], equal_nan=True) for column in columns)
-    return same and len(still) < 0.7 * len(steps)
+    return same and len(still) < _MOST_DOUBLED * len(steps)
 
 
 def _uneven(steps: Floats, lost: Flags) -> bool:
@@ -88,25 +105,25 @@ def _uneven(steps: Floats, lost: Flags) -> bool:
     pauses = lost.copy()
     pauses[1:] &= ~lost[:-1]
     pauses[:-1] &= ~lost[1:]
-    few = np.count_nonzero(pauses) <= max(1, 0.02 * len(steps))
+    few = np.count_nonzero(pauses) <= max(1, _MOST_PAUSES * len(steps))
     steps = steps[(steps >= 0) & ~(pauses & few)]
-    if len(steps) < 12 or steps.max() <= (1 + _PACE_CHANGE) * steps.min():
+    if len(steps) < _FEWEST_STEPS_TO_JUDGE or steps.max() <= (1 + _PACE_CHANGE) * steps.min():
         return False
     every = len(steps) // LOOKED_AT | 1
     median = lower_median(steps[::every])
-    span = min(max(len(steps) // 16, 4), 256)
+    span = min(max(len(steps) // _DRIFT_SPANS, 4), _LONGEST_DRIFT_SPAN)
     spans = sliding_window_view(steps, span)[:: min(1 + span // 16 * every, span)].sum(axis=1)
     if median == 0 or not np.var(spans) > _LEAST_DRIFT * span * np.var(steps):
         return False
     beats = steps[::every] / median
-    if np.mean(np.abs(beats - np.maximum(np.rint(beats), 1)) > _OFF_BEAT) > 0.1:
+    if np.mean(np.abs(beats - np.maximum(np.rint(beats), 1)) > _OFF_BEAT) > _MOST_OFF_BEAT:
         return True
     # The lower quartile of a stretch is its period even if half of its samples are lost.
-    rows = min(max(len(steps) // 8, 6), _PACE_ROWS)
+    rows = min(max(len(steps) // _FEWEST_STRETCHES, _FEWEST_PACE_ROWS), _PACE_ROWS)
     stretches = np.sort(steps[len(steps) % rows :].reshape(-1, rows))
     paces, durations = stretches[:, rows // 4], stretches.sum(axis=1)
     other = np.abs(paces / lower_median(paces) - 1) > _PACE_CHANGE
-    return bool(durations[other].sum() > 0.05 * durations.sum())
+    return bool(durations[other].sum() > _MOST_AT_ANOTHER_PACE * durations.sum())
 
 
 def lower_median(values: Floats) -> float:
@@ -116,29 +133,29 @@ def lower_median(values: Floats) -> float:
 
 def _as_even(steps: Floats, some: Floats, restarts: Flags) -> Steps | None:
     median = lower_median(some)
-    if median == 0 or np.mean(some < 0.5 * median) > 0.02 or _rounded(steps, median):
+    if median == 0 or np.mean(some < 0.5 * median) > _MOST_SHORT or _rounded(steps, median):
         return _measure_bursts(steps, some, restarts)
-    lost = _never_made_up(steps, median, (clock.LATE - 1) * median, 8)
+    lost = _never_made_up(steps, median, (clock.LATE - 1) * median, _PATIENCE)
     mean = _mean_step(steps, lost)
     # Stalls pull the mean off a round period; a clock that rounds pulls the median off the true one.
-    return Steps(median if abs(mean / median - 1) < 0.01 else mean, lost, restarts, False)
+    return Steps(median if abs(mean / median - 1) < _SAME_PERIOD else mean, lost, restarts, bursty=False)
 
 
 def _rounded(steps: Floats, median: float) -> bool:
     """Steps of 1 and 2 in the last digit, at a steady average, are a period in between and no lost samples."""
-    first = steps[: len(steps[:LOOKED_AT]) // 32 * 32]
-    if len(first) < 128 or abs(math.log10(median) - round(math.log10(median))) > 1e-3:
+    first = steps[: len(steps[:LOOKED_AT]) // _ROUNDING_SPAN * _ROUNDING_SPAN]
+    if len(first) < 4 * _ROUNDING_SPAN or abs(math.log10(median) - round(math.log10(median))) > 1e-3:
         return False
-    spans = first.reshape(-1, 32).sum(axis=1) / median
+    spans = first.reshape(-1, _ROUNDING_SPAN).sum(axis=1) / median
     low, middle, high = np.sort(np.nan_to_num(spans))[len(spans) * np.array([1, 5, 9]) // 10]
-    return bool(middle > 33.5 and high - low < 1.5)
+    return bool(middle > _ROUNDING_SPAN + _ROUNDING_EXCESS and high - low < _ROUNDING_EXCESS)
 
 
 def _measure_bursts(steps: Floats, some: Floats, restarts: Flags) -> Steps | None:
     """For stamps that are coarse or come in bursts, only the average pace means anything."""
     moves = np.sort(some[some > 0])
     longest = float(moves[-min(max(3, len(some) // 100), len(moves) // 2 + 1)])
-    lost = _never_made_up(steps, _mean_step(steps, steps > 3 * longest), 2 * longest, 64)
+    lost = _never_made_up(steps, _mean_step(steps, steps > 3 * longest), 2 * longest, _BURST_PATIENCE)
     # The pace shows between one tick of the clock and the next.
     ticks = np.flatnonzero(steps[: 10 * LOOKED_AT] != 0)
     sound = (steps[ticks] > 0) & ~lost[ticks]
@@ -147,7 +164,7 @@ def _measure_bursts(steps: Floats, some: Floats, restarts: Flags) -> Steps | Non
         return None
     with np.errstate(all="ignore"):
         usual = steps[ticks[1:]][between].sum() / np.diff(ticks)[between].sum()
-    return Steps(float(f"{usual:.4g}"), lost, restarts, True)
+    return Steps(float(f"{usual:.4g}"), lost, restarts, bursty=True)
 
 
 def _mean_step(steps: Floats, lost: Flags) -> float:

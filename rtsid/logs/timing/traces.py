@@ -20,6 +20,13 @@ MOST_LOST = 0.05
 _TOO_FEW_FOR_A_PACE = 16
 # Changes of two signals may fall close together, which must not make the grid far finer than the log.
 _MOST_ROWS_PER_CHANGE = 50
+# A log may have a row for each change if fewer of its rows than this repeat the one before.
+_MOST_REPEATS = 0.1
+_MOST_REPEATS_IF_HELD = 0.01  # in a format that leaves out unchanged values
+_SHORT_STEP = 0.1  # the quantile of the steps that is taken for the logger's own period
+_MOSTLY_QUIET = 0.8  # share of the long steps in which no output may move by more than one level
+_ONE_LEVEL = 1.5  # times a column's least change
+_SELDOM = 0.1  # share of the steps
 
 
 @dataclass(frozen=True)
@@ -42,17 +49,33 @@ def trace_of(times_s: Floats, columns: dict[str, Floats], outputs: Collection[st
     """`outputs` are the columns that move between readings. `may_hold`: the format leaves out unchanged values."""
     steps, found = np.diff(times_s), measure(times_s)
     if found is None:
-        return Trace(times_s, columns, 0.0, False, True, np.zeros(len(times_s), bool), np.ones(len(times_s), bool))
+        return Trace(
+            times_s,
+            columns,
+            0.0,
+            even=False,
+            on_change=True,
+            holes=np.zeros(len(times_s), bool),
+            holds=np.ones(len(times_s), bool),
+        )
     measured = [values for name, values in columns.items() if name in outputs]
     irregular = found.uneven or np.mean(found.lost) > MOST_LOST or len(steps) < _TOO_FEW_FOR_A_PACE
-    if (irregular or may_hold) and _share_of_repeats(columns) < (0.01 if may_hold else 0.1):
-        shortest = float(np.quantile(steps[:: len(steps) // LOOKED_AT | 1], 0.1))
+    if (irregular or may_hold) and _share_of_repeats(columns) < (_MOST_REPEATS_IF_HELD if may_hold else _MOST_REPEATS):
+        shortest = float(np.quantile(steps[:: len(steps) // LOOKED_AT | 1], _SHORT_STEP))
         long = steps > LATE * shortest
         quiet = np.ones(len(steps), bool) if may_hold else _by_one_level(measured, len(steps))
-        if long.any() and np.mean(quiet[long]) > 0.8:
+        if long.any() and np.mean(quiet[long]) > _MOSTLY_QUIET:
             step_s = _rounded(max(lower_median(steps[~long]), steps.mean() / _MOST_ROWS_PER_CHANGE))
             holes, holds = _pauses(steps) & ~quiet, long | (not may_hold)
-            return Trace(times_s, columns, step_s, False, True, np.append(holes, False), np.append(holds, True))
+            return Trace(
+                times_s,
+                columns,
+                step_s,
+                even=False,
+                on_change=True,
+                holes=np.append(holes, False),
+                holds=np.append(holds, True),
+            )
     return _sampled(times_s, columns, steps, found)
 
 
@@ -60,7 +83,15 @@ def _sampled(times_s: Floats, columns: dict[str, Floats], steps: Floats, found: 
     holes = _pauses(steps) if found.uneven else found.lost
     step_s = _rounded(steps[~holes].mean()) if found.uneven else float(f"{found.usual:.6g}")
     even = not (found.uneven or found.bursty)
-    return Trace(times_s, columns, step_s, even, False, np.append(holes, True), np.zeros(len(times_s), bool))
+    return Trace(
+        times_s,
+        columns,
+        step_s,
+        even=even,
+        on_change=False,
+        holes=np.append(holes, True),
+        holds=np.zeros(len(times_s), bool),
+    )
 
 
 def _share_of_repeats(columns: dict[str, Floats]) -> float:
@@ -73,8 +104,8 @@ def _by_one_level(columns: list[Floats], count: int) -> Flags:
     quiet = np.ones(count, bool)
     for values in columns:
         changes = np.abs(np.diff(values))
-        if np.count_nonzero(changes) > 0.1 * count:  # a set-point or a switch changes seldom, and by any amount
-            quiet &= changes <= 1.5 * changes[changes > 0].min()
+        if np.count_nonzero(changes) > _SELDOM * count:  # a set-point or a switch changes seldom, and by any amount
+            quiet &= changes <= _ONE_LEVEL * changes[changes > 0].min()
     return quiet
 
 
