@@ -24,9 +24,13 @@ from rtsid.model.model import Model
 _SOURCE = "fmi2.c"
 _SYSTEM, _SUFFIX = {"darwin": ("darwin", ".dylib"), "win32": ("win", ".dll")}.get(sys.platform, ("linux", ".so"))
 PLATFORM = f"{_SYSTEM}{8 * struct.calcsize('P')}"
+_LONGEST_CAUSE = 300  # characters of the compiler's message
+_SHORTEST_EXPERIMENT = 100  # samples
 
 
 class Fmu:
+    """The files of the unit. Without a C compiler it has only the source, and `has_library` is False."""
+
     def __init__(self, model: Model, name: str) -> None:
         identifier = re.sub(r"^(?![A-Za-z])", "m_", re.sub(r"\W", "_", name, flags=re.ASCII))
         header = Header(model).stepper()
@@ -51,7 +55,7 @@ class Fmu:
 
 
 def _compiled(sources: dict[str, bytes]) -> bytes | None:
-    """None without a compiler."""
+    """The shared library built from the sources, or None without a compiler."""
     with tempfile.TemporaryDirectory(prefix="rtsid-") as folder:
         for name, content in sources.items():
             Path(folder, name).write_bytes(content)
@@ -61,13 +65,14 @@ def _compiled(sources: dict[str, bytes]) -> bytes | None:
         except FileNotFoundError:
             return None
         if done.returncode:
-            raise InputError(f"{command[0]} cannot build the FMU: {' '.join(done.stderr.split())[:300]}")
+            raise InputError(f"{command[0]} cannot build the FMU: {' '.join(done.stderr.split())[:_LONGEST_CAUSE]}")
         return Path(folder, "library").read_bytes()
 
 
 def _description(model: Model, identifier: str, guid: str) -> bytes:
-    doubt = "" if model.trust.ok else f" NOT trusted: {' '.join(model.trust.reasons)}"
-    about = f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}.{doubt}"
+    """The unit's modelDescription.xml."""
+    warning = "" if model.trust.ok else f" NOT trusted: {' '.join(model.trust.reasons)}"
+    about = f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}.{warning}"
     root = Element("fmiModelDescription", fmiVersion="2.0", modelName=identifier, guid=guid, generationTool="rtsid")
     root.set("description", _text(about))
     abilities = ("canHandleVariableCommunicationStepSize", "canNotUseMemoryManagementFunctions", "canGetAndSetFMUstate")
@@ -77,7 +82,7 @@ def _description(model: Model, identifier: str, guid: str) -> bytes:
     units = {name: _text(unit) for name in names if (unit := model.units.get(name))}
     if units:
         SubElement(root, "UnitDefinitions").extend(Element("Unit", name=unit) for unit in sorted({*units.values()}))
-    stop_s = max(model.horizon, 100) * model.dt
+    stop_s = max(model.horizon, _SHORTEST_EXPERIMENT) * model.dt
     SubElement(root, "DefaultExperiment", startTime="0", stopTime=repr(stop_s), stepSize=repr(model.dt))
     variables = SubElement(root, "ModelVariables")
     for reference, name in enumerate(names):

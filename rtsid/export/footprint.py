@@ -38,12 +38,15 @@ _CALL_BYTES = 20  # more of them, for each kind of part
 
 
 class Footprint(NamedTuple):
+    """An estimate of the memory that a header needs on an AVR."""
+
     flash_bytes: int
     ram_bytes: int
     """The stack, and the caller's three arrays."""
 
     @classmethod
     def of(cls, model: Model, members: Sequence[Tables]) -> Footprint:
+        """Add up the code of each part that the members have, their constants, and the largest member's stack."""
         ny, nu, parts = len(model.outputs), len(model.inputs), []
         for member in members:
             parts += ["member", *["input"] * nu, *["angle"] * len(model.angles), *["blend"] * (len(members) > 1)]

@@ -28,6 +28,8 @@ _AVR_TABLE_BYTES, _AVR_NEAR_BYTES = 32_767, 60_000  # the largest array, and wha
 
 
 class Header:
+    """Writes a model as C. `notes` warns of signals that a float holds only coarsely."""
+
     def __init__(self, model: Model, prefix: str = PREFIX) -> None:
         check_prefix(prefix)
         check_spreads(model)
@@ -81,6 +83,8 @@ def is_beyond_avr(tables: Iterable[Floats]) -> bool:
 
 @cache
 def template(file: str, prefix: str, double: bool = False) -> jinja2.Template:
+    """A C file of this package as a Jinja template, with its names under `prefix`, and in doubles if asked."""
+
     def source(name: str) -> str:
         text = resources.files("rtsid.export").joinpath(name).read_text("utf-8")
         if double:

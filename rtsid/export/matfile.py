@@ -20,6 +20,7 @@ def encode(variables: Mapping[str, Any]) -> bytes:
 
 
 def _matrix(name: str, value: Any) -> bytes:
+    """One variable: a text, a list or an array of doubles."""
     if isinstance(value, str):
         # Readers disagree on the length of a character that takes two units.
         text = "".join(c if c <= _LAST_OF_ONE_UNIT else "\ufffd" for c in value)

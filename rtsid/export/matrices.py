@@ -24,8 +24,10 @@ from rtsid.model.simulation import UNFENCED
 
 VERSION = 1
 _AT_REST = 1e-6  # in usual steps
-_PULL = 1e-6  # towards the typical point, which chooses among several points of rest
+_RIDGE = 1e-6  # towards the typical point, which chooses among several points of rest
+_MOST_EVALUATIONS = 100
 _FARTHEST = 1e15
+_NEAR_THE_RANGE = 0.05  # share of the fitted range by which a point may lie outside it without a note
 
 
 class Point(NamedTuple):
@@ -49,12 +51,13 @@ def point_at(model: Model, settings: Sequence[str]) -> Point:
         else:
             values = rest
     for (name, (low, high)), value in zip(model.ranges.items(), values, strict=True):
-        if given and not low - 0.05 * (high - low) <= value <= high + 0.05 * (high - low):
+        if given and not low - _NEAR_THE_RANGE * (high - low) <= value <= high + _NEAR_THE_RANGE * (high - low):
             notes.append(f'"{name}" is at {value:.6g}, outside the {low:.6g} to {high:.6g} that was fitted.')
     return Point(values[:ny], values[ny:], notes)
 
 
 def as_json(model: Model, point: Point) -> bytes:
+    """The linearisation at `point`, with the model's summary and all of its weights."""
     whole = {
         "members": [_member(member) for member in model.members],
         "shares": model.shares,
@@ -74,6 +77,7 @@ def as_mat(model: Model, point: Point) -> bytes:
 
 
 def _contents(model: Model, point: Point) -> dict[str, Any]:
+    """The variables that JSON and MAT-files share. Their names are a stored format."""
     linear = model.linearize(point.y, point.u)
     drift = model.drift(point.y, point.u)
     return {
@@ -92,6 +96,7 @@ def _contents(model: Model, point: Point) -> dict[str, Any]:
 
 
 def _member(member: LearnedDynamics) -> dict[str, Any]:
+    """One member as plain data."""
     check_known(member)
     if isinstance(member, LatentModel):
         own: dict[str, Any] = {"kind": "latent", "disturbances": member.disturbances, "rest": member.rest}
@@ -109,6 +114,7 @@ def _member(member: LearnedDynamics) -> dict[str, Any]:
 
 
 def _parse(settings: Sequence[str], names: Sequence[str]) -> Mapping[int, float]:
+    """Each `name=value` as a value at the signal's place."""
     given: dict[int, float] = {}
     for setting in settings:
         name, _, text = setting.rpartition("=")
@@ -126,6 +132,7 @@ def _parse(settings: Sequence[str], names: Sequence[str]) -> Mapping[int, float]
 
 
 def _rest(model: Model, start: Floats, free: list[int]) -> Floats | None:
+    """An equilibrium that differs from `start` only in the `free` signals, by least squares. None if none is found."""
     from scipy.optimize import least_squares
 
     scaling, steps = model.reference.scaling, model.usual_drift
@@ -138,10 +145,10 @@ def _rest(model: Model, start: Floats, free: list[int]) -> Floats | None:
 
     def misses(by: Floats) -> Floats:
         drift = model.drift(*np.split(moved(by), [ny])) / steps
-        return np.append(drift, _PULL * by)
+        return np.append(drift, _RIDGE * by)
 
     for first in (0.0, 1.0, -1.0):  # inside a dead zone there is no slope to follow
-        found = least_squares(misses, np.full(len(free), first), jac="3-point", gtol=None, max_nfev=100)
+        found = least_squares(misses, np.full(len(free), first), jac="3-point", gtol=None, max_nfev=_MOST_EVALUATIONS)
         if np.abs(found.fun[: len(steps)]).max() < _AT_REST:
             return moved(found.x)
     return None

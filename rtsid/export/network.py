@@ -12,6 +12,7 @@ from rtsid.plants.plant import bounds
 
 
 def network_header(network: Network | PublishedNetwork, prefix: str = PREFIX) -> str:
+    """The text of discerner.h, with this network's weights and scales."""
     check_prefix(prefix)
     if isinstance(network, PublishedNetwork):
         raise InputError("this is the paper's network, which needs the plant's equations. Make one with `rtsid train`.")

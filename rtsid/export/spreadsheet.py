@@ -15,10 +15,13 @@ from rtsid.logs.recording import Recording
 from rtsid.rig import Signal
 
 _BLOCK_ROWS = 16_384
+_LONGEST_GAP = 1e9  # samples
+_TIME_DECIMALS = 9
 _BEFORE_A_FORMULA = re.compile(r'(?:^|;[ "]*)(?=[-=+@])')  # in many locales, a semicolon starts a cell
 
 
 def samples_csv(recording: Recording) -> Iterator[bytes]:
+    """A row for each sample. If there are gaps, a column numbers the runs between them."""
     rig, overview = recording.header.rig, recording.overview
     broken = overview.gaps > 0 or any(overview.signals.statistics(i)["missing"] for i in range(len(rig.outputs)))
     names = [signal.name for signal in rig.outputs + rig.inputs]
@@ -28,15 +31,16 @@ def samples_csv(recording: Recording) -> Iterator[bytes]:
     for rows in (rows for rows in recording.pieces() if len(rows.y)):
         # The time is in whole samples, as the estimators took them. Stamps can bunch and stall where nothing was lost.
         skipped = np.rint(np.diff(rows.time_s, prepend=last_s) / recording.dt)
-        steps = np.where(rows.gap, np.fmin(np.fmax(skipped, 2), 1e9), 1)
-        dropped = (
-            np.count_nonzero(~np.isfinite(rows.y), axis=1) > 0
-        )  # by the run, while `fit` would read on through them
+        steps = np.where(rows.gap, np.fmin(np.fmax(skipped, 2), _LONGEST_GAP), 1)
+        # The run dropped these rows, while `fit` would read on through them.
+        dropped = np.count_nonzero(~np.isfinite(rows.y), axis=1) > 0
         gaps = rows.gap | dropped | np.append(bool(last_dropped), dropped[:-1])
         if last_dropped is None:
             steps[0] = gaps[0] = 0
         counts, run = periods + np.cumsum(steps), runs + np.cumsum(gaps)
-        yield from _lines([np.round(counts * recording.dt, 9), *rows.y.T, *rows.u.T, *[run] * broken, rows.time_s])
+        yield from _lines(
+            [np.round(counts * recording.dt, _TIME_DECIMALS), *rows.y.T, *rows.u.T, *[run] * broken, rows.time_s]
+        )
         last_s, periods, runs, last_dropped = rows.time_s[-1], counts[-1], run[-1], dropped[-1]
 
 
@@ -48,11 +52,11 @@ def ticks_csv(recording: Recording) -> Iterator[bytes]:
 
 def columns_csv(time_s: np.ndarray, columns: Mapping[str, np.ndarray]) -> Iterator[bytes]:
     yield _heading([_free(list(columns), "time_s", "elapsed_s"), *columns])
-    yield from _lines([np.round(time_s, 9), *columns.values()])
+    yield from _lines([np.round(time_s, _TIME_DECIMALS), *columns.values()])
 
 
 def _free(taken: Sequence[str], *choices: str) -> str:
-    """The first that cannot be mistaken for a signal."""
+    """The first of the choices that cannot be mistaken for a signal's name."""
     free = (choice for choice in choices if all(find(name, [choice]) is None for name in taken))
     return next(free, choices[0] + "_" * max(map(len, taken)) + "1")
 

@@ -14,19 +14,20 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.export.trees import Trees
 from rtsid.model.latent import LatentModel, LatentShape
-from rtsid.model.member import FAR, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats, LearnedDynamics
+from rtsid.model.member import FAR, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats, LearnedDynamics, Parts, Scaling
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel, NarxShape
 
-_KNOWN = {
-    "NarxModel": "shape scaling weights noise limits label stops forest",
-    "LatentModel": "shape scaling weights noise limits disturbances rest",
-    "LatentShape": "states delays hinges input_knots sensor_knots",
-    "NarxShape": "lags taps delays hidden input_knots sensor_knots products drift rests",
-    "Scaling": "y_centre y_scale y_step u_centre u_scale angles",
-    "Parts": "linear mixing input_curves sensor_curves hidden",
+# The fields of each class that the exports carry.
+_KNOWN: dict[type, str] = {
+    NarxModel: "shape scaling weights noise limits label stops forest",
+    LatentModel: "shape scaling weights noise limits disturbances rest",
+    LatentShape: "states delays hinges input_knots sensor_knots",
+    NarxShape: "lags taps delays hidden input_knots sensor_knots products drift rests",
+    Scaling: "y_centre y_scale y_step u_centre u_scale angles",
+    Parts: "linear mixing input_curves sensor_curves hidden",
 }
-_PROBE = 0.001  # in scaled units: how far to each side of a knot the kernel's `invert_curve` looks
+_BESIDE_A_KNOT = 0.001  # in scaled units, as in curves.pxi
 
 
 class Centres(NamedTuple):
@@ -44,6 +45,8 @@ class Centres(NamedTuple):
 
 @dataclass(frozen=True)
 class Tables:
+    """One member's constants, as the C templates take them."""
+
     name: str
     order: int
     shape: NarxShape | LatentShape
@@ -77,7 +80,7 @@ def _latent_tables(member: LatentModel, centres: Centres) -> Tables:
     arrays = {"scales": np.column_stack([shifts, np.append(scaling.y_scale, scaling.u_scale)])}
     if shape.sensor_knots:
         curves = _curves(parts.sensor_curves, np.ones_like(centres.y), 0 * centres.y)
-        arrays["sensor_curves"] = np.column_stack([np.full(len(curves), _PROBE), curves])
+        arrays["sensor_curves"] = np.column_stack([np.full(len(curves), _BESIDE_A_KNOT), curves])
     if shape.input_knots and shape.delays:
         arrays["input_curves"] = _curves(parts.input_curves, np.ones_like(centres.u), 0 * centres.u)
     arrays["equations"] = np.hstack([parts.linear, parts.mixing])
@@ -93,13 +96,14 @@ def _latent_tables(member: LatentModel, centres: Centres) -> Tables:
 
 
 def _narx_tables(member: NarxModel, centres: Centres) -> Tables:
+    """The weights of a NARX model, with its scaling folded in."""
     shape, scaling, parts = member.shape, member.scaling, member.parts
     features, step = _features(member, centres), scaling.y_scale * scaling.y_step
     y_shift, u_shift = centres.y - scaling.y_centre, centres.u - scaling.u_centre
     arrays = {}
     if shape.sensor_knots:
         curves = _curves(parts.sensor_curves, scaling.y_scale, y_shift)
-        arrays["sensor_curves"] = np.column_stack([_PROBE * scaling.y_scale, curves])
+        arrays["sensor_curves"] = np.column_stack([_BESIDE_A_KNOT * scaling.y_scale, curves])
     if shape.input_knots and shape.delays:
         arrays["input_curves"] = _curves(parts.input_curves, scaling.u_scale, u_shift)
     if parts.linear.any():
@@ -124,7 +128,7 @@ def check_known(member: LearnedDynamics) -> None:
     for whole in (member, member.shape, member.scaling, member.parts):
         kind = type(whole).__name__
         names = getattr(whole, "_fields", None) or [field.name for field in fields(whole)]
-        if unknown := [name for name in names if name not in _KNOWN.get(kind, "").split()]:
+        if unknown := [name for name in names if name not in _KNOWN.get(type(whole), "").split()]:
             raise InputError(f'the member "{member.name}" has a part that cannot be exported: {kind}.{unknown[0]}.')
     if getattr(member.shape, "products", ()) or getattr(member.shape, "drift", 0):
         raise InputError(f'the member "{member.name}" has products of features or a context, which cannot be exported.')
@@ -134,6 +138,7 @@ def check_known(member: LearnedDynamics) -> None:
 
 
 def _features(member: NarxModel, centres: Centres) -> _Features:
+    """How each of the member's scaled features follows from the centred signals."""
     shape, scaling, columns = member.shape, member.scaling, member.columns
     slope, offset, centre = np.ones(columns.taps.stop), np.zeros(columns.taps.stop), np.zeros(columns.taps.stop)
     levels = slice(1, 1 + len(centres.y))
@@ -161,6 +166,7 @@ def _curves(curves: Floats, scale: Floats, shift: Floats) -> Floats:
 
 
 def _forest(trees: Trees, features: _Features, step: Floats) -> dict[str, Floats]:
+    """The trees' nodes, leaves and ranges in the signals' units. `step` is each output's usual change."""
     inputs, each = len(features.slope), len(trees.shares) // len(step)
     terms = np.append(1, features.slope)
     if trees.leaves.shape[1] > len(terms):

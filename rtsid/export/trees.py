@@ -25,7 +25,7 @@ _KEYS = {
     "low",
     "high",
 }
-_MARGIN = 0.05
+_MARGIN = 0.05  # as in frozen.pxi: leaves are used this share of the seen range beyond it
 
 
 class Trees(NamedTuple):

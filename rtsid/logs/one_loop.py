@@ -90,7 +90,7 @@ def _with_timing_checked(model: Model, runs: Sequence[tuple[Floats, Floats]]) ->
 
 
 def _choose(general: Model, process: Model, misfit: float, *, suspect: bool, few_folds: bool) -> Model:
-    """Which model to keep, and how far to trust it. `misfit` is the process model's RMS error over the whole log."""
+    """Which model to keep, and how far to trust it. `misfit` is the process model's RMS error beyond the noise."""
     codes, responds = set(general.trust.codes), not _UNSEEN & set(process.trust.codes)
     fits = responds and not {"misfit", "poor_fit"} & set(process.trust.codes)
     worse = misfit / (_error(general) + 1e-300)

@@ -74,8 +74,8 @@ def jackknife_members(member: LearnedDynamics, jackknife_weights: Floats) -> lis
     `jackknife_margin` scales their spread back up.
     """
     return [
-        member.with_weights(member.weights + JACKKNIFE_SHRINK * (replica - member.weights))
-        for replica in jackknife_weights
+        member.with_weights(member.weights + JACKKNIFE_SHRINK * (weights - member.weights))
+        for weights in jackknife_weights
     ]
 
 

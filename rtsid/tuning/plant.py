@@ -23,7 +23,7 @@ _FEWEST_PERIODS = 10  # of a longer one, that the log must span
 _QUIETEST = 1e-5  # of an output's usual motion: the noise that a log without any is given
 _BESIDE_A_DEADBAND = 0.005  # of the input's range: an equilibrium this near to a deadband counts as in it
 _AT_REST = 0.02  # of a usual sample's motion: a smaller drift is an equilibrium
-_TWO_ERRORS = 3.0  # takes the furthest of a jackknife's replicas about two standard errors out
+_TWO_ERRORS = 3.0  # takes the furthest of the jackknife models about two standard errors out
 # The furthest that a rival lies from the response, in logarithms: a factor of 3.3, or 69 degrees. Beyond, the first
 # order says only that the response is unknown.
 _FURTHEST = 1.2
@@ -107,7 +107,7 @@ class SisoPlant:
         return margins_of(feedback * self.nominal.values, self.frequencies, self.period_s)
 
     def _jackknifed(self) -> list[FrequencyResponse]:
-        """The response moved either way along each replica, in logarithms: a replica holds only to first order."""
+        """The response moved either way along each jackknife model, in logarithms: those hold to first order."""
         nominal, near = self.nominal, map(self._linearized, jackknife_models(self.model))
         moves = np.log(np.array([self._response(system).values for system in near]) / nominal.values)
         moves = np.nan_to_num(_TWO_ERRORS / JACKKNIFE_SHRINK * (moves - moves.mean(axis=0)))

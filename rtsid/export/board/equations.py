@@ -132,7 +132,7 @@ class Equations:
         return self.changes @ terms, np.array([curve.to_signal(level) for curve, level in levels])
 
     def slopes(self, x: Floats, past: Floats) -> Floats:
-        """Of the changes and then the outputs, by the states and then the flattened `past`."""
+        """The Jacobian of the changes and then the outputs, by the states and then the flattened `past`."""
         terms, unit_slopes = self._terms(x, past)
         table, width = np.vstack([self.changes, self.levels]), self.drives.shape[1]
         by_term = table[:, :width] + table[:, width:] * unit_slopes @ self.drives
@@ -161,6 +161,7 @@ class _Form(NamedTuple):
 
 
 def _narx(member: NarxModel) -> _Form:
+    """A NARX model in state-space form. Its states are the recent outputs, and a load on each output."""
     parts, step, ny = member.parts, member.scaling.y_step, len(member.noise)
     moving, hidden = member.order * ny, member.shape.hidden
     terms = np.eye(1 + moving + ny + member.shape.taps * len(member.shape.delays) + hidden)

@@ -34,6 +34,8 @@ class Gains(NamedTuple):
 
 
 class OperatingPoint:
+    """The model linearised at one point, for which gains are designed."""
+
     def __init__(self, equations: Equations, slopes: Floats, task: Task, design: Design) -> None:
         """Its state is the model's, and then `past`, whose first row has the last commands."""
         n, nu, size = equations.order, len(equations.inputs), slopes.shape[1]

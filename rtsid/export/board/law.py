@@ -15,6 +15,8 @@ from rtsid.model.member import Floats
 
 @dataclass(frozen=True, eq=False)
 class Law:
+    """A gain-scheduled observer and state feedback on the model's equations."""
+
     task: Task
     equations: Equations
     setpoints: Floats
@@ -35,7 +37,7 @@ class Law:
 
 
 class RunningLaw:
-    """It leaves out the checks of the readings."""
+    """A law with its state. Unlike controller.h, it does not check the readings."""
 
     def __init__(self, law: Law) -> None:
         self._law, self._started = law, False

@@ -17,14 +17,14 @@ from rtsid.export.board.equations import Equations
 from rtsid.export.board.gains import OperatingPoint
 from rtsid.export.board.law import Law, RunningLaw
 from rtsid.export.board.request import Request
-from rtsid.export.board.trial import Outcome, Run, Trial
+from rtsid.export.board.scenario import Outcome, Run, Scenario
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
 _POINTS = 5  # of the schedule, for one loop with hidden units or a curved sensor
 _SLOWER_LANDINGS = (1, 1.5, 2.2, 3.3, 5, 8)  # a law cannot see a limit coming, so it may have to brake sooner
 # Factors on a move's cost, and filters to skip. Dearer moves pass on less noise, which allows a quicker filter.
-# The wary ones are for a law that hunts in the trial in spite of its margins, as on a flared tank.
+# The wary ones are for a law that hunts in the scenario in spite of its margins, as on a flared tank.
 _TUNINGS, _WARY_TUNINGS = ((1, 0), (8, 0)), ((1, 3), (4, 6), (16, 8))
 _SLIGHT_OVERSHOOT, _MOST_OVERSHOOT = 0.02, 0.1  # of a step, beyond the planner's
 _SLIGHTLY_UNSETTLED, _MOST_UNSETTLED = 0.005, 0.02  # of the span, beyond the planner's
@@ -38,6 +38,7 @@ class Reduction(NamedTuple):
 
 
 def reduce(model: Model, request: Request) -> Reduction:
+    """Try tunings of the law in simulation, beside the planner, and keep the best. Raises if none is sound."""
     task = request.task
     equations = Equations.of(model.member, task, request.inputs)
     if not model.trust.ok:
@@ -46,8 +47,8 @@ def reduce(model: Model, request: Request) -> Reduction:
         planned = design(task, DesignModel.saved(task, model, request.goals), extra_delay=1)
     except NoDesign as reason:
         raise InputError(f"the model gives no controller. {reason}") from None
-    trial = Trial(model, task, planned, request.fitted)
-    path = trial.run(trial.planner())
+    scenario = Scenario(model, task, planned, request.fitted)
+    path = scenario.run(scenario.planner())
     if not math.isfinite(path.outcome.error):
         raise InputError("in a simulated run on this model, even the planner lets an output leave its range.")
     points = _points(model, request, planned, path)
@@ -58,7 +59,7 @@ def reduce(model: Model, request: Request) -> Reduction:
             return None
         running = RunningLaw(law := Law(task, equations, request.setpoints, gains))
         with np.errstate(all="ignore"):
-            run = trial.run(lambda k, y, u: running.step(y, trial.goals[k], u))
+            run = scenario.run(lambda k, y, u: running.step(y, scenario.goals[k], u))
         return Reduction(law, run.outcome, path.outcome)
 
     tried: list[Reduction] = []
@@ -92,6 +93,7 @@ def _points(model: Model, request: Request, planned: Design, path: Run) -> list[
 
 
 def _fault(found: Reduction) -> str:
+    """What rules this law out, as the end of a sentence. Empty if nothing does."""
     _, board, planner = found
     if not math.isfinite(board.error):
         return "lets an output leave its range"

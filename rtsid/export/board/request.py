@@ -68,6 +68,7 @@ def _place(name: str, known: Sequence[str], kind: str) -> int:
 
 
 def _goal(text: str, model: Model) -> tuple[int, float]:
+    """The output's place and its set-point, from `NAME=VALUE`."""
     name, _, value = text.rpartition("=")
     try:
         goal = float(value)
@@ -87,6 +88,7 @@ def _signals(texts: Sequence[str], known: Sequence[str], kind: str) -> list[Sign
 
 
 def _check_command(signal: Signal, model: Model) -> None:
+    """Raise unless the command has a safe value, and limits near what the model was fitted to."""
     if not signal.has_safe_value:
         raise InputError(f'the limits of "{signal.name}" leave out 0, so give its safe value: NAME=LOW:HIGH:SAFE.')
     low, high = _widened(model, signal.name, _SIGNALS_BEYOND)

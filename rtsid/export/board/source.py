@@ -18,12 +18,20 @@ from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
 # From avr-gcc -Os on an emulated Uno, rounded up.
-_CODE_BYTES, _CODE_BYTES_A_SIGNAL, _FRAMES_BYTES = 4400, 200, 130
-_STEP_US, _PRODUCT_US, _UNIT_US, _SIGNAL_US = 250, 20, 90, 250
+_CODE_BYTES = 4400
+_CODE_BYTES_A_SIGNAL = 200
+_FRAMES_BYTES = 130
+_STEP_US = 250
+_PRODUCT_US = 20
+_UNIT_US = 90
+_SIGNAL_US = 250
+
 _MOST_BUSY = 0.8  # of the sample time: the sensors need the rest
 
 
 class ControllerSource:
+    """Designs a model's law when it is made, and then writes it out."""
+
     def __init__(self, model: Model, request: Request, prefix: str = PREFIX) -> None:
         check_prefix(prefix)
         check_spreads(model)
@@ -44,7 +52,7 @@ class ControllerSource:
 
     @property
     def avr_step_s(self) -> float:
-        """At 16 MHz."""
+        """The estimated time of a step on an AVR at 16 MHz."""
         law, equations, evaluations = self.law, self.law.equations, 2 + self._undelayed
         products = evaluations * equations.drives.size + (evaluations - 1) * equations.changes.size
         products += 2 * equations.levels.size + min(len(law.gains), 2) * (
@@ -62,6 +70,7 @@ class ControllerSource:
         return max(gains.peak_sensitivity for gains in self.law.gains)
 
     def describe(self) -> Iterator[str]:
+        """Sentences on the law's ranges, its simulated performance and its cost."""
         task, request, board, planner = self._task, self._request, self.board, self.planner
         for i, (low, high) in zip(task.tracked, request.setpoints, strict=True):
             yield f'Set-points of "{task.rig.outputs[i].name}" are kept from {low:.4g} to {high:.4g}.'
@@ -110,6 +119,7 @@ class ControllerSource:
         return is_beyond_avr(self._arrays.values())
 
     def _places(self) -> Iterator[str]:
+        """A line for each element of the caller's arrays, with its signal's name."""
         rig = self._task.rig
         arrays = {
             "y": [signal.name for signal in rig.outputs],

@@ -43,7 +43,9 @@ class Run(NamedTuple):
     outcome: Outcome
 
 
-class Trial:
+class Scenario:
+    """Runs any controller on the model through the same set-points, noise and load."""
+
     def __init__(self, model: Model, task: Task, design: Design, spans: Floats) -> None:
         """`spans` has the least and the most set-point for each tracked output."""
         self._model, self._task, self._design, self._widths = model, task, design, np.ptp(spans, axis=1)
@@ -68,6 +70,7 @@ class Trial:
         return step
 
     def run(self, controller: Controller) -> Run:
+        """Simulate the closed loop, and score it."""
         task, system, random = self._task, self._model.state_space, np.random.default_rng(0)
         y, u = (each.copy() for each in self._model.operating_point)
         y[list(task.tracked)], u[task.driven] = self.goals[0], task.safe
@@ -87,6 +90,7 @@ class Trial:
         return Run(states, outputs, inputs, self._score(outputs) if kept else Outcome(*[math.inf] * 4))
 
     def _score(self, y: Floats) -> Outcome:
+        """The outcome of a run whose outputs were `y`, of shape (samples, outputs)."""
         errors = ((y[:, list(self._task.tracked)] - self.goals) / self._widths).reshape(len(_LEGS), self._leg, -1)
         overshoots = []
         for leg in _STEPS:
