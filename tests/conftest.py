@@ -21,8 +21,6 @@ def desk(cli, tmp_path):  # noqa: F811
 @pytest.fixture(scope="session")
 def data():
     """The folder of recordings of real rigs, which are not ours to ship."""
-    if "RTSID_DATA" not in os.environ:
-        pytest.skip("RTSID_DATA is not set")
     return Path(os.environ["RTSID_DATA"])
 
 
@@ -43,6 +41,26 @@ def motor_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def motor(motor_file):
     return rtsid.load(motor_file)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("realtime"):
+            item.add_marker("slow")
+    if not os.environ.get("RTSID_DATA"):
+        config.hook.pytest_deselected(items=[item for item in items if "data" in item.fixturenames])
+        items[:] = [item for item in items if "data" not in item.fixturenames]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not os.environ.get("RTSID_DATA"):
+        terminalreporter.write_line("RTSID_DATA is not set, so any test on recordings of real rigs was left out.")
+
+
+def pytest_xdist_setupnodes():
+    """The workers fill the cores already."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def pytest_sessionfinish(session):
