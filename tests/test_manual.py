@@ -23,6 +23,7 @@ def blocks(page, language):
     return [text for kind, marks, text in found if kind == language and "no-run" not in marks]
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh") or blocks(p, "python")], ids=name)
 def test_the_examples_run(page, tmp_path):
     """A block marked `file=NAME` is saved under that name first. Then come the shell's blocks, then Python's."""

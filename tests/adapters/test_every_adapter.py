@@ -50,11 +50,12 @@ CASES = {
 NETWORKS = ["tcp text", "udp framed", "can", "mqtt", "modbus"]
 
 
-def needs(name):
-    return [needs_avr] * (".ino" in name) + [pytest.mark.skip("needs mosquitto")] * (name == "mqtt" and not MOSQUITTO)
+def marks(name):
+    needs = [needs_avr] * (".ino" in name) + [pytest.mark.skip("needs mosquitto")] * (name == "mqtt" and not MOSQUITTO)
+    return needs + [pytest.mark.realtime] * (name in NETWORKS)
 
 
-@pytest.fixture(params=[pytest.param(name, marks=needs(name)) for name in [*CASES, *NETWORKS]])
+@pytest.fixture(params=[pytest.param(name, marks=marks(name)) for name in [*CASES, *NETWORKS]])
 def case(request, tmp_path):
     with ExitStack() as stack:
         if request.param in CASES:

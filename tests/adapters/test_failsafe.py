@@ -73,6 +73,7 @@ class Wire:
             os.close(self._theirs)
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize(
     ("board", "settings", "safe"),
     [

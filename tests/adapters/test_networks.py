@@ -65,6 +65,7 @@ def armed_program(device, folder, step, *flags):
             program.kill()
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("link", [pytest.param(n, marks=needs_mosquitto if n == "mqtt" else ()) for n in DEVICES])
 def test_track_holds_a_motor_and_once_the_link_has_died_only_the_safe_value_arrives(link, model, tmp_path):
     with DEVICES[link](tmp_path) as device:
@@ -90,6 +91,7 @@ def test_track_holds_a_motor_and_once_the_link_has_died_only_the_safe_value_arri
     assert "reset" not in said(result)
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("protocol", ["text", "framed"])
 def test_a_sample_that_was_overtaken_is_dropped_and_an_unarmed_run_sends_only_empty_datagrams(protocol, tmp_path):
     with UdpBoard(tmp_path, protocol) as board:
@@ -100,6 +102,7 @@ def test_a_sample_that_was_overtaken_is_dropped_and_an_unarmed_run_sends_only_em
     assert set(board.received) == {b""}
 
 
+@pytest.mark.realtime
 def test_a_text_command_that_is_overtaken_or_replayed_is_never_applied(tmp_path):
     with UdpBoard(tmp_path) as board:
         board.lateness, rising = 0.3, itertools.count(30)
@@ -111,6 +114,7 @@ def test_a_text_command_that_is_overtaken_or_replayed_is_never_applied(tmp_path)
     assert result.fault == "done" and (np.diff(applied) > 0).all() and len(applied) < len(set(sent))
 
 
+@pytest.mark.realtime
 def test_a_sketch_without_stamps_is_driven_over_udp_only_on_request(cli, tmp_path):
     with UdpBoard(tmp_path, stamps=False) as board:
         run = ["run", "--port", board.url, "--outputs=speed", "--inputs=pwm=0:255", "--seconds=0.5", "--no-realtime"]
@@ -127,6 +131,7 @@ def test_the_command_line_drives_a_board_over_tcp(cli, tmp_path):
     assert outcome.status == 0 and board.bench.status().commands > 5
 
 
+@pytest.mark.realtime
 def test_can_signals_come_at_their_own_rates_and_the_one_that_stops_is_named(tmp_path):
     with CanDrive(tmp_path) as drive:
         signals = {"outputs": ["speed", "heat"], "addresses": {"heat": "Heat.Temperature"}, "rate_hz": None}
@@ -147,6 +152,7 @@ def test_can_signals_come_at_their_own_rates_and_the_one_that_stops_is_named(tmp
     assert (set(drive.commands), drive.modes, result.trace["pwm"][5]) == ({100.5, 0}, {3}, 100.5)
 
 
+@pytest.mark.realtime
 @needs_mosquitto
 def test_mqtt_takes_json_ignores_a_retained_reading_and_retains_no_command(tmp_path):
     class Tasmota(MqttDevice):
@@ -176,6 +182,7 @@ def test_mqtt_takes_json_ignores_a_retained_reading_and_retains_no_command(tmp_p
     assert 9999 not in heard and set(result.trace["door"]) == {1} and result.counts["messages without a number"]
 
 
+@pytest.mark.realtime
 @needs_mosquitto
 def test_the_broker_makes_the_rig_safe_when_the_host_is_killed(tmp_path):
     with MqttDevice(tmp_path) as device, armed_program(device, tmp_path, "def step(sample): return 200") as program:
@@ -184,6 +191,7 @@ def test_the_broker_makes_the_rig_safe_when_the_host_is_killed(tmp_path):
         until(lambda: device.pwm == 0)
 
 
+@pytest.mark.realtime
 @needs_mosquitto
 def test_a_password_comes_from_the_environment_over_tls_and_reaches_no_file_or_message(cli, tmp_path, monkeypatch):
     key, certificate, users, secret = tmp_path / "key", tmp_path / "certificate", tmp_path / "users", "s3cr3t"
@@ -223,6 +231,7 @@ def ending_program(device, folder, ending, command, *flags):
     return armed_program(device, folder, step, *flags)
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize(
     ("board", "ending"),
     [(TcpBoard, "crash"), (UdpBoard, "crash"), (UdpBoard, "freeze"), *((SerialCanDrive, each) for each in ENDINGS)],
@@ -236,6 +245,7 @@ def test_a_board_gets_its_safe_value_when_the_host_fails(board, ending, tmp_path
         assert (program.poll() is None) if ending == "freeze" else (program.wait() < 0)
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize(
     ("kind", "ending"), [(Plc, "crash"), (Plc, "kill"), (SerialPlc, "crash"), (SerialPlc, "freeze")]
 )
@@ -247,6 +257,7 @@ def test_a_plc_gets_all_its_safe_values_when_the_host_fails(kind, ending, tmp_pa
         assert (program.poll() is None) if ending == "freeze" else (program.wait() < 0)
 
 
+@pytest.mark.realtime
 def test_the_standby_sends_nothing_in_or_after_a_run_that_ends_well(tmp_path):
     with SerialPlc(tmp_path) as plc, ending_program(plc, tmp_path, "crash", [200, 2], *REGISTERS, "--seconds=3") as run:
         assert run.wait() == 0

@@ -105,6 +105,7 @@ def test_a_board_that_comes_back_under_another_name_is_found(tmp_path, monkeypat
         assert b"speed:" in heard
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["text", "framed"])
 def test_without_arm_not_one_byte_is_written(protocol, cli):
     with Emulator(protocol=protocol) as board:
@@ -139,6 +140,7 @@ for k, line in enumerate([*lines, b"5,0,9999\\n"]):
 """
 
 
+@pytest.mark.realtime
 def test_a_recording_printed_at_200_lines_a_second_loses_under_2_percent(terminal, data, cli):
     """A last line out of range ends the run, so that it does not matter how late the printer is."""
     log = data / "disk/train.csv"

@@ -37,6 +37,7 @@ def test_a_board_that_is_no_tclab_gets_one_message():
         Link(Script([]), protocol="tclab").run()
 
 
+@pytest.mark.slow
 def test_a_temperature_is_learned_and_held_from_nothing():
     board = TclabBoard()
     result = Link(board, protocol="tclab", outputs=["T1"], inputs=["Q1=0:100"]).run(

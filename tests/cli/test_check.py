@@ -33,6 +33,7 @@ def test_a_run_with_a_plant_replays_bit_for_bit(cli, tmp_path):
     assert (tmp_path / "m").read_bytes() == model.to_bytes()
 
 
+@pytest.mark.slow
 def test_a_position_that_has_travelled_far_is_checked_and_tuned_by_its_noise(cli, tmp_path):
     pwm = np.random.default_rng(0).uniform(0, 255, 100).repeat(30)
     for name, time_constant in (("same", 0.2), ("slower", 0.24)):

@@ -44,6 +44,7 @@ def test_the_pendulum_stands_before_its_scene_ends():
     assert scene.stood_s < 12
 
 
+@pytest.mark.realtime
 def test_the_demo_ends_by_itself(cli):
     outcome = cli("demo", "--seconds", 0.5, "--json")
     assert (outcome.status, outcome.json["ticks"] + outcome.json["missed"]) == (0, 25)

@@ -209,6 +209,7 @@ def escaping_frames():
     return Script((0.1 + k / 50, b"".join(greetings) + sample) for k, sample in enumerate(samples))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "board",
     [

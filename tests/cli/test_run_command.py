@@ -167,10 +167,12 @@ def test_with_standard_error_closed_the_json_stays_whole():
     assert json.loads(out)["fault"] is None
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_ends_the_run_safe_and_saved(number, folder):
     command = [sys.executable, "-m", "rtsid", "run", *BOARD, "--arm", "--save", "m", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    options = {"preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}  # the tests may run under nohup
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options) as process:
         for _ in range(10):
             process.stderr.readline()
         process.send_signal(number)

@@ -42,6 +42,7 @@ def swung(**options):
     return np.abs(theta - wanted[: len(theta)])[-300:].mean(), controller.summary()["correction"]
 
 
+@pytest.mark.slow
 def test_imti_learns_the_cogging_of_a_direct_drive():
     (error, shares), (plain, _) = cogging(), ablated(cogging)
     assert shares["IMTI"] > 0.5
@@ -57,6 +58,7 @@ def test_rls_corrects_equations_with_the_wrong_weight_and_friction():
     assert error < 0.25 * plain
 
 
+@pytest.mark.slow
 def test_the_right_equations_are_left_alone():
     (error, shares), (plain, _) = swung(), ablated(swung)
     assert shares == {"RLS": 0, "IMTI": 0}

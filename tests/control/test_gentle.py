@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from helpers.random_rigs import drive
 from helpers.slow_rigs import SlowRig, learned
+from helpers.tiers import slow_but_first
 
 from rtsid import Excite, Track
 
 
-@pytest.mark.parametrize("seed", range(1000, 1012))
+@pytest.mark.parametrize("seed", slow_but_first(range(1000, 1012)))
 def test_a_slow_rig_is_learned_and_held_without_passing_its_set_point(seed):
     rig = SlowRig(seed)
     result, _ = learned(rig)
@@ -17,6 +18,7 @@ def test_a_slow_rig_is_learned_and_held_without_passing_its_set_point(seed):
     assert rig.overshoot() < 0.05
 
 
+@pytest.mark.slow
 def test_the_excitation_of_many_slow_rigs_stays_short_of_their_set_points():
     overshoots = []
     for seed in range(2000, 2060):
@@ -35,6 +37,7 @@ def test_excite_keeps_a_slow_rig_inside_its_range(seed):
     assert rig.overshoot() > -0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gain", [0.35, 2.5])
 def test_a_heater_that_changes_is_still_not_taken_past_a_new_set_point(gain):
     rig = SlowRig(6, ranged=False)

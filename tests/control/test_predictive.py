@@ -8,6 +8,7 @@ from helpers.curved_rigs import KINDS, curved_rig
 from helpers.mujoco_rigs import two_link_arm
 from helpers.random_rigs import Bench, motor, servo
 from helpers.slow_rigs import SlowRig
+from helpers.tiers import slow_but_first
 
 import rtsid
 from rtsid import MPC, InputError, Rig, SimulatedRig, Track
@@ -32,7 +33,7 @@ class Traced(SimulatedRig):
         return super().read()
 
 
-@pytest.mark.parametrize("seed", range(1000, 1000 + len(KINDS)), ids=[kind.__name__ for kind in KINDS])
+@pytest.mark.parametrize("seed", slow_but_first(range(1000, 1000 + len(KINDS))), ids=[kind.__name__ for kind in KINDS])
 def test_each_kind_of_curved_rig_follows_its_profile_inside_its_range(seed):
     rig = curved_rig(seed)
     run(rig, Track(rig.schedules), 3 * rig.lap_s)
@@ -40,6 +41,7 @@ def test_each_kind_of_curved_rig_follows_its_profile_inside_its_range(seed):
     assert rig.last_lap_error() < 0.015
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed", [392, 551, 558], ids=["first set-points in a deadband", "a misjudged current", "a ball that rolls on"]
 )
@@ -50,6 +52,7 @@ def test_an_awkward_rig_gets_a_controller_inside_its_range(seed):
     assert track.summary()["designs"]
 
 
+@pytest.mark.slow
 def test_mujocos_two_link_arm_follows_a_profile_under_gravity():
     times, rig = np.arange(0, 38, 1.5), two_link_arm(0)
     laps = {
@@ -65,6 +68,7 @@ def test_mujocos_two_link_arm_follows_a_profile_under_gravity():
     assert abs(rig.positions - np.transpose(wanted))[-600:].mean() < 0.01
 
 
+@pytest.mark.slow
 def test_a_ramp_is_followed_best_if_foreseen_and_still_well_if_live():
     def ramp(time_s):
         return np.interp(time_s % 2, [0, 0.5, 1, 1.5, 2], [1000, 1400, 1400, 1000, 1000])
@@ -78,6 +82,7 @@ def test_a_ramp_is_followed_best_if_foreseen_and_still_well_if_live():
     assert errors[1] < lagging
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("still", [False, True], ids=["moving", "idle"])
 def test_a_measured_load_is_met_as_it_comes(still):
     class Loaded(Bench):
@@ -95,6 +100,7 @@ def test_a_measured_load_is_met_as_it_comes(still):
     assert errors[0] < (1 if still else 0.7 * errors[1])
 
 
+@pytest.mark.slow
 def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
     def last_lap_error(seed):
         rig = curved_rig(seed)
@@ -115,6 +121,7 @@ def test_a_context_follows_payloads_that_come_and_go(monkeypatch):
     assert with_context < 0.8**2 * last_lap_error(1000) * last_lap_error(1030)
 
 
+@pytest.mark.slow
 def test_a_current_is_kept_inside_its_range_while_a_step_is_made_quickly():
     rig = curved_rig(next(seed for seed in range(1, 999, 10) if curved_rig(seed).measured))
     far = 0.5 * rig.spans[0]
@@ -142,6 +149,7 @@ class Second(Bench):
         return [rtsid.Reading([*y, self._value(self)])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("output", "value"),
     [
@@ -182,6 +190,7 @@ def test_a_set_point_at_the_end_of_its_range_does_not_trip_it():
     assert np.ravel(bench.outputs)[-100:] == pytest.approx(400, rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_track_that_waited_starts_its_schedule_afresh_in_a_second_run():
     track = Track({"speed": "200/~400@3"}, wait=True)
     runs = [(run(bench := Bench(motor()), track, 14), bench.outputs)[1] for _ in range(2)]
@@ -201,6 +210,7 @@ def test_a_step_does_not_overshoot_and_the_pace_sets_its_speed():
     assert gentle > 2 * usual
 
 
+@pytest.mark.slow
 def test_an_outputs_speed_is_bounded():
     y, _ = stepped(max_rates={"position": 500})
     assert 400 < abs(y[5:] - y[:-5]).max() / 0.1 < 625
@@ -240,6 +250,7 @@ def test_a_plant_with_the_wrong_parameters_still_reaches_its_set_point():
     assert np.array(rig.states)[-100:, 1] == pytest.approx(50, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_balancer_is_held_and_moved_by_the_model_that_its_own_loop_gave():
     plant = PoleCart()
     rig = Rig(["x=-2:2", "v", "theta=-0.5:0.5", "omega"], ["force=-20:20"], 1 / plant.dt)
@@ -250,6 +261,7 @@ def test_a_balancer_is_held_and_moved_by_the_model_that_its_own_loop_gave():
     assert np.array(cart.states)[-50:, 0] == pytest.approx(0.4, abs=0.02)
 
 
+@pytest.mark.slow
 def test_an_output_in_which_alone_the_rig_falls_is_steadied_too():
     def robot(z, u, p):
         push = (p[0] * u[0] - z[2]) / 0.15

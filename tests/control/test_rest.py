@@ -16,6 +16,7 @@ def run(bench, controller, seconds):
     return np.arange(len(y)) * bench.rig.dt, y, u
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drive", ["pwm=0:255", "pwm=-255:255", "pwm=60:255:0"])
 @pytest.mark.parametrize("stop_s", [1.5, 3.9, 20], ids=["in the survey", "in the excitation", "holding"])
 def test_a_motor_that_is_told_to_stop_stays_stopped_and_starts_cleanly(drive, stop_s):
@@ -25,6 +26,7 @@ def test_a_motor_that_is_told_to_stop_stays_stopped_and_starts_cleanly(drive, st
     assert y[-100:].mean() == pytest.approx(300, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("truth", [motor(), servo()], ids=["speed", "position"])
 def test_a_rig_that_starts_at_its_set_point_is_left_alone_until_that_moves(truth):
     ((name, goal),) = truth.setpoints.items()
@@ -33,11 +35,13 @@ def test_a_rig_that_starts_at_its_set_point_is_left_alone_until_that_moves(truth
     assert y[-100:].mean() == pytest.approx(goal, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_position_that_a_load_pushes_from_its_rest_is_brought_back():
     _, y, _ = run(Bench(servo(), script=events((40, "load", 30))), Track({"position": "2000/0@25"}), 50)
     assert abs(y[-100:]).max() < 10
 
 
+@pytest.mark.slow
 def test_a_spike_does_not_start_a_stopped_motor():
     class Spiking(Bench):
         def read(self):
@@ -55,6 +59,7 @@ def test_a_saved_model_leaves_a_motor_at_rest_too():
     assert y[(t > 23) & (t < 25)].mean() == pytest.approx(300, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [False, True], ids=["later", "first"])
 @pytest.mark.parametrize("share", [0, -0.1], ids=["ambient", "below ambient"])
 def test_a_heater_rests_at_ambient_or_less_and_then_heats_without_overshoot(share, first):
@@ -68,6 +73,7 @@ def test_a_heater_rests_at_ambient_or_less_and_then_heats_without_overshoot(shar
     assert rig.stores == pytest.approx(rig.goals, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_heater_rests_while_something_else_keeps_it_too_warm():
     rig = SlowRig(6, ranged=False)
     rig.script = lambda rig: setattr(rig, "load", -1.5 * rig.goals[0] * (14 < rig.time_s / rig.lag_s < 30))
@@ -77,6 +83,7 @@ def test_a_heater_rests_while_something_else_keeps_it_too_warm():
     assert rig.stores == pytest.approx(rig.goals, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [False, True], ids=["later", "first"])
 def test_one_of_two_heaters_rests_while_the_other_holds(first):
     rig = SlowRig(11, ranged=False)
@@ -90,6 +97,7 @@ def test_one_of_two_heaters_rests_while_the_other_holds(first):
     assert rig.overshoot() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", [0.04, 0.4], ids=["less than the lower limit holds", "more"])
 @pytest.mark.parametrize("limits", ["60:255:0", "1100:2000:1000"])
 def test_a_heater_whose_safe_value_is_outside_its_limits_is_held(limits, goal):

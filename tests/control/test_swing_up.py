@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers.mujoco_rigs import rotary_pendulum
 from helpers.pendulums import HeavyPendulum
+from helpers.tiers import slow_but_first
 
 import rtsid
 from rtsid import MPC, Rig, SimulatedRig, Track
@@ -19,11 +20,12 @@ def run(rig, controller, seconds, **options):
     return result
 
 
-@pytest.mark.parametrize("seed", [4, 9, 8], ids=["a weak motor", "much friction", "a quick cart"])
+@pytest.mark.parametrize("seed", slow_but_first([4, 9, 8]), ids=["a weak motor", "much friction", "a quick cart"])
 def test_random_pendulums_stand_up_from_nothing(seed):
     assert HeavyPendulum(seed).swings_to_stand() < 25
 
 
+@pytest.mark.slow
 def test_mujocos_rotary_pendulum_stands_up_from_nothing():
     run(rig := rotary_pendulum(0), Track({"theta": math.pi}), 25, angles=["theta"])
     assert np.cos(np.array(rig.positions)[-100:, 1]).max() < -0.995

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers.random_rigs import Bench, events, motor, random_rig, servo
 from helpers.rig_trials import motor_trial, relay_autotuned, track
+from helpers.tiers import slow_but_first
 
 import rtsid
 from rtsid import Excite, InputError, Rig, Track
@@ -61,6 +62,7 @@ def test_the_motor_is_held_from_nothing_and_after_its_gain_grows_eightfold():
     assert max(loads) < 1.2
 
 
+@pytest.mark.realtime
 def test_the_command_line_holds_a_motor_behind_text_lines():
     plant, parameters = Motor(delay=2), {"gain": 2.5, "time_constant": 0.3, "deadband": 30}
     with Emulator(plant, parameters=parameters, noise=3, timeout_s=1) as board:
@@ -75,7 +77,7 @@ def test_the_command_line_holds_a_motor_behind_text_lines():
     assert summary["control"]["margins"]["gain"] > 1.6
 
 
-@pytest.mark.parametrize("seed", [0, 1, 4, 5, 9, 14])
+@pytest.mark.parametrize("seed", slow_but_first([0, 1, 4, 5, 9, 14]))
 def test_random_rigs_are_held_better_than_by_relay_autotuning(seed):
     truth = random_rig(seed)
     score = track(truth).score
@@ -83,12 +85,14 @@ def test_random_rigs_are_held_better_than_by_relay_autotuning(seed):
     assert score.summed < 1.1 * relay_autotuned(truth)[0].summed
 
 
+@pytest.mark.slow
 def test_a_position_is_held_from_encoder_counts():
     run = Run(Track({"position": "2000/500@25"}), 35, events((30, "load", 40)), servo())
     assert run.holds(500)
     assert np.ptp(run.y[-50:]) < 5
 
 
+@pytest.mark.slow
 def test_loads_are_rejected_and_not_mistaken_for_a_new_rig():
     run = Run(
         Track({"speed": 300}), 50, events((15, "load", -60), (24, "load", 40), (25, "load", 0), (38, "load", -80))
@@ -97,6 +101,7 @@ def test_loads_are_rejected_and_not_mistaken_for_a_new_rig():
     assert "has a new model" not in run.said
 
 
+@pytest.mark.slow
 def test_a_rippling_load_is_not_mistaken_for_an_unstable_loop():
     def ripple(bench):
         bench.load = 60 * np.sin(12 * bench.time_s) * (15 < bench.time_s < 35)
@@ -106,6 +111,7 @@ def test_a_rippling_load_is_not_mistaken_for_an_unstable_loop():
     assert np.ptp(run.y[1500:1700]) < 2 * 60 * 2.5 / abs(1 + 0.3 * 12j)  # what the motor would do by itself
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gain", [0.35, 2.2])
 def test_after_a_change_of_gain_steps_are_clean_again(gain):
     run = Run(Track({"speed": "130/90@25/130@28/90@31/130@34"}), 38, events((18, "gain", gain)))
@@ -114,6 +120,7 @@ def test_after_a_change_of_gain_steps_are_clean_again(gain):
     assert run.y[35 * 50 :].min() > 130 - 12
 
 
+@pytest.mark.slow
 def test_a_frozen_design_stays_but_is_not_left_oscillating():
     controller = Track({"speed": 300}, freeze=True)
     run = Run(controller, 30, events((15, "gain", 8)))
@@ -131,6 +138,7 @@ def test_worse_models_are_rolled_back_to_the_one_that_held(factor):
     assert controller.summary()["rollbacks"] > 0
 
 
+@pytest.mark.slow
 def test_it_stops_safe_when_no_model_is_ever_good_enough():
     class Refused(Track):
         def request(self):
@@ -142,6 +150,7 @@ def test_it_stops_safe_when_no_model_is_ever_good_enough():
     assert run.last_command == [0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setpoint", "script"), [(700, None), (590, None), (450, events((15, "gain", 0.7)))])
 def test_it_stops_safe_when_the_set_point_is_out_of_reach(setpoint, script):
     run = Run(Track({"speed": setpoint}), 60, script)

@@ -11,6 +11,7 @@ import pytest
 from helpers.balancing import KalmanPeer, balance, error_percent, mujoco_simulator, random_poles, with_outliers
 from helpers.headers import STRICT, run
 from helpers.own_plants import PLANT_FILE, cell, discharge, lag, python_polecart, steps
+from helpers.uno import needs_avr
 
 from rtsid import CDN, InputError
 from rtsid.discern import training
@@ -88,6 +89,7 @@ def test_it_stays_accurate_for_far_longer_than_it_was_trained():
     assert CDN(PoleCart()).observe_many(y, u)[-5000:].mean(axis=0) == pytest.approx([0.8, 0.6], rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [turning, battery])
 def test_the_kernel_runs_the_network_that_is_trained(make):
     plant, y, u = make()
@@ -140,6 +142,7 @@ def test_the_exported_c_gives_the_same(make, cli, tmp_path):
     assert found[:2] == pytest.approx(expected[:2], rel=0.02) and np.mean(found[2] == expected[2]) > 0.99
 
 
+@needs_avr
 def test_the_shipped_network_fits_an_uno(tmp_path):
     (tmp_path / "net.h").write_text(network_header(load_network(SHIPPED)))
     (tmp_path / "main.c").write_text(
@@ -156,6 +159,7 @@ def test_the_papers_network_is_not_exported(cli, tmp_path):
     assert outcome.status == 2 and "rtsid train" in outcome.err
 
 
+@pytest.mark.slow
 def test_a_users_plant_is_trained_like_its_log_and_scored_honestly(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("rig.py").write_text(PLANT_FILE)

@@ -101,6 +101,7 @@ def test_it_follows_slow_drift():
     assert error_percent(Discerner(PoleCart()).observe_many(run.y, run.u), run.truth) < 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("growth", [1.02, 1.2, 2])
 def test_the_intervals_hold_under_wear(growth):
     held, gain = [], np.geomspace(1, growth, 8000)

@@ -72,6 +72,7 @@ def test_a_plant_without_a_network_gets_one():
     assert errors["g_over_l"] < 10 and errors["gain"] < 15
 
 
+@pytest.mark.slow
 def test_a_users_plant_is_trained_and_then_used_by_fit(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("rig.py").write_text(PLANT_FILE)

@@ -44,6 +44,7 @@ def test_a_real_swing_gives_the_published_g_over_l(example, data, part):
     assert example("pendulum.py", data / "pendulum" / part)[0]["g_over_l"] == pytest.approx(64.2, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_real_disks_parameters_simulate_far_better_than_arx_and_hold_still(example, data):
     printed, names = example("disk.py", data / "disk" / "train.csv", data / "disk" / "test.csv")
     train, test = names["train"], names["test"]

@@ -42,6 +42,7 @@ def values(estimates):
     return {name: estimate["value"] for name, estimate in estimates.items()}
 
 
+@pytest.mark.slow
 def test_a_load_at_the_end_and_wild_readings_do_not_move_the_fit(log):
     y = measure(MOTOR, PWM - 30 * (np.arange(2000) > 1940), 3)
     y[::173] = 1023
@@ -61,6 +62,7 @@ def test_it_agrees_with_least_squares_on_the_simulation(fitted):
     assert estimates["gain"]["correlations"]["deadband"] == pytest.approx(covariance[0, 2] / best[0] / best[2], abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_intervals_hold_with_a_disturbance_and_slow_noise(fitted):
     held, plant = [], lag()
     for seed in range(15):

@@ -110,6 +110,7 @@ def test_the_command_line_plays_with_a_change_and_a_stuck_sensor(sketch, motor_f
     assert wrong.status == 2 and "set_point" in wrong.err
 
 
+@pytest.mark.realtime
 def test_the_example_suite_passes_on_a_serial_port(sketch, pytester):
     done, example = threading.Event(), Path(__file__).parents[2] / "examples/test_firmware.py"
     with closing(Terminal(Uno(sketch, SLOW_HZ), pytester.path / "uno")) as terminal:

@@ -37,6 +37,7 @@ def test_a_flight_takes_off_turns_and_comes_down(load):
     assert np.abs(roll).max() > 0.35
 
 
+@pytest.mark.slow
 def test_the_quick_run_writes_every_figure_and_table(tmp_path):
     subprocess.run([sys.executable, FOLDER / "reproduce.py", "--quick", "--jobs", "2"], cwd=tmp_path, check=True)
     made = tmp_path / "papers-results"

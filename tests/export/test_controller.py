@@ -18,6 +18,7 @@ from helpers.exported_controllers import (
 )
 from helpers.headers import SANITIZED, STRICT, Workshop, run
 from helpers.random_rigs import Bench, motor, random_rig
+from helpers.tiers import slow_but_first
 
 from rtsid import InputError, Rig
 from rtsid.control.mpc.design import Task
@@ -77,6 +78,7 @@ def test_a_ramp_is_followed_without_lag(board):
     assert abs(np.mean(errors[30:])) < 3
 
 
+@pytest.mark.slow
 def test_two_coupled_loops_step_apart(tmp_path):
     truth = random_rig(5)
     source = exported(stepped(Bench(truth), truth.time_scale_s / truth.rig.dt * 2), truth.rig, truth.setpoint)
@@ -90,7 +92,7 @@ def test_two_coupled_loops_step_apart(tmp_path):
     assert np.abs(errors[samples // 2 :].mean(axis=0)).max() < 0.02
 
 
-@pytest.mark.parametrize("seed", [1, 3, 7, 12, 15], ids=lambda seed: type(curved_rig(seed)).__name__)
+@pytest.mark.parametrize("seed", slow_but_first([1, 3, 7, 12, 15]), ids=lambda seed: type(curved_rig(seed)).__name__)
 def test_a_curved_rig_follows_its_profile_as_the_law_in_python_would(seed, tmp_path):
     rig = curved_rig(seed)
     source = exported(curved_model(seed), rig.rig, [corners[0][1] for corners in rig.corners])
@@ -124,6 +126,7 @@ def test_it_stays_safe_after_a_fault_until_it_is_started_again(board, speed, set
     assert board.step([100], [300]) == first
 
 
+@pytest.mark.slow
 def test_it_gives_the_safe_value_before_its_start_and_keeps_the_limits_after(model, tmp_path):
     board = Compiled(ControllerSource(model, Request.parse(model, ["speed=300"], ["pwm=60:200:5"])), tmp_path)
     assert (board.step([0], [300]), board.status) == ([5], NOT_STARTED)
@@ -177,6 +180,7 @@ def test_the_equations_step_as_the_kernel_does(kind):
         x += changes
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_sketch_once_and_names_stay_text(cli, model, tmp_path):
     name = 'rpm */ #error "\\'
     replace(model, outputs=(name,)).save(file := tmp_path / "motor.model")
@@ -190,6 +194,7 @@ def test_the_command_writes_a_sketch_once_and_names_stay_text(cli, model, tmp_pa
     assert (tmp_path / "loop.ino").read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("track", "inputs", "outputs", "message"),
     [

@@ -88,6 +88,7 @@ def test_a_fault_switches_the_motor_off_for_good(source, tmp_path, reading, said
     assert said in board.take()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [None, 1, 7, 12, 15])
 def test_the_estimates_are_above_the_truth_and_near_it(source, seed, tmp_path):
     if seed:

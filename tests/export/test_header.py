@@ -40,6 +40,7 @@ def test_a_fitted_model_predicts_as_it_simulates(name, tmp_path):
     assert header_error(short_rigs.identify(recording.train).model(), y, u, tmp_path) < TOLERANCE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rig", "output", "inputs", "angles"),
     [("disk", "theta", ["u"], ["theta"]), ("pendulum", "theta", [], ["theta"]), ("tclab", "T1", ["Q1"], [])],

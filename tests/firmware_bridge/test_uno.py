@@ -28,6 +28,7 @@ def test_the_bridge_takes_under_4_kb_of_flash_and_300_bytes_of_ram():
     assert ram - bare_ram < 300
 
 
+@pytest.mark.slow
 def test_the_command_line_identifies_the_time_constant_within_10_percent(cli):
     with plugged_in(Uno("Motor")):
         outcome = cli("run", "--port", "uno", "--arm", "--excite", "--seconds", 10, "--json")
@@ -35,6 +36,7 @@ def test_the_command_line_identifies_the_time_constant_within_10_percent(cli):
     assert outcome.json["model"]["time_constants"][0]["value"] == pytest.approx(0.2, rel=0.1)
 
 
+@pytest.mark.realtime
 def test_after_kill_9_the_pin_is_off_within_a_quarter_second_of_the_chips_time(tmp_path):
     (tmp_path / "hold.py").write_text("def hold(sample): return 200")
     command = [sys.executable, "-m", "rtsid", "run", "--port", "uno", "--arm", "--controller", "hold.py:hold", "--json"]
@@ -66,6 +68,7 @@ def test_the_text_sketch_stops_its_motor_when_commands_stop():
     assert uno.motor.duty == 0
 
 
+@pytest.mark.slow
 def test_under_a_pid_on_the_board_dither_finds_the_open_loop_motor_and_safe_keeps_the_pid_running():
     uno = Uno("OnBoardPid", 4_000_000)
     link = Link(uno)
@@ -77,6 +80,7 @@ def test_under_a_pid_on_the_board_dither_finds_the_open_loop_motor_and_safe_keep
     assert 1023 * uno.motor.speed == pytest.approx(500, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("output", "wanted"), [("speed", 1500), ("position", 3000)])
 def test_speed_and_position_from_encoder_counts_are_held_from_nothing(output, wanted):
     uno, held = Uno("Encoder", 4_000_000), []

@@ -70,6 +70,7 @@ def test_a_fan_is_no_fault_and_is_not_even_tested():
     assert (result.fault, [text for _, text in result.events if "test" in text]) == (None, [])
 
 
+@pytest.mark.slow
 def test_of_two_heaters_the_one_that_failed_is_named():
     rig = HotEnd(["left", "right"], slips(0), heaters=2)
     fault = rig.run(Pi(np.array([150, 200]), 10, 0.05), 1000).fault
@@ -135,6 +136,7 @@ def test_a_one_way_command_is_never_raised_by_a_test():
     assert not eased[:500].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pwm", [0, 100, 255])
 def test_a_steady_or_saturated_reading_is_no_fault(pwm):
     rig = Motor(noise=0, report=lambda _, reading: [reading._replace(y=[min(round(reading.y[0]), 380)])])
@@ -237,6 +239,7 @@ def test_an_output_that_runs_away_is_stopped_without_a_range(rate, controller, f
     assert abs(rig.y) < furthest
 
 
+@pytest.mark.slow
 def test_an_unstable_rig_that_is_held_goes_on():
     def holds(sample):
         return 3 * (0.4 * (sample.time_s // 5 % 2) - sample.y)
@@ -244,6 +247,7 @@ def test_an_unstable_rig_that_is_held_goes_on():
     assert rtsid.run(Unstable(1), holds, arm=True, seconds=100, clock=rtsid.SimulatedClock()).fault is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("outputs", "stopped"), [("position", True), ("position=-1e6:1e6", False)])
 def test_a_position_whose_encoder_is_reversed_does_not_run_for_ever(outputs, stopped):
     controller = Pi(2000, -0.3, 0, -255)

@@ -15,6 +15,7 @@ def test_nearly_every_fault_that_does_harm_is_stopped(fault):
     assert max(each.beyond for seed, each in outcomes.items() if RIGS[seed % len(RIGS)] is Heater) < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("upset", UPSETS)
 def test_an_upset_all_but_never_stops_a_run(upset):
     assert sum(bool(under_pi(seed, upset).fault) for seed in SEEDS) <= 1

@@ -51,6 +51,7 @@ def test_a_step_that_the_tick_saw_late_is_measured_in_full():
     assert model.context["u0"].value == pytest.approx(1.5, rel=0.005)
 
 
+@pytest.mark.slow
 def test_a_curved_rig_keeps_its_curves_across_a_step():
     recording = record(short_rigs.stiff_spring, 1500)
     model = identify([stepped(*recording.train[0], gain=1.6, row=-40)]).model()
@@ -77,6 +78,7 @@ def test_a_change_that_no_context_explains_starts_the_learning_again():
     assert gain_of(model).value == pytest.approx(2.6, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [1000, -40])
 @pytest.mark.parametrize("kind", [short_rigs.long_delay, short_rigs.linear])
 def test_a_load_is_not_taken_for_a_gain(kind, row):

@@ -20,6 +20,7 @@ def test_a_controller_is_noticed(rig):
     assert noticed(short_rigs.record(rig, 400))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rig", [short_rigs.furnace, short_rigs.flexible_arm, short_rigs.tanks, short_rigs.coupled])
 def test_none_is_seen_in_open_loop(rig):
     assert not noticed(short_rigs.record(rig, 400))

@@ -22,12 +22,14 @@ def watching(*runs):
     return identifier
 
 
+@pytest.mark.slow
 def test_short_recordings_are_seldom_worse_than_batch_arx_and_mostly_far_better():
     ratios = {rig.__name__: over_arx(record(rig, 300)) for rig in short_rigs.RIGS}
     assert sum(ratio > 1.1 for ratio in ratios.values()) <= 2, ratios
     assert np.exp(np.log(list(ratios.values())).mean()) < 0.8
 
 
+@pytest.mark.slow
 def test_the_real_disk_is_simulated_far_better_than_by_arx(data):
     tables = (pd.read_csv(data / "disk" / f"{part}.csv").to_numpy() for part in ("train", "test"))
     train, test = ([(table[:, -2:-1], table[:, -1:])] for table in tables)
@@ -86,6 +88,7 @@ def test_trust_is_withheld_just_after_a_change():
     assert "changed" in watching(lag(random, 3000), lag(random, 140, gain=-3, samples=2)).model().trust.codes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regulated", [False, True])
 def test_an_hour_at_rest_or_in_steady_regulation_does_not_erode_the_model(regulated):
     random, hour = np.random.default_rng(5), 50 * 3600
@@ -117,6 +120,7 @@ def test_a_rig_without_inputs_gives_its_ring():
     assert identifier.model().modes[0].pole == pytest.approx(-0.5 + 6j * np.pi, abs=0.05)
 
 
+@pytest.mark.slow
 def test_sixteen_outputs_and_sixteen_inputs_work():
     random = np.random.default_rng(8)
     gains, u = random.normal(size=(16, 16)), np.column_stack([steps(random, 3000, 6) for _ in range(16)])

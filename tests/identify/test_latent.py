@@ -54,6 +54,7 @@ def test_a_curve_between_two_filters_is_found():
     assert free_run_error(model.simulate, test, 500) < 0.1 * free_run_error(model.linear.simulate, test, 500)
 
 
+@pytest.mark.slow
 def test_work_that_was_asked_for_gives_the_same_model_on_any_number_of_cores(monkeypatch):
     random, found = np.random.default_rng(1), []
     u, y = sandwich(random, 1200)
@@ -80,6 +81,7 @@ def test_a_wrong_effort_is_named(wrong):
         identify([(np.zeros((5, 1)), np.zeros((5, 1)))]).model(**wrong)
 
 
+@pytest.mark.slow
 def test_a_band_limited_input_gives_no_model_that_diverges():
     random = np.random.default_rng(3)
     rig = linear_rigs.LinearRig(width=3, order=20, seed=3, damping=(0.01, 0.05), speeds=(0.1, 2.5))
@@ -90,6 +92,7 @@ def test_a_band_limited_input_gives_no_model_that_diverges():
         assert np.std(each.simulate(u, y[:100]) - y) < limit * y.std()
 
 
+@pytest.mark.slow
 def test_a_drifting_sensor_is_not_an_integrator():
     random = np.random.default_rng(4)
     u = np.column_stack([steps(random, 4000, 10) for _ in range(2)])
@@ -99,6 +102,7 @@ def test_a_drifting_sensor_is_not_an_integrator():
     assert [gain.value for gain in model.gains.values()] == pytest.approx([1, 0, 1, 1], abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_long_dead_time_is_a_delay_and_not_a_row_of_states():
     random = np.random.default_rng(1)
     u = steps(random, 5000, 10)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from helpers import unbroken_rigs
 from helpers.short_rigs import identify, respond, steps
 
@@ -15,16 +16,19 @@ from rtsid.model.latent import LatentModel, LatentShape, rest_map
 from rtsid.model.member import no_limits
 
 
+@pytest.mark.slow
 def test_a_stage_that_integrates_at_1_khz_keeps_its_place_for_20_seconds():
     benchmark = unbroken_rigs.record(unbroken_rigs.quiet_stage, 1)
     assert benchmark._replace(test=benchmark.train).error(identify(benchmark.train).model()) < 15
 
 
+@pytest.mark.slow
 def test_a_model_of_an_arm_under_its_controller_does_not_diverge():
     benchmark = unbroken_rigs.record(unbroken_rigs.arm, 1)
     assert benchmark.error(identify(benchmark.train).model()) < 25
 
 
+@pytest.mark.slow
 def test_accelerometers_which_show_nothing_at_rest_are_fitted_to_their_noise():
     benchmark = unbroken_rigs.record(unbroken_rigs.wing, 3)
     assert benchmark.error(identify(benchmark.train).model()) < 4

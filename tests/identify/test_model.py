@@ -32,6 +32,7 @@ def test_it_finds_the_delay_gain_and_time_constant_through_noise(delay):
     assert model.errors["y0"].model.value == pytest.approx(0.1, rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_intervals_mostly_hold_the_truth_and_are_narrow():
     held = []
     for seed in range(30):
@@ -127,6 +128,7 @@ def test_a_model_of_no_samples_says_so():
     assert rtsid.Identifier(["y"], ["u"], 1).model().trust.codes == ("few_samples",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20, 26))
 def test_a_deadband_seen_once_is_not_explained_by_a_hidden_slow_mode(seed):
     """The tutorial's run: one climb from rest, a few swings, and then a held speed."""

@@ -31,6 +31,7 @@ def test_nan_is_an_output_that_was_not_measured(missing):
     assert np.nanstd(model.simulate(u, y[:40]) - y) < 0.015
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [2, 5, 7.4])
 def test_a_held_sensor_is_recognised(period):
     u, y = two_lags(1)

@@ -53,6 +53,7 @@ def test_a_weaker_motor_has_not_lost_friction_because_its_model_never_saw_the_de
     assert_named(rtsid.check(model, log(low=70, high=190, gain=2.4)), {"gain": 0.6})
 
 
+@pytest.mark.slow
 def test_two_saved_models_are_compared(motor_file, cli, tmp_path):
     rtsid.logs.fit(log(time_constant=0.3), ["speed"], ["pwm"]).model.save(tmp_path / "newer")
     outcome = cli("check", motor_file, tmp_path / "newer", "--json")
@@ -89,6 +90,7 @@ def sprung():
     return rtsid.logs.fit(spring(0), ["x"], ["force"]).model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changed", "truth"),
     [
@@ -140,6 +142,7 @@ def test_a_model_of_one_step_is_checked_as_it_was_fitted_from_rest_and_without_w
     assert [(change.kind, 0.8 in change.size) for change in verdict.changes] == [("gain", True)]
 
 
+@pytest.mark.slow
 def test_a_real_heater_fits_its_model_on_other_days(data):
     model = rtsid.logs.fit(data / "tclab/train.csv", ["T1"], ["Q1"]).model
     verdict = rtsid.check(model, data / "tclab/test.csv")

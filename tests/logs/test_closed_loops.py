@@ -33,6 +33,7 @@ HOLDING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [-1, 0, 1], ids=["next input", "own input", "last input"])
 @pytest.mark.parametrize("loop", HOLDING)
 def test_a_loop_that_only_holds_gives_no_gains_and_asks_for_dither(desk, loop, shift):
@@ -43,6 +44,7 @@ def test_a_loop_that_only_holds_gives_no_gains_and_asks_for_dither(desk, loop, s
     assert desk.cli("tune", desk.model).status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", HOLDING)
 def test_nor_does_it_with_most_readings_missing(desk, loop):
     rig, gains, setpoints, quantum, *others = HOLDING[loop]
@@ -61,6 +63,7 @@ def test_one_start_up_under_a_pid_gives_the_rig(desk, lost):
     assert "--inputs-before" not in desk.said.out
 
 
+@pytest.mark.slow
 def test_a_pid_that_answers_a_row_late_is_pointed_out(desk):
     y, u = under_pid(HEATER, (8, 0.1, 0), np.repeat([-5, 80, 50, 100], [20, 300, 300, 300]), 0.0625, 0.05)
     late = desk.fit(1, y[1:], u[:-1])

@@ -54,6 +54,7 @@ def test_missing_inputs_lost_samples_restarts_and_files_are_gaps(tmp_path):
     assert result.model.to_bytes() == expected.to_bytes()
 
 
+@pytest.mark.slow
 def test_an_output_that_comes_in_some_rows_only_makes_no_gap(cli, tmp_path):
     log = write(tmp_path / "a.csv", "time,pwm,speed", TIME, PWM, np.where(np.arange(len(TIME)) % 3, np.nan, SPEED))
     result = fit(log, "speed", "pwm", validate=log)
@@ -72,6 +73,7 @@ def test_effort_is_passed_on_and_checked(cli, tmp_path):
     assert "effort must be above 0" in cli("fit", log, *SIGNALS, "--effort", -1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_wrapping_encoder_counts_give_the_gain_and_time_constant(cli, tmp_path, seed):
     random = np.random.default_rng(seed)

@@ -76,11 +76,13 @@ def test_logs_are_read(tmp_path, content):
             assert len(read_samples(path, next(iter(summary["columns"])), dt=1).y) > 0
 
 
+@pytest.mark.slow
 def test_logs_are_fitted_and_reported(cli, tmp_path):
     for path in files(tmp_path, MOTOR, 8):
         assert_result_or_message(cli("report", path, "--inputs", "pwm", "--outputs", "speed", "--overwrite"))
 
 
+@pytest.mark.slow
 def test_models_and_recordings(cli, tmp_path):
     rig, recording = SimulatedRig(find("motor"), noise=2), tmp_path / "run.rec"
     run = rtsid.run(rig, Excite(), arm=True, seconds=2, clock=SimulatedClock(), record=recording)

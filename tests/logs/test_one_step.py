@@ -55,6 +55,7 @@ def test_a_step_from_a_running_level_is_not_taken_for_one_from_zero(desk):
     assert 0.6 in desk.fit(1, noisy(50 + HEATER.respond(u, 1), 0.3), 40 + u).gains["y", "u"]
 
 
+@pytest.mark.slow
 def test_an_oven_that_never_settles_gets_gains_but_no_trust(desk):
     oven, u = Lags(14, (800, 28)), pulse(1200, 40, 380, 100)
     model = desk.fit(0.5, noisy(23 + oven.respond(u, 0.5), 0.2, 0.25), u)
@@ -65,6 +66,7 @@ def test_an_oven_that_never_settles_gets_gains_but_no_trust(desk):
     assert oven.peak_sensitivity(desk.tune()) < SAFE
 
 
+@pytest.mark.slow
 def test_poorer_data_gives_more_cautious_gains_and_names_an_experiment(desk):
     u, answers = pulse(600, 15, level=70), []
     for rows, deviation in ((600, 0.02), (90, 0.6)):
@@ -75,6 +77,7 @@ def test_poorer_data_gives_more_cautious_gains_and_names_an_experiment(desk):
     assert 'switch "u" between two levels' in " ".join(answers[1]["notes"])
 
 
+@pytest.mark.slow
 def test_a_heater_that_weakens_as_it_warms_is_tuned_for_its_set_point(desk):
     block, sensor, total, rows = 22.0, 22.0, 0.0, []
     for k, error in enumerate(np.random.default_rng(0).normal(0, 0.03, 200)):
@@ -88,6 +91,7 @@ def test_a_heater_that_weakens_as_it_warms_is_tuned_for_its_set_point(desk):
     assert Lags(0.02 * 104, (104, 1.5)).peak_sensitivity(desk.tune("--setpoint", 200)) < SAFE
 
 
+@pytest.mark.slow
 def test_bursts_of_spikes_are_set_aside_and_the_sensor_is_named(desk):
     u, random = thermostat(HOT_END, 0.3, 1500, 175, 180), np.random.default_rng(1)
     y = noisy(22 + HOT_END.respond(u, 0.3), 0.05)
@@ -109,6 +113,7 @@ def test_wild_rows_at_the_step_are_set_aside(desk):
     assert rig.peak_sensitivity(desk.tune()) < SAFE
 
 
+@pytest.mark.slow
 def test_a_jump_behind_wild_rows_may_be_the_sensors_and_the_overshoot_says_so(desk):
     u = pulse(300, 100, level=9)
     y = np.where(u > 0, noisy(6 + Lags(0.63, (0.2,)).respond(u, 0.02), 0.2, 0.7), 0)
@@ -125,6 +130,7 @@ def test_a_jump_behind_wild_rows_may_be_the_sensors_and_the_overshoot_says_so(de
     assert suggested["worst_overshoot"] == pytest.approx(overshoot, abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "value"),
     [(slice(1), 85), (slice(10), 0), (slice(200, 215), -127), (slice(540, 600), 0), (slice(180, 600), None)],
@@ -147,6 +153,7 @@ def test_a_rig_without_noise_is_not_stuck(lag, delay, integrators):
     assert not stuck_readings(Run(u, (3 + Lags(1, (lag,), delay, integrators).respond(u, 1)).round(1))).any()
 
 
+@pytest.mark.slow
 def test_a_position_that_wraps_is_not_trusted_until_it_is_unwrapped(desk):
     rig, u = Lags(20, (0.1,), integrators=1), np.repeat([0, 100, -100, 200, -200, 0], 100)
     assert desk.fit(0.02, rig.respond(u, 0.02).round() % 4096, u).trust.codes == ("wraps",)
@@ -154,6 +161,7 @@ def test_a_position_that_wraps_is_not_trusted_until_it_is_unwrapped(desk):
     assert (model.trust.ok, model.gains["y", "u"].value) == (True, pytest.approx(20, rel=0.01))
 
 
+@pytest.mark.slow
 def test_a_coarse_encoder_is_trusted(desk):
     rig, u = Lags(10, (0.08,)), np.repeat(np.random.default_rng(0).uniform(0.25, 1.2, 12), 400)
     counts = np.floor(np.cumsum(rig.respond(u, 0.001)) / 10.5)
@@ -177,6 +185,7 @@ def test_hum_is_no_resonance_and_does_not_stand_in_the_way_of_gains(desk, hertz)
     assert answer["present"]["overshoot"] < 0.02
 
 
+@pytest.mark.slow
 def test_ramps_and_steps_behind_a_deadband_give_friction_delay_and_feedforward(desk):
     rig, ramp = Lags(9, (0.05,), 0.11), np.linspace(0, 3.75, 1200)
     runs = [ramp, -ramp, np.full(300, 7), np.full(300, -7)]
@@ -196,6 +205,7 @@ def test_ramps_and_steps_behind_a_deadband_give_friction_delay_and_feedforward(d
     assert [answer["feedforward"][key] for key in ("ks", "kv", "ka")] == pytest.approx([0.7, 1 / 9, 0.05 / 9], rel=0.08)
 
 
+@pytest.mark.slow
 def test_a_motor_that_coasts_is_tuned_by_its_rise(desk):
     rig, u = Lags(2, (0.3,), 0.04), pulse(400, 20, 200, 100)
     y = rig.respond(u, 0.02)
@@ -206,6 +216,7 @@ def test_a_motor_that_coasts_is_tuned_by_its_rise(desk):
     assert rig.peak_sensitivity(desk.tune()) < SAFE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("acted", "logged", "told"),
     [
@@ -222,6 +233,7 @@ def test_an_input_that_acted_otherwise_than_the_log_says(desk, acted, logged, to
     assert rig.peak_sensitivity(desk.tune()) < SAFE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_change", [False, True])
 def test_a_slow_thermostat_gets_gains_in_seconds(desk, on_change):
     room = Lags(12, (7200, 600))
@@ -238,6 +250,7 @@ def test_a_slow_thermostat_gets_gains_in_seconds(desk, on_change):
     assert room.peak_sensitivity(answer) < SAFE
 
 
+@pytest.mark.slow
 def test_a_few_lost_rows_do_not_cut_the_step_in_two(desk):
     u = pulse(600, 15, level=70)
     desk.fit(1, noisy(HEATER.respond(u, 1), 0.1), u)
@@ -246,6 +259,7 @@ def test_a_few_lost_rows_do_not_cut_the_step_in_two(desk):
     assert lags_of(desk.fit_again("--inputs", "u")) == pytest.approx([110, 12], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_long_log_with_a_long_delay_is_fitted_at_its_own_rate(desk):
     rig, u = Lags(-2, (1.5,), 0.2), pulse(20_000, 3000)
     model = desk.fit(0.001, noisy(rig.respond(u, 0.001), 0.02), u)
@@ -253,6 +267,7 @@ def test_a_long_log_with_a_long_delay_is_fitted_at_its_own_rate(desk):
     assert rig.peak_sensitivity(desk.tune("--sample-time", 0.02)) < SAFE
 
 
+@pytest.mark.slow
 def test_a_position_is_an_integrator(desk):
     rig, u = Lags(750, (0.4,), integrators=1), pulse(500, 40, level=12)
     model = desk.fit(0.01, rig.respond(u, 0.01).round(), u)
@@ -262,6 +277,7 @@ def test_a_position_is_an_integrator(desk):
     assert rig.peak_sensitivity(desk.tune("--limits", "-12:12")) < SAFE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_drift_beside_a_step_that_does_nothing_gives_no_gains(desk, seed):
     model = desk.fit(1, np.cumsum(np.random.default_rng(seed).normal(size=400)), pulse(400, 50))
@@ -278,6 +294,7 @@ def test_a_controller_is_not_taken_for_its_rig(desk, kd):
     assert not desk.fit(1, *np.transpose(rows)).trust.ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--step", "12@1.24"], ["--step", 12], ["--signal", "step=6+6*sign(time-1.239)"]])
 def test_a_step_that_was_not_logged_can_be_stated(desk, flags):
     y = noisy(MOTOR.respond(pulse(2000, 620, level=12), 0.002), 0.05, 0.05)
@@ -288,12 +305,14 @@ def test_a_step_that_was_not_logged_can_be_stated(desk, flags):
     assert MOTOR._replace(delay=0.02 * (flags[1] == 12)).peak_sensitivity(desk.tune()) < SAFE
 
 
+@pytest.mark.slow
 def test_a_pulse_that_was_not_logged_is_no_resonance(desk):
     y = noisy(21 + Lags(4, (160, 14)).respond(pulse(1100, 10, 250, 100), 0.5), 0.1, 0.25)
     assert desk.fit(0.5, y).trust.codes[0] == "not_free"
     assert lags_of(desk.fit_again("--step", "100@5", "--step", "0@125")) == pytest.approx([160, 14], rel=0.03)
 
 
+@pytest.mark.slow
 def test_only_a_free_swing_or_decay_is_trusted_without_an_input(desk):
     t = np.arange(1800) * 0.001
     assert desk.fit(0.001, noisy(np.exp(-2 * t) * np.cos(40 * t), 0.003)).trust.ok

@@ -318,6 +318,7 @@ CELLS = (
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(",;\t "), st.text(".,-:", min_size=1, max_size=3), st.data())
 def test_what_the_scanner_takes_is_what_the_line_reader_gives(separator, marks, data):

@@ -150,6 +150,7 @@ def test_lost_samples_stay_gaps(save):
     assert (samples.dt, samples.gaps[1:].tolist()) == (0.02, (np.diff(rows) > 20).tolist())
 
 
+@pytest.mark.slow
 def test_uneven_runs_get_one_sample_time_and_dt_chooses_it(save):
     first, second = save(wide(at_random()), "a.csv"), save(wide(at_random()[::2]), "b.csv")
     assert fit([first, second], "speed", "pwm", validate=second).gaps == 1

@@ -38,6 +38,7 @@ def test_samples_that_keep_moving_stay_whole():
     assert responses(samples) is samples
 
 
+@pytest.mark.slow
 def test_half_a_day_of_seldom_moves_gives_a_better_model_than_its_first_hour():
     tank, rng = Tank(0), np.random.default_rng(0)
     u = rng.uniform(15, 75, 150).repeat(300)

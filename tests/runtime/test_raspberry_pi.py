@@ -42,6 +42,7 @@ def test_the_service_waits_for_its_board():
     assert service["Unit"]["Wants"] == service["Unit"]["After"] == "dev-ttyACM0.device"
 
 
+@pytest.mark.realtime
 def test_the_service_resumes_its_model_and_drives_nothing(tmp_path):
     service = configparser.ConfigParser(interpolation=None)
     service.read(Path(__file__).parents[2] / "examples/rtsid.service")

@@ -134,6 +134,7 @@ def test_a_disk_that_blocks_for_the_whole_run_costs_no_tick_and_no_sample(tmp_pa
     assert len(read_recording(tmp_path / "copy").y) == 20_000
 
 
+@pytest.mark.realtime
 def test_after_kill_9_all_but_the_last_second_opens(tmp_path):
     (tmp_path / "die.py").write_text("import os\ndef step(s): return os.kill(os.getpid(), 9) if s.time_s > 2 else [9]")
     flags = ["--simulate", "motor", "--arm", "--controller", "die.py:step", "--record", "r"]

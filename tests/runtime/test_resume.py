@@ -208,6 +208,7 @@ def test_a_model_of_other_signals_or_a_missing_one_is_refused(learned):
         Motor().run(model="absent", save="m")
 
 
+@pytest.mark.slow
 def test_one_command_serves_the_first_start_and_the_next(cli):
     flags = ["--simulate=motor", "--arm", "--track=speed=300", "--model=m", "--save=m", "--seconds=0.2", "--json"]
     first, second = (cli("run", *flags).json for _ in range(2))

@@ -113,6 +113,7 @@ def test_a_write_that_is_only_under_way_is_not_overtaken(monkeypatch):
     assert (motor.commands, driver.acting) == ([200, 0], [0])
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("hangs", ["write", "safe_stop"])
 def test_a_signal_ends_a_run_that_cannot_be_made_safe_and_the_result_says_so(hangs):
     def hang(*_):

@@ -50,6 +50,7 @@ def open_page(browser, run, width=1280, height=720):
     return page, errors
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("size", [(360, 640), (1280, 720)], ids=["phone", "laptop"])
 def test_steer_reload_and_stop(size, browser, folder, model):
     with tracking(folder, model, "--serve", 0) as (run, board):
@@ -80,6 +81,7 @@ def test_steer_reload_and_stop(size, browser, folder, model):
         page.close()
 
 
+@pytest.mark.realtime
 def test_names_stay_text_and_a_lost_run_is_plain(browser, folder):
     (folder / "board.py").write_text(BOARD)
     with Run(folder, "--adapter=board.py:Board", "--controller=board.py:Own", "--arm", "--serve", 0) as run:
@@ -106,6 +108,7 @@ def test_names_stay_text_and_a_lost_run_is_plain(browser, folder):
         assert errors == []
 
 
+@pytest.mark.realtime
 def test_a_stop_that_does_not_arrive_says_so(browser, folder):
     with Run(folder, "--simulate=motor", "--rate=10", "--serve", 0) as run:
         page, _ = open_page(browser, run)

@@ -47,6 +47,7 @@ def test_status_set_and_stop(folder, model, cli):
     assert (cli("status").status, list(run.socket.parent.iterdir())) == (2, [])
 
 
+@pytest.mark.realtime
 def test_one_of_several_runs_is_chosen_and_a_watched_rig_takes_no_set_point(folder, cli):
     (folder / "own.py").write_text(OWN)
     flags = ["--simulate=motor", "--rate=10", "--outputs=speed=-50:900", "--controller=own.py:Own"]
@@ -63,6 +64,7 @@ def test_one_of_several_runs_is_chosen_and_a_watched_rig_takes_no_set_point(fold
         until(lambda: cli("status", "--json").json["commands"] == {"pwm": 40})
 
 
+@pytest.mark.realtime
 def test_stop_does_not_wait_for_a_slow_tick_and_the_run_outlives_its_station(folder, cli):
     with Run(folder, "--simulate=motor", "--rate=0.1", "--record=r") as run:
         until(lambda: cli("status", "--json").json["ticks"])
@@ -88,6 +90,7 @@ def test_a_folder_that_others_could_enter_is_not_used(mode, folder, cli):
     assert (result["fault"], any("cannot reach" in event["text"] for event in result["events"])) == (None, True)
 
 
+@pytest.mark.realtime
 def test_keys_steer_and_stop_and_the_terminal_is_left_as_it_was(folder, model, cli):
     keyboard, terminal = pty.openpty()
     before, shown = termios.tcgetattr(terminal), bytearray()

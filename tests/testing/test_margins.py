@@ -20,6 +20,7 @@ def measured(folder, kp, ki, delay, noise, **options):
         return RigUnderTest("simulated", False, None, folder, marked).margins(pi, seconds=40, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kp", "ki", "delay"), [(0.3, 1.5, 0), (0.5, 4, 3), (0.05, 2, 1), (2, 5, 0)])
 @pytest.mark.parametrize(("noise", "slack"), [(0, 0.04), (2, 0.12)])
 def test_measured_margins_are_those_that_python_control_computes(kp, ki, delay, noise, slack, tmp_path):

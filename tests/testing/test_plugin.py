@@ -20,6 +20,7 @@ def run_pytest(pytester):
     return lambda *arguments: pytester.runpytest_subprocess("-p", "rtsid.testing", *arguments)
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize(
     ("where", "chosen", "passed"), [("simulated", "", 10), ("emulated", "time_constant or dead", 2)]
 )
@@ -27,6 +28,7 @@ def test_the_example_suite_passes(where, chosen, passed, run_pytest):
     run_pytest(EXAMPLE, "--rig", where, "-k", chosen, "-p", "no:cacheprovider").assert_outcomes(passed=passed)
 
 
+@pytest.mark.realtime
 def test_a_failed_test_leaves_the_board_safe_and_keeps_its_recording(run_pytest, pytester):
     pytester.makepyfile(FAILING)
     with Emulator("motor", "text") as board:
@@ -39,6 +41,7 @@ def test_a_failed_test_leaves_the_board_safe_and_keeps_its_recording(run_pytest,
     assert "ZeroDivisionError" in read_recording(kept).ending["fault"]
 
 
+@pytest.mark.realtime
 def test_a_named_board_is_not_driven_without_leave(run_pytest, pytester):
     pytester.makepyfile(FAILING)
     with Emulator("motor", "framed") as board:

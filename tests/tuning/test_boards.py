@@ -104,6 +104,7 @@ def heat_up(board, text, dt, seconds):
     return dt * np.arange(len(readings)), (np.array(readings) - 22) / 178
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("board", "flags"),
     [

@@ -5,6 +5,7 @@ import pytest
 from helpers.random_rigs import sampled
 
 
+@pytest.mark.slow
 def test_a_noisy_balancing_robot_gets_gains_that_hold_it(desk):
     A, B, C = sampled(8, (1, 0, -40), 0.01)
     random, x, last, u, rows = np.random.default_rng(0), np.zeros(2), 0.0, 0.0, []
@@ -25,6 +26,7 @@ def test_a_noisy_balancing_robot_gets_gains_that_hold_it(desk):
     assert abs(seen) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_lift_gets_its_feedforward(desk):
     ks, kv, ka, kg = 0.4, 3.0, 0.6, 1.1
     u, speeds = np.repeat(np.random.default_rng(0).uniform(-5, 7, 40), 50), [0.0]
