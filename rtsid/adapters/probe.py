@@ -134,7 +134,7 @@ def _probe_text(port: SerialPort, reader: LineReader, cadence: Cadence) -> PortP
     rate_hz = min(max(cadence.rate_hz(units, None), SLOWEST_HZ), FASTEST_HZ)
     rig = Rig([signal for signal in columns if signal not in inputs], inputs, rate_hz)
     result = _summarise(port, "text", rig, cadence, columns, steps if clock else [])
-    result.notes += reader.notes
+    result.notes += map(str, reader.notes)
     result.columns = names if reader.headed else ()
     return result
 

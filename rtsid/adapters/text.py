@@ -196,7 +196,7 @@ class TextDialect(Dialect):
             return signal if place is None or signal.unit else replace(signal, unit=units[derived.names[place]])
 
         self.rig = Rig(map(with_unit, settings.outputs), map(with_unit, settings.inputs), rate_hz)
-        self.events += reader.notes
+        self.events += map(str, reader.notes)
         for signal in settings.inputs:
             if find(signal.name, derived.names) is None and (near := _misspelled(signal.name, derived.names)):
                 self.events.append(f'the board does not print "{signal.name}", but it prints "{near}". Check --inputs.')

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from rtsid.adapters.standins import find_subject, stand_in
-from rtsid.emulator.faults import Fault, as_faults
+from rtsid.emulator.faults import Fault, FaultKind, as_faults
 from rtsid.emulator.sketches import FramedSketch, Sketch, TextSketch
 from rtsid.errors import InputError
 
@@ -92,7 +92,7 @@ class Bench:
 
     @property
     def plugged(self) -> bool:
-        return not self._active["unplug"]
+        return not self._active[FaultKind.UNPLUG]
 
     @property
     def next_event_s(self) -> float:
@@ -135,9 +135,11 @@ class Bench:
 
     def receive(self, data: bytes) -> None:
         self._received += len(data)
-        if not (self._active["deaf"] or self._active["reset"]):
+        if not (self._active[FaultKind.DEAF] or self._active[FaultKind.RESET]):
             before = self._sketch.inputs
-            self._sketch.receive(self._flip(data) if self._active["corrupt"] else data, self._time_s - self._booted_s)
+            self._sketch.receive(
+                self._flip(data) if self._active[FaultKind.CORRUPT] else data, self._time_s - self._booted_s
+            )
             self._note_change(before)
 
     def take(self) -> bytes:
@@ -154,14 +156,14 @@ class Bench:
 
     def _begin(self, kind: str) -> None:
         self._active[kind] += 1
-        if kind == "reset":
+        if kind == FaultKind.RESET:
             self._sketch = self._boot(0)
 
     def _end(self, kind: str) -> None:
         self._active[kind] -= 1
-        if kind == "reset":
+        if kind == FaultKind.RESET:
             self._sketch, self._booted_s = self._boot(0), self._time_s
-        self.plugs += kind == "unplug"
+        self.plugs += kind == FaultKind.UNPLUG
 
     def _note_change(self, before: list[float]) -> None:
         if before is not (after := self._sketch.inputs):
@@ -173,28 +175,28 @@ class Bench:
         self._excess, self._samples = [0.0] * len(mean), self._samples + 1
         self.stand_in.advance(mean)
         active = self._active
-        if not active["stuck"]:
+        if not active[FaultKind.STUCK]:
             self._y = self.stand_in.measure()
-        y = [math.nan] * len(self._y) if active["nan"] else self._y
-        if active["spike"]:
+        y = [math.nan] * len(self._y) if active[FaultKind.NAN] else self._y
+        if active[FaultKind.SPIKE]:
             y = self.stand_in.spike()
-        if not active["reset"]:
+        if not active[FaultKind.RESET]:
             self._transmit(self._sketch.sample(y, mean, self._time_s - self._booted_s))
 
     def _transmit(self, message: bytes) -> None:
         active = self._active
-        if active["silence"] or active["unplug"]:
+        if active[FaultKind.SILENCE] or active[FaultKind.UNPLUG]:
             return
-        if active["corrupt"]:
+        if active[FaultKind.CORRUPT]:
             message = self._flip(message)
-        if active["cut"]:
+        if active[FaultKind.CUT]:
             message = message[: len(message) // 2]
-        if active["garbage"]:
+        if active[FaultKind.GARBAGE]:
             message += self._rng.bytes(int(self._rng.integers(1, 40)))
-        if active["endless"]:
+        if active[FaultKind.ENDLESS]:
             message = b"7" * 1000
         self._held = (self._held + message)[:_MOST_HELD]
-        if not active["stall"]:
+        if not active[FaultKind.STALL]:
             self._sent, self._held = (self._sent + self._held)[-_MOST_HELD:], b""
 
     def _flip(self, message: bytes) -> bytes:

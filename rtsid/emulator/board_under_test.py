@@ -18,7 +18,7 @@ from rtsid.adapters.framed import described
 from rtsid.adapters.frames import Greeting, Role, TwinAnswer, TwinSample
 from rtsid.adapters.port import Port
 from rtsid.adapters.standins import StandIn, stand_in
-from rtsid.emulator.faults import Fault, as_faults
+from rtsid.emulator.faults import Fault, FaultKind, as_faults
 from rtsid.errors import InputError, RigError
 from rtsid.files import StrPath
 from rtsid.logs.names import require
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Schedule = float | Mapping[float, float] | Callable[[float], float]
 MOST_STEPS = 5_000_000
-SENSOR_FAULTS = ("stuck", "spike")
+SENSOR_FAULTS = (FaultKind.STUCK, FaultKind.SPIKE)
 _GREETING_S, _ANSWER_S, _ASK_AGAIN_S = 10.0, 3.0, 0.25
 _LARGEST_FLOAT = 1e38
 _SWITCH = "Put #define RTSID_TWIN above #include <Rtsid.h>, in a sketch with an RtsidController."
@@ -148,10 +148,10 @@ class _Script:
         while self.changes and self.changes[0][0] <= time_s:
             rig.change(self.changes.popleft()[1])
         active = {fault.kind for fault in self._faults if 0 <= time_s - fault.at_s < fault.seconds}
-        self._y = self._y if "stuck" in active and self._y else rig.measure()
+        self._y = self._y if FaultKind.STUCK in active and self._y else rig.measure()
         if not all(abs(value) < _LARGEST_FLOAT for value in self._y):
             raise RigError(f"the {rig.name} has run away by {time_s:g} s.")
-        return rig.spike() if "spike" in active else self._y
+        return rig.spike() if FaultKind.SPIKE in active else self._y
 
 
 class _Loop:

@@ -6,34 +6,38 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 from rtsid.errors import InputError
 
-KINDS = {
-    "garbage": "random bytes come between the messages",
-    "corrupt": "one bit of each message flips, in both directions",
-    "cut": "the second half of each message is lost",
-    "endless": "a line that never ends takes the place of the messages",
-    "silence": "nothing is sent",
-    "stall": "the messages are held back, and then come at once",
-    "deaf": "commands are lost",
-    "stuck": "the sensors repeat their last values",
-    "nan": "the sensors report nan",
-    "spike": "the sensors report far above their ranges",
-    "reset": "the board restarts, and is silent meanwhile",
-    "unplug": "the port vanishes, and comes back as another device; the board keeps its power",
-}
+
+class FaultKind(StrEnum):
+    """The values are what `--fault` takes."""
+
+    GARBAGE = auto()  # random bytes come between the messages
+    CORRUPT = auto()  # one bit of each message flips, in both directions
+    CUT = auto()  # the second half of each message is lost
+    ENDLESS = auto()  # a line that never ends takes the place of the messages
+    SILENCE = auto()  # nothing is sent
+    STALL = auto()  # the messages are held back, and then come at once
+    DEAF = auto()  # commands are lost
+    STUCK = auto()  # the sensors repeat their last values
+    NAN = auto()  # the sensors report nan
+    SPIKE = auto()  # the sensors report far above their ranges
+    RESET = auto()  # the board restarts, and is silent meanwhile
+    UNPLUG = auto()  # the port vanishes, and comes back as another device; the board keeps its power
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: str
+    """A `FaultKind`, or its value."""
     at_s: float = 0.0
     seconds: float = 1.0
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise InputError(f'there is no fault "{self.kind}". Name one of {", ".join(KINDS)}.')
+        if self.kind not in list(FaultKind):
+            raise InputError(f'there is no fault "{self.kind}". Name one of {", ".join(FaultKind)}.')
         if not (0 <= self.at_s < math.inf and self.seconds > 0):
             raise InputError(f'the fault "{self.kind}" needs a start of 0 s or later, and a positive length.')
 

@@ -21,7 +21,7 @@ from rtsid.identify.relevance import responses, suspected_change, without_rests
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Effort, OnlineMember, Search
 from rtsid.lti import spectral_radius
-from rtsid.model.evidence import BANDS, Evidence, Trust
+from rtsid.model.evidence import BANDS, Doubt, Evidence, Trust
 from rtsid.model.linearize import linearize, state_at
 from rtsid.model.member import LearnedDynamics, Scaling
 from rtsid.model.model import Model
@@ -150,7 +150,7 @@ def _notes(subject: Subject, stored: Samples, search: Search) -> Iterator[str]:
         yield CLOSED_LOOP_NOTE
 
 
-def _assemble(subject: Subject, search: Search, doubts: list[tuple[str, str]], notes: tuple[str, ...]) -> Model:
+def _assemble(subject: Subject, search: Search, doubts: list[Doubt], notes: tuple[str, ...]) -> Model:
     """Finishes the search, and gives its winner the evidence and the verdict of trust."""
     chosen, reference, rivals = search.finish()
     samples, validation, member, jackknife_weights = (

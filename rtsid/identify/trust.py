@@ -8,7 +8,7 @@ import numpy as np
 
 from rtsid.identify.gain_sign import find_controller
 from rtsid.identify.samples import Samples, clear_of_limits
-from rtsid.model.evidence import Doubt
+from rtsid.model.evidence import Doubt, TrustCode
 from rtsid.model.member import Floats
 from rtsid.model.response import Response, jackknife_margin
 
@@ -39,9 +39,15 @@ Doubts = Iterator[Doubt]
 def check_amount(usable: int, changed: bool) -> Doubts:
     """Whether there are enough samples, in all or since the rig changed."""
     if changed and usable < _SETTLING_SAMPLES:
-        yield "changed", f"The rig changed {usable} samples ago. Keep the inputs moving while it is learned again."
+        yield (
+            TrustCode.CHANGED,
+            f"The rig changed {usable} samples ago. Keep the inputs moving while it is learned again.",
+        )
     elif usable < FEWEST_SAMPLES:
-        yield "few_samples", f"Only {usable} samples follow another without a gap. Record a few hundred or more."
+        yield (
+            TrustCode.FEW_SAMPLES,
+            f"Only {usable} samples follow another without a gap. Record a few hundred or more.",
+        )
 
 
 def check_context(inputs: Sequence[str], margins: Floats, contested: bool) -> Doubts:
@@ -51,14 +57,17 @@ def check_context(inputs: Sequence[str], margins: Floats, contested: bool) -> Do
     """
     for name, share in zip(inputs, margins.tolist(), strict=True):
         if contested or share > _CONTEXT_MARGIN:
-            yield "changed", f'The rig has just changed. Keep "{name}" moving while its gain is measured.'
+            yield TrustCode.CHANGED, f'The rig has just changed. Keep "{name}" moving while its gain is measured.'
 
 
 def check_readings(samples: Samples, outputs: Sequence[str]) -> Doubts:
     """Whether each output was measured often enough."""
     for name, count in zip(outputs, samples.measured.sum(axis=0).tolist(), strict=True):
         if count < _FEWEST_READINGS:
-            yield "few_samples", f'"{name}" was measured only {count} times. Record for longer, or leave it out.'
+            yield (
+                TrustCode.FEW_SAMPLES,
+                f'"{name}" was measured only {count} times. Record for longer, or leave it out.',
+            )
 
 
 def check_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool) -> Doubts:
@@ -67,12 +76,12 @@ def check_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool)
     shares = own / alone
     for name, moved, share in zip(inputs, samples.moved, shares, strict=True):
         if not moved:
-            yield "input_still", f'"{name}" never moved. Step it up and down while recording, or leave it out.'
+            yield TrustCode.INPUT_STILL, f'"{name}" never moved. Step it up and down while recording, or leave it out.'
         elif share < _LEAST_OWN_SHARE:
             yield no_dither(name)
     if all(samples.moved) and np.count_nonzero(np.diff(samples.u, axis=0).any(axis=1)) == 1:
         yield (
-            "one_step",
+            TrustCode.ONE_STEP,
             "There is only one step, so no other is left to check this model on. Record several steps. For one input "
             "and one output, `rtsid fit` on the recording gives a process model, which needs only one.",
         )
@@ -80,7 +89,7 @@ def check_excitation(samples: Samples, inputs: Sequence[str], feedthrough: bool)
 
 def no_dither(name: str) -> Doubt:
     return (
-        "no_dither",
+        TrustCode.NO_DITHER,
         f'"{name}" only follows the outputs, as in closed loop without dither, so the rig cannot be told from '
         "its controller. Add dither or move the set-point.",
     )
@@ -129,7 +138,7 @@ def check_fit(outputs: Sequence[str], over_trivial: Floats, closed_loop: bool) -
     for name, ratio in zip(outputs, over_trivial[1:].min(axis=0), strict=True):
         if not ratio < _BEATS_TRIVIAL:
             yield (
-                "poor_fit",
+                TrustCode.POOR_FIT,
                 f'The model predicts "{name}" little better than a constant does ({ratio:.0%} of its error). '
                 f"{advice}, and check that the inputs act on it.",
             )
@@ -147,7 +156,10 @@ def check_gains(response: Response, rivals: Sequence[Response], samples: Samples
     for name, moved, share in zip(inputs, samples.moved, spread / (size + 1e-300), strict=True):
         if moved and not share < GAIN_MARGIN:
             amount = f"known only to ±{share:.0%}" if share < 1 else "not known"
-            yield "gain_uncertain", f'The gain from "{name}" is {amount}. Use larger and longer steps, or more of them.'
+            yield (
+                TrustCode.GAIN_UNCERTAIN,
+                f'The gain from "{name}" is {amount}. Use larger and longer steps, or more of them.',
+            )
 
 
 def _judged_rates(response: Response, samples: Samples) -> list[float]:

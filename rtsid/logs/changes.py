@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import optimize, signal
@@ -22,8 +22,10 @@ from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.response import STUDENT_T_95, jackknife_margin
 
-_OF_THE_RIG = ("lag", "damping")
-_OF_AN_INPUT = ("gain", "delay", "friction", "offset")
+ChangeKind = Literal["gain", "lag", "damping", "delay", "friction", "offset", "noise"]
+
+_OF_THE_RIG: tuple[ChangeKind, ...] = ("lag", "damping")
+_OF_AN_INPUT: tuple[ChangeKind, ...] = ("gain", "delay", "friction", "offset")
 # The least of each change that is named: in logs of the factors, samples, and shares of an input's range.
 _WORTH_NAMING = {
     "gain": 0.03,
@@ -54,7 +56,10 @@ _LARGEST_RESIDUAL = 1e6  # in the model's errors: a run that diverges still has 
 _ROWS_PER_COVARIANCE = 5  # the Newey-West window has one lag for so many residuals
 # One change cannot be told from another if the cosine between their effects is above this.
 # A load needs inputs of both signs, and friction more than one level.
-_PASSES_FOR = {"friction": {"gain": 0.9999}, "offset": {"gain": 0.9999, "friction": 0.99}}
+_PASSES_FOR: dict[ChangeKind, dict[ChangeKind, float]] = {
+    "friction": {"gain": 0.9999},
+    "offset": {"gain": 0.9999, "friction": 0.99},
+}
 _UNSEEN_DEADBAND = 0.1  # of an input's range
 _RESAMPLING_ERROR = 0.015  # of a change: what is left of it when the samples are exact
 _NOISE_ORDER = 8  # of the autoregression that whitens the residuals
@@ -65,8 +70,7 @@ NEGLIGIBLE = 0.1  # of an output's usual change in one sample: a nearly exact mo
 class Change(NamedTuple):
     """One way in which a rig differs from its model, with a 95% interval of its size."""
 
-    kind: str
-    """gain, lag, damping, delay, friction, offset or noise."""
+    kind: ChangeKind
     signal: str | None
     """The input, or for noise the output. Lag and damping are the whole rig's."""
     size: Estimate
@@ -103,7 +107,7 @@ class Diagnosis:
         self._unknowns = [(kind, 0) for kind in _OF_THE_RIG]
         self._unknowns += [(kind, i) for i in range(len(model.inputs)) for kind in _OF_AN_INPUT]
         self._jackknife_models = jackknife_models(model)
-        self._x, self._half = np.zeros(len(self._unknowns)), np.full(len(self._unknowns), np.inf)
+        self._x = np.zeros(len(self._unknowns))
         self._columns_at, self._columns = np.empty(0), dict[int, Floats]()
 
     @property
@@ -116,7 +120,8 @@ class Diagnosis:
 
         It is taken off, and since other inputs would bring out another error, it widens the interval too.
         """
-        self._x, self._half = found, halves = self._select()
+        found, halves = self._select()
+        self._x = found
         bias = np.zeros(len(found))
         if unchanged and found.any():
             bias = unchanged._fit(bias, np.flatnonzero(found).tolist())
@@ -239,7 +244,7 @@ class Diagnosis:
             np.nan_to_num(self._residuals(x, model) / self._scale).clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL).ravel()
         )
 
-    def _in_units(self, kind: str, i: int, x: float) -> float:
+    def _in_units(self, kind: ChangeKind, i: int, x: float) -> float:
         if kind in ("gain", *_OF_THE_RIG):
             return math.exp(min(x, 700))
         return x * (self._model.dt if kind == "delay" else float(self._spans[i]))

@@ -23,7 +23,7 @@ from rtsid.logs.parts import read_like, read_parts
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names
 from rtsid.logs.sources import Source
 from rtsid.logs.table import Floats
-from rtsid.model.evidence import Trust
+from rtsid.model.evidence import Trust, TrustCode
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
 from rtsid.notebook import Displayed
@@ -173,7 +173,7 @@ def learn(
 
 def _is_step_test(model: Model, parts: Sequence[Samples]) -> bool:
     """Whether recordings hold one step, with no earlier run's samples before it and no failed sensor after it."""
-    return "one_step" in model.trust.codes and all(
+    return TrustCode.ONE_STEP in model.trust.codes and all(
         part.recording and not part.recording.header.experience and part.sound_samples >= part.rows for part in parts
     )
 
@@ -182,7 +182,7 @@ def _reviewed(model: Model, parts: Sequence[Samples], lags: int | None) -> Model
     """Apply the checks that need a whole log. A recording keeps its run's model, unless it is of a single step."""
     if parts[0].recording and not _is_step_test(model, parts):
         return model
-    if wraps := [("wraps", reason) for reason in wrap_notes(parts[0], model.angles)]:
+    if wraps := [(TrustCode.WRAPS, reason) for reason in wrap_notes(parts[0], model.angles)]:
         return replace(model, trust=Trust.of(wraps))
     if model.angles or lags:
         return model

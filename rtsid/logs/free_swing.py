@@ -9,7 +9,7 @@ import numpy as np
 
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
-from rtsid.model.evidence import Trust
+from rtsid.model.evidence import Trust, TrustCode
 from rtsid.model.model import Model
 
 _MOST_ROWS = 20_000
@@ -40,7 +40,7 @@ def with_free_swing_checked(model: Model, parts: Sequence[Samples]) -> Model:
         f'"{model.outputs[worst]}" does not swing or decay as a rig left to itself would. '
         f"{_describe_curve(y[:, worst], model.dt)} If an input stepped, name it with --inputs, or state it with --step."
     )
-    return replace(model, trust=Trust(("not_free", *model.trust.codes), (reason, *model.trust.reasons)))
+    return replace(model, trust=Trust((TrustCode.NOT_FREE.value, *model.trust.codes), (reason, *model.trust.reasons)))
 
 
 def _swings(y: Floats) -> bool:

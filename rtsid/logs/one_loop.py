@@ -12,7 +12,7 @@ from rtsid.identify import gain_sign
 from rtsid.identify.samples import Samples as Stored
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
-from rtsid.model.evidence import FOLDS, Trust
+from rtsid.model.evidence import FOLDS, Trust, TrustCode
 from rtsid.model.model import Model
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _ONLY_NOISE = 1.2  # a free run's error over that of one step
 # The process model may miss by this many times the general one's error, which comes from shorter runs.
 _IF_FEW_FOLDS, _IF_UNCONFIRMED = 4.0, 2.0
 _CLEARLY_BETTER, _AS_GOOD = 0.7, 1.2  # ratios of the two errors, where the models agree
-_UNSEEN = {"no_response", "no_dither"}  # the trust codes of a log that may not show the rig at all
+_UNSEEN = {TrustCode.NO_RESPONSE, TrustCode.NO_DITHER}  # the trust codes of a log that may not show the rig at all
 _AGREEMENT = 0.3  # of a frequency response
 _SLOWEST_CYCLES = 0.05  # in a horizon: where that comparison starts
 _FASTEST_CYCLES = 0.1  # in a sample: where it ends
@@ -63,7 +63,7 @@ def _better_model(general: Model, runs: Sequence[tuple[Floats, Floats]], source:
         return general
     # One step or pulse shows no curve, so the general model could only follow the noise.
     count, codes = np.count_nonzero(moves), set(fitted[0].trust.codes)
-    pulse = count == 2 and not moves.sum() and not codes & {"poor_fit", *_UNSEEN}
+    pulse = count == 2 and not moves.sum() and not codes & {TrustCode.POOR_FIT, *_UNSEEN}
     if count <= 1 or pulse or source != "logged":
         return fitted[0]
     return _choose(general, *fitted, suspect=suspect, few_folds=few_folds)
@@ -79,7 +79,7 @@ def _with_timing_checked(model: Model, runs: Sequence[tuple[Floats, Floats]]) ->
             f'"{name}" is just what a PID computes from the next row\'s "{output}", so the model may be of that PID. '
             "Log each input beside the reading that it answers, and add dither or move the set-point."
         )
-        return replace(model, trust=Trust.of([("no_dither", reason)]))
+        return replace(model, trust=Trust.of([(TrustCode.NO_DITHER, reason)]))
     if (controller := gain_sign.find_controller(samples)) and controller.lag == 1:
         note = (
             f'"{name}" answers "{output}" a row late. If each row shows the input that acted before its measurement, '
@@ -92,14 +92,14 @@ def _with_timing_checked(model: Model, runs: Sequence[tuple[Floats, Floats]]) ->
 def _choose(general: Model, process: Model, misfit: float, *, suspect: bool, few_folds: bool) -> Model:
     """Which model to keep, and how far to trust it. `misfit` is the process model's RMS error beyond the noise."""
     codes, responds = set(general.trust.codes), not _UNSEEN & set(process.trust.codes)
-    fits = responds and not {"misfit", "poor_fit"} & set(process.trust.codes)
+    fits = responds and not {TrustCode.MISFIT, TrustCode.POOR_FIT} & set(process.trust.codes)
     worse = misfit / (_error(general) + 1e-300)
-    if "no_dither" in codes:
+    if TrustCode.NO_DITHER in codes:
         return process if fits else general
-    if codes & {"poor_fit", "few_samples", "changed"}:
+    if codes & {TrustCode.POOR_FIT, TrustCode.FEW_SAMPLES, TrustCode.CHANGED}:
         return process if responds else general
     # No process model is unstable, so it cannot speak for a rig that is.
-    if codes and "no_dither" in process.trust.codes and not any(mode.rate.low > 0 for mode in general.modes):
+    if codes and TrustCode.NO_DITHER in process.trust.codes and not any(mode.rate.low > 0 for mode in general.modes):
         return replace(general, trust=process.trust)
     confirmed = general.trust.ok and _agree(general, process)
     if confirmed and not few_folds and _error(process) > (_AS_GOOD if suspect else _CLEARLY_BETTER) * _error(general):
@@ -109,7 +109,7 @@ def _choose(general: Model, process: Model, misfit: float, *, suspect: bool, few
     unsigned = 0 in general.gains[general.outputs[0], general.inputs[0]]
     if general.trust.ok and not confirmed and (worse < _IF_UNCONFIRMED or (unsigned and worse < _IF_FEW_FOLDS)):
         reason = "A simple model fits nearly as well, and disagrees. Log several steps, and hold each until it settles."
-        general = replace(general, trust=Trust.of([("gain_uncertain", reason)]))
+        general = replace(general, trust=Trust.of([(TrustCode.GAIN_UNCERTAIN, reason)]))
     return replace(general, rivals=(process.member,)) if responds and (suspect or worse < _IF_FEW_FOLDS) else general
 
 

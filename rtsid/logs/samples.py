@@ -19,7 +19,7 @@ from rtsid.logs.names import find, listed, require, split_unit
 from rtsid.logs.overview import statistics
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.sources import Source, as_sources, read_tables
-from rtsid.logs.table import HEADER_MISFIT, Flags, Floats, Reading, Table
+from rtsid.logs.table import Flags, Floats, OmissionNote, Reading, Table
 from rtsid.logs.timing.merging import Request, merge
 from rtsid.logs.timing.sampling import Sampling, checked_dt, row_seconds
 from rtsid.logs.timing.traces import Trace
@@ -60,7 +60,7 @@ class Log:
 
     @property
     def notes(self) -> list[str]:
-        return self.table.notes + self.sampling.notes
+        return [*map(str, self.table.notes), *self.sampling.notes]  # plain text, for JSON
 
     @property
     def rows(self) -> int:
@@ -335,8 +335,7 @@ def _place(name: str, names: Sequence[str], table: Table, advice: str) -> int:
     try:
         return require(name, names, table.source, advice)
     except InputError as error:  # a note may tell why: the column holds text, or the header does not fit
-        quoted = f'"{name}"'.casefold()
-        telling = [note for note in table.notes if quoted in note.casefold() or note.startswith(HEADER_MISFIT)]
+        telling = [note for note in table.notes if isinstance(note, OmissionNote) and note.explains(name)]
         raise InputError(" ".join([str(error), *telling[:1]])) from None
 
 

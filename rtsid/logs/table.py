@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,21 @@ Flags = NDArray[np.bool_]
 MOST_VALUES = 100_000_000
 MOST_SIGNALS = 20_000
 """Of all topics together. A flight log of PX4 has a few thousand."""
-HEADER_MISFIT = "The line above the rows has"
-"""The start of the note which says that a header was not used."""
+
+
+class OmissionNote(str):
+    """A note on columns that were left out. It is repeated to whoever then asks for one of them."""
+
+    names: Sequence[str] | None
+    """None if the note may explain any name, as when a header was not used."""
+
+    def __new__(cls, text: str, names: Sequence[str] | None = None) -> Self:
+        note = super().__new__(cls, text)
+        note.names = names
+        return note
+
+    def explains(self, name: str) -> bool:
+        return self.names is None or name.casefold() in map(str.casefold, self.names)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 import numpy as np
 
@@ -12,7 +13,24 @@ from rtsid.model.member import Floats, Rows
 FOLDS = 6  # of the cross-validation, and so of the jackknife
 BANDS = 4  # into which predictions are sorted by how far ahead they are
 
-Doubt = tuple[str, str]
+
+class TrustCode(StrEnum):
+    """Why a model is not trusted. docs/models.md says when each is given. The values are stored, and are public."""
+
+    FEW_SAMPLES = auto()
+    CHANGED = auto()
+    INPUT_STILL = auto()
+    ONE_STEP = auto()
+    NO_DITHER = auto()
+    POOR_FIT = auto()
+    GAIN_UNCERTAIN = auto()
+    MISFIT = auto()
+    NO_RESPONSE = auto()
+    WRAPS = auto()
+    NOT_FREE = auto()
+
+
+Doubt = tuple[TrustCode, str]
 """A reason to withhold trust: its code, and a sentence for people."""
 
 
@@ -54,7 +72,7 @@ class Trust:
     """Whether a model can be believed. It is true if there is no reason against that."""
 
     codes: tuple[str, ...] = ()
-    """For a program. docs/models.md lists them."""
+    """For a program: values of `TrustCode`, as plain strings."""
     reasons: tuple[str, ...] = ()
     """For people, one for each code."""
 
@@ -65,11 +83,11 @@ class Trust:
     @property
     def fit_to_control(self) -> bool:
         """Whether a controller may use the model. It needs no settled gain, and its designer checks the rest."""
-        return set(self.codes) <= {"gain_uncertain"}
+        return set(self.codes) <= {TrustCode.GAIN_UNCERTAIN}
 
     def __bool__(self) -> bool:
         return self.ok
 
     @classmethod
     def of(cls, doubts: Sequence[Doubt]) -> Trust:
-        return cls(tuple(code for code, _ in doubts), tuple(reason for _, reason in doubts))
+        return cls(tuple(str(code) for code, _ in doubts), tuple(reason for _, reason in doubts))

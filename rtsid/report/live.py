@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from rtsid.runtime.result import Status
 
 Update = tuple[Status, dict[str, float], str]
 """The status, the true parameters if they are known, and a line to show below."""
+Views = Mapping[str, float | None]
+"""The values of one quantity by their labels, such as measured and predicted. None is an estimator that is unsure."""
 
 _BARS = "▁▂▃▄▅▆▇█"
 _ASCII_BARS = "_.-~=+*#"
@@ -86,17 +88,17 @@ class Screen:
         )
         return heading
 
-    def _add_rows(self, table: Table, name: str, views: dict[str, float], colour: str) -> None:
+    def _add_rows(self, table: Table, name: str, views: Views, colour: str) -> None:
         """The views of one quantity share a scale, so that their traces can be compared."""
         width = min(max(self._console.width - 40, 10), _TRACE_POINTS)
         for label, value in views.items():
-            self._traces[name, label].append(value)
+            self._traces[name, label].append(math.nan if value is None else value)
         traces = {label: list(self._traces[name, label])[-width:] for label in views}
         finite = [value for trace in traces.values() for value in trace if math.isfinite(value)] or [0.0]
         bars = _ASCII_BARS if self._console.options.ascii_only else _BARS
         for row, (label, trace) in enumerate(traces.items()):
             line = Text(_sparkline(trace, min(finite), max(finite), bars), f"dim {colour}" if row else colour)
-            table.add_row(Text("" if row else name), label, _shown(label, trace[-1], 4), line)
+            table.add_row(Text("" if row else name), label, _shown(views[label], 4), line)
 
 
 def _draw(updates: Iterable[Update], screen: Screen, console: Console, keyboard: tuple[int, Path] | None) -> None:
@@ -131,7 +133,7 @@ def plain_line(status: Status, truth: dict[str, float], note: str) -> str:
         parts.append("set-point " + " ".join(f"{name} {value:.4g}" for name, value in status.setpoints.items()))
     for name in status.parameters:
         views = _parameter_views(name, status, truth)
-        parts.append(f"{name}: " + ", ".join(f"{label} {_shown(label, value, 3)}" for label, value in views.items()))
+        parts.append(f"{name}: " + ", ".join(f"{label} {_shown(value, 3)}" for label, value in views.items()))
     parts += [status.controller, f"error {_errors(status)}", f"tick {_tick(status)}"]
     parts += [f"model {trust_words(status.trust, status.own_model)}", note]
     return f"{status.time_s:7.1f} s  " + " | ".join(filter(None, parts))
@@ -142,16 +144,16 @@ def _print_events(status: Status, console: Console) -> None:
         console.print(f"{time_s:7.1f} s  {text}", soft_wrap=True)
 
 
-def _parameter_views(name: str, status: Status, truth: dict[str, float]) -> dict[str, float]:
-    views = {"true": truth[name]} if name in truth else {}
+def _parameter_views(name: str, status: Status, truth: dict[str, float]) -> Views:
+    views: dict[str, float | None] = {"true": truth[name]} if name in truth else {}
     views["discerned"], estimate = status.parameters[name], status.estimates[name]
     if "cdn" in estimate:
-        views["CDN"] = math.nan if estimate["cdn"] is None else estimate["cdn"]
+        views["CDN"] = estimate["cdn"]
     return views
 
 
-def _shown(label: str, value: float, digits: int) -> str:
-    return "unsure" if label == "CDN" and math.isnan(value) else f"{value:.{digits}g}"
+def _shown(value: float | None, digits: int) -> str:
+    return "unsure" if value is None else f"{value:.{digits}g}"
 
 
 def _errors(status: Status) -> str:

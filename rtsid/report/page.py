@@ -79,11 +79,12 @@ def _facts(log: Log | None, model: Model | None) -> Iterator[str]:
 
 
 def _hints(log: Log | None, fit: Fit | None) -> Sequence[str]:
+    """The notes for the top of the page. Those on how the log was read are in its own section."""
     if fit is None:
         return (
             [] if log and log.recording else ["This page shows only the data. Add --outputs and --inputs for a model."]
         )
-    return [note for note in fit.notes if not log or note.removeprefix(f"{log.table.source}: ") not in log.notes]
+    return [note for note in fit.notes if not log or note not in log.notes]
 
 
 def _sections(log: Log | None, fit: Fit | None, compared: Samples | None, held_out: bool) -> Iterator[Section]:

@@ -13,7 +13,7 @@ from rtsid.errors import InputError, RigError
 from rtsid.rig import Rig
 from rtsid.runtime.remote import Order
 from rtsid.runtime.result import Status
-from rtsid.station.setup import Setup
+from rtsid.station.setup import RunState, Setup
 
 if TYPE_CHECKING:
     from rtsid.station.traces import Traces
@@ -79,7 +79,7 @@ class LiveRun:
             raise InputError(f"name from 1 to {_MOST_SETPOINTS} set-points, not {len(setpoints)}.")
         await self.started()
         async with self._turn:
-            if self.rig is None or self._state() != "running":
+            if self.rig is None or self._state() is not RunState.RUNNING:
                 raise InputError("the run has ended." if self._ended.is_set() else "the rig has sent no sample yet.")
             if self._answer and not self._answer.done():
                 raise RigError("the loop has not yet answered the last change.")
@@ -137,8 +137,10 @@ class LiveRun:
             "events": [{"time_s": time_s, "text": text} for time_s, text in self._events],
         }
 
-    def _state(self) -> str:
-        return "ended" if self._ended.is_set() else "running" if self._started.is_set() else "starting"
+    def _state(self) -> RunState:
+        if self._ended.is_set():
+            return RunState.ENDED
+        return RunState.RUNNING if self._started.is_set() else RunState.STARTING
 
     def _end(self, fault: str | None) -> None:
         self._fault = fault

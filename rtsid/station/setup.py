@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
 
+class RunState(StrEnum):
+    """The values are public, as the `state` of a run's status."""
+
+    STARTING = auto()
+    RUNNING = auto()
+    ENDED = auto()
+
+
 class Setup(NamedTuple):
     process: int
-    """The run's."""
+    """The id of the loop's process."""
     title: str
     path: Path
+    """Of the Unix socket that `rtsid status`, `set` and `stop` use."""
     local: int
+    """The descriptor that listens at `path`."""
     web: int | None
-    """These two are listening sockets."""
+    """The descriptor that listens for the page, if one is served."""
     token: str
     url: str
 

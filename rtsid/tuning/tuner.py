@@ -14,6 +14,7 @@ from rtsid.control.margins import Margins
 from rtsid.errors import InputError
 from rtsid.logs import names
 from rtsid.lti import Floats
+from rtsid.model.evidence import TrustCode
 from rtsid.model.member import Flags
 from rtsid.model.model import Model
 from rtsid.tuning.boards import BOARDS, Board, Setting, full_power
@@ -33,7 +34,7 @@ _UNSTABLE = (
     MarginBounds(sensitivity=2.8, complementary=2.8, worst_sensitivity=4.0, noise=0.15),
     MarginBounds(sensitivity=4, complementary=4, worst_sensitivity=6, noise=0.3),
 )
-_BEARABLE_CODES = {"gain_uncertain", "misfit"}  # reasons for distrust that the model's rivals stand for
+_BEARABLE_CODES = {TrustCode.GAIN_UNCERTAIN, TrustCode.MISFIT}  # reasons for distrust that the model's rivals stand for
 
 # A cost is the logarithm of the load error times the response time, with these added.
 _DERIVATIVE_COST = 0.4  # so a derivative must cut the errors by a third,

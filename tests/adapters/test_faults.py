@@ -13,7 +13,7 @@ from helpers.boards import MOTOR, Link, said, steps
 import rtsid
 from rtsid.adapters.connect import serial_adapter
 from rtsid.emulator import Bench, EmulatedPort, Fault
-from rtsid.emulator.faults import KINDS
+from rtsid.emulator.faults import FaultKind
 from rtsid.logs.recording import read_recording
 from rtsid.runtime.clock import SimulatedClock
 
@@ -146,7 +146,7 @@ def test_a_day_of_faults_has_no_command_past_the_limits_or_while_disarmed_and_no
     """Any grave fault disarms a run for good, so the day is one run after another on the same board."""
     rng, clock, day_s = np.random.default_rng(0), SimulatedClock(), 86_400
     times = np.sort(rng.uniform(0, day_s, 150))
-    faults = [Fault(kind, at_s, rng.uniform(1, 30)) for kind, at_s in zip(list(KINDS) * 99, times, strict=False)]
+    faults = [Fault(kind, at_s, rng.uniform(1, 30)) for kind, at_s in zip(list(FaultKind) * 99, times, strict=False)]
     bench = Bench("heater", "framed", rate_hz=0.25, noise=0.1, drift=0.003, faults=faults, timeout_s=15)
     port, endings, blocks = Audit(bench, clock), [], []
     port.faults = []

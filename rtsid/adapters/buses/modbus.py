@@ -30,6 +30,8 @@ from rtsid.errors import InputError
 from rtsid.rig import Signal
 
 RATE_HZ = 10.0  # a question and its answer take tens of milliseconds on a serial line
+_TYPES = AsyncModbusTcpClient.DATATYPE
+_LAST_REGISTER = 0xFFFF
 _REGISTER = re.compile(
     r"(?P<table>holding|input):(?P<address>\d{1,5})(?::(?P<kind>u?int(?:16|32)|float32))?"
     r"(?:\*(?P<scale>-?\d*\.?\d+(?:e-?\d{1,2})?))?"
@@ -52,12 +54,12 @@ class Register(NamedTuple):
     @classmethod
     def parse(cls, name: str, text: str | None) -> Register:
         match = _REGISTER.fullmatch((text or "").replace(" ", "").lower())
-        if not match or int(match["address"]) > 0xFFFF or not float(match["scale"] or 1):
+        if not match or int(match["address"]) > _LAST_REGISTER or not float(match["scale"] or 1):
             raise InputError(
                 f'"{name}" needs a register, counted from 0: --map {name}=holding:7 or {name}=input:0:int16*0.1. '
                 "The types are int16, uint16, int32, uint32 and float32."
             )
-        kind = AsyncModbusTcpClient.DATATYPE[(match["kind"] or "int16").upper()]
+        kind = _TYPES[(match["kind"] or "int16").upper()]
         return cls(match["table"], int(match["address"]), kind, float(match["scale"] or 1))
 
     @property
@@ -67,9 +69,9 @@ class Register(NamedTuple):
     def grid(self, signal: Signal) -> Grid | None:
         if self.table != "holding":
             raise InputError(f'"{signal.name}" is driven, so it needs a holding register. Check --map.')
-        if self.kind.name == "FLOAT32":
+        if self.kind is _TYPES.FLOAT32:
             return None
-        counts = integer_range(16 * self.words, self.kind.name.startswith("INT"))
+        counts = integer_range(16 * self.words, self.kind in (_TYPES.INT16, _TYPES.INT32))
         return Grid(signal, self.scale, 0, counts, f"register {self.address}, as {self.kind.name.lower()},")
 
 

@@ -18,7 +18,7 @@ from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json
 from rtsid.cli.platforms import require_posix
 from rtsid.cli.reading import print_lines
 from rtsid.emulator.bench import Bench
-from rtsid.emulator.faults import KINDS
+from rtsid.emulator.faults import FaultKind
 from rtsid.errors import InputError
 from rtsid.files import check_writable
 from rtsid.plants import Plant
@@ -44,7 +44,7 @@ def command(
     changes: Annotated[
         Texts, Option("--set", metavar="NAME=VALUE[@SECONDS]", help="Change a parameter, or a --board's set-point.")
     ] = None,
-    fault: Annotated[Texts, Option(metavar="KIND@START[+LENGTH]", help=f"One of {', '.join(KINDS)}.")] = None,
+    fault: Annotated[Texts, Option(metavar="KIND@START[+LENGTH]", help=f"One of {', '.join(FaultKind)}.")] = None,
     seed: Annotated[int, Option(min=0, help="For the noise and the faults.")] = 0,
     seconds: Annotated[float | None, Option(min=0, help="How long.  [default: until Ctrl-C]")] = None,
     board: Annotated[str | None, Option(metavar="PORT", help="Play the rig of the controller on this board.")] = None,

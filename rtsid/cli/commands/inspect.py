@@ -41,7 +41,7 @@ def command(
             *_table(summary["columns"]),
             "",
             *summary["notes"],
-            *_run(summary),
+            *(_run(summary) if log.recording else ()),
         ]
     if as_json:
         print_json(summary)
@@ -75,8 +75,7 @@ def _table(columns: dict[str, dict[str, Any]]) -> list[str]:
 
 
 def _run(summary: dict[str, Any]) -> list[str]:
-    if summary["kind"] != "recording":
-        return []
+    """The lines on the run that made a recording."""
     compute = summary["compute_us"]
     lines = [f"Started {summary['started']}: {summary['ticks']:,} ticks, {summary['missed']:,} missed."]
     if compute:

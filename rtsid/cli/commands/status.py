@@ -6,8 +6,11 @@ from typing import Any
 from rtsid.cli.output import JsonFlag, RunOption, print_json, stdout
 from rtsid.cli.platforms import require_posix
 from rtsid.runtime.remote import Request, ask, find_run
+from rtsid.station.setup import RunState
 
 _EVENTS_SHOWN = 5
+_SILENT_S, _SILENT_PERIODS = 2.0, 3  # a loop that has not reported for both may be stuck
+_LABELS = {"outputs": "outputs", "setpoints": "set-points", "commands": "commands", "parameters": "parameters"}
 
 
 def command(run: RunOption = None, as_json: JsonFlag = False) -> None:
@@ -25,11 +28,11 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
     armed = "ARMED" if status["armed"] else "not armed"
     yield f"run {status['run']}", f"{status['rig']}, {status['state']}, {armed}, {status['time_s']:,.1f} s"
-    if status["state"] == "running" and status["age_s"] > max(2, 3 * status["period_s"]):
+    if status["state"] == RunState.RUNNING and status["age_s"] > max(_SILENT_S, _SILENT_PERIODS * status["period_s"]):
         yield "warning", f"the loop has been silent for {status['age_s']:.0f} s. Check the rig."
     yield from (("fault", status["fault"]), ("doing", status["activity"]))
-    for kind in ("outputs", "setpoints", "commands", "parameters"):
-        yield kind.replace("setp", "set-p"), ", ".join(f"{name} {value:.6g}" for name, value in status[kind].items())
+    for key, label in _LABELS.items():
+        yield label, ", ".join(f"{name} {value:.6g}" for name, value in status[key].items())
     trust = status["trust"] and (status["trust"]["ok"], status["trust"]["reasons"])
     yield "model", trust_words(trust, status["control_has_own_model"], with_reason=True)
     yield "tick", "{p50:.0f} us (99%: {p99:.0f} us), ".format(**status["compute_us"]) + f"{status['missed']} missed"

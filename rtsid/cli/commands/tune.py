@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from rtsid.tuning.feedforward import Feedforward
     from rtsid.tuning.tuner import Evaluation, Tuner
 
-_WIDTH, _HEIGHT = 64, 11
+_WIDTH, _HEIGHT = 64, 11  # of the chart, in characters
+_MARKS = {"suggested": "*", "present": "o"}
 BoardName = Literal["arduino", "simple-pid", "klipper", "marlin", "esphome", "wpilib"]
 
 
@@ -178,7 +179,7 @@ def _table(tuner: Tuner, evaluations: dict[str, Evaluation]) -> Iterator[str]:
 
 def _chart(title: str, evaluations: dict[str, Evaluation]) -> Iterator[str]:
     curves = [
-        ("*" if name == "suggested" else "o", name, evaluation.time_s, evaluation.step)
+        (_MARKS[name], name, evaluation.time_s, evaluation.step)
         for name, evaluation in evaluations.items()
         if evaluation.time_s is not None and evaluation.step is not None
     ]

@@ -14,6 +14,7 @@ from rtsid.identify.process.review import InputSource, Review
 from rtsid.identify.process.search import search
 from rtsid.identify.process.stuck import stuck_readings
 from rtsid.identify.samples import Samples
+from rtsid.model.evidence import TrustCode
 from rtsid.model.member import MOST_DELAY, Floats
 from rtsid.model.model import Model
 
@@ -56,7 +57,7 @@ def fit_process(runs: Sequence[Run], general: Model, source: InputSource) -> tup
                     f'"{general.outputs[0]}" falls otherwise than it rises, as a motor that coasts does, so the model '
                     "is of the rise alone. Log steps up and down around where it will work."
                 )
-                found, review, doubts = alone, second, [("misfit", reason)]
+                found, review, doubts = alone, second, [(TrustCode.MISFIT, reason)]
         return Assembly(found, general, review).model(notes, doubts), review.misfit(found.best)
 
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 from rtsid.identify.process.likelihood import EARLIEST, InitialCondition, ProcessFit
 from rtsid.identify.process.search import LAG, Selection
 from rtsid.identify.trust import GAIN_MARGIN, no_dither
-from rtsid.model.evidence import Doubt
+from rtsid.model.evidence import Doubt, TrustCode
 from rtsid.model.model import Model
 
 InputSource = Literal["logged", "stated", "placed"]
@@ -111,18 +111,18 @@ class Review:
             yield no_dither(name)
         elif over_noise < _OVER_NOISE and self._likelihood.likelihood_ratio(fit) < _OVER_DRIFT:
             yield (
-                "no_response",
+                TrustCode.NO_RESPONSE,
                 f'"{output}" shows no clear response to "{name}". Check that it acts, and use a larger step.',
             )
         elif (misfit := self.misfit_share) > _MISFIT:
             yield (
-                "misfit" if misfit < _NO_FIT else "poor_fit",
+                TrustCode.MISFIT if misfit < _NO_FIT else TrustCode.POOR_FIT,
                 f'Lags and a delay miss "{output}" by {misfit:.0%} of its swing, so something else moves it or the rig '
                 f'is far from linear. Log several smaller steps of "{name}" around where it will work.',
             )
         elif advice := self._settling_advice(output, max(gain_margin, self._gain_spread())):
             yield (
-                "gain_uncertain",
+                TrustCode.GAIN_UNCERTAIN,
                 f'The settled gain from "{name}" is in doubt. {advice} PID gains can do without it.',
             )
 

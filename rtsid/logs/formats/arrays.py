@@ -16,7 +16,7 @@ from rtsid.errors import InputError
 from rtsid.logs.columns.long_form import find_key
 from rtsid.logs.formats.limits import check_signals, check_values
 from rtsid.logs.names import distinct, listed, split_unit, unnamed
-from rtsid.logs.table import Floats, Reading, Table
+from rtsid.logs.table import Floats, OmissionNote, Reading, Table
 from rtsid.logs.text.cells import TIME_OF_DAY, read_cell
 from rtsid.logs.text.rows import PROBED_LINES
 
@@ -37,7 +37,7 @@ def tables_of(arrays: Iterable[tuple[str, Array]], source: str, reading: Reading
                 others.append(column_name)
     tables = [_table(columns, source, reading.decimal) for columns in by_length.values()]
     others += [name for _, texts in tables for name in texts]
-    notes = [f"Skipped {listed(others)}: not a series of numbers."] if others else []
+    notes: list[str] = [OmissionNote(f"Skipped {listed(others)}: not a series of numbers.", others)] if others else []
     if not any(table.columns for table, _ in tables):
         raise InputError(" ".join(["it has no series of numbers.", *notes]))
     return [replace(table, notes=notes) for table, _ in tables if table.columns]

@@ -17,7 +17,7 @@ from rtsid.errors import InputError
 from rtsid.logs.formats.limits import LONGEST_ARRAY, check_bytes, check_nesting, check_signals, check_values
 from rtsid.logs.formats.messages import Messages, is_wanted
 from rtsid.logs.names import distinct, listed
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import OmissionNote, Reading, Table
 
 _NO_SIGNALS = ("header", "layout", "covariance")
 # These have a few numbers beside their bulk, which is slow to unpack.
@@ -43,7 +43,9 @@ def read(path: Path, reading: Reading) -> list[Table]:
                 reading.progress(count / max(total, 1))
     tables = messages.tables(str(path), {})
     if tables and (skipped := sorted({topic for (topic, _), each in fields.items() if not each.width})):
-        tables[0].notes.append(f"Skipped {listed(skipped)}: no signals, or a type that the bag does not describe.")
+        tables[0].notes.append(
+            OmissionNote(f"Skipped {listed(skipped)}: no signals, or a type that the bag does not describe.", skipped)
+        )
     return tables
 
 

@@ -14,7 +14,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum
 from rtsid.errors import InputError
 from rtsid.logs.columns.naming import told_apart
 from rtsid.logs.formats.limits import check_values, check_zip
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import OmissionNote, Reading, Table
 from rtsid.logs.text.reader import read_lines
 
 _ROW = re.compile(rb'<row r="(\d{1,9})"')
@@ -38,7 +38,7 @@ def read(path: Path, reading: Reading) -> list[Table]:
                 try:
                     sheets[about.name] = read_lines(_Sheet(sheet), str(path), reading)
                 except InputError as error:
-                    refusals[about.name] = f'In sheet "{about.name}", {error}'
+                    refusals[about.name] = OmissionNote(f'In sheet "{about.name}", {error}', [about.name])
     if not sheets:
         raise InputError(" ".join(["no sheet has a table.", *refusals.values()]))
     tables = told_apart([(name, [table]) for name, table in sheets.items()])

@@ -13,7 +13,7 @@ from rtsid.errors import InputError
 from rtsid.logs.formats.limits import LONGEST_ARRAY
 from rtsid.logs.formats.messages import Messages, is_wanted
 from rtsid.logs.names import listed
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import OmissionNote, Reading, Table
 
 _GETTERS: dict[str, Callable[[DataLogRecord], Any]] = {
     "double": DataLogRecord.getDouble,
@@ -55,7 +55,7 @@ def read(path: Path, reading: Reading) -> list[Table]:
                 structures.append(start.name)
     tables = messages.tables(str(path), units, on_change=True)
     if tables and structures:
-        tables[0].notes.append(f"Skipped the structures {listed(structures)}.")
+        tables[0].notes.append(OmissionNote(f"Skipped the structures {listed(structures)}.", structures))
     return tables
 
 

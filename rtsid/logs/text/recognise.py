@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rtsid.errors import InputError
 from rtsid.logs.columns.long_form import find_key
 from rtsid.logs.names import distinct, find, listed, unnamed
-from rtsid.logs.table import HEADER_MISFIT
+from rtsid.logs.table import OmissionNote
 from rtsid.logs.text.cells import read_cell
 from rtsid.logs.text.delimited import SEPARATORS, Delimited, Keyed, Shape, is_number, number_columns, shape_of, split
 from rtsid.logs.text.labelled import Kind, Labelled, find_cycle, read_labelled
@@ -115,7 +115,7 @@ def _delimited(
     texts = {name: [row[i].strip() for row in rows] for i, name in enumerate(names) if name and i not in kept}
     key = None if live else find_key(texts, [column.name for column in found])
     if header.names and (skipped := [name for name in texts if name != key]):
-        notes.append(f"Skipped the text in {listed(skipped)}.")
+        notes.append(OmissionNote(f"Skipped the text in {listed(skipped)}.", skipped))
     heading = [_GARBAGE.sub("", line.body) for line in lines[header.start : header.end] if line.body]
     layout = Delimited(shape, found, heading, notes)
     if key:
@@ -178,7 +178,7 @@ def _find_header(
         return _Header(names, (), index, index + 1)
     count = len(split(lines[first - 1].body.rstrip(shape.separator), shape.separator)) if first else 0
     if count > 1 and not lines[first - 1].kind and shape.separator != " ":
-        note = f"{HEADER_MISFIT} {count} names, but the rows have {shape.width} values."
+        note = OmissionNote(f"The line above the rows has {count} names, but the rows have {shape.width} values.")
         return _Header(notes=[note])
     return _Header()
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rtsid.errors import InputError
 from rtsid.logs.names import distinct, find, listed
-from rtsid.logs.table import Flags, Floats, Table, has_columns, spelled
+from rtsid.logs.table import Flags, Floats, OmissionNote, Table, has_columns, spelled
 from rtsid.logs.timing import clock
 from rtsid.logs.timing.resampling import Grid, Rows, grid_along, grid_over, resample
 from rtsid.logs.timing.sampling import Sampling, checked_dt, find_sampling, marked_runs, unwrapped_times
@@ -127,7 +127,7 @@ def _without_clocks(
                 f"{main.source}: {listed(left)} cannot be lined up with {listed(list(main.columns))}. "
                 "They need a time column each, or the same number of rows."
             )
-        notes.append(f"Not shown, having another length and no time: {listed(left)}.")
+        notes.append(OmissionNote(f"Not shown, having another length and no time: {listed(left)}.", left))
     return replace(
         main,
         columns={name: values for table in alike for name, values in table.columns.items()},
