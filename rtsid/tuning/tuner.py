@@ -133,7 +133,7 @@ class Tuner:
         self.reverse = self.plant.sign < 0
         if self.reverse and board.heats_only:
             raise InputError(
-                f'"{self.output}" unstable as "{self.input}" rises, and the PID of {board.name} only heats.'
+                f'"{self.output}" falls as "{self.input}" rises, and the PID of {board.name} only heats.'
             )
         self.start = self._idle_level() if start is None else self._checked_level(start)
         if self.start == self.setpoint:

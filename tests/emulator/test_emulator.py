@@ -124,3 +124,10 @@ def test_the_command_that_it_suggests_has_a_safe_value_where_0_is_out_of_range(c
     plant = 'rtsid.Plant(lambda z, u, p: [p[0] * u[0] - z[0]], 0.02, {"x": (0, 9)}, {"u": (1, 2)}, {"k": (1, 3)})'
     (tmp_path / "servo.py").write_text(f"import rtsid\nplant = {plant}")
     assert cli("emulate", f"{tmp_path}/servo.py:plant", "--seconds", 0, "--json").json["inputs"] == ["u=1:2:1"]
+
+
+def test_the_command_takes_a_plant_whose_sensor_reads_no_state(cli, tmp_path):
+    sensor = 'output=lambda z, u, p: [2 * z[0]], outputs={"volts": (0, 18)}'
+    plant = f'rtsid.Plant(lambda z, u, p: [u[0] - z[0]], 0.02, {{"x": (0, 9)}}, {{"u": (0, 2)}}, {sensor})'
+    (tmp_path / "cell.py").write_text(f"import rtsid\nplant = {plant}")
+    assert cli("emulate", f"{tmp_path}/cell.py:plant", "--seconds", 0, "--json").json["outputs"] == ["volts"]

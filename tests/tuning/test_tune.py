@@ -121,7 +121,7 @@ def test_a_response_that_is_too_quick_to_be_safe_is_not_given(cli, models):
         ("motor", ["--limits", "255"], "as in 0:255"),
         ("motor", ["--setpoint", "300", "--from", "300"], "no step"),
         ("motor", ["--board", "klipper", "--on-measurement"], "always acts on the error"),
-        ("reversed", ["--board", "marlin", "--limits", "0:255"], "only heats"),
+        ("reversed", ["--board", "marlin", "--limits", "0:255"], "falls as"),
         ("motor", ["--feedforward", "lift"], "both ways"),
         ("motor", ["--setpoint", "5000"], "not at 5000"),
     ],

@@ -63,7 +63,7 @@ def command(
     subject = find_subject(plant)
     deviation: float | list[float] | None = noise
     if noise is None and isinstance(subject, Plant):
-        deviation = [_NOISE_SHARE * (high - low) for low, high in map(subject.states.__getitem__, subject.measured)]
+        deviation = [_NOISE_SHARE * (high - low) for low, high in subject.sensors.values()]
     if board is None and (lock_step or to):
         raise InputError("--lock-step and --to need --board.")
     if board is not None:
