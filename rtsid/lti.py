@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Complexes = NDArray[np.complex128]
 
+ALTERNATING_ANGLE = 2.5  # radians a sample: a pole that turns by more only alternates, and may be an alias
 _RESIDUE_OFFSET = 1e-7  # how far from a pole the transfer matrix is evaluated to find its residue
 
 # A transfer function is fitted from well below the slowest pole up to where sampling begins to shape the response.
@@ -74,6 +75,15 @@ class Linear(NamedTuple):
 def spectral_radius(A: Floats) -> float:
     """The largest modulus of a pole. It is infinite if A is not finite."""
     return float(np.abs(np.linalg.eigvals(A)).max()) if np.isfinite(A).all() else math.inf
+
+
+def rate_beyond_poles(radius: float, least: float) -> float:
+    """A rate r, in a sample, for which z = 1 + r lies clear of every pole within this spectral radius.
+
+    The transfer function there has the sign in which an input pushes in the end, even if the system has an integrator
+    or is unstable, and so has no steady gain. `least` is the rate for a system that does not grow.
+    """
+    return max(2 * (radius - 1), least)
 
 
 def within_radius(A: Floats, radius: float = 1.0) -> Floats:

@@ -16,6 +16,7 @@ LEAK = 1e-6  # lets a filter's Riccati equation be solved where a load cannot be
 
 _FREQUENCIES = np.geomspace(3e-6, math.pi, 320)
 _RESONANT_RADIUS = 0.8  # a complex pole beyond this gets a frequency of its own, lest the grid miss its peak
+_SPLIT_BY_ROUNDING = 1e-5  # a smaller imaginary part belongs to a repeated real pole
 _BESIDE = 1.001  # times the pole's frequency, since the response may be infinite at that
 _UNSTABLE_GROWTH = 0.01  # in a sample: the model of an integrator often has a pole just outside the circle
 _CREEP = 0.01  # of the crossover: such a pole of an output without a set-point may be left to grow this slowly
@@ -77,11 +78,11 @@ class DesignProblem:
 
     def __init__(self, plant: Linear, tracked: list[int], spans: Floats, noise_std: Floats) -> None:
         self.plant, self.tracked, self.spans, self.noise_std = plant, tracked, spans, noise_std
-        self.poles = np.linalg.eigvals(plant.A)
+        self.poles = plant.poles()
         self.growth = float(abs(self.poles).max()) - 1
         """Of the fastest-growing mode, in a sample."""
         self.unstable = self.growth > _UNSTABLE_GROWTH
-        resonances = np.angle(self.poles[(abs(self.poles) > _RESONANT_RADIUS) & (self.poles.imag > 1e-5)])
+        resonances = np.angle(self.poles[(abs(self.poles) > _RESONANT_RADIUS) & (self.poles.imag > _SPLIT_BY_ROUNDING)])
         self.frequencies = np.sort(np.append(_FREQUENCIES, resonances * _BESIDE))
         self.points = np.exp(1j * self.frequencies)
         self.response = transfer_at(plant, self.points)
@@ -127,7 +128,7 @@ class ClosedLoop:
     @cached_property
     def stable(self) -> bool:
         """An untracked output may keep its own integrator, as a position does while the speed is held."""
-        radii = np.sort(abs(np.linalg.eigvals(self.system.A)))
+        radii = np.sort(abs(self.system.poles()))
         untracked = len(self.problem.noise_std) - len(self.problem.tracked)
         return bool(radii[-1 - untracked] < 1 and radii[-1] < 1 + _CREEP * self.crossover)
 

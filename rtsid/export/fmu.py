@@ -18,6 +18,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rtsid.errors import InputError
 from rtsid.export.header import Header
+from rtsid.model.explain import signal_names
 from rtsid.model.latent import LatentModel
 from rtsid.model.model import Model
 
@@ -72,7 +73,7 @@ def _compiled(sources: dict[str, bytes]) -> bytes | None:
 def _description(model: Model, identifier: str, guid: str) -> bytes:
     """The unit's modelDescription.xml."""
     warning = "" if model.trust.ok else f" NOT trusted: {' '.join(model.trust.reasons)}"
-    about = f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}.{warning}"
+    about = f"{signal_names(model)}.{warning}"
     root = Element("fmiModelDescription", fmiVersion="2.0", modelName=identifier, guid=guid, generationTool="rtsid")
     root.set("description", _text(about))
     abilities = ("canHandleVariableCommunicationStepSize", "canNotUseMemoryManagementFunctions", "canGetAndSetFMUstate")

@@ -8,6 +8,7 @@ import numpy as np
 
 from rtsid.identify.gain_sign import find_controller
 from rtsid.identify.samples import Samples, clear_of_limits
+from rtsid.lti import rate_beyond_poles
 from rtsid.model.evidence import Doubt, TrustCode
 from rtsid.model.member import Floats
 from rtsid.model.response import Response, jackknife_margin
@@ -164,7 +165,7 @@ def check_gains(response: Response, rivals: Sequence[Response], samples: Samples
 
 def _judged_rates(response: Response, samples: Samples) -> list[float]:
     """The rates at which a transfer is judged, from the slowest that the samples, or an unstable pole, let matter."""
-    growth = response.growth() - 1
-    settles = not growth > -_LEAST_DECAY
-    slowest = _SETTLING_RATE / len(samples) if settles else max(2 * growth, _UNSETTLED_RATE / len(samples))
+    radius = response.spectral_radius()
+    settles = not radius - 1 > -_LEAST_DECAY
+    slowest = _SETTLING_RATE / len(samples) if settles else rate_beyond_poles(radius, _UNSETTLED_RATE / len(samples))
     return [slowest, *(rate for rate in _QUICK_RATES if rate > 2 * slowest)]

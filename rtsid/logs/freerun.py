@@ -119,7 +119,7 @@ def settles(model: Model) -> bool:
         mode.rate.value * model.dt * max(model.horizon, _STABLE_HORIZON / _TIME_CONSTANTS_TO_SETTLE) < -1
         for mode in model.modes
     )
-    return quick and all(mode.rate.high < 0 for mode in model.modes[:1])
+    return quick and all(mode.surely_decays for mode in model.modes[:1])
 
 
 def _horizon(model: Model) -> int:

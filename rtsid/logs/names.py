@@ -77,5 +77,10 @@ def listed(names: Sequence[str], last: str = "and") -> str:
     return f"{', '.join(quoted[:-1])} {last} {quoted[-1]}" if len(quoted) > 1 else "".join(quoted) or "nothing"
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 gap" and "1,200 gaps"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

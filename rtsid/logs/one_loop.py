@@ -99,7 +99,7 @@ def _choose(general: Model, process: Model, misfit: float, *, suspect: bool, few
     if codes & {TrustCode.POOR_FIT, TrustCode.FEW_SAMPLES, TrustCode.CHANGED}:
         return process if responds else general
     # No process model is unstable, so it cannot speak for a rig that is.
-    if codes and TrustCode.NO_DITHER in process.trust.codes and not any(mode.rate.low > 0 for mode in general.modes):
+    if codes and TrustCode.NO_DITHER in process.trust.codes and not any(mode.surely_grows for mode in general.modes):
         return replace(general, trust=process.trust)
     confirmed = general.trust.ok and _agree(general, process)
     if confirmed and not few_folds and _error(process) > (_AS_GOOD if suspect else _CLEARLY_BETTER) * _error(general):

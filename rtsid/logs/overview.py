@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from rtsid.logs.table import Floats
+from rtsid.model.member import Rows
 
 _BUCKET_ROWS = 512
 # A histogram reaches from 0.01 to 1e9, and each bin is 0.5% wider than the last.
@@ -26,6 +27,16 @@ def statistics(values: Floats) -> dict[str, float]:
     with np.errstate(all="ignore"):
         mean = float(values.mean())
     return {"mean": mean, "min": float(values.min()), "max": float(values.max()), "missing": missing}
+
+
+def min_max_decimate(rows: Floats, starts: Rows) -> Floats:
+    """Thins (rows, columns) for drawing, and loses no spike: two rows of extremes for each bucket.
+
+    `starts` has each bucket's first row. A column's greatest value comes first if the column falls over the bucket.
+    """
+    low, high = np.fmin.reduceat(rows, starts), np.fmax.reduceat(rows, starts)
+    falling = rows[starts] > rows[np.append(starts[1:], len(rows)) - 1]
+    return np.stack([np.where(falling, high, low), np.where(falling, low, high)], axis=1).reshape(-1, rows.shape[1])
 
 
 class Tally:

@@ -15,7 +15,7 @@ from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.columns.derived import Derived, feeding, sources
 from rtsid.logs.columns.stated_steps import Step, parse_steps, stated_input
-from rtsid.logs.names import find, listed, require, split_unit
+from rtsid.logs.names import counted, find, listed, require, split_unit
 from rtsid.logs.overview import statistics
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.sources import Source, as_sources, read_tables
@@ -357,4 +357,4 @@ def _with_inputs_from_the_next_row(pieces: Iterator[Samples]) -> Iterator[Sample
 def _missing(log: Log, names: Sequence[str]) -> Iterator[str]:
     for name in (name for name in log.table.columns if any(find(used, [name]) is not None for used in names)):
         if count := log.statistics(name)["missing"]:
-            yield f'"{name}" has no value in {count:,} {"row" if count == 1 else "rows"}.'
+            yield f'"{name}" has no value in {counted(int(count), "row")}.'

@@ -67,10 +67,20 @@ def _interval(estimate: Estimate) -> dict[str, float | None]:
     return {key: value if math.isfinite(value) else None for key, value in values.items()}
 
 
+def signal_names(model: Model) -> str:
+    """As in "speed from pwm"."""
+    return f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}"
+
+
+def gain_unit(model: Model, output: str, input: str) -> str:
+    """As in "rpm per V". Behind integrators, a gain is that of the output's rate or acceleration."""
+    per_time = ("", "/s", "/s²")[model.gains[output, input].integrators]
+    return f"{model.units.get(output, output)}{per_time} per {model.units.get(input, input)}"
+
+
 def describe(model: Model) -> list[str]:
     """`Model.describe`: lines of a label and a text."""
-    signals = f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}"
-    rows = [("model", f"{signals}, every {model.dt:.4g} s, {model.samples} samples")]
+    rows = [("model", f"{signal_names(model)}, every {model.dt:.4g} s, {model.samples} samples")]
     if model.changes:
         rows.append(("changes", f"{model.changes}; fitted to the {model.evidence.fitted} samples that still hold"))
     if model.evidence.fitted:
@@ -95,8 +105,7 @@ def _findings(model: Model) -> list[tuple[str, str]]:
         ("at", ", ".join(f"{name} {_amount(model, name, value, 4)}" for name, value in point) + " (95% intervals):")
     )
     for (output, name), gain in list(model.gains.items())[:_MOST_GAINS]:
-        unit = model.units.get(output, output) + ("", "/s", "/s²")[gain.integrators]
-        rows.append(("gain", f"{name} to {output}: {gain} {unit} per {model.units.get(name, name)}"))
+        rows.append(("gain", f"{name} to {output}: {gain} {gain_unit(model, output, name)}"))
     rows += [_mode(mode) for mode in model.modes[:_MOST_MODES]]
     if (
         len(model.gains) == 1

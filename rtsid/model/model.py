@@ -23,7 +23,7 @@ from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
 from rtsid.model.experience import Experience
 from rtsid.model.linearize import drift, linearize, state_at
 from rtsid.model.member import Floats, LearnedDynamics, require, wrap
-from rtsid.model.response import Gain, Mode, Response, dead_span
+from rtsid.model.response import Gain, Mode, Response, dead_span, slowest_time_s
 from rtsid.model.simulation import Band, Blend
 from rtsid.notebook import Displayed
 
@@ -264,7 +264,7 @@ class Model(Displayed):
         if order is not None and not (isinstance(order, int) and integrators <= order <= _MOST_ORDER):
             raise InputError(f"order must be a whole number from {integrators} to {_MOST_ORDER}, not {order!r}.")
         least, most = (0, _MOST_READABLE_ORDER) if order is None else (order - integrators,) * 2
-        slowest = min(max((1 / abs(mode.pole) for mode in self.modes if mode.pole), default=0), self.samples * self.dt)
+        slowest = min(slowest_time_s(self.modes), self.samples * self.dt)
         hertz, system = fitted_frequencies(self.dt, max(slowest, self.dt)), self.linearize()
         # Holding the input between samples delays the part that passes through the states by half a sample.
         held = np.exp(1j * np.pi * hertz * self.dt)
@@ -321,7 +321,7 @@ class Model(Displayed):
 
     def __repr__(self) -> str:
         trust = "trusted" if self.trust.ok else f"untrusted ({', '.join(dict.fromkeys(self.trust.codes))})"
-        signals = f"{', '.join(self.outputs)} from {', '.join(self.inputs) or 'no input'}"
+        signals = explain.signal_names(self)
         return f"<Model of {signals}: {self.member.name}, dt {self.dt:g} s, {self.samples} samples, {trust}>"
 
     def _copy(self, **changed: Any) -> Model:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid.estimate import Estimate
-from rtsid.lti import Linear
+from rtsid.lti import ALTERNATING_ANGLE, Linear, spectral_radius
 from rtsid.model.evidence import FOLDS
 from rtsid.model.linearize import linearize, state_at
 from rtsid.model.member import Floats, LearnedDynamics, Scaling
@@ -22,10 +22,9 @@ _INTEGRATOR_DISTANCE = 1e-6  # a pole this near to z = 1 is an integrator
 # How far from z = 1 a gain is taken, behind 0, 1 and 2 integrators. Rounding splits a double pole by 1e-8.
 _GAIN_OFFSETS = (1e-7, 1e-7, 1e-5)
 
-# A mode is not reported if it is:
+# A mode is not reported if it only alternates, or is:
 _LEAST_PROMINENCE = 0.01  # a smaller share of a step response, as hum is
-_LEAST_MODULUS = 0.2  # gone within a sample
-_MOST_ANGLE = 2.5  # or turning by more radians in a sample, so that it only alternates
+_LEAST_MODULUS = 0.2  # or gone within a sample
 
 _FLAT_SLOPE = 0.25  # over that of the main piece: a flatter piece of an input curve counts as dead
 _DEADBAND_SLACK = 0.02  # of an input's range: a deadband's least width, and how far from zero it may begin
@@ -57,10 +56,25 @@ class Mode(NamedTuple):
     damping: Estimate
 
     @property
+    def surely_decays(self) -> bool:
+        """Whether the whole interval of its rate is stable."""
+        return self.rate.high < 0
+
+    @property
+    def surely_grows(self) -> bool:
+        """Whether that interval is all unstable. An integrator's model often has a pole just outside the circle."""
+        return self.rate.low > 0
+
+    @property
     def time_constant(self) -> Estimate:
         """Seconds to decay, or if unstable to grow, by a factor e."""
         fast, slow = (self.rate.high, self.rate.low) if self.rate.value > 0 else (-self.rate.low, -self.rate.high)
         return Estimate(*(1 / rate if rate > 0 else math.inf for rate in (abs(self.rate.value), fast, slow)))
+
+
+def slowest_time_s(modes: Sequence[Mode]) -> float:
+    """The longest of the modes' time scales, 1 / |pole|. Integrators have none, and without any it is 0."""
+    return max((1 / abs(mode.pole) for mode in modes if mode.pole), default=0)
 
 
 def jackknife_margin(values: Floats) -> Floats:
@@ -99,9 +113,9 @@ class Response:
         """The transfer matrices at z, as (1 + FOLDS, outputs, inputs). The member's own comes first."""
         return np.array([system.transfer(z) for system in self._systems])
 
-    def growth(self) -> float:
-        """The spectral radius: the largest factor by which any motion grows in one sample."""
-        return float(np.abs(self._systems[0].poles()).max())
+    def spectral_radius(self) -> float:
+        """The largest factor by which any motion grows in one sample."""
+        return spectral_radius(self._systems[0].A)
 
     def gains(self, outputs: Sequence[str], inputs: Sequence[str]) -> dict[tuple[str, str], Gain]:
         """The steady gains, by (output, input).
@@ -130,7 +144,7 @@ class Response:
             np.where(abs(poles - 1) < _INTEGRATOR_DISTANCE, 1, poles) for poles in map(Linear.poles, self._systems)
         )
         modes = []
-        for pole in own[(own.imag >= 0) & (np.abs(own) > _LEAST_MODULUS) & (np.angle(own) < _MOST_ANGLE)]:
+        for pole in own[(own.imag >= 0) & (np.abs(own) > _LEAST_MODULUS) & (np.angle(own) < ALTERNATING_ANGLE)]:
             # A mode that outlasts the free runs is always shown: a fit cannot tell how much it adds up to.
             quick = abs(pole - 1) > 2 / horizon
             if quick and self._systems[0].prominence(pole, self._u_scale, horizon) < _LEAST_PROMINENCE:

@@ -22,7 +22,7 @@ def resting_states(model: Model, u: Floats, variant: Model | None = None) -> lis
     ny, (low, usual, high) = len(model.outputs), model.evidence.ranges
     slowest = model.modes[0] if model.evidence.fitted and model.modes else None
     lag = slowest.time_constant.value / model.dt if slowest else 0.0
-    if lag >= model.evidence.fitted or (slowest and slowest.rate.high >= 0):
+    if lag >= model.evidence.fitted or (slowest and not slowest.surely_decays):
         return [state_at(member, np.clip(0, low, high)[:ny], u) for member in members]
     states, held = [state_at(member, usual[:ny], u) for member in members], u.tolist()
     for member, state in zip(members, states, strict=True):

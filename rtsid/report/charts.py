@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtsid.logs.overview import min_max_decimate
 from rtsid.logs.table import Floats
 
 SIDE = 2000
@@ -116,20 +117,10 @@ def _points(series: Series) -> tuple[Floats, Floats]:
         x, y = x[np.isfinite(y)], y[np.isfinite(y)]
         x, y = x[:: 1 + len(x) // _MOST_DOTS], y[:: 1 + len(y) // _MOST_DOTS]
     elif series.form in ("line", "steps") and len(x) > 3 * _BUCKETS:
-        x, y = _extremes(x, y)
+        x, y = min_max_decimate(np.column_stack([x, y]), np.arange(_BUCKETS) * len(x) // _BUCKETS).T
     elif series.form == "steps":
         x, y = np.repeat(x, 2)[1:], np.repeat(y, 2)[:-1]
     return x, np.where(np.abs(y) < _LARGEST, y, math.nan)
-
-
-def _extremes(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """The least and the greatest value of each bucket of rows, so that no spike is lost."""
-    starts = np.arange(_BUCKETS) * len(x) // _BUCKETS
-    ends = np.append(starts[1:], len(x)) - 1
-    low, high = np.fmin.reduceat(y, starts), np.fmax.reduceat(y, starts)
-    falling = y[ends] < y[starts]
-    pairs = np.column_stack([np.where(falling, high, low), np.where(falling, low, high)])
-    return np.column_stack([x[starts], x[ends]]).ravel(), pairs.ravel()
 
 
 def _path(x: Floats, y: Floats, apart: bool) -> str:

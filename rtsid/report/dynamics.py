@@ -41,7 +41,7 @@ def response_sections(model: Model, samples: Samples | None) -> Iterator[Section
 
 def _steps_to_show(model: Model) -> int:
     """Until the slowest motion has settled, or an unstable one has grown twentyfold."""
-    clear = [mode.pole.real for mode in model.modes if mode.rate.low > 0 or mode.rate.high < 0]
+    clear = [mode.pole.real for mode in model.modes if mode.surely_grows or mode.surely_decays]
     growth = max(clear, default=0.0)
     seconds = 3 / growth if growth > 0 else 6 / -growth if growth else model.horizon * model.dt
     return int(np.clip(seconds / model.dt, _FEWEST_STEPS, _MOST_STEPS)) + model.lags
@@ -138,7 +138,7 @@ def _settled(model: Model, pairs: list[tuple[int, int]], count: int) -> Section:
 
 
 def _poles(model: Model, system: Linear, about: str) -> Section:
-    poles = np.linalg.eigvals(system.A)
+    poles = system.poles()
     poles = poles[np.abs(poles) > 1e-6]  # those at 0 only count the delay
     turn = np.linspace(0, 2 * math.pi, 121)
     reach = float(np.abs(poles).max(initial=1.0))

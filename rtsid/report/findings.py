@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from rtsid.estimate import Estimate
+from rtsid.logs.names import counted
 from rtsid.logs.table import Floats
+from rtsid.model.explain import gain_unit
 from rtsid.model.model import Model
-from rtsid.model.response import Gain
 from rtsid.report.charts import Series, chart
 from rtsid.report.section import Grid, Section, Tile, number, span, with_unit
 
@@ -18,19 +19,17 @@ def headline(model: Model) -> Iterator[Tile]:
     yield Tile(f"free-run error of {name}", number(errors.model.value, 3), model.units.get(name, ""), beside)
     if len(model.gains) == 1:
         (output, cause), gain = next(iter(model.gains.items()))
-        yield _tile("gain", gain, _gain_unit(model, output, cause, gain))
+        yield _tile("gain", gain, gain_unit(model, output, cause))
     if model.modes:
         slowest = model.modes[0]
         if slowest.pole.imag:
             yield _tile("resonance", slowest.frequency_hz, "Hz")
-        elif slowest.rate.low > 0:
+        elif slowest.surely_grows:
             yield _tile("unstable pole", slowest.rate, "1/s")
         elif model.time_constants:
             yield _tile("time constant", model.time_constants[0], "s")
     if model.inputs:
-        yield Tile(
-            "delay", number(model.delay * model.dt), "s", f"{model.delay} {'sample' if model.delay == 1 else 'samples'}"
-        )
+        yield Tile("delay", number(model.delay * model.dt), "s", counted(model.delay, "sample"))
 
 
 def model_section(model: Model) -> Section:
@@ -47,7 +46,7 @@ def model_section(model: Model) -> Section:
     if gains := [
         [
             f"{cause} → {output}",
-            _gain_unit(model, output, cause, gain),
+            gain_unit(model, output, cause),
             *_cells(gain),
             number(model.delays[cause] * model.dt),
         ]
@@ -87,10 +86,6 @@ def parameter_section(model: Model, history: Mapping[str, Floats]) -> Section:
     fitted = any("last" in found for found in (model.discerned or {}).values())
     how = "fitted to the whole log, beside their course" if fitted else "as discerned by the last sample"
     return Section("Parameters", f"The plant's physical parameters, {how}.", charts, [grid])
-
-
-def _gain_unit(model: Model, output: str, cause: str, gain: Gain) -> str:
-    return f"{model.units.get(output, output)}{('', '/s', '/s²')[gain.integrators]} per {model.units.get(cause, cause)}"
 
 
 def _tile(label: str, estimate: Estimate, unit: str) -> Tile:

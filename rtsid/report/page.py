@@ -11,6 +11,7 @@ import numpy as np
 from rtsid.identify.replacement import fitted_samples
 from rtsid.logs.fitting import Fit
 from rtsid.logs.samples import Log, Samples
+from rtsid.model.explain import signal_names
 from rtsid.model.member import wrap
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
@@ -69,7 +70,7 @@ def _own_samples(model: Model) -> Samples | None:
 
 def _facts(log: Log | None, model: Model | None) -> Iterator[str]:
     if model:
-        yield f"{', '.join(model.outputs)} from {', '.join(model.inputs) or 'no input'}"
+        yield signal_names(model)
     if log:
         yield f"{'a recording' if log.recording else 'a log'} of {log.rows:,} rows"
     elif model:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.logs.names import counted
 from rtsid.logs.samples import Samples
 from rtsid.logs.table import Floats
 from rtsid.model.member import Nonlinearity
@@ -53,7 +54,7 @@ def _cut(output: str, low: Floats, high: Floats, features: list[_Feature], dotte
     x = np.vstack([corners[[0, 1, 1, 0, 0], :, across], breaks]).T.ravel()
     y = np.vstack([corners[[0, 0, 1, 1, 0], :, up], breaks]).T.ravel()
     dots = [Series(features[across].values, features[up].values, "measured", "samples", "dots")] if dotted else []
-    label = f"{len(low)} {'cell' if len(low) == 1 else 'cells'} for {output}"
+    label = f"{counted(len(low), 'cell')} for {output}"
     return [chart(features[up].name, features[across].name, [*dots, Series(x, y, "model", label, "cells")], size)]
 
 
@@ -84,5 +85,5 @@ def _features(model: Model, tree: NarxModel, samples: Samples | None) -> list[_F
 
 
 def _lagged(name: str, values: Floats, usual: float, lag: int) -> _Feature:
-    earlier = f", {lag} {'sample' if lag == 1 else 'samples'} earlier" if lag else ""
+    earlier = f", {counted(lag, 'sample')} earlier" if lag else ""
     return _Feature(name + earlier, np.roll(values, lag), usual)

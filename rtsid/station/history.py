@@ -7,6 +7,8 @@ from bisect import bisect_left
 import numpy as np
 from numpy.typing import NDArray
 
+from rtsid.logs.overview import min_max_decimate
+
 Floats = NDArray[np.float64]
 
 KEPT_S = 25 * 3600
@@ -45,9 +47,7 @@ def outline(rows: Floats, interval_s: float) -> Floats:
         return rows
     # The intervals are fixed in time, or a scrolling chart would shimmer.
     starts = np.flatnonzero(np.diff(np.floor(rows[:, 0] / interval_s), prepend=-np.inf))
-    low, high = np.fmin.reduceat(rows, starts), np.fmax.reduceat(rows, starts)
-    falling = rows[starts] > rows[np.append(starts[1:], len(rows)) - 1]
-    return np.stack([np.where(falling, high, low), np.where(falling, low, high)], axis=1).reshape(-1, rows.shape[1])
+    return min_max_decimate(rows, starts)
 
 
 def _within(rows: Floats, start_s: float, end_s: float) -> Floats:

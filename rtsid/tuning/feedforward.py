@@ -15,6 +15,7 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.lti import Floats
 from rtsid.model.linearize import state_at
+from rtsid.model.response import slowest_time_s
 from rtsid.tuning.plant import SisoPlant
 
 _INPUTS = 16  # levels across the input's range,
@@ -105,7 +106,7 @@ def _simulate_held_inputs(plant: SisoPlant, of_position: bool) -> tuple[Floats, 
     levels = np.linspace(low, high, _STARTS + 2)[1:-1] if of_position else np.clip([0.0], low, high)
     states = np.repeat([state_at(model.member, *plant.rest_at(level)) for level in levels], _INPUTS, axis=0)
     u = np.tile(np.linspace(*model.ranges[name], _INPUTS), len(levels))
-    slowest = max((1 / abs(mode.pole) for mode in model.modes if mode.pole), default=0) / model.dt
+    slowest = slowest_time_s(model.modes) / model.dt
     delay = model.delays[name] + 1
     samples = int(np.clip(_LAGS_A_RUN * slowest, _SHORTEST_RUN, _LONGEST_RUN))
     inputs = np.tile(plant.point[1], (len(u), delay + samples, 1))

@@ -10,7 +10,7 @@ from scipy import interpolate, linalg, optimize
 
 from rtsid.control.linear import delay_feedthrough, transfer_at
 from rtsid.errors import InputError
-from rtsid.lti import Floats, Linear
+from rtsid.lti import ALTERNATING_ANGLE, Floats, Linear, rate_beyond_poles
 
 if TYPE_CHECKING:
     from rtsid.model.model import Model
@@ -20,14 +20,13 @@ _OTHER_STARTS = 0.3, 0.7  # of the limits, beside the operating point: a deadban
 _MOST_EVALUATIONS = 30
 
 _NO_DEADBAND = (0.0, 0.0)
-_STEPS_IN_A_RANGE = 10  # the slopes are taken one such step of the input apart,
-_SECANT_SPAN = 0.2  # each with this `span` of `Model.linearize`
+_STEPS_IN_A_RANGE = 10  # the slopes are taken one such step of the input apart
 
 _LASTING = 0.5  # a mode outlasts the model's horizon if it changes by less than this many e-folds in it
 _IDLE = 0.3  # of the response of all other modes: one that adds less is dropped
 
-# Resampling moves the poles that lie within these bounds. The others die at once or alias, and go into the numerator.
-_LEAST_RADIUS, _MOST_ANGLE = 0.05, 2.5
+# Resampling does not move a smaller pole, which dies at once, or one that alternates. Those go into the numerator.
+_LEAST_RADIUS = 0.05
 _SPARE_SAMPLES = 8  # of the step response that the numerator spans, beyond the system's order
 _SLOW = 1e-4  # the least distance from z = 1 at which the gains are matched
 
@@ -67,7 +66,7 @@ def linearized(model: Model, y: Floats, u: Floats, column: int) -> Linear:
         if low < high and low - step < at[column] < high + step:
             below = least < low - step / 2 and (at[column] < (low + high) / 2 or most < high + step / 2)
             at[column] = low - step if below else high + step
-        sides.append(model.linearize(y, at, span=_SECANT_SPAN))
+        sides.append(model.linearize(y, at))
     one, other = sides
     matrices = (one.A + other.A) / 2, (one.B + other.B)[:, [column]] / 2, one.C, one.D[:, [column]]
     if not all(np.isfinite(matrix).all() for matrix in matrices):
@@ -80,15 +79,15 @@ def resampled(system: Linear, ratio: float) -> Linear:
 
     The poles are moved exactly, and the zeros are those that give the same step response at the new instants.
     """
-    poles = np.linalg.eigvals(system.A)
-    lasting = poles[(abs(poles) > _LEAST_RADIUS) & (abs(np.angle(poles)) < _MOST_ANGLE)]
-    denominator = np.atleast_1d(np.poly(lasting.astype(complex) ** ratio).real)
+    poles = system.poles()
+    lasting = poles[(abs(poles) > _LEAST_RADIUS) & (abs(np.angle(poles)) < ALTERNATING_ANGLE)]
+    denominator = np.atleast_1d(np.poly(lasting**ratio).real)
     taps = math.ceil((len(system.A) + _SPARE_SAMPLES) / ratio) + len(denominator)
     steps = system.step_response(math.ceil(taps * ratio) + 2)[:, 0, 0]
     pulses = np.diff(interpolate.PchipInterpolator(np.arange(len(steps)), steps)(ratio * np.arange(taps + 1)))
     numerator = np.convolve(denominator, pulses)[:taps]
     # What interpolation and dropped poles leave over must not change the response's slow part.
-    slow = 1 + max(2 * (abs(poles).max() - 1), _SLOW)
+    slow = 1 + rate_beyond_poles(abs(poles).max(), _SLOW)
     backward = slow ** (-ratio * np.arange(taps + 1))
     wanted = transfer_at(system, np.array([slow + 0j]))[0, 0, 0].real * (denominator @ backward[: len(denominator)])
     numerator *= wanted / (numerator @ backward[1:])
@@ -103,7 +102,7 @@ def _without_idle_modes(system: Linear, horizon: int) -> Linear:
     A fit cannot tell even whether they grow or decay, and no controller can move them.
     """
     near = _LASTING / horizon
-    for pole in np.linalg.eigvals(system.A):
+    for pole in system.poles():
         if pole.imag >= 0 and abs(abs(pole) - 1) < near:
             system = _without_modes_at(system, pole / abs(pole) if abs(pole - 1) > near else 1, horizon)
     return system

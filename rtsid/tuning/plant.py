@@ -10,7 +10,7 @@ import numpy as np
 from rtsid.control.linear import transfer_at
 from rtsid.control.margins import Margins, margins_of
 from rtsid.errors import InputError
-from rtsid.lti import Complexes, Floats, Linear
+from rtsid.lti import Complexes, Floats, Linear, rate_beyond_poles
 from rtsid.model.departures import jackknife_models
 from rtsid.model.member import Flags
 from rtsid.model.model import Model
@@ -74,12 +74,12 @@ class SisoPlant:
         self.noise = max(model.noise[output], model.errors[output].trivial.value * _QUIETEST)
         self.point = self.rest_at(setpoint)
         own = self._linearized(model)
-        poles = np.linalg.eigvals(own.A).astype(complex)
-        self.growth = float(abs(poles).max()) - 1
+        poles = own.poles()
+        radius = float(abs(poles).max())
+        self.growth = radius - 1
         self.unstable = self.growth * model.evidence.fitted / self._ratio > _UNSTABLE_GROWTH
         self.frequencies = _frequencies(poles)
-        # Just right of every pole, the transfer function has the sign in which the input pushes in the end.
-        beyond = 1 + max(2 * self.growth, self._ratio / max(model.evidence.fitted, 1))
+        beyond = 1 + rate_beyond_poles(radius, self._ratio / max(model.evidence.fitted, 1))
         push = transfer_at(own, np.array([beyond + 0j])).real.item()
         if not push:
             raise InputError(f'in the model, "{model.inputs[column]}" does not move "{output}".')
@@ -120,7 +120,7 @@ class SisoPlant:
         return resampled(system, self._ratio) if abs(self._ratio - 1) > SAME_PERIOD else system
 
     def _response(self, system: Linear) -> FrequencyResponse:
-        points, poles = np.exp(1j * self.frequencies), np.linalg.eigvals(system.A)
+        points, poles = np.exp(1j * self.frequencies), system.poles()
         phases = np.unwrap(np.angle(1 - poles[abs(poles) > _AT_THE_ORIGIN, None] / points)).sum(axis=0)
         return FrequencyResponse(self.sign * transfer_at(system, points)[:, 0, 0], float(phases[-1] - phases[0]))
 

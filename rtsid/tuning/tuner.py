@@ -132,9 +132,7 @@ class Tuner:
         self.holding_input = float(self.plant.point[1][column])
         self.reverse = self.plant.sign < 0
         if self.reverse and board.heats_only:
-            raise InputError(
-                f'"{self.output}" falls as "{self.input}" rises, and the PID of {board.name} only heats.'
-            )
+            raise InputError(f'"{self.output}" falls as "{self.input}" rises, and the PID of {board.name} only heats.')
         self.start = self._idle_level() if start is None else self._checked_level(start)
         if self.start == self.setpoint:
             raise InputError("--from and --setpoint are the same, so there is no step.")

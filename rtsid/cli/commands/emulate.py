@@ -16,7 +16,7 @@ from typer import Option
 from rtsid.adapters.standins import find_subject, stand_in
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json
 from rtsid.cli.platforms import require_posix
-from rtsid.cli.reading import print_lines
+from rtsid.cli.reading import Texts, print_lines
 from rtsid.emulator.bench import Bench
 from rtsid.emulator.faults import FaultKind
 from rtsid.errors import InputError
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from rtsid.emulator.board_under_test import Played
 
 _NOISE_SHARE = 0.001
-Texts = list[str] | None
 
 
 def command(

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, split_commas
+from rtsid.cli.reading import Texts
 from rtsid.discern.network import is_network_file, load_network
 from rtsid.errors import InputError
 from rtsid.export import matrices, spreadsheet
@@ -17,15 +18,13 @@ from rtsid.export.footprint import UNO_FLASH_BYTES, UNO_RAM_BYTES
 from rtsid.export.header import PREFIX, Header
 from rtsid.export.network import network_header
 from rtsid.files import write_atomically
-from rtsid.logs.names import listed
+from rtsid.logs.names import counted, listed
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.samples import is_model_file
 from rtsid.model.model import Model, load
 
 _SUFFIXES = {"--at": (".mat", ".json"), "--prefix": (".h",), "--ticks": (".csv",)}
 _SUFFIXES |= {"--track": (".h",), "--linear": (".h", ".fmu", ".mat", ".json")}
-
-Texts = list[str] | None
 
 
 class _Export(NamedTuple):
@@ -104,7 +103,7 @@ def _header(model: Model, prefix: str) -> _Export:
     size = header.footprint
     verdict = "It fits an Uno." if size.fits_uno else _too_large(model)
     lines = [
-        f"{prefix}_predict reads {model.lags} {'row' if model.lags == 1 else 'rows'}, one every {model.dt:.4g} s.",
+        f"{prefix}_predict reads {counted(model.lags, 'row')}, one every {model.dt:.4g} s.",
         f"On an AVR it takes {size}. {verdict}",
     ]
     facts = {"lags": model.lags, **size._asdict(), "fits_uno": size.fits_uno, "notes": header.notes}
@@ -200,6 +199,6 @@ def _recording(recording: Recording, to: Path, ticks: bool) -> _Export:
         "lags": recording.header.lags,
     }
     again = shlex.join(["rtsid", "fit", str(to), *(f"--{flag}={value}" for flag, value in flags.items() if value)])
-    lines = [f"{rows:,} samples, {gaps:,} {'gap' if gaps == 1 else 'gaps'}.", *notes, f"To fit it: {again}"]
+    lines = [f"{rows:,} samples, {counted(gaps, 'gap')}.", *notes, f"To fit it: {again}"]
     facts = {"rows": rows, "gaps": gaps, "dt": recording.dt, "notes": notes}
     return _Export(spreadsheet.samples_csv(recording), facts, lines)

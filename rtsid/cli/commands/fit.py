@@ -11,6 +11,7 @@ from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, OverwriteFlag, print_json, split_commas
 from rtsid.files import write_or_rescue
 from rtsid.logs.fitting import fit
+from rtsid.logs.names import counted
 from rtsid.plants import find
 
 
@@ -66,7 +67,7 @@ def command(
     if as_json:
         print_json(result.summary() | {"saved": str(save) if save else None})
         return
-    gaps = f", with {result.gaps:,} {'gap' if result.gaps == 1 else 'gaps'}" if result.gaps else ""
+    gaps = f", with {counted(result.gaps, 'gap')}" if result.gaps else ""
     read = f"Read {result.rows:,} rows from {', '.join(map(str, logs))}{gaps}."
     reading.print_lines(
         [read, *result.notes, "", *result.describe(), *([f"Saved the model as {save}."] if save else [])]

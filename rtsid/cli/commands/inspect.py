@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from rtsid.cli import reading
 from rtsid.cli.output import JsonFlag, print_json
 from rtsid.logs.columns.contents import summarise
+from rtsid.logs.names import counted
 from rtsid.logs.samples import is_model_file, read_log
 
 
@@ -51,10 +52,10 @@ def command(
 
 def _headline(summary: dict[str, Any]) -> str:
     rows, dt, gaps = summary["rows"], summary["dt"], summary["gaps"]
-    parts = [f"a {summary['kind']} of {rows:,} {'row' if rows == 1 else 'rows'}"]
+    parts = [f"a {summary['kind']} of {counted(rows, 'row')}"]
     if dt:
         parts += [f"one every {dt:.4g} s ({1 / dt:.4g} Hz)", f"{rows * dt:,.5g} s in all"]
-    return ", ".join(parts + ([f"{gaps:,} {'gap' if gaps == 1 else 'gaps'}"] if gaps else []))
+    return ", ".join(parts + ([counted(gaps, "gap")] if gaps else []))
 
 
 def _table(columns: dict[str, dict[str, Any]]) -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rtsid.errors import InputError
-from rtsid.logs.names import find, unnamed
+from rtsid.logs.names import counted, find, unnamed
 from rtsid.logs.table import Flags, Floats, Table
 from rtsid.logs.timing import clock
 from rtsid.logs.timing.clock import Likeness
@@ -256,9 +256,9 @@ def _adopt(sampling: Sampling, name: str, steps: Steps, seconds: float | None) -
         sampling.dt = float(f"{steps.usual * seconds:.{4 if seconds > 3600 else 6}g}")
     sampling.gaps[1:] |= steps.restarts if steps.uneven else steps.lost | steps.restarts
     if not steps.uneven and (lost := np.count_nonzero(steps.lost)):
-        sampling.notes.append(f'"{name}" skips ahead in {lost:,} {"place" if lost == 1 else "places"}.')
+        sampling.notes.append(f'"{name}" skips ahead in {counted(int(lost), "place")}.')
     if restarts := np.count_nonzero(steps.restarts):
-        sampling.notes.append(f'"{name}" starts again in {restarts:,} {"place" if restarts == 1 else "places"}.')
+        sampling.notes.append(f'"{name}" starts again in {counted(int(restarts), "place")}.')
     if steps.bursty:
         sampling.notes.append(
             f'"{name}" is coarse or comes in bursts, so the rows are taken as evenly spaced at its average pace.'
