@@ -10,6 +10,9 @@ import numpy as np
 
 from rtsid.errors import InputError
 
+cdef enum:
+    NOISE_COLUMNS = PERSISTENCE + 1
+
 
 cdef class Memory:
     def __cinit__(self):

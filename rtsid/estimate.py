@@ -42,7 +42,7 @@ class Estimate(_Interval):
 
 
 class ParameterEstimate(_Interval, dict[str, Any]):
-    """A dict, so that it goes into JSON as it is."""
+    """A physical parameter's estimate, with keys such as `value` and `interval`. As a dict, it is ready for JSON."""
 
     def __missing__(self, key: str) -> float:
         if key not in ("low", "high"):

@@ -12,7 +12,7 @@ StrPath = str | os.PathLike[str]
 
 
 def write_atomically(path: StrPath, content: bytes | Iterable[bytes], overwrite: bool = True) -> None:
-    """Without `overwrite` it keeps a file that is there, however lately that appeared."""
+    """Writes a draft beside the file, and renames it. Without `overwrite`, even a file that has just appeared stays."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file.")
@@ -36,6 +36,7 @@ def write_atomically(path: StrPath, content: bytes | Iterable[bytes], overwrite:
 
 
 def _add_name(draft: Path, target: Path) -> None:
+    """Gives the draft the target's name, or raises FileExistsError if that is taken."""
     try:
         target.hardlink_to(draft)
     except OSError:  # FAT, as on a memory stick, has no links
@@ -44,7 +45,7 @@ def _add_name(draft: Path, target: Path) -> None:
 
 
 def write_or_rescue(path: StrPath, content: bytes, overwrite: bool) -> None:
-    """For what took long to make. If it cannot go to `path`, the error says where it is."""
+    """Writes a result that took long to make. If it cannot go to `path`, the error says where it went instead."""
     try:
         write_atomically(path, content, overwrite)
     except InputError as error:

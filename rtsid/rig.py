@@ -71,6 +71,7 @@ class Signal:
 
 
 def name_and_number(text: str, example: str) -> tuple[str, float]:
+    """Parses `name=value`. `example` goes into the message if that fails."""
     name, _, value = text.rpartition("=")
     with contextlib.suppress(ValueError):
         if name.strip():
@@ -108,7 +109,7 @@ class Rig:
         return self.commands or tuple(signal for signal in self.inputs if signal.limited)
 
     def require_signals(self, whose: str, outputs: Iterable[str], inputs: Iterable[str]) -> None:
-        """Of a model or a plant: the same names in the same order, whatever their case."""
+        """Raises InputError unless a model or a plant (`whose`) has the rig's signals in its order, in any case."""
         for kind, known, signals in (("outputs", list(outputs), self.outputs), ("inputs", list(inputs), self.inputs)):
             given = [signal.name for signal in signals]
             if [name.casefold() for name in known] != [name.casefold() for name in given]:

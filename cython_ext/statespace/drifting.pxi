@@ -8,7 +8,7 @@
 # `coast` is where the output would be with no force on it: the polynomial through its lags. `top` is its highest
 # difference. Mobility is the inverse of an inertia, so with the gain it also stands for a weight.
 
-cdef double DAMPING = 0.2  # so that all three kinds are of a size
+cdef double DAMPING = 0.2  # scales the damping, so that one prior suits it, the gains and the mobilities
 cdef double LARGEST_CONTEXT = 1.5  # either way. For a gain, that is a factor of 4.5
 cdef double CONTEXT_PRIOR = 0.3  # the deviation with which the filter starts
 cdef double MOST_UNDAMPING = 0.4  # more would make a model run away by itself

@@ -349,7 +349,7 @@ cdef class StateSpace(Memory):
             self.read(&state[0], kalman.expected, SMOOTH_SLOPES)
             for i in range(self.n_outputs):
                 self.multiply(1, self.C + i * n, kalman.covariance, False, kalman.spare, 1, n, n)
-                V[k, i] = dot(self.C + i * n, kalman.spare, n) + self.noise[4 * i + MEASUREMENT]
+                V[k, i] = dot(self.C + i * n, kalman.spare, n) + self.noise[NOISE_COLUMNS * i + MEASUREMENT]
                 V[k, i] *= self.y_scale[i] ** 2
             memcpy(kalman.x, &state[0], n * sizeof(double))
             self.advance(kalman.x, SMOOTH_SLOPES)

@@ -1,6 +1,9 @@
 # The extended Kalman filter, for any StateSpace. Its caller advances `x` and reads `expected`, so that a fit can use
 # the same Jacobians for its own gradients.
 
+# Of an innovation. Outside these, the reading is already known exactly or the model has diverged, and it is skipped.
+cdef double LEAST_VARIANCE = 1e-100, MOST_VARIANCE = 1e100
+
 
 @cython.final
 cdef class KalmanFilter(Memory):
@@ -13,8 +16,8 @@ cdef class KalmanFilter(Memory):
         self.spare = self.gain + n * system.n_outputs
         # Without noise in the readings or a load behind them, the filter only copies them into the state.
         self.exact = system.shows_state
-        for i in range(system.n_outputs):
-            self.exact &= system.noise[4 * i + MEASUREMENT] == 0 and system.noise[4 * i + LOAD] == 0
+        for i in range(0, NOISE_COLUMNS * system.n_outputs, NOISE_COLUMNS):
+            self.exact &= system.noise[i + MEASUREMENT] == 0 and system.noise[i + LOAD] == 0
 
     cdef void start(self, const double* y, const unsigned char* measured, const double* u, Py_ssize_t first,
                     Py_ssize_t row) noexcept nogil:
@@ -47,10 +50,10 @@ cdef class KalmanFilter(Memory):
         self.system.disturb(P)
         for i in range(at, min(n, at + self.system.n_outputs)):
             P[i * n + i] += noise[LOAD] * (1 - noise[PERSISTENCE] * noise[PERSISTENCE])
-            noise += 4
+            noise += NOISE_COLUMNS
 
     cdef void correct(self, const double* y, const unsigned char* measured, bint keeps_gain) noexcept nogil:
-        """The measurement update, by each output that was measured in turn. O(outputs order^2).
+        """The measurement update, sequentially by each output that was measured. O(outputs order^2).
 
         With `keeps_gain`, `gain` is left as the one Kalman gain that would have done the same.
         """
@@ -79,8 +82,8 @@ cdef class KalmanFilter(Memory):
             for j in range(n):
                 if c[j] != 0:
                     axpy(c[j], self.covariance + j * n, column, n)
-            variance = dot(c, column, n) + self.system.noise[4 * i + MEASUREMENT]
-            if not 1e-100 < variance < 1e100:
+            variance = dot(c, column, n) + self.system.noise[NOISE_COLUMNS * i + MEASUREMENT]
+            if not LEAST_VARIANCE < variance < MOST_VARIANCE:
                 continue
             if keeps_gain:
                 # This innovation is the output's own, less what the earlier corrections have already explained.

@@ -64,7 +64,7 @@ cdef class Latent(StateSpace):
             if size:
                 sensor = self.weights + self.sensors_at + i * size
                 levels[1 + i] = invert_curve(sensor, self.sensor_knots, levels[1 + i])
-            x[self.n + i], variances[self.n + i] = 0, self.noise[4 * i + LOAD]
+            x[self.n + i], variances[self.n + i] = 0, self.noise[NOISE_COLUMNS * i + LOAD]
         for i in range(self.n):
             x[i], variances[i] = dot(&self.rest[i, 0], levels, 1 + ny), 1
         return True
@@ -93,7 +93,7 @@ cdef class Latent(StateSpace):
         for i in range(self.hidden):
             drive = dot(self.weights + self.hidden_at + i * self.n_features, self.features, self.n_features)
             root = sqrt(1 + drive * drive)
-            if self.hinges[i]:
+            if self.hinges[i]:  # a soft hinge is sqrt(1 + x^2) - 1, and a sigmoid is its derivative
                 self.units[i], self.unit_slopes[i] = root - 1, drive / root
             else:
                 root = 1 / root
@@ -140,8 +140,8 @@ cdef class Latent(StateSpace):
                 for j in range(n):
                     self.A[i * self.order + j] = self.scales[i] * by_feature[1 + j]
         for i in range(self.n_outputs):
-            x[n + i] *= self.noise[4 * i + PERSISTENCE]
-            self.A[(n + i) * (self.order + 1)] = self.noise[4 * i + PERSISTENCE]
+            x[n + i] *= self.noise[NOISE_COLUMNS * i + PERSISTENCE]
+            self.A[(n + i) * (self.order + 1)] = self.noise[NOISE_COLUMNS * i + PERSISTENCE]
         return 0
 
     cdef void read(self, const double* x, double* y, Slopes slopes) noexcept nogil:
@@ -170,7 +170,7 @@ cdef class Latent(StateSpace):
         for i in range(self.n_outputs):
             push = &self.disturbances[i, 0]
             for j in range(self.n):
-                axpy(self.noise[4 * i + PROCESS] * push[j], push, covariance + j * self.order, self.n)
+                axpy(self.noise[NOISE_COLUMNS * i + PROCESS] * push[j], push, covariance + j * self.order, self.n)
 
     cdef void fill_B(self) noexcept nogil:
         self.fill_by_taps(0, self.n, self.B)

@@ -61,8 +61,8 @@ cdef class Narx(StateSpace):
                 x[lag * ny + i] = (y[max(row - lag, first) * ny + i] - self.y_centre[i]) / self.y_scale[i]
                 if self.sensor_knots:
                     x[lag * ny + i] = invert_curve(sensor, self.sensor_knots, x[lag * ny + i])
-                variances[lag * ny + i] = self.noise[4 * i + MEASUREMENT] + self.curved_sensor
-            x[self.lags * ny + i], variances[self.lags * ny + i] = 0, self.noise[4 * i + LOAD]
+                variances[lag * ny + i] = self.noise[NOISE_COLUMNS * i + MEASUREMENT] + self.curved_sensor
+            x[self.lags * ny + i], variances[self.lags * ny + i] = 0, self.noise[NOISE_COLUMNS * i + LOAD]
         return False
 
     @cython.final
@@ -104,7 +104,7 @@ cdef class Narx(StateSpace):
         self.gather(x)
         for i in range(self.hidden):
             drive = dot(self.weights + self.hidden_at + i * nx, self.features, nx)
-            inverse_root = 1 / sqrt(1 + drive * drive)
+            inverse_root = 1 / sqrt(1 + drive * drive)  # a unit is the algebraic sigmoid, x / sqrt(1 + x^2)
             self.units[i], self.unit_slopes[i] = drive * inverse_root, inverse_root * inverse_root * inverse_root
         if self.forest is not None:
             self.forest.predict(self.features + 1, following)
@@ -128,7 +128,7 @@ cdef class Narx(StateSpace):
             x[i] = x[i - ny]
         for i in range(ny):
             x[i] = following[i]
-            x[loads + i] *= self.noise[4 * i + PERSISTENCE]
+            x[loads + i] *= self.noise[NOISE_COLUMNS * i + PERSISTENCE]
         return 0
 
     @cython.final
@@ -187,7 +187,7 @@ cdef class Narx(StateSpace):
     cdef void disturb(self, double* covariance) noexcept nogil:
         cdef int i
         for i in range(self.n_outputs):
-            covariance[i * self.order + i] += self.noise[4 * i + PROCESS]
+            covariance[i * self.order + i] += self.noise[NOISE_COLUMNS * i + PROCESS]
 
     cdef void carry(self, const double* table, double* following, int width) noexcept nogil:
         """Only the first rows of A are stored. The others shift the outputs and fade the loads."""
@@ -196,7 +196,7 @@ cdef class Narx(StateSpace):
         self.multiply(1, self.A, table, False, following, ny, self.order, width)
         memcpy(following + ny * width, table, (at - ny * width) * sizeof(double))
         for i in range(ny):
-            persistence = self.noise[4 * i + PERSISTENCE]
+            persistence = self.noise[NOISE_COLUMNS * i + PERSISTENCE]
             for j in range(at, at + width):
                 following[j] = persistence * table[j]
             at += width

@@ -11,7 +11,7 @@ from rtsid.adapters import frames
 from rtsid.adapters.base import Reading
 from rtsid.adapters.columns import Columns
 from rtsid.adapters.dialect import REORDERED_S, Dialect, Settings
-from rtsid.adapters.frames import Greeting, Role, State
+from rtsid.adapters.frames import SEQUENCE_WRAP, TIME_WRAP, Greeting, Role, State
 from rtsid.adapters.strays import STALE_S
 from rtsid.errors import InputError, RigError
 from rtsid.logs.text.decoration import printable
@@ -20,7 +20,6 @@ from rtsid.rig import Rig, Signal
 _REPEAT_AFTER = 0.3  # of the board's timeout: on a slow rig, two repeats in a row may still be lost
 _ARMING_S = 1.0  # far longer than any link takes there and back
 _MANY_LOSSES = 25  # worth a word: a start or a replug causes a few
-_SEQUENCE_WRAP, _TIME_WRAP = 1 << 16, 1 << 32  # the board counts samples in 16 bits, and microseconds in 32
 _DRIVEN = (Role.INPUT, Role.COMMAND)
 
 
@@ -88,7 +87,7 @@ class FramedDialect(Dialect):
         self.speaks_at_s = now + _REPEAT_AFTER * self._timeout_s
         if not (self.settings.datagrams and self._last):
             return self._message
-        self._stamps = (self._stamps + 1) % _SEQUENCE_WRAP
+        self._stamps = (self._stamps + 1) % SEQUENCE_WRAP
         return frames.encode(frames.Stamp(self._last.sequence, self._stamps)) + self._message
 
     def unrecognised(self) -> str:
@@ -182,7 +181,7 @@ class FramedDialect(Dialect):
     def _overtaken(self, sample: frames.Sample) -> bool:
         if not (self.settings.datagrams and self._last):
             return False
-        behind = (self._last.sequence - sample.sequence) % _SEQUENCE_WRAP
+        behind = (self._last.sequence - sample.sequence) % SEQUENCE_WRAP
         late = behind <= max(REORDERED_S / self._period_s, 1)
         self.counts["samples out of order"] += late
         return late
@@ -212,8 +211,8 @@ class FramedDialect(Dialect):
         """Whether samples were lost."""
         if not self._last:
             return False
-        periods = (sample.sequence - self._last.sequence) % _SEQUENCE_WRAP
-        elapsed_s = (sample.time_us - self._last.time_us) % _TIME_WRAP / 1e6
+        periods = (sample.sequence - self._last.sequence) % SEQUENCE_WRAP
+        elapsed_s = (sample.time_us - self._last.time_us) % TIME_WRAP / 1e6
         # Both counters wrap. After a reset they no longer agree with each other, and only our own clock can tell.
         if periods and abs(elapsed_s / self._period_s - periods) < 1:
             self._time_s += elapsed_s

@@ -10,7 +10,10 @@ from cobs import cobs
 from msgpack import Packer
 from msgspec.structs import astuple
 
+SEQUENCE_WRAP, TIME_WRAP = 1 << 16, 1 << 32  # the board counts samples in 16 bits, and microseconds in 32
 VERSION = 1
+_SHORTEST_CHECKED = 4  # bytes: an array's head, its tag and the CRC
+_FIXARRAY = 9  # the high four bits of the first byte of a short array in MessagePack
 LONGEST_FRAME = 128
 MOST_SIGNALS = 8
 
@@ -110,9 +113,9 @@ def decode(frame: bytes) -> Message | Foreign | None:
     """The message between two zeros, or None if it is damaged."""
     try:
         checked = cobs.decode(frame)
-        if len(frame) > LONGEST_FRAME or len(checked) < 4 or crc_hqx(checked, 0xFFFF):
+        if len(frame) > LONGEST_FRAME or len(checked) < _SHORTEST_CHECKED or crc_hqx(checked, 0xFFFF):
             return None
-        if checked[0] >> 4 == 9 and checked[1] == 0 and checked[2] != VERSION:
+        if checked[0] >> 4 == _FIXARRAY and checked[1] == 0 and checked[2] != VERSION:
             return Foreign(checked[2])
         message: Message = _unpack(checked[:-2])
     except (cobs.DecodeError, msgspec.DecodeError, UnicodeDecodeError):

@@ -12,6 +12,7 @@ from rtsid.logs.text.lines import LineReader
 STALE_S = 0.03  # a USB bridge hands over what it held from before the port was opened within 16 ms
 _NUMBER = re.compile(r"(?<![\w\[])-?\d+\.?\d*")
 _MOST_UNANSWERED = 32  # commands that an echo may still be of: most sketches echo none
+_TWO_DECIMALS = 0.0051  # the most that an echo differs by, if the sketch prints it as Arduino does by default
 
 
 class StaleFilter:
@@ -48,7 +49,7 @@ class EchoReader(LineReader):
         for place, command in enumerate(self.unanswered):
             # A sketch may cut the value to a whole number, or print it with two decimals.
             if len(command) == len(numbers) and all(
-                number == int(value) or abs(number - value) < 0.0051
+                number == int(value) or abs(number - value) < _TWO_DECIMALS
                 for number, value in zip(numbers, command, strict=True)
             ):
                 del self.unanswered[place]

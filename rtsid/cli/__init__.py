@@ -15,6 +15,8 @@ from rtsid.cli import commands
 from rtsid.descriptors import reserve_standard_descriptors
 from rtsid.errors import InputError, RigError
 
+_FAILED, _WRONG_CALL = 1, 2  # exit statuses
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -24,11 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _application(arguments[0])(arguments, prog_name="rtsid", standalone_mode=False) or 0
     except InputError as error:
-        return _fail(str(error), 2)
+        return _fail(str(error), _WRONG_CALL)
     except RigError as error:
-        return _fail(str(error), 1)
+        return _fail(str(error), _FAILED)
     except typer.TyperException as error:
-        return _fail(error.format_message(), 2)
+        return _fail(error.format_message(), _WRONG_CALL)
 
 
 def _replace_closed_streams() -> None:

@@ -18,7 +18,7 @@ from rtsid.files import check_writable
 if TYPE_CHECKING:
     from rtsid.logs.samples import ReadOptions
 
-_QUIET_S = 0.5
+_QUIET_S = 0.5  # a shorter job gets no progress bar
 
 
 class Mark(StrEnum):
@@ -70,13 +70,14 @@ def check_target(target: Path, sources: Iterable[Path | None], overwrite: bool) 
 
 
 def print_lines(lines: Iterable[str]) -> None:
+    """Control characters are replaced, so that a name from a log cannot command the terminal."""
     for line in lines:
         stdout.print("".join(c if c.isprintable() or c == "\t" else "\ufffd" for c in line), soft_wrap=True)
 
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """It appears only on a terminal, and only once the job has proved long."""
+    """Gives a function of the task and the share done. The bar appears only on a terminal, once the job proves long."""
     started, bar = time.monotonic(), None
     with contextlib.ExitStack() as stack:
 

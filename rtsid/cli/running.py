@@ -17,7 +17,7 @@ from rtsid.runtime.result import Result, Status
 from rtsid.runtime.run import run
 from rtsid.runtime.worker import Worker
 
-_PATIENCE_S = 3.0
+_PATIENCE_S = 3.0  # for the live view to draw its last frame
 
 
 @contextlib.contextmanager

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from rtsid.adapters.standins import Subject
 
 PROTOCOLS = ("text", "framed")
-_MOST_HELD = 1 << 16
+_MOST_HELD = 1 << 16  # bytes that wait for the host, as in a driver's buffer
+_MOST_GARBAGE = 40  # bytes after a message
+_ENDLESS_LINE = b"7" * 1000  # what each sample adds to it
 
 
 class Status(NamedTuple):
@@ -39,8 +41,10 @@ class Status(NamedTuple):
 
 
 class Bench:
-    """The plant may be a model, and takes the options of `SimulatedRig`. `delay` (samples) and `rate_hz` replace its
-    own. `drift` is the error of the board's clock, such as 0.005. `echo` is for text lines, and `timeout_s` for frames.
+    """A discrete-event simulation of all that lies beyond the port.
+
+    The plant may be a model, and takes the options of `SimulatedRig`. `delay` (samples) and `rate_hz` replace its own.
+    `drift` is the error of the board's clock, such as 0.005. `echo` is for text lines, and `timeout_s` for frames.
     """
 
     def __init__(
@@ -65,11 +69,17 @@ class Bench:
             raise InputError(f'the emulator speaks {" or ".join(PROTOCOLS)}, not "{protocol}".')
         self.plant, self.protocol = find_subject(plant), protocol
         self.stand_in = stand_in(
-            self.plant, parameters=parameters, noise=noise, seed=seed, state=state, rate_hz=rate_hz,
-            delay=delay, variant=variant,
-        )  # fmt: skip
+            self.plant,
+            parameters=parameters,
+            noise=noise,
+            seed=seed,
+            state=state,
+            rate_hz=rate_hz,
+            delay=delay,
+            variant=variant,
+        )
         self.rig = self.stand_in.rig
-        self._rng, self._pace = np.random.default_rng(seed), 1 + drift
+        self._rng, self._clock_rate = np.random.default_rng(seed), 1 + drift
         self._boot: Callable[[int], Sketch] = (
             partial(TextSketch, self.rig, echo=echo)
             if protocol == "text"
@@ -96,21 +106,21 @@ class Bench:
 
     @property
     def next_event_s(self) -> float:
-        return self._next_s() / self._pace
+        return self._next_s() / self._clock_rate
 
     def status(self) -> Status:
         sketch = self._sketch
         outputs = dict(zip((s.name for s in self.rig.outputs), self.stand_in.outputs(), strict=True))
         inputs = dict(zip((s.name for s in self.rig.inputs), sketch.inputs, strict=True))
-        return Status(self._time_s / self._pace, outputs, inputs, sketch.armed, sketch.commands, self._received)
+        return Status(self._time_s / self._clock_rate, outputs, inputs, sketch.armed, sketch.commands, self._received)
 
     def inject(self, fault: Fault) -> None:
         self._schedule(fault.at_s, partial(self._begin, fault.kind))
         self._schedule(fault.at_s + fault.seconds, partial(self._end, fault.kind))
 
     def schedule(self, changes: Mapping[float, Mapping[str, float]], faults: Iterable[Fault]) -> None:
-        """Their times count from now."""
-        now_s = self._time_s / self._pace
+        """Plans changes of the plant's parameters, and faults. Their times count from now."""
+        now_s = self._time_s / self._clock_rate
         for fault in faults:
             self.inject(replace(fault, at_s=now_s + fault.at_s))
         for at_s, parameters in changes.items():
@@ -122,7 +132,8 @@ class Bench:
         self._schedule(at_s, partial(self.stand_in.change, parameters))
 
     def advance(self, now: float) -> None:
-        while (next_s := self._next_s()) / self._pace <= now:
+        """Plays every sample, timeout and planned event up to `now`, in seconds by the host's clock."""
+        while (next_s := self._next_s()) / self._clock_rate <= now:
             self._time_s, before = max(self._time_s, next_s), self._sketch.inputs
             if self._agenda and self._agenda[0][0] == next_s:
                 heapq.heappop(self._agenda)[2]()
@@ -131,14 +142,14 @@ class Bench:
             else:
                 self._sample()
             self._note_change(before)
-        self._time_s = max(self._time_s, now * self._pace)
+        self._time_s = max(self._time_s, now * self._clock_rate)
 
     def receive(self, data: bytes) -> None:
         self._received += len(data)
         if not (self._active[FaultKind.DEAF] or self._active[FaultKind.RESET]):
             before = self._sketch.inputs
             self._sketch.receive(
-                self._flip(data) if self._active[FaultKind.CORRUPT] else data, self._time_s - self._booted_s
+                self._flip_one_bit(data) if self._active[FaultKind.CORRUPT] else data, self._time_s - self._booted_s
             )
             self._note_change(before)
 
@@ -152,7 +163,7 @@ class Bench:
         return min((self._samples + 1) * self.rig.dt, self._booted_s + self._sketch.timeout_at_s, planned)
 
     def _schedule(self, at_s: float, action: Callable[[], None]) -> None:
-        heapq.heappush(self._agenda, (at_s * self._pace, next(self._order), action))
+        heapq.heappush(self._agenda, (at_s * self._clock_rate, next(self._order), action))
 
     def _begin(self, kind: str) -> None:
         self._active[kind] += 1
@@ -166,6 +177,7 @@ class Bench:
         self.plugs += kind == FaultKind.UNPLUG
 
     def _note_change(self, before: list[float]) -> None:
+        """Accounts for inputs that change between samples, so that the plant gets their mean over the period."""
         if before is not (after := self._sketch.inputs):
             since_s = self._time_s - self._samples * self.rig.dt
             self._excess = [e + (b - a) * since_s for e, b, a in zip(self._excess, before, after, strict=True)]
@@ -188,18 +200,18 @@ class Bench:
         if active[FaultKind.SILENCE] or active[FaultKind.UNPLUG]:
             return
         if active[FaultKind.CORRUPT]:
-            message = self._flip(message)
+            message = self._flip_one_bit(message)
         if active[FaultKind.CUT]:
             message = message[: len(message) // 2]
         if active[FaultKind.GARBAGE]:
-            message += self._rng.bytes(int(self._rng.integers(1, 40)))
+            message += self._rng.bytes(int(self._rng.integers(1, _MOST_GARBAGE)))
         if active[FaultKind.ENDLESS]:
-            message = b"7" * 1000
+            message = _ENDLESS_LINE
         self._held = (self._held + message)[:_MOST_HELD]
         if not active[FaultKind.STALL]:
             self._sent, self._held = (self._sent + self._held)[-_MOST_HELD:], b""
 
-    def _flip(self, message: bytes) -> bytes:
+    def _flip_one_bit(self, message: bytes) -> bytes:
         damaged = bytearray(message)
         damaged[self._rng.integers(len(message))] ^= 1 << int(self._rng.integers(8))
         return bytes(damaged)

@@ -1,4 +1,4 @@
-"""The other way round: a board runs its own controller, and rtsid plays the rig."""
+"""Hardware-in-the-loop simulation: a board runs its own controller, and rtsid plays the rig."""
 
 from __future__ import annotations
 
@@ -30,9 +30,12 @@ if TYPE_CHECKING:
 Schedule = float | Mapping[float, float] | Callable[[float], float]
 MOST_STEPS = 5_000_000
 SENSOR_FAULTS = (FaultKind.STUCK, FaultKind.SPIKE)
-_GREETING_S, _ANSWER_S, _ASK_AGAIN_S = 10.0, 3.0, 0.25
-_LARGEST_FLOAT = 1e38
-_SWITCH = "Put #define RTSID_TWIN above #include <Rtsid.h>, in a sketch with an RtsidController."
+_GREETING_S = 10.0  # for the board to restart and describe its signals
+_ANSWER_S = 3.0  # beyond its period, for it to answer a sample
+_ASK_AGAIN_S = 0.25  # in lock step, before a sample is sent again
+_FLUSH_EVERY_S = 0.001  # while part of a frame still waits to be written
+_LARGEST_FLOAT = 1e38  # that the board's single precision holds
+_HOW_TO_ENABLE = "Put #define RTSID_TWIN above #include <Rtsid.h>, in a sketch with an RtsidController."
 
 
 class Played(NamedTuple):
@@ -76,7 +79,7 @@ def play(
 
 
 class _Board:
-    """It is written to only once it has shown that it drives no pin."""
+    """The link to the board under test. Nothing is written to it until it has shown that it drives no pin."""
 
     def __init__(self, port: Port) -> None:
         self.port, self._outbox, self._reader = port, Outbox(port), frames.FrameReader()
@@ -95,7 +98,7 @@ class _Board:
         return [own[require(name, [self.signals[place].name for place in own], source, advice)] for name in names]
 
     def send(self, values: Sequence[float]) -> None:
-        self._step = (self._step + 1) % (1 << 16)
+        self._step = (self._step + 1) % frames.SEQUENCE_WRAP
         self._message = frames.encode(TwinSample(self._step, [float(value) for value in values]))
         self._outbox.offer(self._message)
 
@@ -108,7 +111,7 @@ class _Board:
                     self._answer, self._heard_s = message, port.now()
             if self._answer.step == self._step or port.now() >= deadline:
                 break
-            port.wait(deadline if self._outbox.empty else port.now() + 0.001)
+            port.wait(deadline if self._outbox.empty else port.now() + _FLUSH_EVERY_S)
         if self._answer.step != self._step and port.now() - self._heard_s > _ANSWER_S + self.period_s:
             raise RigError(f"the board on {port.name} has stopped answering.")
         return self._answer.step == self._step
@@ -126,17 +129,17 @@ class _Board:
         while port.now() < give_up_s:
             for message in self._reader.feed(port.read()):
                 if isinstance(message, frames.Sample):
-                    raise InputError(f"the sketch on {port.name} reads and drives its real pins. {_SWITCH}")
+                    raise InputError(f"the sketch on {port.name} reads and drives its real pins. {_HOW_TO_ENABLE}")
                 if isinstance(message, Greeting) and message.period_us > 0:
                     greetings[message.index] = message
                 elif isinstance(message, TwinAnswer) and sorted(greetings) == [*range(len(message.values) or 1)]:
                     return [greetings[index] for index in sorted(greetings)], message
             port.wait(give_up_s)
-        raise InputError(f"no sketch on {port.name} waits for a twin. Check --baud. {_SWITCH}")
+        raise InputError(f"no sketch on {port.name} waits for a twin. Check --baud. {_HOW_TO_ENABLE}")
 
 
 class _Script:
-    """What happens to the rig, and when."""
+    """The changes of the rig's parameters and the faults of its sensors, by time."""
 
     def __init__(self, changes: Mapping[float, Mapping[str, float]], faults: Sequence[Fault]) -> None:
         if other := next((fault.kind for fault in faults if fault.kind not in SENSOR_FAULTS), None):
@@ -156,9 +159,13 @@ class _Script:
 
 class _Loop:
     def __init__(
-        self, board: _Board, rig: StandIn, script: _Script, set_points: Mapping[str, Schedule],
+        self,
+        board: _Board,
+        rig: StandIn,
+        script: _Script,
+        set_points: Mapping[str, Schedule],
         disturbance: Mapping[str, Schedule],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._board, self._rig, self._script = board, rig, script
         for _, changed in script.changes:
             rig.check(changed)

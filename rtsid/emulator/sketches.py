@@ -11,7 +11,9 @@ from rtsid.adapters.frames import Role, State
 from rtsid.errors import InputError
 from rtsid.rig import Rig
 
-_LONGEST_COMMAND = 256
+_LONGEST_COMMAND = 256  # bytes
+_GREET_EVERY_S = 0.1  # while the board is not armed
+_MOST_PERIODS_DISARMED = 0x7FFF  # half the range of a sequence number, beyond which its age is ambiguous
 _FLOAT32_ERROR = 2**-24  # a safe value such as 0.1 is still the safe value after a frame has carried it
 
 
@@ -35,7 +37,7 @@ class Sketch(ABC):
         self.inputs, self.timeout_at_s = self._safe, math.inf
 
     def _micros(self, now: float) -> int:
-        return (self._clock_start_us + round(now * 1e6)) % (1 << 32)
+        return (self._clock_start_us + round(now * 1e6)) % frames.TIME_WRAP
 
     def _accept(self, values: Sequence[float]) -> list[float] | None:
         if len(values) != len(self._safe) or not all(map(math.isfinite, values)):
@@ -48,7 +50,7 @@ class Sketch(ABC):
 
 
 class TextSketch(Sketch):
-    """Like most sketches it has no timeout. With `echo`, a command acts from the next line on, which prints it."""
+    """Prints `name:value` lines, and has no timeout. With `echo`, a command acts from the line that prints it."""
 
     def __init__(self, rig: Rig, clock_start_us: int, echo: bool) -> None:
         super().__init__(rig, clock_start_us)
@@ -95,18 +97,23 @@ class FramedSketch(Sketch):
             if isinstance(message, frames.Stop):
                 self._disarm(State.DISARMED)
             elif isinstance(message, frames.Arm | frames.Command):
-                age = (self._sequence - message.sequence) % (1 << 16) if isinstance(message, frames.Arm) else math.inf
+                # An Arm counts only if it answers a sample sent since the last stop, so a stale one cannot undo that.
+                age = (
+                    (self._sequence - message.sequence) % frames.SEQUENCE_WRAP
+                    if isinstance(message, frames.Arm)
+                    else math.inf
+                )
                 if (self.armed or age < self._periods_disarmed) and (values := self._accept(message.values)):
                     self.inputs, self.timeout_at_s = values, now + self._timeout_s
                     self.armed, self._state = True, State.ARMED
 
     def sample(self, y: Sequence[float], mean_u: Sequence[float], now: float) -> bytes:
-        self._sequence = (self._sequence + 1) % (1 << 16)
-        self._periods_disarmed = min(self._periods_disarmed + 1, 0x7FFF)
+        self._sequence = (self._sequence + 1) % frames.SEQUENCE_WRAP
+        self._periods_disarmed = min(self._periods_disarmed + 1, _MOST_PERIODS_DISARMED)
         message = frames.encode(frames.Sample(self._sequence, self._micros(now), self._state, [*y, *mean_u]))
         if self.armed or now < self._greet_at_s:
             return message
-        self._greet_at_s = now + 0.1
+        self._greet_at_s = now + _GREET_EVERY_S
         return self._greetings + message
 
     def time_out(self) -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 from rtsid.emulator.bench import Bench
 from rtsid.errors import InputError
 
-_LONGEST_LAG_S = 0.02
+_LONGEST_LAG_S = 0.02  # the most of the board's time that is caught up on, after this process was held back
 _LONGEST_SLEEP_S = 0.05
 TIOCGEXCL = 0x80045440  # Linux's; the termios module lacks it
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _MOST_STATES = 64
 _MOST_SECONDS = 86_400
+_FEW_SIGNALS = 6  # outputs and inputs. A tree's work on the tick grows with them, so a larger rig gets fewer trees
+_TREES, _TREES_IF_MANY_SIGNALS = 8, 2
 
 
 class Identifier(OnlineIdentifier):
@@ -65,7 +67,8 @@ class Identifier(OnlineIdentifier):
             NarxModel.blank(shapes[0], self._scaling, "RLS"),
             NarxModel.blank(shapes[1], self._scaling, "IMTI"),
         )
-        super().__init__(*self._blanks, trees=8 if ny + nu <= 6 else 2, tree_bytes=min(ny, 4) * (8 << 20))
+        trees = _TREES if ny + nu <= _FEW_SIGNALS else _TREES_IF_MANY_SIGNALS
+        super().__init__(*self._blanks, trees=trees, tree_bytes=min(ny, 4) * (8 << 20))
 
     @classmethod
     def resume(cls, model: Model) -> Identifier:

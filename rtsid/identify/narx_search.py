@@ -99,6 +99,7 @@ _FEWEST_FINAL_ROWS = 1.3  # over the same
 _FINALIST = 1.3
 _FINE_FROM = 10_000  # rows. With so many, the corners of a curve's few knots are most of its error
 _PROMISING_CURVE = 1.1
+_LOW_ORDER = 3  # up to here, every order is tried, with delays of its own and a tuned filter
 
 
 class _Move(Enum):
@@ -245,13 +246,13 @@ class NarxSearch:
         sources = [self._regression] + ([] if found else self._smoothed(orders[-1]))
         for order in orders:
             leader = best(found) if found else None
-            if leader and leader.order <= order // 2 and order > 3 and leader.rank <= self.reference.rank:
+            if leader and leader.order <= order // 2 and order > _LOW_ORDER and leader.rank <= self.reference.rank:
                 break
             for start in self._starts(order, sources, leader):
                 if not self._affords(start, _AFFORDED_FOR_LINEAR):
                     return found
                 fit = self._refine(start, _LINEAR_STEPS)
-                if not leader or order <= 3 or self._judge(fit).score.prod() < leader.score.prod():
+                if not leader or order <= _LOW_ORDER or self._judge(fit).score.prod() < leader.score.prod():
                     fit = self._refine(tune_noise(fit, self.validation, self._budget, self.power), _RETUNED_STEPS)
                 found.append(self._enter(fit))
         return found
@@ -278,7 +279,7 @@ class NarxSearch:
         for source in sources:
             # A fit to smoothed equations makes no allowance for noise in its lags, so it needs them filtered.
             noise = noises[source is not self._regression]
-            own = [source.delays(order, taps, self._longest)] if order <= 3 else []
+            own = [source.delays(order, taps, self._longest)] if order <= _LOW_ORDER else []
             for delays in dict.fromkeys(guesses + own):
                 member = replace(source.fit(self._shape(order, delays, taps)).member, noise=noise)
                 self._budget.spend(member, self.validation)

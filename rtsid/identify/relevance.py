@@ -28,6 +28,8 @@ _SHORTEST_SIDE = 100  # rows before and after it
 _SHARED_GROUND = 0.4  # of a signal's usual ranges on the two sides, or a curve could pass for the change
 _CHANGED = 0.7  # of the squared error that two models leave: what is added if one must do for both sides
 _PLENTY = 4000  # rows. Beyond them chance adds less, and a change is diluted by all that agrees (benchmarks: "week")
+_MOST_SIGNALS = 6  # with more outputs and inputs, no break is sought
+_FEWEST_PIECES = 6  # of the samples, among whose ends a break is sought
 
 
 def without_rests(samples: Samples) -> Samples:
@@ -100,7 +102,7 @@ def suspected_change(samples: Samples) -> int:
     A mere shift, as by a load, does not count. It finds new dynamics, where `epochs.divide` finds new gains.
     """
     n, ny, nu = len(samples), samples.y.shape[1], samples.u.shape[1]
-    if n < 3 * _SHORTEST_SIDE or ny + nu > 6 or not all(samples.moved):
+    if n < 3 * _SHORTEST_SIDE or ny + nu > _MOST_SIGNALS or not all(samples.moved):
         return 0
     longest = min(LONGEST_DELAY, n // 12) * bool(nu)
     newest = samples.since(2 * n // 3)
@@ -110,7 +112,7 @@ def suspected_change(samples: Samples) -> int:
     smoothing = int(np.clip(samples.correlation_rows // 3, 2, n // 100))
     table, rows = equations(samples, NarxShape(2, 4, tuple(max(delay - 1, 0) for delay in delays)), 16_000, smoothing)
     pieces = min(_PIECES, len(rows) // max(8 * smoothing, 24))
-    if pieces < 6:
+    if pieces < _FEWEST_PIECES:
         return 0
     parts = [part[:, 1:] - part[:, 1:].mean(axis=0) for part in np.array_split(table, pieces)]
     sums = np.array([part.T @ part for part in parts])

@@ -15,6 +15,7 @@ _UNPREDICTABLE = 0.9  # share of an input's variance that the past must leave un
 # The input of the same row must take this share off the squared errors, and the worth of so many rows.
 _LEAST_GAIN, _LEAST_ROWS_GAINED = 0.05, 30
 _LASTING = 0.3  # share of the effect in the same row that must go on in later rows
+_MOSTLY_HELD = 0.5  # the share of rows in which an input repeats its value, if it moves in steps
 
 
 def alignment_note(samples: Samples) -> str | None:
@@ -47,7 +48,7 @@ def _has_feedthrough(windows: Floats, outputs: int, place: int) -> bool:
     past = windows[:, :, :-1].reshape(len(windows), -1)
     y, u = windows[:, :outputs, -1], windows[:, place, -1:]
     # An input that glides explains its own row anyway: it may be a controller's, or have moved between samples.
-    held = 0.5 < np.mean(u[:, 0] == windows[:, place, -2]) < 1
+    held = _MOSTLY_HELD < np.mean(u[:, 0] == windows[:, place, -2]) < 1
     if not held and _fit(past, u)[1][0] < _UNPREDICTABLE * len(u):
         return False
     weights, with_input = _fit(np.hstack([past, u]), y)

@@ -12,6 +12,8 @@ from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.response import jackknife_members
 
+_RIVAL_SHARE = 0.5  # of the variants drawn, if the model has rivals
+
 
 class Departures(NamedTuple):
     """How a rig differs from its model. By default it does not."""
@@ -57,7 +59,7 @@ def draw_variant(model: Model, seed: int) -> Model:
     covariance.
     """
     random, jackknife_weights = np.random.default_rng(seed), model.evidence.jackknife_weights
-    if model.rivals and random.random() < 0.5:
+    if model.rivals and random.random() < _RIVAL_SHARE:
         return model.with_member(model.rivals[random.integers(len(model.rivals))])
     move = (
         math.sqrt((FOLDS - 1) / FOLDS)
@@ -68,5 +70,5 @@ def draw_variant(model: Model, seed: int) -> Model:
 
 
 def sensor_noise(model: Model) -> Floats:
-    """Each sensor's deviation at most: the errors one sample ahead and in a free run both include its noise."""
+    """A bound on each sensor's standard deviation: the errors one sample ahead and of a free run both include it."""
     return np.minimum(model.evidence.noise, model.evidence.errors[0, :, 0])

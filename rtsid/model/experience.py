@@ -14,7 +14,7 @@ _LAST_NUMBER = 1 << 53  # of a sample, which is stored as a double
 
 
 def run_starts(table: Floats) -> Flags:
-    """For each row of a store's table, whether it follows a gap or rows that were dropped."""
+    """For each row of a store's table (see `Experience.of`), whether it follows a gap or rows that were dropped."""
     return (np.diff(table[:, -2], prepend=-2) != 1) | (table[:, -1] > 0)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _MOST_MODES = 6
 _MOST_GAINS = 16
+_MOST_IN_3_DIGITS = 999  # a larger number would be printed with an exponent
 _NOTABLE_CORRELATION = 0.9  # of two parameters
 _MOST_PRINTED_MISFIT = 0.1  # of a transfer function
 
@@ -98,7 +99,12 @@ def _findings(model: Model) -> list[tuple[str, str]]:
     for name, errors in model.errors.items():
         beside = f"linear model {errors.linear.value:.3g}, constant {errors.trivial.value:.3g}"
         rows.append(("error", f"{name}: {_amount(model, name, errors.model.value, 3)} RMS; {beside}"))
-    rows.append(("", f"in free runs of {seconds:.{3 if seconds < 999 else 6}g} s on {model.evidence.judged_on}"))
+    rows.append(
+        (
+            "",
+            f"in free runs of {seconds:.{3 if seconds < _MOST_IN_3_DIGITS else 6}g} s on {model.evidence.judged_on}",
+        )
+    )
     rows += [("delay", f"{name}: {count} samples ({count * model.dt:.3g} s)") for name, count in model.delays.items()]
     point = zip(model.outputs + model.inputs, model.evidence.ranges[1], strict=True)
     rows.append(

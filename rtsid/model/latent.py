@@ -11,7 +11,7 @@ from rtsid._statespace import Latent
 from rtsid.model.member import Floats, LearnedDynamics, Scaling, check_shape, require
 
 MOST_STATES = 64
-# The rows that a Kalman filter needs to find the state through noise:
+# The rows that a Kalman filter needs to find the state through noise: so many for each state of an output, in limits.
 _ROWS_A_STATE = 4
 _FEWEST_ROWS = 8
 _MOST_ROWS = 48
@@ -102,9 +102,9 @@ def rest_map(linear: Floats, n: int, faint: float = FAINT_REST) -> Floats:
     The equilibria are the null space of [A - I, B]. Among them, regularised least squares finds the smallest that shows
     given outputs.
     """
-    still = linear[:n, 1:] - np.eye(n, linear.shape[1] - 1)
-    ways = np.linalg.svd(still)[2][n:].T
-    shown, offset = linear[n:, 1:] @ ways, -np.linalg.lstsq(still, linear[:n, 0])[0]
+    motion = linear[:n, 1:] - np.eye(n, linear.shape[1] - 1)  # [A - I, B]
+    equilibria = np.linalg.svd(motion)[2][n:].T  # (states + inputs, inputs)
+    shown, offset = linear[n:, 1:] @ equilibria, -np.linalg.lstsq(motion, linear[:n, 0])[0]
     gram = shown.T @ shown
-    by_output = ways @ np.linalg.solve(gram @ gram + faint**4 * np.eye(len(gram)), gram @ shown.T)
+    by_output = equilibria @ np.linalg.solve(gram @ gram + faint**4 * np.eye(len(gram)), gram @ shown.T)
     return np.column_stack([offset - by_output @ (linear[n:, 0] + linear[n:, 1:] @ offset), by_output])[:n].copy()

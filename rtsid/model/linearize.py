@@ -7,9 +7,9 @@ import numpy as np
 from rtsid.lti import Linear
 from rtsid.model.member import Floats, LearnedDynamics, Nonlinearity, Scaling
 
-# The search for a latent state weighs these against standing still, which has the weight 1.
+# The search for a latent state weighs these against standing still, whose weight is 1.
 _OUTPUT_WEIGHT = 100.0  # showing the outputs that were asked for
-_STEP_WEIGHT = 1e-4  # staying near the last guess, which settles what neither of those decides
+_STEP_WEIGHT = 1e-4  # staying near the last guess (Levenberg's damping), where neither of those decides
 _NEWTON_STEPS = 8
 _CONVERGED = 1e-12
 _LEAST_TREE_SPAN = 0.5  # in deviations: a shorter secant would see only one leaf
@@ -26,12 +26,12 @@ def state_at(member: LearnedDynamics, y: Floats, u: Floats) -> Floats:
     for _ in range(_NEWTON_STEPS if system.latent else 0):
         A, _, C, _ = system.jacobians(state, u)
         weights = _OUTPUT_WEIGHT / member.scaling.y_scale
-        slopes = np.vstack([A[:own, :own] - np.eye(own), weights[:, None] * C[:, :own], _STEP_WEIGHT * np.eye(own)])
-        misses = [(system.step(state, u) - state)[:own], weights * (system.output(state, u) - y), np.zeros(own)]
-        if not np.isfinite(slopes).all():
+        jacobian = np.vstack([A[:own, :own] - np.eye(own), weights[:, None] * C[:, :own], _STEP_WEIGHT * np.eye(own)])
+        residuals = [(system.step(state, u) - state)[:own], weights * (system.output(state, u) - y), np.zeros(own)]
+        if not np.isfinite(jacobian).all():
             break
-        move = np.linalg.lstsq(slopes, np.concatenate(misses))[0]
-        state[:own] -= move / max(np.abs(move).max(), 1)  # slopes hold for about a deviation
+        move = np.linalg.lstsq(jacobian, np.concatenate(residuals))[0]
+        state[:own] -= move / max(np.abs(move).max(), 1)  # the Jacobian holds for about a deviation
         if np.abs(move).max() < _CONVERGED:
             break
     return state

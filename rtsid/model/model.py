@@ -30,6 +30,7 @@ from rtsid.notebook import Displayed
 SPAN = 0.2  # in deviations of each signal: how far to either side the secants of a linearisation reach
 _MOST_READABLE_ORDER = 4  # of a transfer function, unless one is asked for
 _MOST_ORDER = 12
+_BATCH_AXES = 3  # (runs, rows, signals)
 
 
 class Errors(NamedTuple):
@@ -219,8 +220,8 @@ class Model(Displayed):
         NaN in `y_past` is an output that was not measured. A `u` of three axes is a batch of runs, which share one
         `y_past` or have one each.
         """
-        if isinstance(u, np.ndarray | list) and _axes(u) == 3:
-            pasts: Any = y_past if _axes(y_past) == 3 else [y_past] * len(u)
+        if isinstance(u, np.ndarray | list) and _axes(u) == _BATCH_AXES:
+            pasts: Any = y_past if _axes(y_past) == _BATCH_AXES else [y_past] * len(u)
             if len(pasts) != len(u):
                 raise InputError(f"u has {len(u)} runs, but y_past has {len(pasts)}.")
             return np.array(list(map(self.simulate, u, pasts))).reshape(*np.shape(u)[:2], len(self.outputs))

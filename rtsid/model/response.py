@@ -25,6 +25,7 @@ _GAIN_OFFSETS = (1e-7, 1e-7, 1e-5)
 # A mode is not reported if it only alternates, or is:
 _LEAST_PROMINENCE = 0.01  # a smaller share of a step response, as hum is
 _LEAST_MODULUS = 0.2  # or gone within a sample
+_QUICK_E_FOLDS = 2  # in a horizon: only a mode that is quicker is tested for its share
 
 _FLAT_SLOPE = 0.25  # over that of the main piece: a flatter piece of an input curve counts as dead
 _DEADBAND_SLACK = 0.02  # of an input's range: a deadband's least width, and how far from zero it may begin
@@ -146,7 +147,7 @@ class Response:
         modes = []
         for pole in own[(own.imag >= 0) & (np.abs(own) > _LEAST_MODULUS) & (np.angle(own) < ALTERNATING_ANGLE)]:
             # A mode that outlasts the free runs is always shown: a fit cannot tell how much it adds up to.
-            quick = abs(pole - 1) > 2 / horizon
+            quick = abs(pole - 1) > _QUICK_E_FOLDS / horizon
             if quick and self._systems[0].prominence(pole, self._u_scale, horizon) < _LEAST_PROMINENCE:
                 continue
             matched = np.array([pole, *(each[np.argmin(np.abs(each - pole))] for each in others)])

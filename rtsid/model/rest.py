@@ -8,7 +8,7 @@ from rtsid.model.linearize import state_at
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
-_TIME_CONSTANTS = 25  # for which the rig is left to settle. They leave 1e-11 of the way
+_TIME_CONSTANTS = 25  # for which the rig is left to settle, after which 1e-11 of the way remains
 _FEWEST_STEPS = 500
 _MOST_STEPS = 1_000_000
 

@@ -13,6 +13,7 @@ from rtsid.model.response import jackknife_margin, jackknife_members
 
 UNFENCED = 1e300  # a blend's fence where it has none
 FALLBACK_SHARE = 1e-30  # so small that the fallback counts only once no other member is left
+_WIDEST_BAND = 1e300  # keeps the band of a run that diverges finite
 _MOST_FILTERED = 2000  # rows: a filter has forgotten anything older
 
 
@@ -55,7 +56,7 @@ def half_widths(member: LearnedDynamics, evidence: Evidence, u: Floats, past: Fl
     if len(ahead) > (last := int(np.exp(middles[-1]))):
         widths[last:] *= np.sqrt(np.fmax(variances[last:] / (variances[last] + 1e-300), 1))
     others = [free_run(each, u, past) for each in jackknife_members(member, evidence.jackknife_weights)]
-    return np.fmin(np.hypot(widths, jackknife_margin(np.array(others))), UNFENCED)
+    return np.fmin(np.hypot(widths, jackknife_margin(np.array(others))), _WIDEST_BAND)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,16 +24,18 @@ Parameters = Mapping[str, float] | ArrayLike | None
 
 LONGEST_DELAY = 1000  # samples
 MOST_SUBSTEPS = 1024
-_MOST_STIFF = 64  # substeps that are exponential
-_EXPONENTIAL_COST = 4  # of its matrices, in evaluations for each one that it makes
-_SAME_DT = 1e-3
+_MOST_STIFF = 64  # substeps of the exponential Rosenbrock-Euler method, which is for stiff equations
+_RUNGE_KUTTA_STAGES = 4
+_EXPONENTIAL_COST = 4  # what its matrix arithmetic multiplies the cost of its evaluations by
+_SAME_DT = 1e-3  # a rig's period within this share of the plant's is taken to be the same
 _TRIAL_POINTS = 64
+_EVEN_ODDS = 0.5
 
 # The substeps are enough if doubling them moves the state by less than these shares of its ranges. The odd point
 # straddles a kink, such as dry friction, where no number of steps is exact.
-_USUAL_POINTS = 0.9
+_USUAL_POINTS = 0.9  # the share of the trial points that must keep to the usual change
 _USUAL_CHANGE = 1e-4
-_LARGEST_CHANGE = 0.02
+_LARGEST_CHANGE = 0.02  # at any point
 
 
 class Plant:
@@ -228,7 +230,7 @@ class Plant:
         z, u, p = self.draw(rng, _TRIAL_POINTS)
         low, high = bounds(self.parameters)
         at_limits = p[_TRIAL_POINTS // 2 :]
-        at_limits[:] = np.where(rng.random(at_limits.shape) < 0.5, low, high)
+        at_limits[:] = np.where(rng.random(at_limits.shape) < _EVEN_ODDS, low, high)
         z[0], u[0] = (np.clip(0, *bounds(part)) for part in (self.states, self.inputs))
         return z, u, p
 
@@ -245,10 +247,10 @@ class Plant:
                     formula(*point)
 
     def _cheapest_steps(self) -> tuple[int, bool]:
-        """The substeps, and whether they are exponential: the first, by cost, that doubling no longer changes."""
+        """The substeps, and whether they are exponential: the cheapest way that step doubling finds exact enough."""
         points, widths = self.trial_points(), np.ptp(bounds(self.states), axis=0)
         n, slopes, fault = len(self.states), len(self.states) + len(self.parameters), "are too fast"
-        evaluations = {False: 4 + slopes, True: _EXPONENTIAL_COST * (1 + n) * (1 + slopes)}
+        evaluations = {False: _RUNGE_KUTTA_STAGES + slopes, True: _EXPONENTIAL_COST * (1 + n) * (1 + slopes)}
         counts = [2**power for power in range(MOST_SUBSTEPS.bit_length())]
         ways = [(count, stiff) for count in counts for stiff in (False, True) if count <= _MOST_STIFF or not stiff]
 
@@ -287,6 +289,7 @@ def bounds(ranges: Ranges) -> Array:
 
 
 def _middle(low: float, high: float) -> float:
+    """The geometric mean of a positive range, which often spans decades; or else the plain one."""
     return math.sqrt(low * high) if low > 0 else (low + high) / 2
 
 

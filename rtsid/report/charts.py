@@ -13,10 +13,19 @@ from numpy.typing import ArrayLike
 from rtsid.logs.overview import min_max_decimate
 from rtsid.logs.table import Floats
 
-SIDE = 2000
-_BUCKETS = 700
+SIDE = 2000  # of the square, in the whole units of its paths
+_BUCKETS = 700  # into which a long line is decimated: about a chart's width in pixels
+_MOST_LINE_POINTS = 3 * _BUCKETS  # a shorter line is drawn whole
 _MOST_DOTS = 1500
-_LARGEST = 1e150
+_LARGEST = 1e150  # a larger value, as of a run that diverges, is not drawn
+_PADDING = 0.05  # of an axis's range, at each end
+_LINEAR_REACH = 1.5  # ranges of the other series: how far beyond them a linear model may stretch the axis
+_OUTSIDE = -2, 3  # sides of the square: where a path that leaves the chart is clipped
+
+# An axis whose range is only rounding is given a share of its value to either side, or 1 if that value is about 0.
+_ROUNDING = 1e-12
+_CONSTANT_MARGIN = 0.1
+_ABOUT_ZERO = 1e-100
 
 Size = Literal["wide", "strip", "half", "square"]
 Style = Literal["measured", "model", "linear", "input", "guide"]
@@ -39,8 +48,8 @@ class Axis:
         known = known[np.isfinite(known)]
         low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 1.0)
         margin = padding * (high - low)
-        if high - low <= max(1e-12 * abs(high), 1 / _LARGEST):
-            margin = max(0.1 * abs(high), 1.0 if abs(high) < 1e-100 else 0.0)
+        if high - low <= max(_ROUNDING * abs(high), 1 / _LARGEST):
+            margin = max(_CONSTANT_MARGIN * abs(high), 1.0 if abs(high) < _ABOUT_ZERO else 0.0)
         self.low, self.high = low - margin, high + margin
 
     def place(self, values: ArrayLike) -> Floats:
@@ -98,10 +107,10 @@ def chart(
     known = ys[np.isfinite(ys)]
     for (_, y), each in zip(points, series, strict=True):
         if each.style == "linear" and len(known):
-            reach = 1.5 * np.ptp(known)
+            reach = _LINEAR_REACH * np.ptp(known)
             ys = np.append(ys, np.clip(y, known.min() - reach, known.max() + reach))
-    free = size == "square" or any(each.form in ("dots", "cells") for each in series)
-    x_axis, y_axis = Axis(xs, 0.05 if free else 0.0, log_x), Axis(ys, 0.05)
+    scattered = size == "square" or any(each.form in ("dots", "cells") for each in series)
+    x_axis, y_axis = Axis(xs, _PADDING if scattered else 0.0, log_x), Axis(ys, _PADDING)
     shapes = [
         Shape(f"{each.style} {each.form}", _path(x_axis.place(x), 1 - y_axis.place(y), each.form in ("dots", "marks")))
         for each, (x, y) in zip(series, points, strict=True)
@@ -112,11 +121,12 @@ def chart(
 
 
 def _points(series: Series) -> tuple[Floats, Floats]:
+    """The x and y to draw: thinned if there are too many, and for steps, with their corners."""
     x, y = np.asarray(series.x, float), np.asarray(series.y, float)
     if series.form == "dots":
         x, y = x[np.isfinite(y)], y[np.isfinite(y)]
         x, y = x[:: 1 + len(x) // _MOST_DOTS], y[:: 1 + len(y) // _MOST_DOTS]
-    elif series.form in ("line", "steps") and len(x) > 3 * _BUCKETS:
+    elif series.form in ("line", "steps") and len(x) > _MOST_LINE_POINTS:
         x, y = min_max_decimate(np.column_stack([x, y]), np.arange(_BUCKETS) * len(x) // _BUCKETS).T
     elif series.form == "steps":
         x, y = np.repeat(x, 2)[1:], np.repeat(y, 2)[:-1]
@@ -124,8 +134,8 @@ def _points(series: Series) -> tuple[Floats, Floats]:
 
 
 def _path(x: Floats, y: Floats, apart: bool) -> str:
-    """Each stretch starts with a stroke of no length, which shows a lone point as a dot."""
+    """An SVG path, whose points are joined unless `apart`. A stroke of no length shows a lone point as a dot."""
     known = np.isfinite(x) & np.isfinite(y)
     first = (apart | ~np.append(False, known[:-1]))[known].tolist()
-    across, down = (np.rint(SIDE * np.clip(values[known], -2, 3)).astype(int).tolist() for values in (x, y))
+    across, down = (np.rint(SIDE * np.clip(values[known], *_OUTSIDE)).astype(int).tolist() for values in (x, y))
     return "".join(f"M{a} {d}h0" if new else f"L{a} {d}" for a, d, new in zip(across, down, first, strict=True))

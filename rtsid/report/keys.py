@@ -13,14 +13,14 @@ from pathlib import Path
 from rtsid.errors import InputError, RigError
 from rtsid.runtime.remote import Request, ask
 
-_KEY = re.compile(r"\x1b[\[O][0-9;]*[@-~]|.", re.S)
-_NUDGES = {"\x1b[A": 1, "\x1bOA": 1, "\x1b[B": -1, "\x1bOB": -1}
+_KEY = re.compile(r"\x1b[\[O][0-9;]*[@-~]|.", re.S)  # an ANSI escape sequence, or one character
+_NUDGES = {"\x1b[A": 1, "\x1bOA": 1, "\x1b[B": -1, "\x1bOB": -1}  # the up and down arrows, in both cursor modes
 _NUDGE_SHARE = 0.01  # of the range, or without one, of the set-point
 _SOURCE = "the keyboard"
 
 
 def has_keyboard() -> bool:
-    """A run in the background must leave the keys to the shell."""
+    """Whether this process is in its terminal's foreground. In the background, the keys belong to the shell."""
     with contextlib.suppress(OSError):
         return os.tcgetpgrp(0) == os.getpgrp()
     return False
@@ -28,7 +28,7 @@ def has_keyboard() -> bool:
 
 @contextlib.contextmanager
 def restored(terminal: int) -> Iterator[None]:
-    """What was typed and not read is dropped, so that it does not reach the shell."""
+    """Restores a terminal's modes on exit, and drops what was typed and not read, lest it reach the shell."""
     before = termios.tcgetattr(terminal)
     try:
         yield
@@ -85,7 +85,8 @@ class Keys:
         name, value = list(status["setpoints"].items())[self._chosen % len(status["setpoints"])]
         if nudge:
             low, high = status["limits"].get(name, (0, abs(value) or 1))
-            value = float(f"{value + nudge * float(f'{_NUDGE_SHARE * (high - low):.1g}'):.10g}")
+            step = float(f"{_NUDGE_SHARE * (high - low):.1g}")
+            value = float(f"{value + nudge * step:.10g}")  # rounded, or 0.1 + 0.2 would show as 0.30000000000000004
         else:
             try:
                 value = float(typed)

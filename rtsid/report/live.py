@@ -26,14 +26,20 @@ Views = Mapping[str, float | None]
 
 _BARS = "▁▂▃▄▅▆▇█"
 _ASCII_BARS = "_.-~=+*#"
-_TRACE_POINTS = 240
+_TRACE_POINTS = 240  # the widest sparkline, in characters
+_NARROWEST_TRACE = 10
+_LABELS_WIDTH = 40  # of the columns to its left
 _LINE_EVERY_S = 1.0
 
 
 def show(
-    messages: Iterator[Any], title: str, seconds: float | None, on_stderr: bool, lines: bool,
+    messages: Iterator[Any],
+    title: str,
+    seconds: float | None,
+    on_stderr: bool,
+    lines: bool,
     keyboard: tuple[int, Path] | None,
-) -> Iterator[None]:  # fmt: skip
+) -> Iterator[None]:
     """Draws on a terminal. Elsewhere it prints the events and, if `lines`, a line a second.
 
     `keyboard` has the terminal to take keys from, and the run's socket.
@@ -67,12 +73,9 @@ class Screen:
         for name in status.parameters:
             self._add_rows(table, name, _parameter_views(name, status, truth), "green")
         lines = [
+            status.controller,
             f"error  {_errors(status)} (next sample; 1 is as good as repeating the last)",
             f"tick   {_tick(status)}",
-        ]
-        lines = [
-            status.controller,
-            *lines,
             f"model  {trust_words(status.trust, status.own_model, with_reason=True)}",
             note,
         ]
@@ -90,7 +93,7 @@ class Screen:
 
     def _add_rows(self, table: Table, name: str, views: Views, colour: str) -> None:
         """The views of one quantity share a scale, so that their traces can be compared."""
-        width = min(max(self._console.width - 40, 10), _TRACE_POINTS)
+        width = min(max(self._console.width - _LABELS_WIDTH, _NARROWEST_TRACE), _TRACE_POINTS)
         for label, value in views.items():
             self._traces[name, label].append(math.nan if value is None else value)
         traces = {label: list(self._traces[name, label])[-width:] for label in views}
@@ -104,9 +107,12 @@ class Screen:
 def _draw(updates: Iterable[Update], screen: Screen, console: Console, keyboard: tuple[int, Path] | None) -> None:
     keys, body, names = keyboard and Keys(keyboard[1]), Group(), list[str]()
     live = Live(
-        console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False,
+        console=console,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
         get_renderable=lambda: Group(body, Text(keys.prompt(names), "bold")) if keys and body.renderables else body,
-    )  # fmt: skip
+    )
     with live, restored(keyboard[0]) if keyboard else contextlib.nullcontext():
         for number, (status, truth, note) in enumerate(updates):
             if keyboard and keys and not number:  # only now, since an adapter may ask a question as it opens

@@ -20,21 +20,29 @@ from rtsid.report.charts import SIDE
 from rtsid.report.partition import partition_section
 from rtsid.report.section import Section, number
 
+_HEAD_BYTES = 200  # within which a page names its generator
+
 
 def is_report(path: Path) -> bool:
+    """Whether rtsid wrote this page, so that a new one may replace it."""
     try:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return b'<meta name="generator" content="rtsid">' in file.read(200)
+            return b'<meta name="generator" content="rtsid">' in file.read(_HEAD_BYTES)
     except OSError:
         return False
 
 
 def render(
-    source: str, log: Log | None, fit: Fit | None, compared: Samples | None, held_out: bool, embedded: bool = False,
+    source: str,
+    log: Log | None,
+    fit: Fit | None,
+    compared: Samples | None,
+    held_out: bool,
+    embedded: bool = False,
     more: Sequence[Section] = (),
-) -> str:  # fmt: skip
+) -> str:
     """The sections that apply to what is given, and `more`. An `embedded` report is a part of another page.
 
     `compared` are the samples for the free run: by default those that the model keeps.

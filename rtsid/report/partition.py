@@ -41,6 +41,7 @@ def partition_section(model: Model, tree: NarxModel, samples: Samples | None) ->
 
 
 def _cut(output: str, low: Floats, high: Floats, features: list[_Feature], dotted: bool, size: Size) -> list[Chart]:
+    """The chart of one tree, if two features vary. `low` and `high` are its cells' corners: (cells, features)."""
     least, most = np.array([[np.nanmin(each.values), np.nanmax(each.values)] for each in features]).T
     usual = np.array([feature.usual for feature in features])
     splits = [len(set(edges[(least[k] < edges) & (edges < most[k])].tolist())) for k, edges in enumerate(low.T)]

@@ -9,8 +9,12 @@ from typing import NamedTuple
 
 from rtsid.report.charts import Chart
 
+_WRITTEN_OUT = 1000, 1e9  # a number between these gets commas, and no exponent
+
 
 class Grid(NamedTuple):
+    """A table on the page."""
+
     heads: Sequence[str]
     rows: Sequence[Sequence[str]]
     texts: int = 1
@@ -23,6 +27,8 @@ class Grid(NamedTuple):
 
 
 class Tile(NamedTuple):
+    """A headline figure at the top of the page."""
+
     label: str
     value: str
     unit: str
@@ -41,12 +47,12 @@ class Section:
 def number(value: float, digits: int = 4) -> str:
     if not math.isfinite(value):
         return "–" if math.isnan(value) else "∞" if value > 0 else "−∞"
-    rounded = float(f"{value:.{digits}g}")
-    return (f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e9 else f"{rounded:.{digits}g}").replace("-", "−")
+    rounded, (least, most) = float(f"{value:.{digits}g}"), _WRITTEN_OUT
+    return (f"{rounded:,.0f}" if least <= abs(rounded) < most else f"{rounded:.{digits}g}").replace("-", "−")
 
 
 def span(low: float, high: float, digits: int = 4) -> str:
-    """Empty if there is no width to it, as when an interval could not be found."""
+    """An interval as "low to high". It is empty if it has no width, as when none could be found."""
     return f"{number(low, digits)} to {number(high, digits)}" if low < high else ""
 
 

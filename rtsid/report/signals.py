@@ -16,8 +16,13 @@ from rtsid.model.model import Model
 from rtsid.report.charts import Chart, Series, chart
 from rtsid.report.section import Grid, Section, number, with_unit
 
-_MOST_COLUMNS, _CLOSE_UP_ROWS, _MOST_GAP_MARKS = 32, 600, 100
+_MOST_COLUMNS = 32
+_MOST_GAP_MARKS = 100
 _MOST_TESTS_DRAWN = 8
+_MOST_WIDE_CHARTS = 3  # outputs: with more, each chart takes half the page's width
+_CLOSE_UP_ROWS = 600
+_LONG_RUN_ROWS = 3 * _CLOSE_UP_ROWS  # a longer free run also gets a close-up
+_FAR_WORSE = 10  # times the model's error: a linear model's larger residuals would only be stripes across the chart
 
 
 def data_section(log: Log) -> Section:
@@ -35,7 +40,7 @@ def data_section(log: Log) -> Section:
         numbers = [number(figures[key], 6) for key in ("mean", "min", "max")]
         rows.append([name, table.units[name], *numbers, f"{figures['missing']:,}"])
         if name in names[:_MOST_COLUMNS]:
-            marks = _uprights(x[gaps[:_MOST_GAP_MARKS]], figures["min"], figures["max"])
+            marks = _vertical_lines(x[gaps[:_MOST_GAP_MARKS]], figures["min"], figures["max"])
             charts.append(chart(with_unit(name, table.units), x_label, [marks, Series(x, values, "input")], "strip"))
     text = "Every column as it was read."
     if len(gaps):
@@ -59,7 +64,7 @@ def comparison_sections(model: Model, samples: Samples, held_out: bool) -> Itera
     if samples.stream:
         text += f" These are the last {len(samples.y):,} of its {samples.rows:,} rows."
     charts = list(_traces(model, samples, ours, linear, slice(None), ""))
-    if len(samples.y) > 3 * _CLOSE_UP_ROWS:
+    if len(samples.y) > _LONG_RUN_ROWS:
         charts += _traces(model, samples, ours, linear, _liveliest(ours.y), ", close up")
     rows = [
         [with_unit(name, model.units), number(error, 3), number(linear_error, 3), number(spread, 3)]
@@ -99,7 +104,7 @@ def _residual_tests(tests: list[ResidualTest], drawn: bool) -> Section:
 
 
 def _traces(model: Model, samples: Samples, ours: FreeRun, linear: FreeRun, rows: slice, which: str) -> Iterator[Chart]:
-    time_s, many = (np.arange(len(samples.y)) * samples.dt)[rows], len(model.outputs) > 3
+    time_s, many = (np.arange(len(samples.y)) * samples.dt)[rows], len(model.outputs) > _MOST_WIDE_CHARTS
     for i, name in enumerate(model.outputs):
         series = [
             Series(time_s, samples.y[rows, i], "measured", "measured"),
@@ -128,12 +133,12 @@ def _residuals(model: Model, samples: Samples, ours: FreeRun, linear: FreeRun) -
             Series(time_s, linear.residuals[:, i], "linear", "linear model"),
             Series(time_s, ours.residuals[:, i], "model", "model"),
         ]
-        if linear.rms[i] > 10 * ours.rms[i]:  # it would only be stripes across the chart
+        if linear.rms[i] > _FAR_WORSE * ours.rms[i]:
             del pair[0]
         yield chart(title, "time (s)", pair)
         dots = [each._replace(x=ours.y[:, i], form="dots") for each in pair]
         yield chart(title, f"simulated {with_unit(name, model.units)}", dots)
 
 
-def _uprights(x: Floats, low: float, high: float) -> Series:
+def _vertical_lines(x: Floats, low: float, high: float) -> Series:
     return Series(np.repeat(x, 3), np.tile([low, high, math.nan], len(x)), "guide", form="curve")

@@ -44,7 +44,7 @@ class Downloads:
             return self._made[command[0]][1]
 
     async def _make(self, model: bytes, verb: str, *flags: str) -> bytes:
-        """The page that it writes, or else what it prints, which may be why it cannot."""
+        """Runs an rtsid command on the model. Returns the page that it wrote, or else all that it printed."""
         with tempfile.TemporaryDirectory(dir=self._run.setup.path.parent) as folder:
             path = Path(folder, "live.model")
             await asyncio.to_thread(path.write_bytes, model)

@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 KEPT_S = 25 * 3600
 _FINE_ROWS = 32_768
 _COARSE_S = 2.0
-_SLACK = 8  # the oldest rows leave an eighth at a time
+_SLACK = 8  # a buffer has an eighth to spare, so that its rows are moved only now and then
 
 
 class History:
@@ -25,14 +25,14 @@ class History:
         self._outlined_s = 0.0
 
     def add(self, rows: Floats) -> None:
-        """In order of time."""
+        """Appends (rows, width), which must come in order of time."""
         self._fine.add(rows)
         if (complete_s := rows[-1, 0] // _COARSE_S * _COARSE_S) > self._outlined_s:
             self._coarse.add(outline(_within(self._fine.rows, self._outlined_s, complete_s), _COARSE_S))
             self._outlined_s = complete_s
 
     def between(self, start_s: float, end_s: float, points: int) -> Floats:
-        """About so many rows at most."""
+        """The rows of this span of time, decimated to about `points` if there are more."""
         fine = self._fine.rows
         rows = _within(fine, start_s, end_s)
         if self._fine.has_dropped and start_s < fine[0, 0]:
@@ -55,7 +55,7 @@ def _within(rows: Floats, start_s: float, end_s: float) -> Floats:
 
 
 class _Newest:
-    """At least the newest `capacity` rows, in one piece."""
+    """Keeps at least the newest `capacity` rows. Unlike a ring buffer's, they are contiguous, and can be bisected."""
 
     def __init__(self, capacity: int, width: int) -> None:
         self._table, self._capacity = np.full((capacity + capacity // _SLACK, width), np.nan), capacity

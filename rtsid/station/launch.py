@@ -20,6 +20,7 @@ from rtsid.station.setup import Setup, serve
 TOKEN_VARIABLE = "RTSID_TOKEN"
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]:|(?P<host>[^:]*):)?(?P<port>[0-9]{1,5})")
 _TOKEN = re.compile(r"[A-Za-z0-9_.~-]{16,200}")
+_LAST_PORT = 65_535
 _LOOPBACK = "127.0.0.1"
 
 
@@ -27,7 +28,10 @@ _LOOPBACK = "127.0.0.1"
 def station(
     title: str, address: str | None, say: Callable[[str], None]
 ) -> Iterator[tuple[Steering | None, Setup | None]]:
-    """Gives the loop's side of it, and where it listens. A run that serves no page goes on without, if it must."""
+    """Starts the station, and gives the loop's link to it and where it listens.
+
+    Both are None if its socket cannot be opened and no page was asked for, since the run can go on without.
+    """
     with contextlib.ExitStack() as stack:
         token = _token() if address else ""
         web, url = _listen(address, token) if address else (None, "")
@@ -46,7 +50,7 @@ def station(
         listeners = [local, web] if web else [local]
         setup = Setup(os.getpid(), title, path, local.fileno(), web.fileno() if web else None, token, url)
         worker = Worker(serve, setup, descriptors=tuple(each.fileno() for each in listeners))
-        # A page is to see that the station has died. The local socket stays, so that `rtsid stop` finds the run.
+        # Only the station holds the web socket, so a page sees if it dies. The local one stays, for `rtsid stop`.
         if web:
             web.close()
         steering = Steering(worker, partial(send_model, path) if web else None)
@@ -62,7 +66,7 @@ def _token() -> str:
 
 
 def _listen(address: str, token: str) -> tuple[socket.socket, str]:
-    if not (parts := _ADDRESS.fullmatch(address.strip())) or int(parts["port"]) > 65535:
+    if not (parts := _ADDRESS.fullmatch(address.strip())) or int(parts["port"]) > _LAST_PORT:
         raise InputError(f'--serve is "{address}". Write a port, as in 8080, or HOST:PORT, as in 0.0.0.0:8080.')
     host, family = parts["ipv6"] or parts["host"] or _LOOPBACK, socket.AF_INET6 if parts["ipv6"] else socket.AF_INET
     try:

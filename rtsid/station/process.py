@@ -20,6 +20,8 @@ from rtsid.runtime.remote import Order, Reply, Request
 from rtsid.station.run import LiveRun
 from rtsid.station.setup import Setup
 
+_LAST_REPLIES_S = 0.01  # to answer the clients that were waiting for the run to end
+
 
 class _Listening(socket.socket):
     def listen(self, _: int = 0, /) -> None:
@@ -27,6 +29,7 @@ class _Listening(socket.socket):
 
 
 def orders(messages: Iterator[Any], setup: Setup) -> Iterator[tuple[Any, ...]]:
+    """The station's main thread: yields each client's `Order` to the loop, and follows a stop with SIGTERM."""
     outbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
 
     def work() -> None:
@@ -57,8 +60,8 @@ async def _serve(messages: Iterator[Any], setup: Setup, run: LiveRun) -> None:
         await asyncio.start_unix_server(partial(_answer, run), sock=_Listening(fileno=setup.local))
         await asyncio.to_thread(read)
         setup.path.unlink(missing_ok=True)
-        run.lose()
-        await asyncio.sleep(0.01)  # for the replies that this has released
+        run.note_pipe_closed()
+        await asyncio.sleep(_LAST_REPLIES_S)
 
 
 async def _answer(run: LiveRun, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

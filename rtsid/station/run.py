@@ -39,7 +39,7 @@ class LiveRun:
         self._stopping = False
 
     def take(self, message: tuple[Any, ...]) -> None:
-        """From `Steering`."""
+        """Handles one message from the loop's `Steering`."""
         self._heard = time.monotonic()
         match message:
             case "open", rig:
@@ -64,8 +64,8 @@ class LiveRun:
         if self.traces:
             self.traces.take_model(content)
 
-    def lose(self) -> None:
-        """The loop has closed its pipe."""
+    def note_pipe_closed(self) -> None:
+        """If the loop has not said that it ended, its process has died."""
         if not self._ended.is_set():
             self._end("the run's process has died, so check the rig." if self._started.is_set() else None)
 
@@ -106,7 +106,7 @@ class LiveRun:
         return {"stopped": True, "fault": self._fault}
 
     def summary(self) -> dict[str, Any]:
-        """docs/live.md describes it."""
+        """The run's status, ready for JSON. docs/live.md describes its keys."""
         status, rig, live = self.status, self.rig, not self._ended.is_set()
         signals = {each.name: each for each in (*rig.outputs, *rig.inputs, *rig.commands)} if rig else {}
         return {

@@ -17,7 +17,7 @@ from rtsid.runtime.result import Status
 from rtsid.station.history import Floats, History
 
 _WARM_UP = 60  # samples, from which the model finds its state
-_LEAD_SHARE = 0.25  # of the free runs that the model was judged on
+_LEAD_SHARE = 0.25  # of the model's horizon: how far ahead the prediction that is drawn was made
 
 
 class Traces:
@@ -36,6 +36,7 @@ class Traces:
         self._model = model if model.evidence.fitted else None
 
     def add(self, status: Status, samples: bytes, dt: float, plan: tuple[float, float, bytes] | None) -> None:
+        """`plan` has the time of its first row, the step between its rows, and the packed (rows, outputs)."""
         self._now_s, self._plan = status.time_s, plan
         _, gaps, y, u = sample_rows(samples, self._rig)
         if not len(y):
@@ -56,7 +57,7 @@ class Traces:
         self._last_s = times[-1]
 
     def window(self, seconds: float, end_s: float | None, points: int) -> dict[str, Any]:
-        """docs/live.md describes it."""
+        """The traces of the `seconds` before `end_s`, or before now, ready for JSON. docs/live.md has the keys."""
         plan, end_s = self._planned() if end_s is None else None, self._now_s if end_s is None else end_s
         rows = self._history.between(end_s - seconds, end_s + 1e-6, points) if self._history else np.empty((0, 1))
         times, *columns = rows.T.tolist()

@@ -78,7 +78,7 @@ class _Site:
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """No cookie stands for the token, so a browser has nothing to lend to another site."""
+        """Checks the token and the origin. The token is in no cookie, so another site cannot forge a request (CSRF)."""
         given = request.headers.get("Authorization", "").removeprefix("Bearer ") or request.query.get("token", "")
         origin = request.headers.get("Origin")
         if not hmac.compare_digest(given.encode(errors="replace"), self._token):

@@ -17,9 +17,11 @@ from rtsid.logs.names import require
 from rtsid.model.member import Floats
 from rtsid.rig import Rig
 
-AMPLITUDE_SHARE = 0.1
-_PERIODS = 5  # the first lets the loop settle
-_LINES, _FEWEST_ROWS = 24, 40
+AMPLITUDE_SHARE = 0.1  # of the input's range: the multisine's peak, unless one is given
+_PERIODS = 5  # of the multisine. The first only lets the loop settle
+_LINES = 24  # frequencies, evenly spaced on a logarithmic scale
+_FEWEST_ROWS = 40  # in a period
+_INTERPOLATED = 4000  # frequencies, among which the crossings are sought
 
 
 class Margins(NamedTuple):
@@ -36,7 +38,7 @@ class Margins(NamedTuple):
 
 
 class Multisine:
-    """From one cycle a period up to half the rate, with a peak of `amplitude`."""
+    """A periodic sum of sines, from one cycle a period up to half the sample rate, with a peak of `amplitude`."""
 
     def __init__(self, dt: float, seconds: float, amplitude: float) -> None:
         self._dt, self._rows = dt, 2 * int(seconds / dt / _PERIODS / 2 + 1e-6)
@@ -55,7 +57,7 @@ class Multisine:
         return float(self._wave[round(time_s / self._dt) % self._rows])
 
     def margins(self, time_s: Floats, command: Floats, limits: tuple[float, float]) -> Margins:
-        """`command` is the controller's, without the multisine."""
+        """Estimates the loop gain by a DFT over whole periods. `command` is the controller's, without the multisine."""
         rows = np.round(time_s / self._dt).astype(int)
         kept = (rows >= self._rows) & (rows < _PERIODS * self._rows)
         rows, command = rows[kept], command[kept]
@@ -67,7 +69,7 @@ class Multisine:
             )
         waves = np.exp(-2j * np.pi * np.outer(self._cycles, rows % self._rows) / self._rows)
         loop = -(waves @ (command - command.mean())) / (waves @ (applied - applied.mean()))
-        return _read_off(self._cycles / (self._rows * self._dt), loop)
+        return _interpolated_margins(self._cycles / (self._rows * self._dt), loop)
 
 
 class Injection(Overlay):
@@ -104,18 +106,18 @@ def input_place(name: str | None, names: list[str]) -> int:
     return 0 if name is None else require(name, names, "the rig", "Check input=.")
 
 
-def _read_off(hertz: Floats, loop: np.ndarray) -> Margins:
-    """Between two lines the Nyquist curve is taken to be a spiral: log L is linear in log f."""
-    fine = np.geomspace(hertz[0], hertz[-1], 4000)
+def _interpolated_margins(hertz: Floats, loop: np.ndarray) -> Margins:
+    """The margins of a measured loop gain L. Between two of its frequencies, log L is taken as linear in log f."""
+    fine = np.geomspace(hertz[0], hertz[-1], _INTERPOLATED)
     size, phase = (
         np.interp(np.log(fine), np.log(hertz), v) for v in (np.log(abs(loop) + 1e-12), np.unwrap(np.angle(loop)))
     )
     curve = np.exp(size + 1j * phase)
-    unit = np.flatnonzero(np.diff(size > 0))
+    gain_crossovers = np.flatnonzero(np.diff(size > 0))
     # At half the rate L is real, so the curve ends on the axis.
     axis = np.append(np.flatnonzero(np.diff(curve.imag > 0)), len(curve) - 1)
     gain = min(np.exp(np.abs(size[axis[curve.real[axis] < 0]])), default=math.inf)
-    lags = np.degrees(np.abs(np.angle(-curve[unit])))
-    crossover_hz = float(fine[unit[lags.argmin()]]) if len(unit) else math.nan
+    phase_margins = np.degrees(np.abs(np.angle(-curve[gain_crossovers])))
+    crossover_hz = float(fine[gain_crossovers[phase_margins.argmin()]]) if len(gain_crossovers) else math.nan
     peak = float(1 / np.abs(1 + curve).min())
-    return Margins(float(gain), float(lags.min(initial=math.inf)), peak, crossover_hz, hertz, loop)
+    return Margins(float(gain), float(phase_margins.min(initial=math.inf)), peak, crossover_hz, hertz, loop)

@@ -81,9 +81,14 @@ class RigUnderTest:
         return played
 
     def margins(
-        self, controller: Any, *, seconds: float, input: str | None = None, amplitude: float | None = None,
+        self,
+        controller: Any,
+        *,
+        seconds: float,
+        input: str | None = None,
+        amplitude: float | None = None,
         **options: Any,
-    ) -> Margins:  # fmt: skip
+    ) -> Margins:
         """Measured at one input, while the controller holds its set-point. It must settle in a fifth of `seconds`.
 
         For the controller on `board`, give its set-points in place of a controller.
@@ -110,12 +115,16 @@ class RigUnderTest:
             yield evidence.report(kept)
 
     def _board_margins(
-        self, set_points: Mapping[str, Schedule], seconds: float, input: str | None, amplitude: float | None,
+        self,
+        set_points: Mapping[str, Schedule],
+        seconds: float,
+        input: str | None,
+        amplitude: float | None,
         options: Mapping[str, Any],
-    ) -> Margins:  # fmt: skip
+    ) -> Margins:
         inputs = stand_in(self._stand_in["plant"]).rig.inputs
         signal = inputs[input_place(input, [each.name for each in inputs])]
-        dt = self.play(set_points, seconds=1e-9, **options).dt
+        dt = self.play(set_points, seconds=1e-9, **options).dt  # plays one sample, to learn the board's period
         self._plays.pop()
         amplitude = AMPLITUDE_SHARE * (signal.high - signal.low) if amplitude is None else amplitude
         multisine = Multisine(dt, seconds, amplitude)

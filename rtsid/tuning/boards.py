@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rtsid.errors import InputError
 from rtsid.tuning.pid import AntiWindup, Filter, Gains, PidForm
 
+_FULL_PWM = 255
 _MARLIN_PERIOD_S = 0.164
 _MARLIN_K1 = 0.95  # the share of its smoothed derivative that it keeps in each period
 _MARLIN_FULL_POWER = 127.5  # in its reports, which give half of its PID's output
@@ -134,7 +135,7 @@ BOARDS = {
             PidForm(Filter.DERIVATIVE, AntiWindup.FREEZE),
             _klipper,
             period_s=0.3,
-            full_output=255,
+            full_output=_FULL_PWM,
             fixed_filters_s=_KLIPPER_SMOOTH_TIMES_S,
             heats_only=True,
         ),
@@ -143,7 +144,7 @@ BOARDS = {
             PidForm(Filter.DERIVATIVE, working_range=10),
             _marlin,
             period_s=_MARLIN_PERIOD_S,
-            full_output=255,
+            full_output=_FULL_PWM,
             fixed_filters_s=[_MARLIN_PERIOD_S / (1 - _MARLIN_K1)],
             heats_only=True,
         ),
@@ -159,7 +160,7 @@ def full_power(name: str, unit: str, highest: float) -> float:
         return _MARLIN_FULL_POWER
     if unit == "%":
         return 100
-    if 0 < highest <= 1 or highest == 255:
+    if 0 < highest <= 1 or highest == _FULL_PWM:
         return max(highest, 1)
     raise InputError(
         f'this board\'s gains depend on the value of "{name}" at full power. Give it, as in --limits 0:255.'

@@ -33,6 +33,7 @@ _UNSTABLE_GROWTH = 10.0
 _LOWEST_FREQUENCY, _FREQUENCIES = 1e-6, 360
 _SHARP_DAMPING = 0.1  # a resonance with a lower damping ratio gets further frequencies,
 _AROUND_A_POLE = np.tan(np.linspace(-1.45, 1.45, 16))  # at these many half-widths from it: evenly spaced in phase
+_PHASE_TOLERANCE = 0.75 * math.pi  # in Nyquist's criterion. Each unstable pole of the loop shifts the phase by π
 _AT_THE_ORIGIN = 1e-3  # a pole this small is a delay
 
 
@@ -52,7 +53,7 @@ class FrequencyResponse(NamedTuple):
         behind = (before.real * after.imag - after.real * before.imag) * (after.imag - before.imag) < 0
         windings = np.bincount(rows, behind * np.where(above[rows, at], 1, -1), len(difference))
         phase_change = np.angle(difference[:, -1]) - np.angle(difference[:, 0]) + 2 * math.pi * windings
-        return abs(phase_change + self.phase_change - integrating * math.pi / 2) < 0.75 * math.pi
+        return abs(phase_change + self.phase_change - integrating * math.pi / 2) < _PHASE_TOLERANCE
 
 
 class SisoPlant:

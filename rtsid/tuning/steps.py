@@ -19,7 +19,8 @@ _CHUNK = 2000  # sets of gains at a time, which bounds the memory
 _KERNEL_TIMES = np.unique(np.geomspace(1, 2e5, 260).round()) - 1  # in periods
 _FEWEST_TICKS, _MOST_TICKS = 40, 60_000  # of the board, in a simulation
 _SAMPLES_A_TICK = 4  # of the model: with more, there are fewer ticks in proportion
-_MOST_POINTS = 1500  # that are kept of it
+_MOST_POINTS = 1500  # that are kept of a simulation
+_ROUNDING = 1e-9  # of a sample: a tick that ends this near to its end has reached it
 
 
 class StepResponses(NamedTuple):
@@ -99,11 +100,11 @@ def simulate(plant: SisoPlant, pid: Pid, gains: Gains, start: float, seconds: fl
         for tick in range(ticks):
             readings[tick] = reading + offset
             command, left = np.nan_to_num(board.step(plant.setpoint, readings[tick])), ratio
-            while into + left > 1 - 1e-9:
+            while into + left > 1 - _ROUNDING:
                 inputs[:, plant.column] = pushed + (1 - into) * command
                 state, left, into, pushed = system.step(state, inputs), left - (1 - into), 0.0, np.zeros(count)
             reading = system.output(state, inputs)[:, plant.row]
-            if left > 1e-9:
+            if left > _ROUNDING:
                 into, pushed = into + left, pushed + left * command
                 inputs[:, plant.column] = pushed / into
                 reading += into * (system.output(system.step(state, inputs), inputs)[:, plant.row] - reading)

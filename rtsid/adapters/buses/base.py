@@ -29,6 +29,7 @@ _OVERDUE = 2.5  # of a signal's own interval: one message may be lost, and the n
 _ARRIVALS, _LISTEN_S = 3, 1.0  # the least from which the interval of a signal is taken
 _LONG_INTERVAL = 0.9  # the quantile of those intervals that "overdue" goes by, so that jitter is allowed for
 _FASTEST_UNASKED_HZ = 100.0  # a drive may report at 1 kHz, which a loop follows only if --rate says so
+_ROUNDING = 1e-6  # of a field's step: a limit this near to a whole number of steps lies on it
 
 
 class BusAdapter(Adapter):
@@ -209,11 +210,15 @@ class Grid:
     def __init__(self, signal: Signal, step: float, origin: float, counts: tuple[int, int], field: str) -> None:
         self._step, self._origin, self._safe = step, origin, signal.safe_value
         low, high = sorted((limit - origin) / step for limit in (signal.low, signal.high))
-        self._least, self._most, safe = math.ceil(low - 1e-6), math.floor(high + 1e-6), (self._safe - origin) / step
+        self._least, self._most, safe = (
+            math.ceil(low - _ROUNDING),
+            math.floor(high + _ROUNDING),
+            (self._safe - origin) / step,
+        )
         if not counts[0] <= min(self._least, round(safe)) <= max(self._most, round(safe)) <= counts[1]:
             ends = sorted(origin + step * count for count in counts)
             raise InputError(f'{field} holds {ends[0]:g} to {ends[1]:g}. Narrow the limits of "{signal.name}".')
-        if self._least >= self._most or abs(safe - round(safe)) > 1e-6:
+        if self._least >= self._most or abs(safe - round(safe)) > _ROUNDING:
             raise InputError(f'{field} has steps of {abs(step):g}, too coarse for "{signal.name}" or its safe value.')
 
     def count(self, value: float) -> int:

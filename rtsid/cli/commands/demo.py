@@ -62,9 +62,13 @@ def _swing_up(seconds: float, seed: int, as_json: bool) -> dict[str, Any]:
     scene = SwingUp(seed)
     with live_view("a pendulum too heavy for its motor", seconds, as_json) as show:
         result = run_until_stopped(
-            scene.rig, scene.controller, seconds=seconds, realtime=True,
-            watch=lambda status: show(status, None, scene.look()), **scene.options,
-        )  # fmt: skip
+            scene.rig,
+            scene.controller,
+            seconds=seconds,
+            realtime=True,
+            watch=lambda status: show(status, None, scene.look()),
+            **scene.options,
+        )
     if result.fault:
         raise RigError(result.fault)
     if scene.stood_s and not as_json:

@@ -27,7 +27,7 @@ from rtsid.rig import Signal
 if TYPE_CHECKING:
     from rtsid.emulator.board_under_test import Played
 
-_NOISE_SHARE = 0.001
+_NOISE_SHARE = 0.001  # of a sensor's range: a plant's noise, unless --noise is given
 
 
 def command(
@@ -76,7 +76,7 @@ def command(
         played = play(subject, board, seconds, set_points, changes=parameters, **options)
         if to:
             played.trace.to_csv(to, overwrite)
-        _tell(played, as_json)
+        _print_played(played, as_json)
         return
     bench = Bench(
         subject, protocol, noise=deviation, variant=variant, delay=delay, rate_hz=rate, faults=fault or (), seed=seed
@@ -115,7 +115,7 @@ def _split_changes(
     return changes, set_points
 
 
-def _tell(played: Played, as_json: bool) -> None:
+def _print_played(played: Played, as_json: bool) -> None:
     trace = played.trace
     signals = {
         name: {"least": float(v.min()), "most": float(v.max()), "last": float(v[-1])} for name, v in trace.items()

@@ -17,6 +17,8 @@ from rtsid.model.model import load
 from rtsid.plants import find
 from rtsid.report.page import is_report, render
 
+_FOR_FITTING = ("outputs", "inputs", "angles", "lags", "plant", "network", "noise")  # flags that a model cannot take
+
 
 def command(
     context: typer.Context,
@@ -61,9 +63,14 @@ def command(
             if outputs or inputs or validate or (log.recording and log.table.rows):
                 samples = samples_of(log, outputs, inputs, **options)
                 fit = learn(
-                    [samples], angles=split_commas(angles), lags=lags, plant=physics, network=network, noise=noise,
+                    [samples],
+                    angles=split_commas(angles),
+                    lags=lags,
+                    plant=physics,
+                    network=network,
+                    noise=noise,
                     progress=progress,
-                )  # fmt: skip
+                )
         if validate and fit:
             samples = read_samples(
                 validate, fit.model.outputs, fit.model.inputs, step_s=fit.model.dt, brief=True, **options
@@ -75,6 +82,3 @@ def command(
         print_json({"report": str(to), "trust": fit.model.summary()["trust"] if fit else None})
     else:
         reading.print_lines([f"Wrote {to}." + ("" if fit else " For a model too, add --outputs and --inputs.")])
-
-
-_FOR_FITTING = ("outputs", "inputs", "angles", "lags", "plant", "network", "noise")

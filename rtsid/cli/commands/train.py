@@ -26,6 +26,7 @@ from rtsid.plants import Plant, find
 from rtsid.plants.plant import on_trial
 
 _SCORED_RUNS, _SCORED_SAMPLES, _SCORED_CHANGES = 40, 400, 200
+_TWO_DIGITS = 10  # a percentage from here up is printed whole
 
 
 def command(
@@ -42,7 +43,7 @@ def command(
     epochs: Annotated[
         int | None, typer.Option(min=1, help=f"Steps of training.  [default: {training.EPOCHS:,}]")
     ] = None,
-    papers: Annotated[
+    as_published: Annotated[
         bool, typer.Option("--published", help="Train the paper's network, which has no memory.")
     ] = False,
     closed_loop: Annotated[
@@ -56,10 +57,10 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Train a context discerning network for a plant, and score it on fresh runs."""
-    papers = papers or candidates is not None
-    if papers and dither is not None and not closed_loop:
+    as_published = as_published or candidates is not None
+    if as_published and dither is not None and not closed_loop:
         raise InputError("for the paper's network, --dither needs --closed-loop.")
-    if like and (papers or rate is not None):
+    if like and (as_published or rate is not None):
         raise InputError("--like gives the rate, and does not go with --rate, --published or --candidates.")
     if rate is not None and not rate > 0:
         raise InputError(f"--rate must be positive, not {rate:g}.")
@@ -70,7 +71,7 @@ def command(
         simulated, example = plant_example(simulated, like)
     conditions = Conditions(dither, noise, example)
     protocol = Protocol(closed_loop, dither or Protocol.dither, noise or 0.0)
-    count = epochs or (published.EPOCHS if papers else training.EPOCHS)
+    count = epochs or (published.EPOCHS if as_published else training.EPOCHS)
 
     started = time.perf_counter()
     with Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
@@ -78,7 +79,7 @@ def command(
         shared["progress"] = partial(bar.advance, bar.add_task("Training", total=count))
         network = (
             published.train_published(simulated, protocol, candidates=candidates or published.CANDIDATES, **shared)
-            if papers
+            if as_published
             else train(simulated, conditions, **shared)
         )
     seconds = time.perf_counter() - started
@@ -89,7 +90,7 @@ def command(
         runs = simulate_runs(simulated, rng, _SCORED_RUNS, _SCORED_SAMPLES, conditions)
         makers = {"cdn": lambda plant: CDN(plant, network), "discerner": Discerner}
         scores = {name: score_runs(simulated, make, runs) for name, make in makers.items()}  # type: ignore[arg-type]
-        tested = _papers_test(simulated, network, protocol, rng) if isinstance(network, PublishedNetwork) else {}
+        tested = _published_test(simulated, network, protocol, rng) if isinstance(network, PublishedNetwork) else {}
     if json:
         facts = {"plant": simulated.name, "saved": str(save), "seconds": seconds, **network.training}
         print_json(facts | {name: score._asdict() for name, score in (scores | tested).items()})
@@ -97,10 +98,10 @@ def command(
     stdout.print(f"Trained for {simulated.name} in {seconds:.1f} s, and saved as {save}.", soft_wrap=True)
     _print_scores(simulated, scores, f"like {like}" if like else "with noise and outliers")
     if tested:
-        _print_papers_test(simulated, tested)
+        _print_published_test(simulated, tested)
 
 
-def _papers_test(
+def _published_test(
     plant: Plant, network: PublishedNetwork, protocol: Protocol, rng: np.random.Generator
 ) -> dict[str, published.Score]:
     plant = plant.fully_measured
@@ -117,7 +118,7 @@ def _print_scores(plant: Plant, scores: dict[str, RunScore], kind: str) -> None:
     stdout.print(f"On {_SCORED_RUNS} fresh runs {kind}, from {SCORED_STEPS} samples after each change:", table)
 
 
-def _print_papers_test(plant: Plant, tested: dict[str, published.Score]) -> None:
+def _print_published_test(plant: Plant, tested: dict[str, published.Score]) -> None:
     table = Table("", *plant.parameters, "steps to 10%", box=None)
     for name, (errors, steps) in zip(("network", "gradient descent"), tested.values(), strict=True):
         table.add_row(name, *map(_percent, errors.values()), f"{steps:g}" if steps else f"over {SCORED_STEPS}")
@@ -125,4 +126,4 @@ def _print_papers_test(plant: Plant, tested: dict[str, published.Score]) -> None
 
 
 def _percent(value: float) -> str:
-    return f"{value:.2g}%" if value < 10 else f"{value:.0f}%"
+    return f"{value:.2g}%" if value < _TWO_DIGITS else f"{value:.0f}%"

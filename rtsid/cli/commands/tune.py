@@ -16,8 +16,17 @@ if TYPE_CHECKING:
     from rtsid.tuning.feedforward import Feedforward
     from rtsid.tuning.tuner import Evaluation, Tuner
 
+_SHORTEST_SAMPLE_S = 0.001  # a board's sample time is in whole milliseconds
+_LARGEST = 1e12  # of a gain or a limit: far beyond any board's, and far from overflow
+_NEARLY_MET = 1.15  # times --response-time: a response that is no slower counts as meeting it
+
 _WIDTH, _HEIGHT = 64, 11  # of the chart, in characters
+# Its time axis, in response times: of the first curve, of the slowest if that is longer, and at most of the first.
+_USUAL_SPAN, _SLOWEST_SPAN, _LONGEST_SPAN = 2.5, 1.3, 10
+_USUAL_TOP, _HIGH_TOP = 1.25, 2.0  # in shares of the step
+_HIGH_PEAK = 1.3  # a curve that reaches this needs the high top
 _MARKS = {"suggested": "*", "present": "o"}
+
 BoardName = Literal["arduino", "simple-pid", "klipper", "marlin", "esphome", "wpilib"]
 
 
@@ -56,8 +65,8 @@ def command(
 
     if response_time is not None and not 0 < response_time < math.inf:
         raise InputError(f"--response-time is a positive number of seconds, not {response_time:g}.")
-    if sample_time is not None and not 0.001 <= sample_time < math.inf:
-        raise InputError(f"--sample-time is in seconds, from 0.001 up, not {sample_time:g}.")
+    if sample_time is not None and not _SHORTEST_SAMPLE_S <= sample_time < math.inf:
+        raise InputError(f"--sample-time is in seconds, from {_SHORTEST_SAMPLE_S:g} up, not {sample_time:g}.")
     if on_measurement and not BOARDS[board].offers_on_measurement:
         raise InputError(f"the Kp of {board} always acts on the error, so --on-measurement does not apply.")
     present = (
@@ -79,7 +88,7 @@ def command(
         raise InputError(notes[0])
     evaluations = {"suggested": suggested} if suggested else {}
     evaluations |= {"present": tuner.evaluate(present.times(1 / tuner.scale))} if present else {}
-    met = not response_time or bool(suggested and (suggested.response_time_s or 0) <= 1.15 * response_time)
+    met = not response_time or bool(suggested and (suggested.response_time_s or 0) <= _NEARLY_MET * response_time)
     if suggested and not met:
         notes.insert(0, f"No PID with safe margins responds in {response_time:g} s. These gains come nearest.")
     if json:
@@ -95,7 +104,7 @@ def _three_gains(text: str) -> tuple[float, float, float]:
         kp, ki, kd = (*map(float, text.split(",")), *[0.0] * (2 - text.count(",")))
     except ValueError:
         kp = ki = kd = math.nan
-    if not (all(0 <= gain < 1e12 for gain in (kp, ki, kd)) and kp + ki > 0):
+    if not (all(0 <= gain < _LARGEST for gain in (kp, ki, kd)) and kp + ki > 0):
         raise InputError(f'--gains is "{text}". Write Kp,Ki,Kd as the board has them, none negative, as in 2,5,0.1.')
     return kp, ki, kd
 
@@ -105,7 +114,7 @@ def _two_limits(text: str) -> tuple[float, float]:
         low, high = map(float, text.split(":"))
     except ValueError:
         low = high = math.nan
-    if not -1e12 < low < high < 1e12:
+    if not -_LARGEST < low < high < _LARGEST:
         raise InputError(f'--limits is "{text}". Write the least and the most of the input, as in 0:255.')
     return low, high
 
@@ -184,8 +193,9 @@ def _chart(title: str, evaluations: dict[str, Evaluation]) -> Iterator[str]:
         if evaluation.time_s is not None and evaluation.step is not None
     ]
     waits = [evaluation.response_time_s or 0.0 for evaluation in evaluations.values()]
-    end_s = min(max(2.5 * waits[0], 1.3 * max(waits)), 10 * waits[0], max(time_s[-1] for _, _, time_s, _ in curves))
-    top = 1.25 if all(step.max() < 1.3 for *_, step in curves) else 2.0
+    simulated_s = max(time_s[-1] for _, _, time_s, _ in curves)
+    end_s = min(max(_USUAL_SPAN * waits[0], _SLOWEST_SPAN * max(waits)), _LONGEST_SPAN * waits[0], simulated_s)
+    top = _USUAL_TOP if all(step.max() < _HIGH_PEAK for *_, step in curves) else _HIGH_TOP
     grid = np.full((_HEIGHT, _WIDTH), " ")
     grid[round((_HEIGHT - 1) / top)] = "-"
     for mark, _, time_s, step in reversed(curves):

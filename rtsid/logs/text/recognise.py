@@ -27,6 +27,7 @@ _UNIT = re.compile(
     r"|secs?|seconds?|min|h|volts?|amps?|ampere|bar|psi|counts?|ticks|steps|units?|pcs|eur|usd|text|date",
     re.I,
 )
+_MOST_WORDS = 4  # in a column's name: more are a sentence
 
 
 class Seen(NamedTuple):
@@ -217,7 +218,7 @@ def _are_units(cells: Sequence[str], above: Sequence[str]) -> bool:
 
 def _tidiness(names: Sequence[str]) -> int:
     """1 for names, and 0 for the parts of a sentence."""
-    return int(not any(name.endswith(("!", ".", ":")) or len(name.split()) > 4 for name in names))
+    return int(not any(name.endswith(("!", ".", ":")) or len(name.split()) > _MOST_WORDS for name in names))
 
 
 def _names_in_rows(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> list[str]:

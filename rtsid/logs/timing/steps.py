@@ -39,6 +39,7 @@ _SAME_PERIOD = 0.01  # a median within this share of the mean is the period
 _PATIENCE, _BURST_PATIENCE = 8, 64
 # A clock that rounds is told by sums of so many steps: they are this much above as many medians, and vary by less.
 _ROUNDING_SPAN, _ROUNDING_EXCESS = 32, 1.5
+_NEAR_A_DECADE = 1e-3  # in log10: a step this near to a power of ten is a clock's last digit
 
 
 class Steps(NamedTuple):
@@ -144,7 +145,7 @@ def _as_even(steps: Floats, some: Floats, restarts: Flags) -> Steps | None:
 def _rounded(steps: Floats, median: float) -> bool:
     """Steps of 1 and 2 in the last digit, at a steady average, are a period in between and no lost samples."""
     first = steps[: len(steps[:LOOKED_AT]) // _ROUNDING_SPAN * _ROUNDING_SPAN]
-    if len(first) < 4 * _ROUNDING_SPAN or abs(math.log10(median) - round(math.log10(median))) > 1e-3:
+    if len(first) < 4 * _ROUNDING_SPAN or abs(math.log10(median) - round(math.log10(median))) > _NEAR_A_DECADE:
         return False
     spans = first.reshape(-1, _ROUNDING_SPAN).sum(axis=1) / median
     low, middle, high = np.sort(np.nan_to_num(spans))[len(spans) * np.array([1, 5, 9]) // 10]
