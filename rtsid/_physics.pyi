@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rtsid._statespace import StateSpace
-from rtsid.discern.network import Network, Scaling
+from rtsid.discern.network import Network, PublishedScaling
 from rtsid.errors import RigError
 from rtsid.plants.plant import Plant
 
@@ -87,15 +87,17 @@ class ContextFollower(Estimator):
     def _follow_rows(self, before: ArrayLike, U: ArrayLike, after: ArrayLike) -> _Array: ...
 
 class ContextDescent(ContextFollower):
-    def __init__(self, plant: Plant, scaling: Scaling, observer: FilterBank | None, rate: float) -> None: ...
+    def __init__(self, plant: Plant, scaling: PublishedScaling, observer: FilterBank | None, rate: float) -> None: ...
 
 class Actor(ContextFollower):
     def __init__(
-        self, plant: Plant, scaling: Scaling, observer: FilterBank | None, hidden: int, weights: ArrayLike
+        self, plant: Plant, scaling: PublishedScaling, observer: FilterBank | None, hidden: int, weights: ArrayLike
     ) -> None: ...
 
 class Trainer(Actor):
-    def __init__(self, plant: Plant, scaling: Scaling, hidden: int, actor: ArrayLike, critic: ArrayLike) -> None: ...
+    def __init__(
+        self, plant: Plant, scaling: PublishedScaling, hidden: int, actor: ArrayLike, critic: ArrayLike
+    ) -> None: ...
     @property
     def actor(self) -> _Array: ...
     def learn_epochs(

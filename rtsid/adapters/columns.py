@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rtsid.adapters.dialect import Settings
+from rtsid.adapters.dialect import LinkSettings
 from rtsid.logs.columns.derived import Derived
 from rtsid.logs.names import find, require
 from rtsid.rig import Rig
 
 
-class Columns:
-    def __init__(self, settings: Settings, names: Sequence[str], dt: float) -> None:
+class SignalColumns:
+    def __init__(self, settings: LinkSettings, names: Sequence[str], dt: float) -> None:
         self._port = settings.port
         self.derived = Derived(settings.signals, names, dt, settings.port)
         self._outputs: list[int] = []

@@ -8,7 +8,7 @@ from typing import Any
 
 from rtsid.adapters.address import scheme_of
 from rtsid.adapters.base import Adapter
-from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.dialect import Dialect, LinkSettings
 from rtsid.adapters.framed import FramedDialect
 from rtsid.adapters.port import Port, SerialPort
 from rtsid.adapters.serial_link import DatagramAdapter, SerialAdapter
@@ -56,7 +56,7 @@ def serial_adapter(
     rig = Rig(outputs, inputs) if rate_hz is None else Rig(outputs, inputs, rate_hz)
     name = os.fspath(port) if isinstance(port, str | os.PathLike) else port.name
     scheme, options = scheme_of(name), options or {}
-    settings = Settings(
+    settings = LinkSettings(
         port=name,
         outputs=rig.outputs,
         inputs=rig.inputs,
@@ -98,7 +98,7 @@ def make_port(name: str, baud: int, options: Mapping[str, Any], protocol: str) -
 
 def _bus_adapter(
     scheme: str,
-    settings: Settings,
+    settings: LinkSettings,
     addresses: Mapping[str, str],
     options: Mapping[str, Any],
     dbc: StrPath | None,

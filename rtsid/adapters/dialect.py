@@ -21,7 +21,7 @@ _PERIODS_TO_GREET = 2.5  # the first greeting may be cut
 
 
 @dataclass(frozen=True)
-class Settings:
+class LinkSettings:
     """What the user said about the rig."""
 
     port: str
@@ -75,7 +75,7 @@ class Dialect(ABC):
     times_out = False
     """Whether the board is known to go safe by itself."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LinkSettings) -> None:
         self.settings = settings
         self.rig: Rig | None = None
         """None until the board is recognised."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from rtsid.adapters import frames
 from rtsid.adapters.base import Reading
-from rtsid.adapters.columns import Columns
-from rtsid.adapters.dialect import REORDERED_S, Dialect, Settings
+from rtsid.adapters.columns import SignalColumns
+from rtsid.adapters.dialect import REORDERED_S, Dialect, LinkSettings
 from rtsid.adapters.frames import SEQUENCE_WRAP, TIME_WRAP, Greeting, Role, State
 from rtsid.adapters.strays import STALE_S
 from rtsid.errors import InputError, RigError
@@ -41,7 +41,7 @@ def described(greeting: Greeting) -> Signal:
 class FramedDialect(Dialect):
     times_out = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LinkSettings) -> None:
         super().__init__(settings)
         self._reader = frames.FrameReader()
         self.greetings: dict[int, Greeting] = {}
@@ -158,7 +158,7 @@ class FramedDialect(Dialect):
             self.events.append(f"the board sets its own rate, {rate_hz:g} Hz, so --rate is not used.")
 
         measured = [signal for signal in signals if role[signal.name] == Role.OUTPUT]
-        self._columns = Columns(settings, list(role), self._period_s)
+        self._columns = SignalColumns(settings, list(role), self._period_s)
         derived = self._columns.derived.units
         measured = [s for s in measured if s.name not in derived] + [Signal(n, unit=u) for n, u in derived.items()]
         outputs = settings.choose(measured, "--outputs") or measured

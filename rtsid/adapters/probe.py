@@ -14,7 +14,7 @@ from serial.tools import list_ports
 from rtsid.adapters.address import scheme_of
 from rtsid.adapters.baud import BAUD_RATES, MOST_CHUNKS, Chunks, has_text, hear, is_noise, readable_rates
 from rtsid.adapters.cadence import Cadence
-from rtsid.adapters.dialect import BOOT_S, Dialect, Settings
+from rtsid.adapters.dialect import BOOT_S, Dialect, LinkSettings
 from rtsid.adapters.framed import FramedDialect
 from rtsid.adapters.frames import FrameReader
 from rtsid.adapters.port import RESTART_NOTE, SerialPort, stable_name
@@ -67,7 +67,7 @@ def probe(name: str, baud: int | None, seconds: float, tclab: bool = False) -> P
     try:
         opened_s = port.now()
         if tclab:
-            return _probe_board(port, TclabDialect(Settings(name)), "tclab", [(opened_s, b"")], seconds)
+            return _probe_board(port, TclabDialect(LinkSettings(name)), "tclab", [(opened_s, b"")], seconds)
         for heard in readable_rates(port, (baud,) if baud else 2 * BAUD_RATES):
             if found := _probe_rate(port, [(opened_s, b""), *heard], seconds):
                 return found
@@ -107,7 +107,7 @@ def _probe_rate(port: SerialPort, heard: Chunks, seconds: float) -> PortProbe | 
         now, data = heard.pop(0) if heard else hear(port)
         if any(frames.feed(data)):
             heard = [(opened_s, b""), *unexplained, (now, data), *heard]
-            return _probe_board(port, FramedDialect(Settings(port.name)), "framed", heard, seconds)
+            return _probe_board(port, FramedDialect(LinkSettings(port.name)), "framed", heard, seconds)
         if data:
             unexplained = [*unexplained[-MOST_CHUNKS:], (now, data)]
         if lines.feed(stale.feed(data, now), now) or has_text(unexplained):

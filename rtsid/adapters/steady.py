@@ -11,7 +11,7 @@ from rtsid.logs.text.lines import LineReader
 _MOST_RIVALS = 4  # bounds the work on a chatty log, in which every few lines are of a new kind
 
 
-class Series:
+class HeardSamples:
     """The samples that one reader finds, and when they came."""
 
     def __init__(self, columns: Sequence[str]) -> None:
@@ -40,10 +40,10 @@ class SteadyLines:
 
     def __init__(self, columns: Sequence[str] = ()) -> None:
         self._columns = columns
-        self._rivals = [Series(columns)]
+        self._rivals = [HeardSamples(columns)]
 
     @property
-    def series(self) -> Series:
+    def series(self) -> HeardSamples:
         return self._rivals[0]
 
     def feed(self, data: bytes, now: float) -> bool:
@@ -51,6 +51,6 @@ class SteadyLines:
         for place, rival in enumerate(self._rivals):
             if rival.feed(data, now):
                 earlier = [] if rival.lasted_s > self.series.lasted_s else self._rivals[: min(place, _MOST_RIVALS)]
-                self._rivals = [*earlier, rival, Series(self._columns)]
+                self._rivals = [*earlier, rival, HeardSamples(self._columns)]
                 return True
         return False

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from rtsid.adapters.base import Reading
-from rtsid.adapters.dialect import Dialect, Settings
+from rtsid.adapters.dialect import Dialect, LinkSettings
 from rtsid.errors import InputError
 from rtsid.rig import Rig, Signal
 
@@ -23,7 +23,7 @@ _LONGEST_LINE = 200  # bounds the memory that noise without a line's end can tak
 
 
 class TclabDialect(Dialect):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LinkSettings) -> None:
         super().__init__(settings)
         settings.refuse_text_options("a TCLab")
         if settings.signals:

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from rtsid.adapters.base import Reading
 from rtsid.adapters.cadence import Cadence
-from rtsid.adapters.columns import Columns
-from rtsid.adapters.dialect import BOOT_S, REORDERED_S, Dialect, Settings
+from rtsid.adapters.columns import SignalColumns
+from rtsid.adapters.dialect import BOOT_S, REORDERED_S, Dialect, LinkSettings
 from rtsid.adapters.steady import SteadyLines
 from rtsid.adapters.strays import EchoReader, StaleFilter
 from rtsid.adapters.template import CommandTemplate, line_bytes
@@ -30,7 +30,7 @@ _STAMP = "stamp"
 
 
 class TextDialect(Dialect):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LinkSettings) -> None:
         super().__init__(settings)
         self._driven = [signal for signal in settings.inputs if signal.limited]
         self._template = CommandTemplate(settings.command, self._driven)
@@ -188,7 +188,7 @@ class TextDialect(Dialect):
             )
         rate_hz = settings.rate_hz or min(max(line_rate_hz, SLOWEST_HZ), FASTEST_HZ)
         self._dt = 1 / (rate_hz if math.isclose(rate_hz, line_rate_hz, rel_tol=SAME_RATE) else line_rate_hz)
-        derived = Columns(settings, reader.names, self._dt).derived
+        derived = SignalColumns(settings, reader.names, self._dt).derived
         units = dict(zip(reader.names, reader.units, strict=True)) | derived.units
 
         def with_unit(signal: Signal) -> Signal:
@@ -204,7 +204,7 @@ class TextDialect(Dialect):
     def _reading(self, record: Record) -> Reading | None:
         if record.names is not self._names:
             assert self.rig
-            self._names, self._columns = record.names, Columns(self.settings, record.names, self._dt)
+            self._names, self._columns = record.names, SignalColumns(self.settings, record.names, self._dt)
             self._columns.select(self.rig)
             self._stamp_place = find(_STAMP, record.names)
             units = self._reader.units if record.names == self._reader.names else [""] * len(record.names)

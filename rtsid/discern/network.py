@@ -27,7 +27,7 @@ Ranges = dict[str, tuple[float, float]]
 Record = dict[str, bool | int | float | str]
 
 
-class Scaling(msgspec.Struct, frozen=True):
+class PublishedScaling(msgspec.Struct, frozen=True):
     """What the paper's network sees of a plant, and at what scale."""
 
     watched: Ranges
@@ -112,7 +112,7 @@ class PublishedNetwork(_Stored, frozen=True):
     """The paper's network: an actor with one hidden layer."""
 
     version: ClassVar[int] = 1
-    scaling: Scaling
+    scaling: PublishedScaling
     hidden: Annotated[int, msgspec.Meta(ge=1, le=96)]
     weights: list[Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]]
     training: Record

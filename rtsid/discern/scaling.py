@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rtsid.discern.network import Scaling
+from rtsid.discern.network import PublishedScaling
 from rtsid.errors import InputError
 from rtsid.plants.plant import Array, Plant, bounds, on_trial
 
@@ -16,7 +16,7 @@ _SMALL_DIFFERENCE = 0.33  # the quantile of a wrong model's errors that counts a
 
 
 @on_trial()
-def scaling_for(plant: Plant) -> Scaling:
+def scaling_for(plant: Plant) -> PublishedScaling:
     """Chooses the states that matter, the errors to compare, and the parameters to move on a log scale.
 
     On the pole-cart this finds the paper's seven features: theta, omega, the force, two errors and two estimates.
@@ -54,7 +54,7 @@ def scaling_for(plant: Plant) -> Scaling:
         size = np.linalg.norm(moved, axis=1) * lever
         return float(np.log(size[size > 0]).std()) if size.any() else 0
 
-    return Scaling(
+    return PublishedScaling(
         watched,
         plant.inputs,
         {list(plant.states)[i]: float(f"{size:.2g}") for i, size in sizes.items()},

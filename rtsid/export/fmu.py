@@ -17,7 +17,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rtsid.errors import InputError
-from rtsid.export.header import Header
+from rtsid.export.header import CHeader
 from rtsid.model.explain import signal_names
 from rtsid.model.latent import LatentModel
 from rtsid.model.model import Model
@@ -34,7 +34,7 @@ class Fmu:
 
     def __init__(self, model: Model, name: str) -> None:
         identifier = re.sub(r"^(?![A-Za-z])", "m_", re.sub(r"\W", "_", name, flags=re.ASCII))
-        header = Header(model).stepper()
+        header = CHeader(model).stepper()
         guid = f"{{{uuid.uuid5(uuid.NAMESPACE_OID, header)}}}"
         sources = {
             "model.h": f'{header}#define RTSID_GUID "{guid}"\n'.encode(),

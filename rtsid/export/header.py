@@ -27,7 +27,7 @@ _LEAST_SPREAD, _MOST_SPREAD = 1e-15, 1e15  # squares must stay within a float
 _AVR_TABLE_BYTES, _AVR_NEAR_BYTES = 32_767, 60_000  # the largest array, and what pgm_read_float can reach
 
 
-class Header:
+class CHeader:
     """Writes a model as C. `notes` warns of signals that a float holds only coarsely."""
 
     def __init__(self, model: Model, prefix: str = PREFIX) -> None:

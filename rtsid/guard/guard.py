@@ -10,7 +10,7 @@ from rtsid.errors import RigError
 from rtsid.guard.active_test import ActiveTest, Finding
 from rtsid.guard.budget import DriveBudget
 from rtsid.guard.cross_check import CrossCheck
-from rtsid.guard.messages import Messages
+from rtsid.guard.messages import FaultMessages
 from rtsid.guard.readback import ReadbackCheck
 from rtsid.guard.saturation import SaturationCheck
 from rtsid.rig import Rig
@@ -44,7 +44,7 @@ class Guard:
         self._budget = DriveBudget(monitor, self._patience)
         self._saturation = SaturationCheck(monitor, unbounded, self._patience)
         self._readbacks = [ReadbackCheck(rig, i) for i, signal in enumerate(rig.driven) if signal in rig.inputs]
-        self._messages = Messages(rig, monitor)
+        self._messages = FaultMessages(rig, monitor)
         self._y: Sequence[float] = ()
         self._skipped: list[Sequence[float]] = []  # the commands of each tick since the last reading
         self._procedure: Iterator[None] | None = None  # the test under way, which yields once a tick

@@ -12,7 +12,7 @@ from rtsid.rig import Rig
 _NEAR = 0.1  # of the range seen: a stuck reading this near to that range, or to its rest, counts as there
 
 
-class Messages:
+class FaultMessages:
     """Outputs and commands are given by their positions among the rig's outputs and driven inputs."""
 
     OUT_OF_RANGE = " It moved faster than the rig can, so the sensor has probably failed."

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from rtsid.identify.cross_validation import CrossValidation, fold_edges
-from rtsid.identify.prediction_error import Fit
+from rtsid.identify.prediction_error import MemberFit
 from rtsid.identify.samples import Samples
 from rtsid.model.member import Floats, Rows, exact_readings, no_limits
 from rtsid.model.narx import Columns, NarxModel, NarxShape
@@ -32,14 +32,14 @@ class ArxRegression:
         self._folds = np.array([table[a:b].T @ table[a:b] for a, b in pairwise(cuts)])
         self._whole = self._folds.sum(axis=0)
 
-    def fit(self, shape: NarxShape, label: str = "") -> Fit[NarxModel]:
+    def fit(self, shape: NarxShape, label: str = "") -> MemberFit[NarxModel]:
         """The ARX model of this shape, with its exact weights without each fold."""
         used, ny = self._columns_of(shape), len(self.samples.deviation)
         sums = np.concatenate([self._whole[None], self._whole - self._folds])[:, used]
         weights = np.linalg.solve(self._ridged(sums[:, :, used]), sums[:, :, -ny:])
         weights = weights.transpose(0, 2, 1).reshape(len(weights), -1)
         member = NarxModel(shape, self.samples.scaling, weights[0].copy(), exact_readings(ny), no_limits(ny), label)
-        return Fit(member, weights[1:])
+        return MemberFit(member, weights[1:])
 
     def residual_power(self, shape: NarxShape) -> Floats:
         """For each output, the mean squared error of the scaled increment."""
@@ -114,7 +114,7 @@ def linear_jackknife_weights(member: NarxModel, validation: CrossValidation) -> 
     errors -= features @ (inverse @ (features.T @ errors))
     cuts = pairwise(np.searchsorted(rows, fold_edges(samples)))
     influences = np.array([(errors[a:b].T @ features[a:b] @ inverse).ravel() for a, b in cuts])
-    jackknife_weights = Fit.initial(member).jackknife_weights
+    jackknife_weights = MemberFit.initial(member).jackknife_weights
     jackknife_weights[:, : influences.shape[1]] -= influences
     return jackknife_weights
 

@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from rtsid.identify.prediction_error import VAGUE, Fit, M, Prior
+from rtsid.identify.prediction_error import VAGUE, M, MemberFit, Prior
 from rtsid.identify.samples import Samples
 from rtsid.model.member import Floats, LearnedDynamics
 from rtsid.model.narx import Columns, NarxModel, NarxShape
@@ -38,7 +38,7 @@ class Draft(Generic[M]):
     `weights`, and its prior's `mean` and `deviation`, are `Parts` that the caller fills in.
     """
 
-    def __init__(self, base: Fit[M], shape: Any) -> None:
+    def __init__(self, base: MemberFit[M], shape: Any) -> None:
         old = base.member
         self.base, self.shape = base, shape
         self._flat = np.zeros((3, old.count_weights(shape, old.scaling)))
@@ -54,13 +54,13 @@ class Draft(Generic[M]):
                 else:
                     target[:, : table.shape[1]] = table
 
-    def fit(self, **changes: Any) -> Fit[M]:
+    def fit(self, **changes: Any) -> MemberFit[M]:
         """The draft as a start for `refine`, with these fields of its member changed."""
         member = replace(self.base.member, shape=self.shape, weights=self._flat[0], **changes)
         if isinstance(member, NarxModel):  # a smooth unit that saw a double integrator's rate would damp it
             smooth = np.flatnonzero(~member.dry_friction)[:, None], member.free_rates
             self.weights.hidden[smooth] = self.mean.hidden[smooth] = self.deviation.hidden[smooth] = 0
-        return Fit.initial(
+        return MemberFit.initial(
             member, Prior(self._flat[1], self._flat[2], _integrator_constraints(member)), self.base.variance_inflation
         )
 
@@ -93,7 +93,7 @@ def _feature_map(old: NarxModel, shape: NarxShape) -> Floats:
     return feature_map
 
 
-def integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
+def integrator(base: MemberFit[NarxModel], outputs: list[int]) -> MemberFit[NarxModel]:
     """Makes these outputs integrators: no equation depends on their levels."""
     draft = Draft(base, base.member.shape)
     angles, ny = base.member.scaling.angles, len(base.member.noise)
@@ -103,7 +103,7 @@ def integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
     return draft.fit()
 
 
-def double_integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel]:
+def double_integrator(base: MemberFit[NarxModel], outputs: list[int]) -> MemberFit[NarxModel]:
     """Makes these integrating outputs double integrators: nothing damps their rates."""
     draft, ny = Draft(base, base.member.shape), len(base.member.noise)
     for i in outputs:
@@ -113,7 +113,7 @@ def double_integrator(base: Fit[NarxModel], outputs: list[int]) -> Fit[NarxModel
     return draft.fit()
 
 
-def input_curve(base: Fit[M], samples: Samples) -> Fit[M]:
+def input_curve(base: MemberFit[M], samples: Samples) -> MemberFit[M]:
     """Adds a Hammerstein nonlinearity: a curve on each input, for a deadband, a saturation or a bend."""
     draft = Draft(base, replace(base.member.shape, input_knots=INPUT_KNOTS))
     scaling = base.member.scaling
@@ -121,7 +121,7 @@ def input_curve(base: Fit[M], samples: Samples) -> Fit[M]:
     return draft.fit()
 
 
-def finer_input_curve(base: Fit[M], samples: Samples) -> Fit[M]:
+def finer_input_curve(base: MemberFit[M], samples: Samples) -> MemberFit[M]:
     """Adds a knot halfway between each two, and between the outer ones and the ends of the range."""
     knots, scaling = base.member.parts.input_curves[:, 1::2], base.member.scaling
     draft = Draft(base, replace(base.member.shape, input_knots=2 * knots.shape[1] + 1))
@@ -133,7 +133,7 @@ def finer_input_curve(base: Fit[M], samples: Samples) -> Fit[M]:
     return draft.fit()
 
 
-def sensor_curve(base: Fit[M], samples: Samples) -> Fit[M]:
+def sensor_curve(base: MemberFit[M], samples: Samples) -> MemberFit[M]:
     """Adds a Wiener nonlinearity: a curve between the dynamics and each output."""
     draft = Draft(base, replace(base.member.shape, sensor_knots=SENSOR_KNOTS))
     _start_straight(draft, "sensor_curves", _scaled_outputs(base.member, samples))
@@ -151,7 +151,7 @@ def _start_straight(draft: Draft, part: str, values: Floats) -> None:
     deviation[:, 0], deviation[:, 1::2], deviation[:, 2::2] = _SLOPE_PRIOR, _KNOT_PRIOR, _KINK_PRIOR
 
 
-def rigid_links(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel]:
+def rigid_links(base: MemberFit[NarxModel], samples: Samples) -> MemberFit[NarxModel]:
     """Adds a swinging link's terms: its weight, its centrifugal force and the drives, by powers of its cosine."""
     member, products = base.member, []
     columns, ny = member.columns, len(member.noise)
@@ -186,22 +186,22 @@ def _rms(values: Floats) -> Floats:
     return np.sqrt(np.mean(values**2, axis=0))
 
 
-def without_still_inputs(member: NarxModel, samples: Samples) -> Fit[NarxModel]:
+def without_still_inputs(member: NarxModel, samples: Samples) -> MemberFit[NarxModel]:
     """A start in which an input that has never moved has no effect, and gains one only on good evidence."""
-    draft = Draft(Fit.initial(member), member.shape)
+    draft = Draft(MemberFit.initial(member), member.shape)
     still = member.columns.taps.start + np.flatnonzero(~np.repeat(samples.moved, member.shape.taps))
     draft.weights.linear[:, still], draft.deviation.linear[:, still] = 0, 1
     return draft.fit()
 
 
-def resized(base: Fit[NarxModel], lags: int, taps: int, later: int) -> Fit[NarxModel]:
+def resized(base: MemberFit[NarxModel], lags: int, taps: int, later: int) -> MemberFit[NarxModel]:
     """Adds this many lags, taps and samples of delay, or drops them. Only the linear part reads the new ones."""
     old = base.member.shape
     delays = tuple(max(delay + later, 0) for delay in old.delays)
     return Draft(base, replace(old, lags=old.lags + lags, taps=old.taps + taps, delays=delays)).fit()
 
 
-def stops(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
+def stops(base: MemberFit[NarxModel], samples: Samples) -> MemberFit[NarxModel] | None:
     """Adds hard limits where an output dwells at an end of its range. None if no output does."""
     edges = _dwelling_edges(base.member, samples)
     if np.isnan(edges).all() or (edges[0] >= edges[1]).any():
@@ -209,7 +209,7 @@ def stops(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
     return Draft(base, base.member.shape).fit(limits=np.where(np.isnan(edges), base.member.limits, edges), stops=True)
 
 
-def saturation(base: Fit[NarxModel], samples: Samples) -> Fit[NarxModel] | None:
+def saturation(base: MemberFit[NarxModel], samples: Samples) -> MemberFit[NarxModel] | None:
     """Like `stops`, but by a sensor curve that is flat there, while the state goes on behind it."""
     edges = _dwelling_edges(base.member, samples)
     if np.isnan(edges).all():

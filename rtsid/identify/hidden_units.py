@@ -14,7 +14,7 @@ import numpy as np
 from rtsid.identify.budget import Budget, cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.grow import Draft
-from rtsid.identify.prediction_error import Fit, score_test
+from rtsid.identify.prediction_error import MemberFit, score_test
 from rtsid.model.member import Floats
 from rtsid.model.narx import NarxModel
 
@@ -48,8 +48,8 @@ _FRICTION_PRIOR = 0.7  # over the slope of such a step
 
 
 def add_units(
-    base: Fit[NarxModel], validation: CrossValidation, budget: Budget, most: int = _MOST_NEW
-) -> Fit[NarxModel] | None:
+    base: MemberFit[NarxModel], validation: CrossValidation, budget: Budget, most: int = _MOST_NEW
+) -> MemberFit[NarxModel] | None:
     """A start with up to `most` more units, or None if none pays or too little work is left."""
     member, samples = base.member, validation.samples
     rows = np.unique(validation.rows)
@@ -68,7 +68,7 @@ def add_units(
     inner_deviations = used * _DRIVE_PRIOR / np.maximum(features.std(axis=0), _LEAST_FEATURE_DEVIATION)
     inner_deviations[0] = _BIAS_PRIOR
 
-    def with_units(chosen: list[int]) -> Fit[NarxModel]:
+    def with_units(chosen: list[int]) -> MemberFit[NarxModel]:
         shape = replace(member.shape, hidden=member.shape.hidden + len(chosen))
         draft = Draft(base, shape)
         new = slice(member.shape.hidden, None)
@@ -115,7 +115,9 @@ def _spanning(axis: Floats, features: Floats) -> Floats:
     return shifted * 4 / max(high - low, _LEAST_RANGE)
 
 
-def choose_units(everything: Fit, count: int, most: int, validation: CrossValidation, budget: Budget) -> list[int]:
+def choose_units(
+    everything: MemberFit, count: int, most: int, validation: CrossValidation, budget: Budget
+) -> list[int]:
     """Among the last `count` units, which so far have no effect, the `most` that would lower the cost furthest.
 
     Forward selection on the normal equations, each step allowing for all the weights already in.

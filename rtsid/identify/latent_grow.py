@@ -11,7 +11,7 @@ from rtsid.identify.budget import Budget
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.grow import Draft
 from rtsid.identify.hidden_units import choose_units
-from rtsid.identify.prediction_error import Fit, Prior
+from rtsid.identify.prediction_error import MemberFit, Prior
 from rtsid.model.latent import LatentModel
 from rtsid.model.member import Floats, no_limits
 
@@ -29,8 +29,8 @@ _NEW_STATE_PRIOR = 0.5
 
 
 def add_latent_units(
-    base: Fit[LatentModel], count: int, validation: CrossValidation, budget: Budget, random: np.random.Generator
-) -> Fit[LatentModel] | None:
+    base: MemberFit[LatentModel], count: int, validation: CrossValidation, budget: Budget, random: np.random.Generator
+) -> MemberFit[LatentModel] | None:
     """A start with up to `count` more hidden units, the best of a random menu. None if none pays."""
     member, n = base.member, base.member.order
     rows = np.sort(random.permutation(len(validation.rows) - 2)[:_MOST_ROWS])
@@ -51,7 +51,7 @@ def add_latent_units(
     menu = np.column_stack([-knots, directions]) * (_STEEPNESS / (drives.std(axis=0) + 1e-9))[:, None]
     hinges = random.random(size) < _HINGE_SHARE
 
-    def with_units(chosen: list[int]) -> Fit[LatentModel]:
+    def with_units(chosen: list[int]) -> MemberFit[LatentModel]:
         draft = Draft(base, replace(member.shape, hinges=member.shape.hinges + tuple(hinges[chosen].tolist())))
         new = slice(member.shape.hidden, None)
         draft.weights.hidden[new] = draft.mean.hidden[new] = menu[chosen]
@@ -86,8 +86,8 @@ def _directions(member: LatentModel, seen: Floats, missed: Floats, count: int, r
 
 
 def one_more_state(
-    base: Fit[LatentModel], validation: CrossValidation, random: np.random.Generator
-) -> Fit[LatentModel]:
+    base: MemberFit[LatentModel], validation: CrossValidation, random: np.random.Generator
+) -> MemberFit[LatentModel]:
     """A start with one more state, which lags behind a random mix of the others and so far acts on nothing."""
     old, n = base.member, base.member.order
     shape = replace(old.shape, states=n + 1)
@@ -108,6 +108,6 @@ def one_more_state(
         "disturbances": np.pad(old.disturbances, ((0, 0), (0, 1))),
         "rest": np.vstack([old.rest, mix @ old.rest]),
     }
-    return Fit.initial(
+    return MemberFit.initial(
         replace(old, shape=shape, weights=flat[0], **tables), Prior(flat[1], flat[2]), base.variance_inflation
     )

@@ -19,7 +19,7 @@ from rtsid.identify.budget import Budget, cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.latent_grow import add_latent_units, one_more_state
 from rtsid.identify.latent_starts import OUTPUT_ERROR_NOISE, SubspaceStart, SubspaceStarts
-from rtsid.identify.prediction_error import Fit, refine, tune_noise
+from rtsid.identify.prediction_error import MemberFit, refine, tune_noise
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best, clearly_better
 from rtsid.identify.stability import StabilityTests
@@ -62,7 +62,7 @@ _LIMIT_OVER_SEEN = 4.0  # times the largest state seen. Hinges grow without boun
 
 InReach = Callable[[Candidate, CrossValidation], bool]
 """Says whether a candidate, fitted on these windows, could yet beat the best NARX model."""
-Move = Callable[["LatentSearch", Fit, Budget, np.random.Generator], Fit | None]
+Move = Callable[["LatentSearch", MemberFit, Budget, np.random.Generator], MemberFit | None]
 """Grows a fit by one part, or gives None if it has nothing to offer."""
 
 
@@ -229,7 +229,7 @@ class LatentSearch:
                 leader = current = self._refine(own, budget, 2)
             base = leader.fit
             while budget.left > 0 and misses < _MOST_MISSES:
-                start: Fit | None = current.fit
+                start: MemberFit | None = current.fit
                 if stalled:
                     base = base if misses else self._ready_to_grow(leader.fit, budget)
                     start = runner.move(moves)(self, base, budget, np.random.default_rng([*runner.seed, moves]))
@@ -249,7 +249,7 @@ class LatentSearch:
         self._validation = self._windows(max(int(affordable), rows), leader.fit)
         return self._refine(leader.fit, self._budget, _MOST_LAST_STEPS)
 
-    def _refine(self, start: Fit, budget: Budget, steps: int) -> Candidate:
+    def _refine(self, start: MemberFit, budget: Budget, steps: int) -> Candidate:
         """Fits a start by up to this many steps, and ranks it with the stability tests."""
         # A fit would learn to lean on limits, so they are only put around what it ends with.
         unbounded = replace(start.member, limits=no_limits(start.member.order))
@@ -263,21 +263,21 @@ class LatentSearch:
         candidate = Candidate.of(fit, fit.errors, self._validation)
         return self._stability.ranked(candidate, self._stability.errors(fit.member), self._validation)
 
-    def _windows(self, rows: int, fit: Fit) -> CrossValidation:
+    def _windows(self, rows: int, fit: MemberFit) -> CrossValidation:
         rows = min(rows, int(_MOST_JACOBIAN / (len(fit.member.noise) * np.count_nonzero(fit.prior_or_vague.deviation))))
         return CrossValidation.alternating(self._samples, self._horizon, rows, self._feedback)
 
-    def _step_cost(self, fit: Fit) -> float:
+    def _step_cost(self, fit: MemberFit) -> float:
         """The work of one Levenberg-Marquardt step."""
         traced = int(np.count_nonzero(fit.prior_or_vague.deviation))
         plain = cost(fit.member, self._validation, replays=True)
         return cost(fit.member, self._validation, traced) + _PLAIN_PASSES_A_STEP * plain
 
-    def _retuned(self, fit: Fit, budget: Budget) -> Fit:
+    def _retuned(self, fit: MemberFit, budget: Budget) -> MemberFit:
         power = self._validation.mean_squares(self._validation.errors(fit.member))[0] / self._samples.scaling.y_step**2
         return tune_noise(fit, self._validation, budget, power)
 
-    def _ready_to_grow(self, fit: Fit, budget: Budget) -> Fit:
+    def _ready_to_grow(self, fit: MemberFit, budget: Budget) -> MemberFit:
         """The fit with noise on the readings alone (an output-error model), unless it clearly needs more.
 
         A filter that follows the readings closely hides the very misfit that new parts are to learn.
@@ -291,17 +291,17 @@ class LatentSearch:
         scores = [np.log(validation.score(validation.errors(each.member))).mean() for each in (plain, tuned)]
         return tuned if scores[1] < scores[0] - _WORTH_A_LOAD else plain
 
-    def _units(self, fit: Fit, budget: Budget, random: np.random.Generator) -> Fit | None:
+    def _units(self, fit: MemberFit, budget: Budget, random: np.random.Generator) -> MemberFit | None:
         count = max(fit.member.shape.hidden // 2, 2) if fit.member.shape.hidden else _FIRST_UNITS
         return add_latent_units(fit, count, self._validation, budget, random)
 
-    def _state(self, fit: Fit, budget: Budget, random: np.random.Generator) -> Fit | None:
+    def _state(self, fit: MemberFit, budget: Budget, random: np.random.Generator) -> MemberFit | None:
         return one_more_state(fit, self._validation, random) if fit.member.order < MOST_STATES else None
 
-    def _input_curve(self, fit: Fit, budget: Budget, random: np.random.Generator) -> Fit | None:
+    def _input_curve(self, fit: MemberFit, budget: Budget, random: np.random.Generator) -> MemberFit | None:
         return grow.input_curve(fit, self._samples) if any(self._samples.moved) else None
 
-    def _sensor_curve(self, fit: Fit, budget: Budget, random: np.random.Generator) -> Fit | None:
+    def _sensor_curve(self, fit: MemberFit, budget: Budget, random: np.random.Generator) -> MemberFit | None:
         return grow.sensor_curve(fit, self._samples)
 
 

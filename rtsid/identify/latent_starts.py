@@ -9,7 +9,7 @@ import numpy as np
 
 from rtsid.identify.budget import Budget
 from rtsid.identify.cross_validation import CrossValidation, bounded
-from rtsid.identify.prediction_error import Fit, Prior
+from rtsid.identify.prediction_error import MemberFit, Prior
 from rtsid.identify.subspace import Realization, Subspace
 from rtsid.lti import Linear, spectral_radius
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
@@ -97,7 +97,7 @@ class SubspaceStarts:
                 recipes = [recipes[i] for i in ranking[:_KEPT_RECIPES]]
         return starts
 
-    def fit(self, start: SubspaceStart) -> Fit[LatentModel]:
+    def fit(self, start: SubspaceStart) -> MemberFit[LatentModel]:
         """The start as `refine` takes it, with a prior that holds each weight near where the subspace method put it."""
         realization, n = start.realization, start.realization.order
         realization, fitted = realization.modal() if n > _MOST_DENSE else (realization, np.ones((n, n), bool))
@@ -110,7 +110,7 @@ class SubspaceStarts:
         # Windows cannot time a mode that outlasts them, and a fit would slow it further until it followed any drift.
         slowest = min(1 - spectral_radius(realization.linear[:n, 1 : 1 + n]), 1 / self._validation.horizon)
         radius = 1 - max(slowest, 0) / _MOST_SLOWING
-        return Fit.initial(member, Prior(member.weights, deviation.ravel(), radius=radius))
+        return MemberFit.initial(member, Prior(member.weights, deviation.ravel(), radius=radius))
 
     def _longest_past(self) -> int:
         """The longest past horizon, in rows, that the samples allow. It is 0 if they are too few."""

@@ -17,7 +17,7 @@ from rtsid.identify.budget import Budget, cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.feedback import LoopStructure
 from rtsid.identify.hidden_units import add_units
-from rtsid.identify.prediction_error import NEAR_SHARES, Fit, refine, tune_noise
+from rtsid.identify.prediction_error import NEAR_SHARES, MemberFit, refine, tune_noise
 from rtsid.identify.rectifier import rectified
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best
@@ -199,22 +199,22 @@ class NarxSearch:
         more = self._effort * seconds - min(self._budget.left, 0)
         self._granted, self._budget.left = self._granted + more, self._budget.left + more
 
-    def _enter(self, fit: Fit) -> Candidate:
+    def _enter(self, fit: MemberFit) -> Candidate:
         """Judges a fit, and makes it a candidate."""
         self.candidates.append(self._judge(fit))
         return self.candidates[-1]
 
-    def _judge(self, fit: Fit) -> Candidate:
+    def _judge(self, fit: MemberFit) -> Candidate:
         errors = fit.errors
         if errors is None:
             errors = self.validation.held_out_errors(fit.member, fit.jackknife_weights)
             self._budget.spend(fit.member, self.validation)
         return Candidate.of(fit, errors, self.validation)
 
-    def _refine(self, start: Fit, iterations: int) -> Fit:
+    def _refine(self, start: MemberFit, iterations: int) -> MemberFit:
         return refine(start, self.validation, self._budget, iterations)
 
-    def _affords(self, fit: Fit, iterations: int) -> bool:
+    def _affords(self, fit: MemberFit, iterations: int) -> bool:
         """Whether the work for this many steps is left. If not, the search counts as `starved`."""
         work = _PASSES_A_STEP * iterations * cost(fit.member, self.validation, len(fit.member.weights))
         affordable = work < self._budget.left
@@ -225,7 +225,7 @@ class NarxSearch:
         room = self._regression.widest.taps - max(delays, default=0)
         return NarxShape(order, min(taps or order, room), delays)
 
-    def _choose_validation(self, pilot: Fit, most_rows: int, asked: int | None) -> CrossValidation:
+    def _choose_validation(self, pilot: MemberFit, most_rows: int, asked: int | None) -> CrossValidation:
         """Windows that are long enough to show the slowest response, but end where an ARX model loses track."""
         samples = self.samples
         horizon = samples.affordable(asked or (_WIDE_HORIZON if self.wide else samples.horizon))
@@ -267,7 +267,7 @@ class NarxSearch:
         ]
         return [regression for regression in smoothed if regression.count > _FEWEST_SMOOTHED_EQUATIONS]
 
-    def _starts(self, order: int, sources: list[ArxRegression], leader: Candidate | None) -> list[Fit]:
+    def _starts(self, order: int, sources: list[ArxRegression], leader: Candidate | None) -> list[MemberFit]:
         """The best of several least-squares fits, and the best without delay if that one leans on a long delay."""
         taps, prompt = self._lags or order + 1, (0,) * len(self.delays)
         guesses = [prompt, tuple(max(delay - 1, 0) for delay in self.delays)]
@@ -284,7 +284,7 @@ class NarxSearch:
                 member = replace(source.fit(self._shape(order, delays, taps)).member, noise=noise)
                 self._budget.spend(member, self.validation)
                 starts.append(
-                    (float(self.validation.score(self.validation.errors(member)).prod()), Fit.initial(member))
+                    (float(self.validation.score(self.validation.errors(member)).prod()), MemberFit.initial(member))
                 )
         (least, first), *others = sorted(starts, key=lambda pair: pair[0])
         if order in (2, 3) and max(first.member.shape.delays, default=0) > 2:
@@ -362,7 +362,7 @@ class NarxSearch:
             return None
         return found
 
-    def _moved(self, move: _Move, base: Candidate) -> Fit | None:
+    def _moved(self, move: _Move, base: Candidate) -> MemberFit | None:
         """The start that this move makes of a candidate, if it applies."""
         fit, samples, validation, budget = base.fit, self.samples, self.validation, self._budget
         shape = fit.member.shape
@@ -435,5 +435,7 @@ class NarxSearch:
         linear = self._regression.fit(self._shape(lags, delays), "ARX").member
         if trained := train_network(linear, self._guide, self.samples, self._effort * _NETWORK_SECONDS):
             member, optimism = trained
-            self.network = Candidate.of(Fit.initial(member), self.validation.errors(member) * optimism, self.validation)
+            self.network = Candidate.of(
+                MemberFit.initial(member), self.validation.errors(member) * optimism, self.validation
+            )
             self.candidates.append(self.network)

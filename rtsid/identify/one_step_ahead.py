@@ -23,7 +23,7 @@ from rtsid.identify.budget import Budget
 from rtsid.identify.cross_validation import CrossValidation, bounded
 from rtsid.identify.hidden_units import add_units
 from rtsid.identify.plausibility import MonotonicityTest, rings
-from rtsid.identify.prediction_error import Fit, refine, score_test
+from rtsid.identify.prediction_error import MemberFit, refine, score_test
 from rtsid.identify.samples import Samples
 from rtsid.model.member import DRIFT_PERSISTENCE, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats
 from rtsid.model.narx import NarxModel, NarxShape
@@ -73,7 +73,7 @@ _RINGING_STRIDE = 5  # only one in so many of them has its poles found
 class Scored(NamedTuple):
     """A fit with its penalised likelihood."""
 
-    fit: Fit[NarxModel]
+    fit: MemberFit[NarxModel]
     cost: float
     """-2 log likelihood, plus `price`."""
     variances: Floats
@@ -90,7 +90,7 @@ def cheapest(*found: Scored) -> Scored:
     return min(found, key=lambda each: each.cost)
 
 
-def _reordered(fit: Fit[NarxModel], order: int) -> Fit[NarxModel] | None:
+def _reordered(fit: MemberFit[NarxModel], order: int) -> MemberFit[NarxModel] | None:
     """A start of the next order up or down, with a sample of delay traded for the lag.
 
     A missing lag hides in the delay, and a fresh start would lack the fit's curves.
@@ -123,7 +123,7 @@ class OneStepSearch:
         )
         """A variance for each output: a counter at rest shows no noise, and yet rounds."""
 
-    def run(self, rivals: Sequence[Fit[NarxModel]] = (), turn: int = 0) -> list[Scored]:
+    def run(self, rivals: Sequence[MemberFit[NarxModel]] = (), turn: int = 0) -> list[Scored]:
         """The best model of each order, best first. With `rivals`, only the order whose turn it is starts afresh."""
         orders = [2, 3] if self.samples.angles else [1, 2, 3]
         old = [self._carried_on(fit) for fit in rivals]
@@ -138,17 +138,17 @@ class OneStepSearch:
         by_order = {each.member.order: each for each in sorted(found, key=lambda each: -each.cost)}
         return sorted(map(self._calibrated, by_order.values()), key=lambda each: each.cost)
 
-    def jumps(self, fit: Fit[NarxModel]) -> list[int]:
+    def jumps(self, fit: MemberFit[NarxModel]) -> list[int]:
         """The rows at which a model's context may have jumped: each opens a burst of wild innovations."""
         errors = self._errors(fit.member)
         wild = self._windows.rows[(errors**2 > _JUMP_SIGMAS**2 * self._likelihood(errors)[1]).any(axis=1)]
         return (wild[np.diff(wild, prepend=-_JUMPS_APART) >= _JUMPS_APART] - _JUMP_LEAD).tolist()
 
-    def retuned(self, fit: Fit[NarxModel]) -> Scored:
+    def retuned(self, fit: MemberFit[NarxModel]) -> Scored:
         """A model of other samples, with its noise alone fitted to these."""
         return self._tuned(self._scored(fit))
 
-    def refitted(self, fit: Fit[NarxModel]) -> Scored:
+    def refitted(self, fit: MemberFit[NarxModel]) -> Scored:
         """A model of other samples, with its weights and its noise fitted to these."""
         return self._refined(self._tuned(self._refined(fit, 4)).fit, 4)
 
@@ -163,7 +163,7 @@ class OneStepSearch:
         steps[:, free] = normal / np.sqrt(np.maximum(values, 1e-14 * values.max())) @ vectors.T
         return found.member.weights + scale * steps
 
-    def _carried_on(self, fit: Fit[NarxModel]) -> Scored:
+    def _carried_on(self, fit: MemberFit[NarxModel]) -> Scored:
         """An earlier search's model on these samples; or a fresh start, if it is no longer plausible."""
         for attempt in (self.refitted, self.retuned):
             if self._is_plausible((found := attempt(fit)).member):
@@ -207,7 +207,7 @@ class OneStepSearch:
         self._windows.weights = self._weights / np.sqrt(_DEGREES_OF_FREEDOM + errors**2 / self._likelihood(errors)[1])
         return self._windows
 
-    def _scored(self, fit: Fit[NarxModel]) -> Scored:
+    def _scored(self, fit: MemberFit[NarxModel]) -> Scored:
         """The fit with its cost, as it stands."""
         member = fit.member
         costs, variances = self._likelihood(self._errors(member))
@@ -218,7 +218,7 @@ class OneStepSearch:
         price += _CONTEXT_PRICE * self._counts.sum() * bool(member.shape.drift)
         return Scored(fit, float(costs.sum() + price), variances, price)
 
-    def _refined(self, fit: Fit[NarxModel], iterations: int) -> Scored:
+    def _refined(self, fit: MemberFit[NarxModel], iterations: int) -> Scored:
         for count in (2, iterations) if iterations > 4 else (iterations,):  # a poor start weights its rows poorly
             fit = refine(fit, self._reweighted(fit.member), self._budget, count, tolerance=_TOLERANCE)
         return self._scored(replace(fit, errors=None))
@@ -310,7 +310,7 @@ class OneStepSearch:
         )
         return self._better_of(found, self._tuned(self._refined(self._tuned(tried).fit, 4)).fit, 4)
 
-    def _better_of(self, found: Scored, start: Fit[NarxModel] | None, iterations: int) -> Scored:
+    def _better_of(self, found: Scored, start: MemberFit[NarxModel] | None, iterations: int) -> Scored:
         """The fit of `start` if that is cheaper than `found` and plausible, or else `found`."""
         if not start or self._budget.left < 0:
             return found

@@ -67,7 +67,7 @@ class Prior(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(Generic[M]):
+class MemberFit(Generic[M]):
     """A member, with what a further fit of it needs."""
 
     member: M
@@ -86,9 +86,9 @@ class Fit(Generic[M]):
         return self.prior or Prior.vague(self.member)
 
     @staticmethod
-    def initial(member: _Kind, prior: Prior | None = None, variance_inflation: float = 1) -> Fit[_Kind]:
+    def initial(member: _Kind, prior: Prior | None = None, variance_inflation: float = 1) -> MemberFit[_Kind]:
         """A start for `refine`. Its jackknife has no spread yet."""
-        return Fit(member, np.tile(member.weights, (FOLDS, 1)), prior, variance_inflation=variance_inflation)
+        return MemberFit(member, np.tile(member.weights, (FOLDS, 1)), prior, variance_inflation=variance_inflation)
 
 
 class _Problem:
@@ -97,7 +97,7 @@ class _Problem:
     `free` indexes the weights that may move, and `gains` holds the Kalman gains of the last `refilter`.
     """
 
-    def __init__(self, start: Fit, validation: CrossValidation, budget: Budget, bands: Floats) -> None:
+    def __init__(self, start: MemberFit, validation: CrossValidation, budget: Budget, bands: Floats) -> None:
         self.member, self.validation, self.budget, self.prior = start.member, validation, budget, start.prior_or_vague
         self.free = np.flatnonzero(self.prior.deviation)
         self.observations = validation.shares(bands) * validation.distinct_rows / _ROWS_AN_OBSERVATION
@@ -184,13 +184,13 @@ class _Problem:
 
 
 def refine(
-    start: Fit[M],
+    start: MemberFit[M],
     validation: CrossValidation,
     budget: Budget,
     iterations: int,
     bands: Floats = _FIT_SHARES,
     tolerance: float = _TOLERANCE,
-) -> Fit[M]:
+) -> MemberFit[M]:
     """Minimises the prediction errors by Levenberg-Marquardt, until a step gains less than `tolerance`.
 
     `bands` says how much each band of horizons counts. The filter keeps the gains that it had at the start, as in an
@@ -214,7 +214,7 @@ def refine(
     if not problem.linearize(weights, errors := problem.refilter(weights) if iterations else errors):
         return replace(start, errors=np.full_like(errors, _FAILED_ERROR))
     jackknife_weights, errors = _jackknife(problem, weights, errors)
-    return Fit(
+    return MemberFit(
         start.member.with_weights(weights),
         jackknife_weights,
         start.prior,
@@ -276,7 +276,7 @@ def _jackknife(problem: _Problem, weights: Floats, errors: Floats) -> tuple[Floa
     return weights - shifts, errors
 
 
-def score_test(start: Fit, validation: CrossValidation, budget: Budget) -> tuple[Rows, Floats, Floats] | None:
+def score_test(start: MemberFit, validation: CrossValidation, budget: Budget) -> tuple[Rows, Floats, Floats] | None:
     """What a score (Lagrange multiplier) test needs: the free weights' indexes, and the Hessian and gradient by them.
 
     Both allow for the variance inflation. None if they are not finite.
@@ -302,7 +302,7 @@ def _variance_inflation(problem: _Problem) -> float:
     return float(np.clip(ratio, 1, 1 + problem.validation.distinct_rows / _FEWEST_INDEPENDENT_ROWS))
 
 
-def tune_noise(fit: Fit[M], validation: CrossValidation, budget: Budget, power: Floats) -> Fit[M]:
+def tune_noise(fit: MemberFit[M], validation: CrossValidation, budget: Budget, power: Floats) -> MemberFit[M]:
     """Tunes the Kalman filter on a grid: the process noise, then the load and its persistence.
 
     `power` is each output's mean squared error one step ahead, in scaled increments.

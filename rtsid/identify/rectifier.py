@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid.identify import grow
-from rtsid.identify.prediction_error import Fit
+from rtsid.identify.prediction_error import MemberFit
 from rtsid.identify.samples import Samples
 from rtsid.model.member import Floats, no_limits
 from rtsid.model.narx import NarxModel, NarxShape
@@ -33,7 +33,7 @@ _NOISE = (0.02, 1e-5, 0, 0)  # the start's noise table. Its filter trusts the re
 _FIRST_FITTED_ROW = 10
 
 
-def rectified(samples: Samples, to_beat: float) -> Fit[NarxModel] | None:
+def rectified(samples: Samples, to_beat: float) -> MemberFit[NarxModel] | None:
     """A start for one loop, if some point of the grid leaves less than `to_beat` of the output's deviation."""
     run, scaling = int(np.argmax(samples.lengths)), samples.scaling
     rows = samples.starts[run] + np.arange(min(samples.lengths[run], _MOST_ROWS))
@@ -58,7 +58,7 @@ def rectified(samples: Samples, to_beat: float) -> Fit[NarxModel] | None:
     gain, fold = best / deviations[which, level], folds[which, level]
     floor = -gain * folded[which, level].mean()
     state = floor + gain * (responses[which] - fold) * (-1 if fold > 0 else 1)
-    start = grow.sensor_curve(Fit.initial(_linear_through(state, samples, rows, _DELAYS[delay])), samples)
+    start = grow.sensor_curve(MemberFit.initial(_linear_through(state, samples, rows, _DELAYS[delay])), samples)
     for weights in (start.member.weights, start.prior_or_vague.mean):
         replace(start.member, weights=weights).parts.sensor_curves[0, 1:5] = floor, 2, floor + _NEXT_KNOT, 0
     return start

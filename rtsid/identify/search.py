@@ -13,7 +13,7 @@ from rtsid.identify.feedback import examine_loop
 from rtsid.identify.latent_search import USUAL_SECONDS, LatentSearch
 from rtsid.identify.long_runs import fitted_to_long_runs
 from rtsid.identify.narx_search import NARX_SECONDS, NarxSearch
-from rtsid.identify.prediction_error import Fit
+from rtsid.identify.prediction_error import MemberFit
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best
 from rtsid.identify.stability import StabilityTests
@@ -170,4 +170,4 @@ class Search:
         if (network := self._narx.network) and (both := averaged(trees.member, network.member, self.samples)):
             own = network.score / validation.score(validation.errors(network.member))
             raised.append((both, np.sqrt(optimism * own) * validation.errors(both)))
-        return [Candidate.of(Fit.initial(member), held_out, validation) for member, held_out in raised]
+        return [Candidate.of(MemberFit.initial(member), held_out, validation) for member, held_out in raised]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtsid.identify.cross_validation import CrossValidation, bounded
-from rtsid.identify.prediction_error import Fit
+from rtsid.identify.prediction_error import MemberFit
 from rtsid.model.linearize import linearize, state_at
 from rtsid.model.member import Floats, LearnedDynamics, Nonlinearity
 from rtsid.model.narx import NarxModel
@@ -38,7 +38,7 @@ _CLEAR_LEAD = 2  # standard errors
 class Candidate:
     """A fit that has been judged on some windows. Only those that were judged on the same can be compared."""
 
-    fit: Fit[Any]
+    fit: MemberFit[Any]
     errors: Floats
     """The held-out (predictions, outputs), in deviations."""
     score: Floats
@@ -47,7 +47,7 @@ class Candidate:
     """The penalised error: the geometric mean of the scores, each raised by the penalties. Lower is better."""
 
     @classmethod
-    def of(cls, fit: Fit, errors: Floats, validation: CrossValidation) -> Candidate:
+    def of(cls, fit: MemberFit, errors: Floats, validation: CrossValidation) -> Candidate:
         errors = bounded(errors)
         score = validation.score(errors)
         penalty = _complexity_penalty(fit.member, len(validation.samples)) + _hidden_mode_penalty(

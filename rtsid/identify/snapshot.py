@@ -16,7 +16,7 @@ from rtsid.identify.changes import Explanation, changes_between, explain_changes
 from rtsid.identify.context import Context, with_gains
 from rtsid.identify.context_fit import remaining_gains
 from rtsid.identify.feedback import CLOSED_LOOP_NOTE
-from rtsid.identify.prediction_error import Fit
+from rtsid.identify.prediction_error import MemberFit
 from rtsid.identify.relevance import responses, suspected_change, without_rests
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Effort, OnlineMember, Search
@@ -220,7 +220,7 @@ def _ignorant(subject: Subject, samples: Samples, verdict: Trust) -> Model:
     errors, margins, jackknife_weights = (
         np.zeros((3, ny, 3)),
         np.zeros((2, BANDS, ny)),
-        Fit.initial(member).jackknife_weights,
+        MemberFit.initial(member).jackknife_weights,
     )
     nothing = Evidence(0, 1, errors, margins, np.tile(last, (3, 1)), np.zeros(ny), jackknife_weights)
     return Model(*subject, member, member, nothing, verdict)

@@ -68,7 +68,7 @@ class Block(msgspec.Struct, array_like=True):
 
 
 @dataclass(frozen=True)
-class Rows:
+class RecordedRows:
     """A stretch of a run's samples and ticks."""
 
     time_s: Floats
@@ -81,7 +81,7 @@ class Rows:
     parameters: dict[str, Floats]
 
     @classmethod
-    def of(cls, header: Header, samples: Floats, ticks: Floats) -> Rows:
+    def of(cls, header: Header, samples: Floats, ticks: Floats) -> RecordedRows:
         timing, commands, parameters = np.hsplit(ticks, len(TICK_COLUMNS) + np.array([0, len(header.rig.driven)]))
         by_name = (
             dict(zip(TICK_COLUMNS, timing.T, strict=True)),
@@ -100,7 +100,7 @@ class Overview:
         self.timing = {"compute_us": Histogram(), "lateness_us": Histogram()}
         self.gaps = 0
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: RecordedRows) -> None:
         self.gaps += int(np.count_nonzero(rows.gap[0 if self.signals.rows else 1 :]))
         self.signals.add(np.hstack([rows.y, rows.u]))
         self.ticks.add(np.column_stack([*rows.ticks.values(), *rows.parameters.values()]))
@@ -113,7 +113,7 @@ class Overview:
 
 
 @dataclass(frozen=True)
-class Recording(Rows):
+class Recording(RecordedRows):
     """If it was read to be `brief`, its own rows may be only the newest."""
 
     header: Header
@@ -139,12 +139,12 @@ class Recording(Rows):
     def is_excerpt(self) -> bool:
         return len(self.y) < self.overview.signals.rows or len(self.commands) < self.overview.ticks.rows
 
-    def pieces(self) -> Iterator[Rows]:
+    def pieces(self) -> Iterator[RecordedRows]:
         """All the rows, from the file again if need be."""
         if not self.is_excerpt:
             yield self
             return
-        yield from (Rows.of(self.header, *tables) for tables in _Reader(self.header, self.files).tables())
+        yield from (RecordedRows.of(self.header, *tables) for tables in _Reader(self.header, self.files).tables())
 
     def history(self, name: str) -> tuple[Floats, Floats]:
         """Times and values of one of TICK_COLUMNS or of a parameter. Of a long run, an outline that ends as it did."""
@@ -201,13 +201,13 @@ def read_recording(
     reader = _Reader(header, files)
     overview, kept = Overview(header), (deque[Floats](), deque[Floats]())
     for tables in reader.tables():
-        overview.add(Rows.of(header, *tables))
+        overview.add(RecordedRows.of(header, *tables))
         for pieces, table in zip(kept, tables, strict=True):
             pieces.extend([table] if len(table) or not pieces else [])
             while brief and len(pieces) > 1 and sum(piece.nbytes for piece in pieces) > _BRIEF_BYTES:
                 pieces.popleft()
         progress(min(reader.bytes_read / sum(size for _, size in files), 1))
-    rows, last = Rows.of(reader.header, *map(np.concatenate, kept)), reader.last
+    rows, last = RecordedRows.of(reader.header, *map(np.concatenate, kept)), reader.last
     events = [*reader.first_events, *reader.last_events]
     return Recording(
         **vars(rows),

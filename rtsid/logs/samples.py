@@ -19,10 +19,10 @@ from rtsid.logs.names import counted, find, listed, require, split_unit
 from rtsid.logs.overview import statistics
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.sources import Source, as_sources, read_tables
-from rtsid.logs.table import Flags, Floats, OmissionNote, Reading, Table
-from rtsid.logs.timing.merging import Request, merge
+from rtsid.logs.table import Flags, Floats, OmissionNote, ReaderOptions, Table
+from rtsid.logs.timing.merging import MergeRequest, merge
 from rtsid.logs.timing.sampling import Sampling, checked_dt, row_seconds
-from rtsid.logs.timing.traces import Trace
+from rtsid.logs.timing.traces import TimedColumns
 from rtsid.model.storage import is_model
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Log:
     table: Table
     sampling: Sampling
     recording: Recording | None
-    traces: Sequence[Trace] = ()
+    traces: Sequence[TimedColumns] = ()
     """What was read, if the table is resampled from it."""
 
     @property
@@ -186,7 +186,7 @@ def read_log(
             return log_of(read_recording(file, brief, progress), str(file), dt)
     named = [*outputs, *(() if _steps(options) else inputs)]
     wanted = sources(named, signals)
-    reading = Reading(
+    reading = ReaderOptions(
         wanted,
         columns=options.get("columns", ()),
         decimal=options.get("decimal"),
@@ -197,7 +197,7 @@ def read_log(
     tables = read_tables(files, reading)
     measured = feeding(outputs, signals)
     others = [name for name in wanted if name not in measured]
-    request = Request(
+    request = MergeRequest(
         outputs=measured,
         inputs=others,
         no_clocks=named,

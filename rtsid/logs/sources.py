@@ -16,10 +16,10 @@ from rtsid.logs.formats import dataframes
 from rtsid.logs.formats.catalogue import format_of, read_format
 from rtsid.logs.formats.limits import check_values
 from rtsid.logs.names import distinct, find
-from rtsid.logs.table import Reading, Table, has_columns
+from rtsid.logs.table import ReaderOptions, Table, has_columns
 from rtsid.logs.text.reader import read_text
 from rtsid.logs.timing.clock import only_time
-from rtsid.logs.timing.merging import Request, merge
+from rtsid.logs.timing.merging import MergeRequest, merge
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,8 +45,8 @@ def read_table(
     `columns` names bare values in order. `decimal` is "." or ",", for files whose numbers could be read either way.
     Topics that have their own times come on one grid: those of `wanted`, or else all.
     """
-    tables = read_tables([path], Reading(wanted, columns, decimal, encoding, dbc, progress))
-    return tables[0] if len(tables) == 1 else merge(tables, Request(wanted)).table
+    tables = read_tables([path], ReaderOptions(wanted, columns, decimal, encoding, dbc, progress))
+    return tables[0] if len(tables) == 1 else merge(tables, MergeRequest(wanted)).table
 
 
 def as_sources(paths: Source | Sequence[Source]) -> list[Source]:
@@ -57,7 +57,7 @@ def name_of(source: Source) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else dataframes.SOURCE
 
 
-def read_tables(sources: Sequence[Source], reading: Reading) -> list[Table]:
+def read_tables(sources: Sequence[Source], reading: ReaderOptions) -> list[Table]:
     """The sources hold the signals of one experiment."""
     parts, values = [], 0
     for source in sources:
@@ -72,7 +72,7 @@ def read_tables(sources: Sequence[Source], reading: Reading) -> list[Table]:
     return told_apart(list(zip(stems, parts, strict=True)))
 
 
-def _read_source(source: Source, reading: Reading, alone: bool) -> list[Table]:
+def _read_source(source: Source, reading: ReaderOptions, alone: bool) -> list[Table]:
     """The tables of one DataFrame, file or folder. It is `alone` if no other source may hold a wanted signal."""
     if not isinstance(source, str | os.PathLike):
         tables = dataframes.read(source, reading)
@@ -89,14 +89,14 @@ def _read_source(source: Source, reading: Reading, alone: bool) -> list[Table]:
     return [part for table in tables for part in by_signal(table)]
 
 
-def _read_folder(folder: Path, reading: Reading) -> list[Table]:
+def _read_folder(folder: Path, reading: ReaderOptions) -> list[Table]:
     files = sorted(path for path in folder.glob("[!.]*") if path.is_file() and path.suffix not in _NO_LOGS)
     if not 0 < len(files) <= MOST_FILES:
         raise InputError(f"it is a folder of {len(files):,} logs. One with 1 to {MOST_FILES:,} is read as one log.")
     return read_tables(files, reading)
 
 
-def _read_kinds_of_line(path: StrPath, reading: Reading) -> list[Table]:
+def _read_kinds_of_line(path: StrPath, reading: ReaderOptions) -> list[Table]:
     """Signals that are printed at different rates are on different kinds of line, each read in its own pass."""
     tables = [read_text(path, reading)]
     if tables[0].labels or not tables[0].skipped or not Path(path).is_file():

@@ -36,7 +36,7 @@ class OmissionNote(str):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReaderOptions:
     """What every reader is told. The fields are the arguments of `read_table`."""
 
     wanted: Sequence[str] = ()

@@ -24,7 +24,7 @@ _FEWEST_ROWS = 40  # in a period
 _INTERPOLATED = 4000  # frequencies, among which the crossings are sought
 
 
-class Margins(NamedTuple):
+class MeasuredMargins(NamedTuple):
     """A margin whose crossing lies outside the frequencies measured is infinite."""
 
     gain: float
@@ -56,7 +56,7 @@ class Multisine:
     def __call__(self, time_s: float) -> float:
         return float(self._wave[round(time_s / self._dt) % self._rows])
 
-    def margins(self, time_s: Floats, command: Floats, limits: tuple[float, float]) -> Margins:
+    def margins(self, time_s: Floats, command: Floats, limits: tuple[float, float]) -> MeasuredMargins:
         """Estimates the loop gain by a DFT over whole periods. `command` is the controller's, without the multisine."""
         rows = np.round(time_s / self._dt).astype(int)
         kept = (rows >= self._rows) & (rows < _PERIODS * self._rows)
@@ -95,7 +95,7 @@ class Injection(Overlay):
 
         return self.add_to_inner(sample, add)
 
-    def margins(self) -> Margins:
+    def margins(self) -> MeasuredMargins:
         time_s, command = np.array(self._seen).T
         return self._multisine.margins(time_s, command, self._limits)
 
@@ -106,7 +106,7 @@ def input_place(name: str | None, names: list[str]) -> int:
     return 0 if name is None else require(name, names, "the rig", "Check input=.")
 
 
-def _interpolated_margins(hertz: Floats, loop: np.ndarray) -> Margins:
+def _interpolated_margins(hertz: Floats, loop: np.ndarray) -> MeasuredMargins:
     """The margins of a measured loop gain L. Between two of its frequencies, log L is taken as linear in log f."""
     fine = np.geomspace(hertz[0], hertz[-1], _INTERPOLATED)
     size, phase = (
@@ -120,4 +120,4 @@ def _interpolated_margins(hertz: Floats, loop: np.ndarray) -> Margins:
     phase_margins = np.degrees(np.abs(np.angle(-curve[gain_crossovers])))
     crossover_hz = float(fine[gain_crossovers[phase_margins.argmin()]]) if len(gain_crossovers) else math.nan
     peak = float(1 / np.abs(1 + curve).min())
-    return Margins(float(gain), float(phase_margins.min(initial=math.inf)), peak, crossover_hz, hertz, loop)
+    return MeasuredMargins(float(gain), float(phase_margins.min(initial=math.inf)), peak, crossover_hz, hertz, loop)

@@ -29,7 +29,7 @@ from rtsid.runtime.rigfile import load_settings
 from rtsid.runtime.run import run
 from rtsid.runtime.trace import Trace
 from rtsid.testing import evidence
-from rtsid.testing.margins import AMPLITUDE_SHARE, Injection, Margins, Multisine, input_place
+from rtsid.testing.margins import AMPLITUDE_SHARE, Injection, MeasuredMargins, Multisine, input_place
 
 _EMULATED_TIMEOUT_S = 1.0  # a busy CI machine can stall a test for longer than a board's 0.1 s
 _MARKER_KEYS = ("plant", "parameters", "noise", "seed", "variant", "state", "changes", "faults")
@@ -88,7 +88,7 @@ class RigUnderTest:
         input: str | None = None,
         amplitude: float | None = None,
         **options: Any,
-    ) -> Margins:
+    ) -> MeasuredMargins:
         """Measured at one input, while the controller holds its set-point. It must settle in a fifth of `seconds`.
 
         For the controller on `board`, give its set-points in place of a controller.
@@ -121,7 +121,7 @@ class RigUnderTest:
         input: str | None,
         amplitude: float | None,
         options: Mapping[str, Any],
-    ) -> Margins:
+    ) -> MeasuredMargins:
         inputs = stand_in(self._stand_in["plant"]).rig.inputs
         signal = inputs[input_place(input, [each.name for each in inputs])]
         dt = self.play(set_points, seconds=1e-9, **options).dt  # plays one sample, to learn the board's period

@@ -24,7 +24,7 @@ from rtsid import InputError, Rig
 from rtsid.control.mpc.design import Task
 from rtsid.export.board.equations import Curve, Equations
 from rtsid.export.board.law import RunningLaw
-from rtsid.export.board.request import Request
+from rtsid.export.board.request import ControllerRequest
 from rtsid.export.board.source import ControllerSource
 
 
@@ -128,7 +128,7 @@ def test_it_stays_safe_after_a_fault_until_it_is_started_again(board, speed, set
 
 @pytest.mark.slow
 def test_it_gives_the_safe_value_before_its_start_and_keeps_the_limits_after(model, tmp_path):
-    board = Compiled(ControllerSource(model, Request.parse(model, ["speed=300"], ["pwm=60:200:5"])), tmp_path)
+    board = Compiled(ControllerSource(model, ControllerRequest.parse(model, ["speed=300"], ["pwm=60:200:5"])), tmp_path)
     assert (board.step([0], [300]), board.status) == ([5], NOT_STARTED)
     board.start()
     bench = Bench(motor())
@@ -210,7 +210,7 @@ def test_the_command_writes_a_sketch_once_and_names_stay_text(cli, model, tmp_pa
 )
 def test_a_request_that_cannot_be_served_is_refused(model, track, inputs, outputs, message):
     with pytest.raises(InputError, match=message):
-        ControllerSource(model, Request.parse(model, [track], [inputs], [outputs]))
+        ControllerSource(model, ControllerRequest.parse(model, [track], [inputs], [outputs]))
 
 
 def test_a_model_that_cannot_be_served_is_refused():

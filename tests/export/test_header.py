@@ -18,7 +18,7 @@ from helpers.headers import (
 
 import rtsid
 from rtsid.export import ctext
-from rtsid.export.header import TOLERANCE, Header
+from rtsid.export.header import TOLERANCE, CHeader
 from rtsid.logs.samples import read_samples
 from rtsid.model.latent import LatentShape
 from rtsid.model.narx import NarxShape
@@ -85,7 +85,7 @@ def test_feedthrough_can_be_told_the_next_input(tmp_path):
     shop = Workshop(1, 1)
     model = shop.model(shop.latent(feedthrough=True))
     y, u = (signal[: model.lags + 1].astype(np.float32) for signal in shop.signals)
-    (tmp_path / "model.h").write_text(Header(model).text())
+    (tmp_path / "model.h").write_text(CHeader(model).text())
     (tmp_path / "main.c").write_text(f"""
         #include "model.h"
         #include <stdio.h>
@@ -141,7 +141,7 @@ def test_a_model_of_no_samples_repeats_the_last_value_and_says_that_it_is_untrus
     model = rtsid.Identifier(["y"], inputs, 0.02).model()
     rows = np.array([[2.5, 7], [-1e9, 0]], np.float32)[:, : 1 + len(inputs)]
     assert compiled(model, rows, tmp_path).tolist() == [[2.5], [-1e9]]
-    text = " ".join(Header(model).text().replace("\n *", "").split())
+    text = " ".join(CHeader(model).text().replace("\n *", "").split())
     assert "#define RTSID_TRUSTED 0" in text
     assert model.trust.reasons[0] in text
 
@@ -157,7 +157,7 @@ def test_wild_readings_index_nothing_out_of_bounds(tmp_path):
 
 def test_a_linear_model_brings_no_other_code():
     shop = Workshop(1, 1)
-    text = Header(shop.model(shop.member())).text()
+    text = CHeader(shop.model(shop.member())).text()
     assert [word for word in ("math.h", "bend", "clamp", "blend", "tree", "unit", "turns") if word in text] == []
 
 
@@ -167,7 +167,7 @@ def test_names_stay_text(language, tmp_path):
     shop = Workshop(3, 3)
     model = shop.model(replace(shop.member(), label=names[0]))
     model = replace(model, outputs=names[:3], inputs=names[3:], units=dict(zip(names, names, strict=True)), notes=names)
-    (tmp_path / "model.h").write_text(Header(model).text(), "utf-8")
+    (tmp_path / "model.h").write_text(CHeader(model).text(), "utf-8")
     (tmp_path / "main.c").write_text("""
         #include "model.h"
         #include <stdio.h>
@@ -184,7 +184,7 @@ def test_two_models_share_a_program_and_a_second_file_may_call_them(tmp_path):
     shop = Workshop(1, 1)
     for prefix in ("left", "right"):
         model = shop.model(shop.member(**PARTS["everything"]), shop.member(), fence=2)
-        (tmp_path / f"{prefix}.h").write_text(Header(model, prefix).text())
+        (tmp_path / f"{prefix}.h").write_text(CHeader(model, prefix).text())
     (tmp_path / "models.c").write_text('#include "left.h"\n#include "right.h"\n#include "left.h"\n')
     (tmp_path / "main.cpp").write_text("""
         #define LEFT_DECLARATION_ONLY
@@ -210,18 +210,18 @@ def test_an_unknown_part_is_refused():
 
     shop = Workshop(1, 1)
     with pytest.raises(rtsid.InputError, match=r"cannot be exported: NarxShape\.backlash"):
-        Header(shop.model(replace(shop.member(), shape=NarxShape(2, 2, (1,)))))
+        CHeader(shop.model(replace(shop.member(), shape=NarxShape(2, 2, (1,)))))
 
 
 @pytest.mark.parametrize("size", [1e-25, 1e45])
 def test_a_signal_beyond_single_precision_is_refused(size):
     u, y = short_rigs.record(short_rigs.linear, 250).train[0]
     with pytest.raises(rtsid.InputError, match=r'"y0" has a size of .* other units'):
-        Header(short_rigs.identify([(u, size * y)]).model(refine=False))
+        CHeader(short_rigs.identify([(u, size * y)]).model(refine=False))
 
 
 def test_an_offset_that_costs_digits_is_pointed_out():
     u, y = short_rigs.record(short_rigs.linear, 250).train[0]
-    near, far = (Header(short_rigs.identify([(u, y + offset)]).model(refine=False)) for offset in (100, 1e5))
+    near, far = (CHeader(short_rigs.identify([(u, y + offset)]).model(refine=False)) for offset in (100, 1e5))
     assert near.notes == []
     assert '"y0" only in steps of 0.0078' in far.notes[0]

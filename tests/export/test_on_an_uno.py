@@ -8,7 +8,7 @@ import pytest
 from helpers import uno
 from helpers.headers import LATENT_PARTS, PARTS, STRICT, Workshop, run, windows, worst_error
 
-from rtsid.export.header import TOLERANCE, Header
+from rtsid.export.header import TOLERANCE, CHeader
 from rtsid.logs import fit
 from rtsid.logs.samples import read_samples
 
@@ -43,7 +43,7 @@ void loop() {
 
 def on_an_uno(model, rows, folder):
     """For each row: the prediction, its microseconds and its bytes of stack."""
-    (folder / "model.h").write_text(Header(model).text())
+    (folder / "model.h").write_text(CHeader(model).text())
     (sketch := folder / f"{folder.name}.ino").write_text(SKETCH)
     board, now, answers = uno.Uno(sketch), 0.01, b""
     board.advance(now)
@@ -58,7 +58,7 @@ def on_an_uno(model, rows, folder):
 
 def flash_bytes(model, folder):
     """Of a program that holds nothing else, and so pays for all its floating point."""
-    (folder / "model.h").write_text(Header(model).text())
+    (folder / "model.h").write_text(CHeader(model).text())
     (folder / "main.c").write_text('#include "model.h"\nint main(void) { return 0; }\n')
     run(folder, *AVR, "main.c", "-lm", "-o", "main.elf")
     text, data, bss = map(int, run(folder, "avr-size", "main.elf").splitlines()[1].split()[:3])
@@ -67,7 +67,7 @@ def flash_bytes(model, folder):
 
 
 def check_on_an_uno(model, y, u, folder):
-    rows, size = windows(model, y, u, 6), Header(model).footprint
+    rows, size = windows(model, y, u, 6), CHeader(model).footprint
     answers = on_an_uno(model, rows, folder)
     assert size.fits_uno
     assert worst_error(model, y, rows, answers[:, :-2]) < TOLERANCE
@@ -93,7 +93,7 @@ def test_every_part_runs_there(tmp_path):
 def test_the_estimate_of_flash_is_above_the_truth_and_near_it(part, ny, nu, angles, tmp_path):
     shop = Workshop(ny, nu, angles)
     model = shop.model(shop.member(**PARTS[part]))
-    assert 0.5 < flash_bytes(model, tmp_path) / Header(model).footprint.flash_bytes <= 1
+    assert 0.5 < flash_bytes(model, tmp_path) / CHeader(model).footprint.flash_bytes <= 1
 
 
 @pytest.mark.parametrize("part", ["linear", "everything"])
@@ -104,7 +104,7 @@ def test_latent_states_are_filtered_there(part, tmp_path):
 
 def test_a_model_that_no_avr_can_address_stops_the_compiler_with_advice(tmp_path):
     shop = Workshop()
-    header = Header(shop.model(shop.member(lags=24, hidden=200)))
+    header = CHeader(shop.model(shop.member(lags=24, hidden=200)))
     (tmp_path / "model.c").write_text(header.text())
     done = subprocess.run([*AVR, "-c", "model.c"], cwd=tmp_path, capture_output=True, text=True)
     assert not header.footprint.fits_uno

@@ -9,7 +9,7 @@ import numpy as np
 
 from helpers.curved_rigs import curved_rig
 from helpers.headers import STRICT, run
-from rtsid.export.board.request import Request
+from rtsid.export.board.request import ControllerRequest
 from rtsid.export.board.source import ControllerSource
 from rtsid.logs import fit
 
@@ -65,7 +65,7 @@ def curved_model(seed):
 def exported(model, rig, goals):
     track = [f"{signal.name}={goal}" for signal, goal in zip(rig.outputs, goals, strict=False)]
     inputs, outputs = ([f"{s.name}={s.low}:{s.high}" for s in signals] for signals in (rig.driven, rig.outputs))
-    return ControllerSource(model, Request.parse(model, track, inputs, outputs))
+    return ControllerSource(model, ControllerRequest.parse(model, track, inputs, outputs))
 
 
 class Compiled:

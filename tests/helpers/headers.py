@@ -7,7 +7,7 @@ import numpy as np
 
 import rtsid
 from rtsid._trees import Forest
-from rtsid.export.header import Header
+from rtsid.export.header import CHeader
 from rtsid.model.evidence import FOLDS
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
 from rtsid.model.member import Scaling, exact_readings, no_limits, wrap
@@ -52,7 +52,7 @@ def simulated(model, rows):
 
 
 def compiled(model, rows, folder, flags=()):
-    (folder / "model.h").write_text(Header(model).text(), "utf-8")
+    (folder / "model.h").write_text(CHeader(model).text(), "utf-8")
     (folder / "main.c").write_text(_FILTER)
     run(folder, "cc", "-std=c99", *STRICT, *flags, "main.c", "-lm", "-o", "main")
     return np.frombuffer(run(folder, "./main", sent=rows.tobytes()), np.float32).reshape(len(rows), -1)

@@ -8,7 +8,7 @@ from helpers import unbroken_rigs
 from helpers.short_rigs import identify, respond, steps
 
 from rtsid.identify.cross_validation import CrossValidation
-from rtsid.identify.prediction_error import Fit
+from rtsid.identify.prediction_error import MemberFit
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate
 from rtsid.identify.stability import StabilityTests
@@ -47,7 +47,7 @@ def test_a_model_that_runs_away_just_beyond_its_samples_ranks_far_below_one_that
     wild.parts.mixing[0], wild.parts.linear[0, 0] = 2, 2  # nothing below 3 deviations, and beyond them a push outwards
 
     windows, endurance = CrossValidation.branching(samples, 64, 2000, None), StabilityTests(samples, closed_loop=False)
-    plain = [Candidate.of(Fit.initial(each), windows.errors(each), windows) for each in (tame, wild)]
+    plain = [Candidate.of(MemberFit.initial(each), windows.errors(each), windows) for each in (tame, wild)]
     tried = [endurance.ranked(each, endurance.errors(each.member), windows) for each in plain]
     assert plain[1].rank < 1.05 * plain[0].rank
     assert tried[1].rank > 2 * tried[0].rank

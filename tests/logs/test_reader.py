@@ -17,7 +17,7 @@ from rtsid.logs import read_table
 from rtsid.logs.columns.contents import statistics
 from rtsid.logs.names import find
 from rtsid.logs.text.cells import TIME_OF_DAY
-from rtsid.logs.text.delimited import Column, Delimited, Shape
+from rtsid.logs.text.delimited import Column, Delimited, RowShape
 from rtsid.logs.text.labelled import Labelled
 from rtsid.logs.text.lines import LineReader
 from rtsid.logs.timing.sampling import find_sampling
@@ -323,7 +323,7 @@ CELLS = (
 @given(st.sampled_from(",;\t "), st.text(".,-:", min_size=1, max_size=3), st.data())
 def test_what_the_scanner_takes_is_what_the_line_reader_gives(separator, marks, data):
     columns = [Column(i, f"c{i}", "", TIME_OF_DAY * (mark == ":"), mark) for i, mark in enumerate(marks) if mark != "-"]
-    layout = Delimited(Shape(separator, len(marks)), columns, [], [])
+    layout = Delimited(RowShape(separator, len(marks)), columns, [], [])
     assume(columns and layout.marks)
     line = separator.join(data.draw(CELLS) for _ in marks)
     values = np.empty(10)

@@ -15,8 +15,8 @@ import numpy as np
 from rtsid._link import PhaseLock
 from rtsid.adapters.base import Adapter, Reading
 from rtsid.adapters.cadence import plain_rate
-from rtsid.adapters.columns import Columns
-from rtsid.adapters.dialect import Settings
+from rtsid.adapters.columns import SignalColumns
+from rtsid.adapters.dialect import LinkSettings
 from rtsid.errors import InputError, RigError
 from rtsid.logs.columns.derived import feeding, sources
 from rtsid.logs.names import find, listed
@@ -38,7 +38,7 @@ class BusAdapter(Adapter):
     An input that is only observed holds for as long as the link does, since many are sent only when they change.
     """
 
-    def __init__(self, settings: Settings, addresses: Mapping[str, str]) -> None:
+    def __init__(self, settings: LinkSettings, addresses: Mapping[str, str]) -> None:
         super().__init__(Rig(settings.outputs, settings.inputs, settings.rate_hz or 50))
         settings.refuse_text_options("a bus")
         if not settings.outputs:
@@ -110,7 +110,7 @@ class BusAdapter(Adapter):
         self.rig = Rig(outputs, inputs, self._settings.rate_hz or own_hz)
         for place in self._timed:
             self._patience_s[place] = _OVERDUE * max(float(np.quantile(intervals[place], _LONG_INTERVAL)), self.rig.dt)
-        self._columns = Columns(self._settings, self._read_names, self.rig.dt)
+        self._columns = SignalColumns(self._settings, self._read_names, self.rig.dt)
         self._columns.select(self.rig)
         self._phase, self.paced = PhaseLock(self.rig.dt), True
 
@@ -204,7 +204,7 @@ class BusAdapter(Adapter):
         return replace(signal, unit=signal.unit or self._units.get(signal.name, ""))
 
 
-class Grid:
+class Quantizer:
     """Rounds an input to what an integer field carries, without leaving the limits for anything but the safe value."""
 
     def __init__(self, signal: Signal, step: float, origin: float, counts: tuple[int, int], field: str) -> None:

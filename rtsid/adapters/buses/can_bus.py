@@ -12,8 +12,8 @@ from typing import Any
 import can
 import cantools
 
-from rtsid.adapters.buses.base import ANSWER_S, BusAdapter, Grid, integer_range
-from rtsid.adapters.dialect import Settings
+from rtsid.adapters.buses.base import ANSWER_S, BusAdapter, Quantizer, integer_range
+from rtsid.adapters.dialect import LinkSettings
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.formats.can_bus import described
@@ -32,7 +32,7 @@ class CanAdapter(BusAdapter):
     """
 
     def __init__(
-        self, settings: Settings, addresses: Mapping[str, str], options: Mapping[str, Any], dbc: StrPath | None
+        self, settings: LinkSettings, addresses: Mapping[str, str], options: Mapping[str, Any], dbc: StrPath | None
     ) -> None:
         super().__init__(settings, addresses)
         if dbc is None:
@@ -64,7 +64,7 @@ class CanAdapter(BusAdapter):
     def _lay_out_commands(self, constants: Mapping[str, Any]) -> None:
         """Each frame starts as the raw values that the DBC file gives, or zeros."""
         frames: dict[tuple[Any, int | None], dict[str, float]] = defaultdict(dict)
-        self._fields: list[tuple[dict[str, float], Any, Grid | None]] = []
+        self._fields: list[tuple[dict[str, float], Any, Quantizer | None]] = []
         for driven in self.rig.driven:
             message, signal = self._find(driven.name)
             page = signal.multiplexer_ids[0] if signal.multiplexer_ids else None
@@ -72,7 +72,7 @@ class CanAdapter(BusAdapter):
             raw |= {s.name: s.raw_initial or 0 for s in message.signals if page in (s.multiplexer_ids or [page])}
             raw |= {} if page is None else {signal.multiplexer_signal: page}
             counts, field = integer_range(signal.length, signal.is_signed), f"{message.name}.{signal.name}"
-            grid = None if signal.is_float else Grid(driven, signal.scale, signal.offset, counts, field)
+            grid = None if signal.is_float else Quantizer(driven, signal.scale, signal.offset, counts, field)
             self._fields.append((raw, signal, grid))
         for name, value in constants.items():
             message, signal = self._find(name)

@@ -23,8 +23,8 @@ from pymodbus.client import AsyncModbusSerialClient, AsyncModbusTcpClient, Modbu
 from rtsid._failsafe import Failsafe, uptime_s
 from rtsid.adapters.address import Address
 from rtsid.adapters.base import stall_s
-from rtsid.adapters.buses.base import ANSWER_S, BusAdapter, Grid, integer_range
-from rtsid.adapters.dialect import Settings
+from rtsid.adapters.buses.base import ANSWER_S, BusAdapter, Quantizer, integer_range
+from rtsid.adapters.dialect import LinkSettings
 from rtsid.adapters.sockets import expire_undelivered
 from rtsid.errors import InputError
 from rtsid.rig import Signal
@@ -66,13 +66,13 @@ class Register(NamedTuple):
     def words(self) -> int:
         return int(self.kind.value[1])
 
-    def grid(self, signal: Signal) -> Grid | None:
+    def grid(self, signal: Signal) -> Quantizer | None:
         if self.table != "holding":
             raise InputError(f'"{signal.name}" is driven, so it needs a holding register. Check --map.')
         if self.kind is _TYPES.FLOAT32:
             return None
         counts = integer_range(16 * self.words, self.kind in (_TYPES.INT16, _TYPES.INT32))
-        return Grid(signal, self.scale, 0, counts, f"register {self.address}, as {self.kind.name.lower()},")
+        return Quantizer(signal, self.scale, 0, counts, f"register {self.address}, as {self.kind.name.lower()},")
 
 
 class ModbusAdapter(BusAdapter):
@@ -81,7 +81,9 @@ class ModbusAdapter(BusAdapter):
     No request is repeated, and of the commands that wait for their turn only the newest is sent.
     """
 
-    def __init__(self, settings: Settings, addresses: Mapping[str, str], options: Mapping[str, Any], baud: int) -> None:
+    def __init__(
+        self, settings: LinkSettings, addresses: Mapping[str, str], options: Mapping[str, Any], baud: int
+    ) -> None:
         super().__init__(replace(settings, rate_hz=settings.rate_hz or RATE_HZ), addresses)
         device = self.name.partition("://")[2]
         self._serial = device.startswith("/")

@@ -16,7 +16,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from rtsid.adapters.address import PASSWORD_VARIABLE, Address, scheme_of
 from rtsid.adapters.buses.base import ANSWER_S, BusAdapter
-from rtsid.adapters.dialect import Settings
+from rtsid.adapters.dialect import LinkSettings
 from rtsid.adapters.sockets import CONNECT_S, expire_undelivered
 from rtsid.adapters.template import CommandTemplate
 from rtsid.errors import InputError
@@ -33,7 +33,7 @@ class MqttAdapter(BusAdapter):
     of its own, whose will is the safe value: the broker sends that if this program dies.
     """
 
-    def __init__(self, settings: Settings, addresses: Mapping[str, str], options: Mapping[str, Any]) -> None:
+    def __init__(self, settings: LinkSettings, addresses: Mapping[str, str], options: Mapping[str, Any]) -> None:
         super().__init__(settings, addresses)
         self._tls, self._options = scheme_of(self.name) == "mqtts", options
         settings.refuse_options(options, ["ca_certs", "certfile", "keyfile"] if self._tls else [])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rtsid.adapters.standins.base import StandIn
-from rtsid.adapters.standins.equations import Equations
+from rtsid.adapters.standins.equations import PlantStandIn
 from rtsid.files import StrPath
 from rtsid.plants import BUILT_IN, Plant, find
 
@@ -33,7 +33,7 @@ def stand_in(subject: Subject, **options: Any) -> StandIn:
     """The options are those of `StandIn`."""
     found = find_subject(subject)
     if isinstance(found, Plant):
-        return Equations(found, **options)
+        return PlantStandIn(found, **options)
     from rtsid.adapters.standins.twin import Twin
 
     return Twin(found, **options)

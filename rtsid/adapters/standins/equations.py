@@ -14,7 +14,7 @@ from rtsid.plants.plant import Plant, bounds
 from rtsid.rig import Rig
 
 
-class Equations(StandIn):
+class PlantStandIn(StandIn):
     def __init__(
         self,
         plant: Plant,

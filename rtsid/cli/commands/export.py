@@ -15,7 +15,7 @@ from rtsid.errors import InputError
 from rtsid.export import matrices, spreadsheet
 from rtsid.export.fmu import PLATFORM, Fmu
 from rtsid.export.footprint import UNO_FLASH_BYTES, UNO_RAM_BYTES
-from rtsid.export.header import PREFIX, Header
+from rtsid.export.header import PREFIX, CHeader
 from rtsid.export.network import network_header
 from rtsid.files import write_atomically
 from rtsid.logs.names import counted, listed
@@ -99,7 +99,7 @@ def _model(file: Path) -> Model:
 
 
 def _header(model: Model, prefix: str) -> _Export:
-    header = Header(model, prefix)
+    header = CHeader(model, prefix)
     size = header.footprint
     verdict = "It fits an Uno." if size.fits_uno else _too_large(model)
     lines = [
@@ -134,10 +134,10 @@ def _fmu(model: Model, to: Path) -> _Export:
 def _controller(
     model: Model, prefix: str, to: Path, track: list[str], inputs: list[str], outputs: list[str]
 ) -> _Export:
-    from rtsid.export.board.request import Request  # the designer is slow to import
+    from rtsid.export.board.request import ControllerRequest  # the designer is slow to import
     from rtsid.export.board.source import ControllerSource
 
-    source = ControllerSource(model, Request.parse(model, track, inputs, outputs), prefix)
+    source = ControllerSource(model, ControllerRequest.parse(model, track, inputs, outputs), prefix)
     sketch, path = source.sketch(to.name), to.with_suffix(".ino")
     kept = path.exists()  # it holds the user's own code by now
     lines = [
@@ -160,7 +160,7 @@ def _controller(
 
 def _too_large(model: Model) -> str:
     verdict = f"It will NOT fit beside a sketch on an Uno, which has {UNO_FLASH_BYTES:,} and {UNO_RAM_BYTES:,}."
-    if not Header(model.linear).footprint.fits_uno:
+    if not CHeader(model.linear).footprint.fits_uno:
         return verdict
     name, errors = max(model.errors.items(), key=lambda item: item[1].linear.value / (item[1].model.value + 1e-300))
     return (

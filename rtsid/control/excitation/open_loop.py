@@ -8,7 +8,7 @@ from random import Random
 from rtsid.control.drive import Drive, pair_loops
 from rtsid.control.excitation.random_steps import InputExcitation, RandomSteps
 from rtsid.control.excitation.relay import ExploringRelay, SetpointRelay
-from rtsid.control.excitation.step_test import StepResponse, StepTest
+from rtsid.control.excitation.step_test import StepOutcome, StepTest
 from rtsid.control.level_slope import LevelSlopeFilter
 from rtsid.control.rest import RestDetector
 from rtsid.rig import Rig
@@ -113,7 +113,7 @@ class OpenLoopExcitation:
                 )
         return "The safe values hold the set-point, so the rig stays at rest. Learning waits until that changes."
 
-    def _choose_excitations(self, responses: list[StepResponse]) -> None:
+    def _choose_excitations(self, responses: list[StepOutcome]) -> None:
         """Pairs each input with an output, by their moves over the noise, and gives it the kind that suits it."""
         noises = [each.noise() + 1e-12 for each in self._filters]
         effects = [[abs(move) / noise for move, noise in zip(r.moves, noises, strict=True)] for r in responses]

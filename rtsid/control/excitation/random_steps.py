@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from random import Random
 
 from rtsid.control.drive import Drive
-from rtsid.control.excitation.step_test import StepResponse
+from rtsid.control.excitation.step_test import StepOutcome
 from rtsid.control.level_slope import LevelSlopeFilter
 
 # The shortest and the longest hold, in the rig's time scales.
@@ -30,7 +30,7 @@ class InputExcitation:
     """What random steps and relays have in common."""
 
     def __init__(
-        self, drive: Drive, response: StepResponse, filters: Sequence[LevelSlopeFilter], random: Random
+        self, drive: Drive, response: StepOutcome, filters: Sequence[LevelSlopeFilter], random: Random
     ) -> None:
         self.drive, self.response, self._random = drive, response, random
         self.steps = 0

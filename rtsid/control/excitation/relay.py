@@ -16,7 +16,7 @@ from random import Random
 from rtsid.control.drive import Drive
 from rtsid.control.excitation.coast import CoastPredictor
 from rtsid.control.excitation.random_steps import InputExcitation, log_uniform
-from rtsid.control.excitation.step_test import StepResponse
+from rtsid.control.excitation.step_test import StepOutcome
 from rtsid.control.level_slope import LevelSlopeFilter
 from rtsid.control.progress import out_of_reach
 from rtsid.control.rest import RestDetector
@@ -81,7 +81,7 @@ class RandomRelay(InputExcitation):
     """Subclasses place the pivot, the band and the ceiling."""
 
     def __init__(
-        self, drive: Drive, response: StepResponse, filters: Sequence[LevelSlopeFilter], random: Random, output: int
+        self, drive: Drive, response: StepOutcome, filters: Sequence[LevelSlopeFilter], random: Random, output: int
     ) -> None:
         super().__init__(drive, response, filters, random)
         self._output, self._test_move = filters[output], response.moves[output]
@@ -315,7 +315,7 @@ class ExploringRelay(RandomRelay):
     """For a rig with no set-point that does not settle. It moves out from rest while input and output have room."""
 
     def __init__(
-        self, drive: Drive, response: StepResponse, filters: Sequence[LevelSlopeFilter], random: Random, output: int
+        self, drive: Drive, response: StepOutcome, filters: Sequence[LevelSlopeFilter], random: Random, output: int
     ) -> None:
         super().__init__(drive, response, filters, random, output)
         self._pivot = self._output.rest + _FIRST_PIVOT * self._test_move
@@ -344,7 +344,7 @@ class SetpointRelay(RandomRelay):
     def __init__(
         self,
         drive: Drive,
-        response: StepResponse,
+        response: StepOutcome,
         filters: Sequence[LevelSlopeFilter],
         random: Random,
         output: int,

@@ -58,7 +58,7 @@ _COASTED = 0.9  # of its way: a sensor's lag has a tail without end, and the rig
 
 
 @dataclass(kw_only=True)
-class StepResponse:
+class StepOutcome:
     """What a step of one input, from its safe value to `level`, did."""
 
     level: float
@@ -123,9 +123,9 @@ class StepTest:
         """The outputs' noise and their levels at rest are known."""
         self.status = "listening"
 
-    def run(self) -> Generator[None, None, list[StepResponse]]:
+    def run(self) -> Generator[None, None, list[StepOutcome]]:
         """Tests each input towards its farther limit, and then its other. Raises RigError if it moves nothing."""
-        responses: list[StepResponse] = []
+        responses: list[StepOutcome] = []
         listen = min(max(round(_LISTEN_S * self._rig.rate_hz), _SHORTEST_LISTEN), _LONGEST_LISTEN)
         for j, drive in enumerate(self._drives):
             if responses:
@@ -170,7 +170,7 @@ class StepTest:
             self.status = "waiting for the rig to come to rest"
             half = round(_LONGER * half)
 
-    def _staircase(self, j: int, limit: float, last: bool) -> Generator[None, None, StepResponse | None]:
+    def _staircase(self, j: int, limit: float, last: bool) -> Generator[None, None, StepOutcome | None]:
         """Raises input j towards a limit until an output clearly moves. It is the `last` limit if none is left."""
         drive = self._drives[j]
         deadband = drive.safe
@@ -198,7 +198,7 @@ class StepTest:
         self._command[j] = drive.safe
         return None
 
-    def _conclude(self, j: int, deadband: float, stair: Stair) -> Generator[None, None, StepResponse]:
+    def _conclude(self, j: int, deadband: float, stair: Stair) -> Generator[None, None, StepOutcome]:
         """Sums up input j's last stair. A one-way input is first cut, to see how long the output coasts."""
         drive, level, settled = self._drives[j], self._command[j], stair.settled
         baselines = zip(stair.moves, self._baselines, strict=True)
@@ -210,7 +210,7 @@ class StepTest:
             settled &= not went_on  # noise can pass a slow rise off as its end
             dead_time = dead_time if settled else max(dead_time / 2, coast)
         time_scale = max(stair.duration / 2, dead_time, _SHORTEST_TIME_SCALE)
-        return StepResponse(
+        return StepOutcome(
             level=level, deadband=deadband, moves=moves, dead_time=dead_time, time_scale=time_scale, settled=settled
         )
 

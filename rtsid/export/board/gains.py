@@ -25,7 +25,7 @@ _QUICKER, _SLOWER = 6, 8  # rungs of the filter to either side of the planner's,
 _LEAST_DRIFT = 1e-4  # of a reading's variance, for a load on it
 
 
-class Gains(NamedTuple):
+class BoardGains(NamedTuple):
     filter: Floats
     """By state and output."""
     move: Floats
@@ -52,7 +52,7 @@ class OperatingPoint:
         plant = Linear(self._A[np.ix_(own, own)], self._B[own], self._C[:, own], 0 * self._C @ self._B, 1.0)
         self._problem = DesignProblem(plant, list(task.tracked), np.ones(len(commands)), design.noise_std)
 
-    def tune(self, landing: float, dearer: float, skipped: int) -> Gains | None:
+    def tune(self, landing: float, dearer: float, skipped: int) -> BoardGains | None:
         """The quickest gains that keep their margins.
 
         `landing` is the time constant of a step's end, in samples. Moves cost `dearer` times what the planner's do.
@@ -68,7 +68,7 @@ class OperatingPoint:
 
     def _ladder(
         self, landing: float, dearer: float, skipped: int
-    ) -> Iterator[tuple[Gains, tuple[float, float, float]]]:
+    ) -> Iterator[tuple[BoardGains, tuple[float, float, float]]]:
         estimation, move = self._design.estimation, self._move(landing, dearer)
         for rung in range(skipped - _QUICKER, _SLOWER):
             caution = 4.0 ** max(rung, 0)
@@ -78,7 +78,7 @@ class OperatingPoint:
                 loop = self._close(gain := self._filter(drifts, 1 / caution), move)
                 if loop.stable:
                     peak = loop.peak_sensitivity()
-                    yield Gains(gain, move, peak), (peak, loop.peak_sensitivity(1), loop.input_noise())
+                    yield BoardGains(gain, move, peak), (peak, loop.peak_sensitivity(1), loop.input_noise())
             except ValueError:  # the Riccati equation has no solution for these variances
                 continue
 

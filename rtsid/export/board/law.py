@@ -9,7 +9,7 @@ import numpy as np
 
 from rtsid.control.mpc.design import Task
 from rtsid.export.board.equations import Equations
-from rtsid.export.board.gains import Gains
+from rtsid.export.board.gains import BoardGains
 from rtsid.model.member import Floats
 
 
@@ -21,7 +21,7 @@ class Law:
     equations: Equations
     setpoints: Floats
     """The least and the most for each tracked output."""
-    gains: Sequence[Gains]
+    gains: Sequence[BoardGains]
     """At even steps across the first of `setpoints`."""
 
     @property

@@ -16,8 +16,8 @@ from rtsid.errors import InputError
 from rtsid.export.board.equations import Equations
 from rtsid.export.board.gains import OperatingPoint
 from rtsid.export.board.law import Law, RunningLaw
-from rtsid.export.board.request import Request
-from rtsid.export.board.scenario import Outcome, Run, Scenario
+from rtsid.export.board.request import ControllerRequest
+from rtsid.export.board.scenario import Outcome, Scenario, ScenarioRun
 from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
@@ -37,7 +37,7 @@ class Reduction(NamedTuple):
     planner: Outcome
 
 
-def reduce(model: Model, request: Request) -> Reduction:
+def reduce(model: Model, request: ControllerRequest) -> Reduction:
     """Try tunings of the law in simulation, beside the planner, and keep the best. Raises if none is sound."""
     task = request.task
     equations = Equations.of(model.member, task, request.inputs)
@@ -73,7 +73,7 @@ def reduce(model: Model, request: Request) -> Reduction:
     return _best(tried)
 
 
-def _points(model: Model, request: Request, planned: Design, path: Run) -> list[OperatingPoint]:
+def _points(model: Model, request: ControllerRequest, planned: Design, path: ScenarioRun) -> list[OperatingPoint]:
     """Slopes are averaged along the distance that the rig travels, since at rest friction hides what commands do."""
     task, shape = request.task, model.member.shape
     equations = Equations.of(model.member.in_motion, task, request.inputs)

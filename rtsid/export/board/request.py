@@ -20,7 +20,7 @@ from rtsid.rig import Rig, Signal
 _SETPOINTS_BEYOND, _SIGNALS_BEYOND = 0.1, 0.5
 
 
-class Request(NamedTuple):
+class ControllerRequest(NamedTuple):
     """Each table has a row of the least and the most for each signal."""
 
     task: Task
@@ -32,7 +32,9 @@ class Request(NamedTuple):
     """The limits of a command, or the range of a measured input."""
 
     @classmethod
-    def parse(cls, model: Model, track: Sequence[str], inputs: Sequence[str], outputs: Sequence[str] = ()) -> Request:
+    def parse(
+        cls, model: Model, track: Sequence[str], inputs: Sequence[str], outputs: Sequence[str] = ()
+    ) -> ControllerRequest:
         """From the texts of the flags, which are those of `rtsid run`."""
         goals = dict(sorted(_goal(text, model) for text in track))
         ys = [

@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     """The mean under the load."""
 
 
-class Run(NamedTuple):
+class ScenarioRun(NamedTuple):
     states: Floats
     y: Floats
     u: Floats
@@ -69,7 +69,7 @@ class Scenario:
 
         return step
 
-    def run(self, controller: Controller) -> Run:
+    def run(self, controller: Controller) -> ScenarioRun:
         """Simulate the closed loop, and score it."""
         task, system, random = self._task, self._model.state_space, np.random.default_rng(0)
         y, u = (each.copy() for each in self._model.operating_point)
@@ -87,7 +87,7 @@ class Scenario:
             x = system.step(x, acting)
         states, outputs, inputs = map(np.array, zip(*rows, strict=True))
         kept = len(rows) == len(self.goals) and ((low <= outputs) & (outputs <= high)).all()
-        return Run(states, outputs, inputs, self._score(outputs) if kept else Outcome(*[math.inf] * 4))
+        return ScenarioRun(states, outputs, inputs, self._score(outputs) if kept else Outcome(*[math.inf] * 4))
 
     def _score(self, y: Floats) -> Outcome:
         """The outcome of a run whose outputs were `y`, of shape (samples, outputs)."""

@@ -11,7 +11,7 @@ from rtsid.errors import InputError
 from rtsid.export import ctext
 from rtsid.export.board.law import Law
 from rtsid.export.board.reduction import reduce
-from rtsid.export.board.request import Request
+from rtsid.export.board.request import ControllerRequest
 from rtsid.export.footprint import Footprint
 from rtsid.export.header import PREFIX, check_prefix, check_spreads, coarse_signals, is_beyond_avr, template
 from rtsid.model.member import Floats
@@ -32,7 +32,7 @@ _MOST_BUSY = 0.8  # of the sample time: the sensors need the rest
 class ControllerSource:
     """Designs a model's law when it is made, and then writes it out."""
 
-    def __init__(self, model: Model, request: Request, prefix: str = PREFIX) -> None:
+    def __init__(self, model: Model, request: ControllerRequest, prefix: str = PREFIX) -> None:
         check_prefix(prefix)
         check_spreads(model)
         self._model, self._request, self.prefix = model, request, f"{prefix}_control"
@@ -130,7 +130,7 @@ class ControllerSource:
         return (f"{f'{array}[{i}]':<14}{text}" for array, texts in arrays.items() for i, text in enumerate(texts))
 
 
-def _arrays(law: Law, request: Request) -> dict[str, Floats]:
+def _arrays(law: Law, request: ControllerRequest) -> dict[str, Floats]:
     """controller.h says what each holds."""
     equations, outputs = law.equations, [(signal.low, signal.high) for signal in law.task.rig.outputs]
     arrays = {

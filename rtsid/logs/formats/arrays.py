@@ -16,14 +16,14 @@ from rtsid.errors import InputError
 from rtsid.logs.columns.long_form import find_key
 from rtsid.logs.formats.limits import check_signals, check_values
 from rtsid.logs.names import distinct, listed, split_unit, unnamed
-from rtsid.logs.table import Floats, OmissionNote, Reading, Table
+from rtsid.logs.table import Floats, OmissionNote, ReaderOptions, Table
 from rtsid.logs.text.cells import TIME_OF_DAY, read_cell
 from rtsid.logs.text.rows import PROBED_LINES
 
 Array = NDArray[Any]
 
 
-def tables_of(arrays: Iterable[tuple[str, Array]], source: str, reading: Reading) -> list[Table]:
+def tables_of(arrays: Iterable[tuple[str, Array]], source: str, reading: ReaderOptions) -> list[Table]:
     """A matrix has its samples along its longer side. Its columns are numbered, or named by `reading.columns`."""
     by_length: dict[int, list[tuple[str, Array]]] = defaultdict(list)
     others, values, signals = [], 0, 0

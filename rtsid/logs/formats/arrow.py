@@ -11,10 +11,10 @@ from pyarrow import dataset, ipc, parquet
 
 from rtsid.logs.formats.arrays import Array, tables_of
 from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals, check_values
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     with pa.OSFile(str(path)) as file:
         table = _read_parquet(file) if file.read(4) == b"PAR1" else _read_arrow(file)
     return tables_of(_arrays(table), str(path), reading)

@@ -18,7 +18,7 @@ from rtsid.files import StrPath
 from rtsid.logs.columns.naming import told_apart
 from rtsid.logs.formats.limits import brief_cause, check_bytes
 from rtsid.logs.formats.messages import Messages, is_wanted
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 from rtsid.logs.text.file import TextFile
 
 # By the first byte, since the library goes by the suffix, and candump's files have any.
@@ -33,7 +33,7 @@ _MOST_DBC_CHARACTERS = 50_000_000
 _MOST_UNPACKED_BYTES = 4_000_000_000
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     """A table for each message of each bus."""
     if reading.dbc is None:
         raise InputError("it is a CAN log. Name the DBC file that describes its frames, with --dbc.")
@@ -83,7 +83,7 @@ def _until_damage(frames: Iterable[can.Message], notes: list[str]) -> Iterator[c
         notes.append(f"The log is cut off or damaged after {count:,} frames, and is read up to there.")
 
 
-def _is_wanted(message: str, reading: Reading) -> bool:
+def _is_wanted(message: str, reading: ReaderOptions) -> bool:
     return is_wanted(message, reading.wanted) or any(name.startswith("bus_") for name in reading.wanted)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rtsid.errors import InputError
 from rtsid.logs.formats.limits import brief_cause, check_bytes
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 from rtsid.logs.text.file import GZIP_MAGIC
 
 _HEAD_BYTES = 16_384
@@ -106,7 +106,7 @@ def format_of(path: Path) -> Format | None:
     return None
 
 
-def read_format(known: Format, path: Path, reading: Reading) -> list[Table]:
+def read_format(known: Format, path: Path, reading: ReaderOptions) -> list[Table]:
     """Import the format's module and read the file. Whatever goes wrong is an `InputError`."""
     if not known.streams:
         check_bytes(path.stat().st_size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rtsid.logs.formats.arrays import Array, tables_of
 from rtsid.logs.names import unnamed
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Index, Series
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 SOURCE = "the DataFrame"
 
 
-def read(frame: DataFrame, reading: Reading) -> list[Table]:
+def read(frame: DataFrame, reading: ReaderOptions) -> list[Table]:
     return tables_of(_arrays(frame, reading), SOURCE, reading)
 
 
-def _arrays(frame: DataFrame, reading: Reading) -> Iterator[tuple[str, Array]]:
+def _arrays(frame: DataFrame, reading: ReaderOptions) -> Iterator[tuple[str, Array]]:
     """Each level of the index that tells something, and then each column."""
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)

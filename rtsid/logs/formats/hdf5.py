@@ -8,12 +8,12 @@ import h5py
 
 from rtsid.logs.formats.arrays import tables_of
 from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals, check_values
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 
 _MATLAB_NUMBERS = (b"double", b"single", b"int", b"uint", b"logical")
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     """Each dataset of numbers is a signal, named by its path with dots."""
     datasets = {}
 

@@ -15,7 +15,7 @@ from rtsid.errors import InputError
 from rtsid.logs.formats.arrays import Array, finite, tables_of
 from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals, check_values
 from rtsid.logs.formats.messages import topic_table
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 from rtsid.logs.text.reader import read_text
 
 _LARGEST_BYTES = 200_000_000
@@ -31,7 +31,7 @@ _SYSID_COLUMNS = {
 }
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     check_bytes(path.stat().st_size, _LARGEST_BYTES)
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8).decode(reading.encoding or "utf-8", "replace")
     try:

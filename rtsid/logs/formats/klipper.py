@@ -12,7 +12,7 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.logs.formats.limits import check_signals, check_values
 from rtsid.logs.formats.messages import topic_table
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 from rtsid.logs.text.file import TextFile
 
 _STATS = re.compile(r"^Stats (\d+\.\d+): (.*)", re.M)
@@ -20,7 +20,7 @@ _HEATER = re.compile(r"(?<!\S)(\S+): (?:target=(-?[\d.]+) )?temp=(-?[\d.]+)(?: p
 _FIELDS = {"target": "°C", "temp": "°C", "pwm": ""}
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     times_s = array("d")
     columns: dict[str, array[float]] = {}
     for block in TextFile(path, reading.encoding, reading.progress):

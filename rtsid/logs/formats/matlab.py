@@ -17,7 +17,7 @@ from scipy.io.matlab import MatlabOpaque, matfile_version
 from rtsid.errors import InputError
 from rtsid.logs.formats.arrays import Array, tables_of
 from rtsid.logs.formats.limits import check_bytes, check_nesting, check_signals
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15  # the data type miCOMPRESSED
@@ -26,7 +26,7 @@ _OBJECTS = (
 )
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     source = _unpacked(path) if matfile_version(path)[0] == 1 else path
     with warnings.catch_warnings(action="ignore"):  # several objects in a file all get one name
         variables = {name: item for name, item in loadmat(source, appendmat=False).items() if name[:2] != "__"}

@@ -9,10 +9,10 @@ import numpy as np
 from rtsid.errors import InputError
 from rtsid.logs.formats.arrays import tables_of
 from rtsid.logs.formats.limits import check_signals, check_zip
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rtsid.logs.formats.messages import topic_table
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 from rtsid.logs.text.file import TextFile
 from rtsid.logs.text.reader import read_lines
 
@@ -26,7 +26,7 @@ class _Rows(TextFile):
         yield from blocks
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     rows = _Rows(path, reading.encoding, reading.progress)
     table = read_lines(rows, str(path), replace(reading, columns=()))
     channels = {name: values for name, values in table.columns.items() if name != "X"}

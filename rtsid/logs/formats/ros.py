@@ -17,7 +17,7 @@ from rtsid.errors import InputError
 from rtsid.logs.formats.limits import LONGEST_ARRAY, check_bytes, check_nesting, check_signals, check_values
 from rtsid.logs.formats.messages import Messages, is_wanted
 from rtsid.logs.names import distinct, listed
-from rtsid.logs.table import OmissionNote, Reading, Table
+from rtsid.logs.table import OmissionNote, ReaderOptions, Table
 
 _NO_SIGNALS = ("header", "layout", "covariance")
 # These have a few numbers beside their bulk, which is slow to unpack.
@@ -25,7 +25,7 @@ _BULKY = ("Image", "CompressedImage", "PointCloud", "PointCloud2", "LaserScan", 
 _PROGRESS_EVERY = 4096
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     """A table for each wanted topic that has numbers."""
     messages = Messages()
     with contextlib.closing(_opened(path)) as reader:

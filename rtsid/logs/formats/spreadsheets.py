@@ -14,7 +14,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum
 from rtsid.errors import InputError
 from rtsid.logs.columns.naming import told_apart
 from rtsid.logs.formats.limits import check_values, check_zip
-from rtsid.logs.table import OmissionNote, Reading, Table
+from rtsid.logs.table import OmissionNote, ReaderOptions, Table
 from rtsid.logs.text.reader import read_lines
 
 _ROW = re.compile(rb'<row r="(\d{1,9})"')
@@ -27,7 +27,7 @@ _ESCAPE, _UNESCAPED = re.compile(r"\\(u....|.)"), {'"': '""', "\\": "\\"}
 _DURATION = re.compile(r'"P(?=\d+D|T\d)(?:(\d+)D)?(?:T([\d.]+)S)?"')
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     if zipfile.is_zipfile(path):
         check_zip(path)
         check_values(sum(_spanned_cells(path)))

@@ -11,10 +11,10 @@ from pyulog import ULog
 from rtsid.logs.formats.arrays import finite
 from rtsid.logs.formats.limits import check_signals, check_values
 from rtsid.logs.formats.messages import is_wanted, topic_table
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     with contextlib.redirect_stdout(io.StringIO()):  # it prints its complaints
         topics = None
         if reading.wanted:

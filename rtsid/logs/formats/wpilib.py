@@ -13,7 +13,7 @@ from rtsid.errors import InputError
 from rtsid.logs.formats.limits import LONGEST_ARRAY
 from rtsid.logs.formats.messages import Messages, is_wanted
 from rtsid.logs.names import listed
-from rtsid.logs.table import OmissionNote, Reading, Table
+from rtsid.logs.table import OmissionNote, ReaderOptions, Table
 
 _GETTERS: dict[str, Callable[[DataLogRecord], Any]] = {
     "double": DataLogRecord.getDouble,
@@ -28,7 +28,7 @@ _GETTERS: dict[str, Callable[[DataLogRecord], Any]] = {
 _CONTROL_ENTRY = 0
 
 
-def read(path: Path, reading: Reading) -> list[Table]:
+def read(path: Path, reading: ReaderOptions) -> list[Table]:
     """A table for each entry of numbers. An entry may be logged only when it changes."""
     reader = DataLogReader(str(path))
     if not reader.isValid():

@@ -24,7 +24,7 @@ _NOT_A_ROW = re.compile(
 )
 
 
-class Shape(NamedTuple):
+class RowShape(NamedTuple):
     separator: str
     width: int
 
@@ -51,7 +51,7 @@ def is_number(text: str) -> bool:
     return bool(text.strip()) and read_cell(text) is not None
 
 
-def shape_of(body: str) -> Shape | None:
+def shape_of(body: str) -> RowShape | None:
     """By the separator that leaves most of the line's digits in numbers. None if there is no number."""
     best, most = None, 0
     for separator in SEPARATORS:
@@ -59,14 +59,14 @@ def shape_of(body: str) -> Shape | None:
             cells = split(body, separator)
             digits = sum(sum(map(str.isdigit, cell)) for cell in cells if read_cell(cell))
             if digits > most:
-                best, most = Shape(separator, len(cells)), digits
+                best, most = RowShape(separator, len(cells)), digits
     return best
 
 
 class Delimited(Layout):
     """Rows of one shape, of which `columns` hold the numbers."""
 
-    def __init__(self, shape: Shape, columns: Sequence[Column], header: Sequence[str], notes: Sequence[str]) -> None:
+    def __init__(self, shape: RowShape, columns: Sequence[Column], header: Sequence[str], notes: Sequence[str]) -> None:
         self.shape, self.columns, self.notes = shape, columns, tuple(notes)
         self.names = tuple(column.name for column in columns)
         self.units = tuple(column.unit for column in columns)

@@ -41,12 +41,12 @@ _PLAIN_LINE = re.compile(rf"\{{?{_PLAIN_FIELD}(?:(?:, ?|[ \t]){_PLAIN_FIELD})*\}
 PLAIN_VALUE = re.compile(r"[:=] ?([-.0-9]++)")
 
 
-class Kind(NamedTuple):
+class LineLabels(NamedTuple):
     names: tuple[str, ...]
     units: tuple[str, ...]
 
 
-def read_labelled(body: str, decimal: str = ".") -> tuple[Kind, list[float]] | None:
+def read_labelled(body: str, decimal: str = ".") -> tuple[LineLabels, list[float]] | None:
     """None unless at least half of the values on the line have a name."""
     if body.startswith(('{"', '{ "', '[{"')):
         return _read_json(body.strip("[],\t "))
@@ -54,7 +54,7 @@ def read_labelled(body: str, decimal: str = ".") -> tuple[Kind, list[float]] | N
         return None
     if "/" in body and (report := read_report(body)):
         names, units, numbers = zip(*report, strict=True)
-        return Kind(distinct(names), units), list(numbers)
+        return LineLabels(distinct(names), units), list(numbers)
     pieces = _VALUES.split(_DECIMAL_COMMA.sub(".", body) if decimal == "," else body)
     try:
         values, counts = [float(piece) for piece in pieces[1::2]], None
@@ -69,7 +69,7 @@ def read_labelled(body: str, decimal: str = ".") -> tuple[Kind, list[float]] | N
 class Labelled(Layout):
     """A sample is one line of each kind in `cycle`, in that order."""
 
-    def __init__(self, cycle: Sequence[Kind], decimal: str, columns: Sequence[str]) -> None:
+    def __init__(self, cycle: Sequence[LineLabels], decimal: str, columns: Sequence[str]) -> None:
         self._labels = distinct(name for kind in cycle for name in kind.names)
         bare = len(columns) > 1 and self._labels == _numbered(self._labels[0][:-1], len(columns))  # `DATA: 1,2,3`
         self.names = distinct(columns) if bare else self._labels
@@ -101,7 +101,7 @@ class Labelled(Layout):
         texts = PLAIN_VALUE.sub(lambda value: value[0].removesuffix(value[1]) + "\n", body).split("\n")
         return re.compile(rf"^(?:{_PLAIN_NUMBER.join(map(re.escape, texts))}\n)++", re.M)
 
-    def _find_place(self, kind: Kind) -> tuple[int, list[int] | None] | None:
+    def _find_place(self, kind: LineLabels) -> tuple[int, list[int] | None] | None:
         """Which part of the cycle a line is, and which of its values count if it has more or another order."""
         if kind in self._cycle:
             return self._cycle.index(kind), None
@@ -123,7 +123,7 @@ class Labelled(Layout):
         return NoSample.DAMAGED if ours or cut else NoSample.OTHER
 
 
-def find_cycle(kinds: Sequence[Kind], wanted: Sequence[str], ends_whole: bool) -> list[Kind]:
+def find_cycle(kinds: Sequence[LineLabels], wanted: Sequence[str], ends_whole: bool) -> list[LineLabels]:
     """The commonest kind, with those that nearly always come once between two of its lines.
 
     A stream is joined anywhere, but a burst of lines ends with a sample: that is `ends_whole`.
@@ -143,7 +143,7 @@ def find_cycle(kinds: Sequence[Kind], wanted: Sequence[str], ends_whole: bool) -
 
 
 @lru_cache(_MOST_REMEMBERED)
-def _kind(texts: tuple[str, ...], counts: tuple[int, ...] | None) -> Kind | None:
+def _kind(texts: tuple[str, ...], counts: tuple[int, ...] | None) -> LineLabels | None:
     """`texts` is what stands before, between and after the runs of values, whose lengths are `counts`."""
     counts = counts or (1,) * (len(texts) - 1)
     between = [_unit_and_label(text) for text in texts[1:-1]]
@@ -157,7 +157,7 @@ def _kind(texts: tuple[str, ...], counts: tuple[int, ...] | None) -> Kind | None
     for label, unit, count in zip(labels, after, counts, strict=True):
         names += _numbered(label, count) if label else map(unnamed, range(count))
         units += [unit or split_unit(label)[1]] * count
-    return Kind(distinct(names), tuple(units))
+    return LineLabels(distinct(names), tuple(units))
 
 
 def _numbered(label: str, count: int) -> tuple[str, ...]:
@@ -187,7 +187,7 @@ def _last_unit(text: str) -> str:
     return field.strip(" ()[]}.")
 
 
-def _read_json(body: str) -> tuple[Kind, list[float]] | None:
+def _read_json(body: str) -> tuple[LineLabels, list[float]] | None:
     """The numbers of one JSON object. Arduino's `nan` and `ovf`, and a trailing comma, are allowed."""
     try:
         if "nan" in body or "ovf" in body or "inf" in body:
@@ -199,13 +199,13 @@ def _read_json(body: str) -> tuple[Kind, list[float]] | None:
         return None
     escaped = "\\" in body  # JSON can spell the control characters that were taken off the line
     if not escaped and all(type(value) is float for value in item.values()):
-        return Kind(tuple(item), ("",) * len(item)), list(item.values())
+        return LineLabels(tuple(item), ("",) * len(item)), list(item.values())
     if not (fields := list(_flatten(item, "", 0))):
         return None
     names, units, values = zip(*fields, strict=True)
     if escaped:
         names, units = tuple(map(printable, names)), tuple(map(printable, units))
-    return Kind(distinct(names), units), list(values)
+    return LineLabels(distinct(names), units), list(values)
 
 
 def _flatten(item: Any, path: str, depth: int) -> Iterator[tuple[str, str, float]]:

@@ -8,12 +8,12 @@ from typing import Protocol
 
 from rtsid.errors import InputError
 from rtsid.files import StrPath
-from rtsid.logs.table import Reading, Table
+from rtsid.logs.table import ReaderOptions, Table
 from rtsid.logs.text.decoration import strip_decoration
 from rtsid.logs.text.file import TextFile
 from rtsid.logs.text.layout import QUOTED_CHARACTERS
 from rtsid.logs.text.recognise import Recognised, Seen, classify, has_all, recognise
-from rtsid.logs.text.rows import NOT_TEXT, PROBED_LINES, Rows
+from rtsid.logs.text.rows import NOT_TEXT, PROBED_LINES, RowCollector
 
 LONGEST_PREAMBLE = 100_000
 """Lines before the first sample."""
@@ -33,18 +33,18 @@ class Lines(Protocol):
     def __iter__(self) -> Iterator[str]: ...
 
 
-def read_text(path: StrPath, reading: Reading) -> Table:
+def read_text(path: StrPath, reading: ReaderOptions) -> Table:
     return read_lines(TextFile(path, reading.encoding, reading.progress), str(path), reading)
 
 
-def read_lines(lines: Lines, source: str, reading: Reading) -> Table:
+def read_lines(lines: Lines, source: str, reading: ReaderOptions) -> Table:
     """Of several kinds of line the commonest is the sample, unless it lacks what is wanted."""
     wanted, decimal = reading.wanted, reading.decimal
 
     def find(seen: list[Seen]) -> Recognised | None:
         return recognise(seen, wanted, reading.columns, decimal)
 
-    def merit(rows: Rows) -> tuple[bool, int]:
+    def merit(rows: RowCollector) -> tuple[bool, int]:
         return has_all(rows.layout, wanted), rows.count
 
     rows = _read(lines, None, find, decimal)
@@ -59,7 +59,7 @@ def read_lines(lines: Lines, source: str, reading: Reading) -> Table:
 
 def _read(
     file: Lines, probe: list[Seen] | None, find: Callable[[list[Seen]], Recognised | None], decimal: str | None
-) -> Rows:
+) -> RowCollector:
     """One pass over the file, in the layout that `find` sees in `probe`, or else in the file's first lines."""
     blocks = iter(file)
     if probe is None:
@@ -72,7 +72,7 @@ def _read(
         found = find([*probe, *_classified([file.unfinished], decimal)])
     if found is None:
         raise InputError(_why_empty([line.body for line in probe] + [file.unfinished]))
-    rows = Rows(found, probe)
+    rows = RowCollector(found, probe)
     rows.add_head(head)
     for block in chain(["\n".join(rest)], blocks):
         rows.add(block)

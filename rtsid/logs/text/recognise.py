@@ -13,8 +13,8 @@ from rtsid.logs.columns.long_form import find_key
 from rtsid.logs.names import distinct, find, listed, unnamed
 from rtsid.logs.table import OmissionNote
 from rtsid.logs.text.cells import read_cell
-from rtsid.logs.text.delimited import SEPARATORS, Delimited, Keyed, Shape, is_number, number_columns, shape_of, split
-from rtsid.logs.text.labelled import Kind, Labelled, find_cycle, read_labelled
+from rtsid.logs.text.delimited import SEPARATORS, Delimited, Keyed, RowShape, is_number, number_columns, shape_of, split
+from rtsid.logs.text.labelled import Labelled, LineLabels, find_cycle, read_labelled
 from rtsid.logs.text.layout import MOST_COLUMNS, Layout
 from rtsid.logs.timing.clock import likeness
 
@@ -32,7 +32,7 @@ _MOST_WORDS = 4  # in a column's name: more are a sentence
 
 class Seen(NamedTuple):
     body: str
-    kind: Kind | Shape | None
+    kind: LineLabels | RowShape | None
     stamp_s: float
 
 
@@ -46,11 +46,11 @@ class Recognised(NamedTuple):
 
 
 def classify(body: str, stamp_s: float = math.nan, decimal: str | None = None) -> Seen:
-    kind: Kind | Shape | None = None
+    kind: LineLabels | RowShape | None = None
     if not _COMMENT.match(body):
         labelled = read_labelled(body, decimal or ".")
         kind = labelled[0] if labelled else shape_of(body)
-    if kind and (kind.width if isinstance(kind, Shape) else len(kind.names)) > MOST_COLUMNS:
+    if kind and (kind.width if isinstance(kind, RowShape) else len(kind.names)) > MOST_COLUMNS:
         raise InputError(f"a line has more than {MOST_COLUMNS:,} columns, which is the limit.")
     return Seen(body, kind, stamp_s)
 
@@ -65,12 +65,12 @@ def recognise(
     """Of the kinds of line that have all of `wanted`, the commonest. If none has, the commonest of all."""
     counts = Counter(line.kind for line in lines if line.kind)
     options = []
-    if kinds := [line.kind for line in lines if isinstance(line.kind, Kind)]:
+    if kinds := [line.kind for line in lines if isinstance(line.kind, LineLabels)]:
         cycle = find_cycle(kinds, wanted, ends_whole=live)
         options.append(
             Recognised(Labelled(cycle, decimal or ".", columns), min(counts[kind] for kind in cycle), False, 0)
         )
-    shapes = [kind for kind, _ in counts.most_common() if isinstance(kind, Shape)]
+    shapes = [kind for kind, _ in counts.most_common() if isinstance(kind, RowShape)]
     options += filter(None, (_delimited(lines, shape, wanted, columns, decimal, live) for shape in shapes[:3]))
 
     def merit(option: Recognised) -> tuple[bool, float, int]:
@@ -85,7 +85,7 @@ def has_all(layout: Layout, wanted: Sequence[str]) -> bool:
 
 
 def _delimited(
-    lines: Sequence[Seen], shape: Shape, wanted: Sequence[str], given: Sequence[str], decimal: str | None, live: bool
+    lines: Sequence[Seen], shape: RowShape, wanted: Sequence[str], given: Sequence[str], decimal: str | None, live: bool
 ) -> Recognised | None:
     """The layout of the lines of this shape, with their header. None if they are no rows of numbers."""
     cells = {i: split(line.body, shape.separator) for i, line in enumerate(lines) if line.kind == shape}
@@ -130,7 +130,7 @@ class _Misfit(Layout):
 
     names = units = ()
 
-    def __init__(self, given: Sequence[str], shape: Shape) -> None:
+    def __init__(self, given: Sequence[str], shape: RowShape) -> None:
         self.notes = (f"--columns names {len(given)} columns, but the rows have {shape.width}.",)
 
     def read(self, body: str) -> list[float]:
@@ -146,7 +146,7 @@ class _Header(NamedTuple):
 
 
 def _find_header(
-    lines: Sequence[Seen], rows: Sequence[int], shape: Shape, numeric: Sequence[int], wanted: Sequence[str]
+    lines: Sequence[Seen], rows: Sequence[int], shape: RowShape, numeric: Sequence[int], wanted: Sequence[str]
 ) -> _Header:
     """The nearest line of names above the rows. A capture that was joined late may have it further down."""
     first, taken = rows[0], set(rows)
@@ -157,7 +157,7 @@ def _find_header(
         if index in taken:
             return None
         names = _names(_GARBAGE.sub("", line.body), shape, numeric, spare=2 * (stamped and math.isnan(line.stamp_s)))
-        settings = isinstance(line.kind, Kind) and 2 * len(line.kind.names) > shape.width  # as in `Kp=2,Ki=1`
+        settings = isinstance(line.kind, LineLabels) and 2 * len(line.kind.names) > shape.width  # as in `Kp=2,Ki=1`
         return None if settings else names
 
     def merit(choice: tuple[int, list[str]]) -> tuple[bool, int, int, bool]:
@@ -184,7 +184,7 @@ def _find_header(
     return _Header()
 
 
-def _names(body: str, shape: Shape, numeric: Sequence[int], spare: int) -> list[str] | None:
+def _names(body: str, shape: RowShape, numeric: Sequence[int], spare: int) -> list[str] | None:
     """The first `spare` names may belong to a date that was taken off each row as its stamp."""
     comment = _COMMENT.match(body)
     text = body[comment.end() :] if comment and body[comment.end() :][:1] != shape.separator else body
@@ -205,7 +205,7 @@ def _names(body: str, shape: Shape, numeric: Sequence[int], spare: int) -> list[
     return None
 
 
-def _channel_numbers(body: str, shape: Shape) -> list[str]:
+def _channel_numbers(body: str, shape: RowShape) -> list[str]:
     """An oscilloscope may name its channels by number, as in `x-axis,1,2`."""
     names = [name.strip() for name in split(body, shape.separator)]
     return names if len(names) == shape.width and likeness(names[0]) else []

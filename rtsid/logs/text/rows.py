@@ -28,7 +28,7 @@ _BLOCK_ROWS = 65_536
 NOT_TEXT = "it is not text or a known format. For a serial capture, check the baud rate. Otherwise give --encoding."
 
 
-class Rows:
+class RowCollector:
     """The samples read so far in one layout, and the count of the lines that were none."""
 
     def __init__(self, found: Recognised, probe: Sequence[Seen]) -> None:

@@ -13,9 +13,9 @@ from rtsid.errors import InputError
 from rtsid.logs.names import distinct, find, listed
 from rtsid.logs.table import Flags, Floats, OmissionNote, Table, has_columns, spelled
 from rtsid.logs.timing import clock
-from rtsid.logs.timing.resampling import Grid, Rows, grid_along, grid_over, resample
+from rtsid.logs.timing.resampling import Rows, TimeGrid, grid_along, grid_over, resample
 from rtsid.logs.timing.sampling import Sampling, checked_dt, find_sampling, marked_runs, unwrapped_times
-from rtsid.logs.timing.traces import MOST_LOST, Trace, trace_of
+from rtsid.logs.timing.traces import MOST_LOST, TimedColumns, trace_of
 
 # All the topics of a flight log at the rate of its fastest would take gigabytes, and are only looked at.
 _MOST_VALUES_TO_LOOK_AT = 1_000_000
@@ -31,7 +31,7 @@ _LATEST_S = 1e12
 
 
 @dataclass(frozen=True)
-class Request:
+class MergeRequest:
     """The columns that are needed, and the flags that say how they are timed. Without outputs, all are needed."""
 
     outputs: Sequence[str] = ()
@@ -52,7 +52,7 @@ class Request:
 class Merged(NamedTuple):
     table: Table
     sampling: Sampling
-    traces: Sequence[Trace] = ()
+    traces: Sequence[TimedColumns] = ()
     """What was read, if the table is resampled from it."""
 
 
@@ -62,7 +62,7 @@ class _Timed(NamedTuple):
     unit_s: float
 
 
-def merge(tables: Sequence[Table], request: Request) -> Merged:
+def merge(tables: Sequence[Table], request: MergeRequest) -> Merged:
     """One table with the requested columns, and its sampling. It is resampled only if it has to be."""
     # Whoever asked for a name that is lacking will list what there is. The grid itself has a time.
     if not has_columns(tables, [name for name in request.names if find(name, ["time"]) is None]):
@@ -80,14 +80,14 @@ def merge(tables: Sequence[Table], request: Request) -> Merged:
         return _resampled(timed, request, notes) if timed else _alone(replace(tables[0], notes=notes), request)
 
 
-def _needed(tables: Sequence[Table], request: Request) -> Sequence[Table]:
+def _needed(tables: Sequence[Table], request: MergeRequest) -> Sequence[Table]:
     """A name that several tables have is their clock, which does not make them needed."""
     counts = Counter(name for table in tables for name in table.columns)
     names = [name for name in spelled(request.names, tables) if counts[name] == 1]
     return [table for table in tables if any(name in table.columns for name in names)] or tables
 
 
-def _with_clocks(tables: Sequence[Table], request: Request) -> tuple[list[_Timed], list[tuple[Table, str]]]:
+def _with_clocks(tables: Sequence[Table], request: MergeRequest) -> tuple[list[_Timed], list[tuple[Table, str]]]:
     """The tables whose time is known, and the others with the reason. Short ones go by the longest one's clock."""
     timed: dict[int, _Timed] = {}
     units_s: dict[str, float] = {}
@@ -115,7 +115,7 @@ def _without_clocks(
     tables: Sequence[Table],
     timed: Sequence[_Timed],
     untimed: Sequence[tuple[Table, str]],
-    request: Request,
+    request: MergeRequest,
     notes: list[str],
 ) -> Table:
     """Tables without a clock go side by side with those of the same length."""
@@ -136,7 +136,7 @@ def _without_clocks(
     )
 
 
-def _alone(table: Table, request: Request) -> Merged:
+def _alone(table: Table, request: MergeRequest) -> Merged:
     """A table whose rows are even stays as it is."""
     sampling = find_sampling(table, request.time, request.dt, request.no_clocks)
     steps = sampling.steps
@@ -153,7 +153,7 @@ def _alone(table: Table, request: Request) -> Merged:
     return Merged(table, sampling)
 
 
-def _to_fill(table: Table, names: Sequence[str], request: Request) -> list[str]:
+def _to_fill(table: Table, names: Sequence[str], request: MergeRequest) -> list[str]:
     """The columns that need a value in each row. An output's empty cell only says that it was not measured."""
     outputs = spelled(request.outputs, [table])
     if not any(np.mean(np.isfinite(table.columns[name])) >= _SPARSEST for name in outputs):
@@ -177,7 +177,7 @@ def _takes_turns(table: Table, names: Sequence[str], named: bool) -> bool:
     return False
 
 
-def _resampled(timed: Sequence[_Timed], request: Request, notes: list[str]) -> Merged:
+def _resampled(timed: Sequence[_Timed], request: MergeRequest, notes: list[str]) -> Merged:
     """Put the needed columns of tables with known times on one even grid."""
     tables = [each.table for each in timed]
     source = ", ".join(dict.fromkeys(table.source for table in tables))
@@ -209,8 +209,8 @@ def _resampled(timed: Sequence[_Timed], request: Request, notes: list[str]) -> M
 
 
 def _traces(
-    timed: Sequence[_Timed], request: Request, needed: set[str], outputs: set[str]
-) -> tuple[list[Trace], Floats]:
+    timed: Sequence[_Timed], request: MergeRequest, needed: set[str], outputs: set[str]
+) -> tuple[list[TimedColumns], Floats]:
     """The needed signals at their own times, and the times at which a new run starts."""
     traces, run_starts_s = [], np.empty(0)
     for table, name, unit_s in timed:
@@ -227,7 +227,7 @@ def _traces(
     return traces, run_starts_s
 
 
-def _end_to_end(table: Table, times_s: Floats, request: Request) -> tuple[Floats, Floats]:
+def _end_to_end(table: Table, times_s: Floats, request: MergeRequest) -> tuple[Floats, Floats]:
     """Times in which each run follows the one before, and the times at which the later runs start."""
     known = np.flatnonzero(np.isfinite(times_s))
     steps = np.diff(times_s[known])
@@ -255,7 +255,7 @@ def _read_together(table: Table, times_s: Floats, clock_name: str) -> Iterator[t
             yield rows[np.append(np.diff(times_s[rows]) > 0, True)], names
 
 
-def _grid(traces: Sequence[Trace], outputs: set[str], run_starts_s: Floats, request: Request) -> Grid:
+def _grid(traces: Sequence[TimedColumns], outputs: set[str], run_starts_s: Floats, request: MergeRequest) -> TimeGrid:
     """The times to resample to. They follow the slowest output, since rows between its readings would be made up."""
     step_s = request.step_s if request.dt is None else checked_dt(request.dt)
     width = 1 + sum(len(trace.columns) for trace in traces)
@@ -278,7 +278,7 @@ def _where_all_are_known(columns: dict[str, Floats], gaps: Flags, source: str) -
     return {name: values[known] for name, values in columns.items()}, gaps[known]
 
 
-def _note(traces: Sequence[Trace], grid: Grid, request: Request) -> str:
+def _note(traces: Sequence[TimedColumns], grid: TimeGrid, request: MergeRequest) -> str:
     """The sentence that tells why the log was resampled."""
     if len(traces) > 1:
         cause = "The signals have their own times"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rtsid.errors import InputError
 from rtsid.logs.table import MOST_VALUES, Flags, Floats
-from rtsid.logs.timing.traces import Trace
+from rtsid.logs.timing.traces import TimedColumns
 
 Rows = NDArray[np.intp]
 
@@ -21,18 +21,18 @@ _SAME_MOMENT = 0.02
 _WRAP = 0.75
 
 
-class Grid(NamedTuple):
+class TimeGrid(NamedTuple):
     times_s: Floats
     step_s: float
     gaps: Flags
 
 
-def grid_along(leader: Trace, step_s: float | None, run_starts_s: Floats, width: int) -> Grid:
+def grid_along(leader: TimedColumns, step_s: float | None, run_starts_s: Floats, width: int) -> TimeGrid:
     """Covers the stretches in which `leader` is known, for a table of `width` columns."""
     ends = _holes(leader, run_starts_s)
     starts = np.append(True, ends[:-1])
     if leader.even and step_s in (None, leader.step_s):
-        return Grid(leader.times_s, leader.step_s, starts)
+        return TimeGrid(leader.times_s, leader.step_s, starts)
     step_s = step_s or leader.step_s
     first_s, last_s = leader.times_s[starts], leader.times_s[np.append(ends[:-1], True)]
     counts = np.floor((last_s - first_s) / step_s + _SAME_MOMENT) + 1
@@ -40,19 +40,19 @@ def grid_along(leader: Trace, step_s: float | None, run_starts_s: Floats, width:
         raise InputError(f"a row every {step_s:g} s makes over {MOST_VALUES:,} values, the limit. Give a longer --dt.")
     rows = counts.astype(int)
     within = np.arange(rows.sum()) - np.repeat(np.cumsum(rows) - rows, rows)
-    return Grid(np.repeat(first_s, rows) + within * step_s, step_s, within == 0)
+    return TimeGrid(np.repeat(first_s, rows) + within * step_s, step_s, within == 0)
 
 
-def grid_over(traces: Sequence[Trace], step_s: float, most_rows: int) -> Grid:
+def grid_over(traces: Sequence[TimedColumns], step_s: float, most_rows: int) -> TimeGrid:
     """Covers all of the traces, with a longer step if `step_s` would give too many rows."""
     first_s, last_s = min(t.times_s[0] for t in traces), max(t.times_s[-1] for t in traces)
     step_s *= max(1, math.ceil((last_s - first_s) / step_s / most_rows))
     times_s = first_s + np.arange(int((last_s - first_s) / step_s + _SAME_MOMENT) + 1) * step_s
-    return Grid(times_s, step_s, np.zeros(len(times_s), bool))
+    return TimeGrid(times_s, step_s, np.zeros(len(times_s), bool))
 
 
 def resample(
-    trace: Trace, grid: Grid, run_starts_s: Floats, inputs: Collection[str], inputs_before: bool
+    trace: TimedColumns, grid: TimeGrid, run_starts_s: Floats, inputs: Collection[str], inputs_before: bool
 ) -> tuple[dict[str, Floats], Flags]:
     """The trace's columns, with NaN where it is not known, and the rows that one of its holes comes before."""
     times_s, slack_s, last = trace.times_s, _SAME_MOMENT * grid.step_s, len(trace.times_s) - 1
@@ -84,7 +84,7 @@ def _run(run_starts_s: Floats, times_s: Floats) -> Rows:
     return np.searchsorted(run_starts_s, times_s, "right")
 
 
-def _holes(trace: Trace, run_starts_s: Floats) -> Flags:
+def _holes(trace: TimedColumns, run_starts_s: Floats) -> Flags:
     return trace.holes | np.append(np.diff(_run(run_starts_s, trace.times_s)) > 0, False)
 
 
@@ -98,7 +98,7 @@ def _interpolated(values: Floats, rows: Rows, following: Rows, share: Floats) ->
     return start + share * change
 
 
-def _averaged(times_s: Floats, values: Floats, rows: Rows, grid: Grid) -> Floats:
+def _averaged(times_s: Floats, values: Floats, rows: Rows, grid: TimeGrid) -> Floats:
     """Of the values as held from each reading to the next. A step in which none changes keeps its exact value."""
     starts_s = grid.times_s
     ends_s = np.where(np.append(grid.gaps[1:], True), starts_s + grid.step_s, np.roll(starts_s, -1))

@@ -30,7 +30,7 @@ _SELDOM = 0.1  # share of the steps
 
 
 @dataclass(frozen=True)
-class Trace:
+class TimedColumns:
     """Columns that were read together, at rising times and without a missing value."""
 
     times_s: Floats
@@ -45,11 +45,11 @@ class Trace:
     """True for a reading that stays until the next, rather than moving towards it."""
 
 
-def trace_of(times_s: Floats, columns: dict[str, Floats], outputs: Collection[str], may_hold: bool) -> Trace:
+def trace_of(times_s: Floats, columns: dict[str, Floats], outputs: Collection[str], may_hold: bool) -> TimedColumns:
     """`outputs` are the columns that move between readings. `may_hold`: the format leaves out unchanged values."""
     steps, found = np.diff(times_s), measure(times_s)
     if found is None:
-        return Trace(
+        return TimedColumns(
             times_s,
             columns,
             0.0,
@@ -67,7 +67,7 @@ def trace_of(times_s: Floats, columns: dict[str, Floats], outputs: Collection[st
         if long.any() and np.mean(quiet[long]) > _MOSTLY_QUIET:
             step_s = _rounded(max(lower_median(steps[~long]), steps.mean() / _MOST_ROWS_PER_CHANGE))
             holes, holds = _pauses(steps) & ~quiet, long | (not may_hold)
-            return Trace(
+            return TimedColumns(
                 times_s,
                 columns,
                 step_s,
@@ -79,11 +79,11 @@ def trace_of(times_s: Floats, columns: dict[str, Floats], outputs: Collection[st
     return _sampled(times_s, columns, steps, found)
 
 
-def _sampled(times_s: Floats, columns: dict[str, Floats], steps: Floats, found: Steps) -> Trace:
+def _sampled(times_s: Floats, columns: dict[str, Floats], steps: Floats, found: Steps) -> TimedColumns:
     holes = _pauses(steps) if found.uneven else found.lost
     step_s = _rounded(steps[~holes].mean()) if found.uneven else float(f"{found.usual:.6g}")
     even = not (found.uneven or found.bursty)
-    return Trace(
+    return TimedColumns(
         times_s,
         columns,
         step_s,
