@@ -6,10 +6,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
-Complexes = NDArray[np.complex128]
+from rtsid.arrays import Complexes, Floats
 
 ALTERNATING_ANGLE = 2.5  # radians a sample: a pole that turns by more only alternates, and may be an alias
 _RESIDUE_OFFSET = 1e-7  # how far from a pole the transfer matrix is evaluated to find its residue

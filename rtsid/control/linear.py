@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from rtsid.arrays import Complexes, Floats
 from rtsid.control.margins import Margins, margins_of
-from rtsid.lti import Complexes, Floats, Linear
+from rtsid.lti import Linear
 
 LEAK = 1e-6  # lets a filter's Riccati equation be solved where a load cannot be told from another, or an integrator
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from rtsid._physics import Regulator
+from rtsid.arrays import Floats
 from rtsid.control.hook import Controller, Sample
 from rtsid.errors import InputError
-from rtsid.plants.plant import Array, Plant
+from rtsid.plants.plant import Plant
 
 if TYPE_CHECKING:
     from rtsid.model.model import Model
@@ -43,7 +44,7 @@ class ScheduledLQR(Controller):
             raise InputError(f'no regulator can hold "{plant.name}" at that goal with its nominal parameters.')
 
     @property
-    def gains(self) -> Array:
+    def gains(self) -> Floats:
         return self._regulator.gains
 
     def start(self, rig: Rig, say: Callable[[str], None]) -> None:

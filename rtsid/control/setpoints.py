@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.logs import names
-from rtsid.lti import Floats
 from rtsid.rig import Rig, Signal
 
 _INSTANT_S = 1e-6  # in which a step is taken to happen, for interpolation

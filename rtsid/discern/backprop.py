@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from rtsid.arrays import Floats
 from rtsid.estimate import NORMAL_95
-from rtsid.plants.plant import Array
 
 Weights = dict[str, Any]
-Dataset = tuple[Array, Array, Array]
+Dataset = tuple[Floats, Floats, Floats]
 """The features, whether all their lags were measured, and the true coordinates. Each is (samples, signals, runs)."""
 
 _BATCH = 48  # runs
@@ -116,8 +116,12 @@ def run(weights: Weights, memory: Memory, features: Any, whole: Any) -> tuple[Me
 
 
 def descend(
-    weights: dict[str, Array], dataset: Dataset, steps: int, rng: np.random.Generator, progress: Callable[[int], object]
-) -> dict[str, Array]:
+    weights: dict[str, Floats],
+    dataset: Dataset,
+    steps: int,
+    rng: np.random.Generator,
+    progress: Callable[[int], object],
+) -> dict[str, Floats]:
     """Trains the weights by Jordan's Muon optimiser, which here gets as far as Adam does in half the steps."""
     schedule = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, 1 + steps // _STEPS_A_WARM_UP_STEP, steps + 2)
     optimiser = optax.apply_if_finite(optax.chain(optax.clip_by_global_norm(1), optax.contrib.muon(schedule)), steps)
@@ -148,20 +152,20 @@ def descend(
     return {name: np.array(weights[name]) for name in names}
 
 
-def answers(weights: dict[str, Array], features: Array, whole: Array) -> tuple[Array, Array]:
+def answers(weights: dict[str, Floats], features: Floats, whole: Floats) -> tuple[Floats, Floats]:
     """The two results of `run`, from a blank memory."""
     _, means, log_scales = run(weights, blank_memory(weights, whole.shape[-1]), features, whole)
     return np.asarray(means), np.asarray(log_scales)
 
 
 def learn(
-    weights: dict[str, Array],
+    weights: dict[str, Floats],
     dataset: Dataset,
     fresh: Dataset,
     steps: int,
     rng: np.random.Generator,
     progress: Callable[[int], object],
-) -> dict[str, Array]:
+) -> dict[str, Floats]:
     """Trains, then calibrates the deviations so that their 95% intervals hold that share of the errors on `fresh`."""
     weights, (features, whole, truth) = descend(weights, dataset, steps, rng, progress), fresh
     means, log_scales = answers(weights, features, whole)

@@ -13,8 +13,9 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from rtsid._physics import LikelihoodPass
+from rtsid.arrays import Floats
 from rtsid.discern.estimates import Coordinates, Estimates
-from rtsid.plants.plant import Array, Plant, bounds
+from rtsid.plants.plant import Plant, bounds
 
 _PIECES = 24  # of the log, whose disagreement widens the intervals
 _ROWS_TO_TUNE = 6000  # on which the noise and the start are chosen
@@ -49,15 +50,15 @@ class Stretch(NamedTuple):
 
     fresh: bool
     """A gap comes before it."""
-    y: Array
-    u: Array
+    y: Floats
+    u: Floats
 
 
 class _Guess(NamedTuple):
     """The parameters' coordinates, and the noise of the Kalman filter."""
 
-    coordinates: Array
-    noise: Array
+    coordinates: Floats
+    noise: Floats
     """Each sensor's variance."""
     disturbance: float
     drift: float
@@ -68,7 +69,7 @@ class _Pass(NamedTuple):
 
     guess: _Guess
     likelihood: LikelihoodPass
-    gradients: Array
+    gradients: Floats
     """(stretches, parameters): each stretch's part of the gradient."""
 
     @property
@@ -77,7 +78,7 @@ class _Pass(NamedTuple):
 
 
 def fit_whole(
-    plant: Plant, scale: Coordinates, log: Sequence[Stretch], starts: Sequence[Array], noise: Array, steps: Array
+    plant: Plant, scale: Coordinates, log: Sequence[Stretch], starts: Sequence[Floats], noise: Floats, steps: Floats
 ) -> Estimates:
     """Fits the parameters to a log, from the best of `starts`. One that drifts is reported as it is at the end.
 
@@ -95,7 +96,7 @@ def fit_whole(
 
 
 class _Fit:
-    def __init__(self, plant: Plant, scale: Coordinates, log: list[Stretch], steps: Array) -> None:
+    def __init__(self, plant: Plant, scale: Coordinates, log: list[Stretch], steps: Floats) -> None:
         self.log, self._plant, self._scale, self._steps = log, plant, scale, steps
         self._drifting = np.isin(list(plant.parameters), plant.drifting)
         # A sensor that counts in steps and rests on one is not a perfect sensor.
@@ -176,7 +177,7 @@ class _Fit:
             estimate["drifting"] = name in self._plant.drifting
         return estimates
 
-    def _information(self, found: _Pass) -> Array:
+    def _information(self, found: _Pass) -> Floats:
         """The Fisher information with the priors', in units of the priors' deviations."""
         hessian = _LOSS_CURVATURE * found.likelihood.hessian * np.outer(self._scale.prior, self._scale.prior)
         return hessian + np.diag(1 + 1e-13 * hessian.diagonal())

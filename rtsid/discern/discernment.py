@@ -6,12 +6,13 @@ import time
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.discern.cdn import CDN, network_for, shipped
 from rtsid.discern.discerner import Discerner, Noise
 from rtsid.discern.estimates import Estimates
 from rtsid.discern.network import Network, PublishedNetwork
 from rtsid.files import StrPath
-from rtsid.plants.plant import Array, Plant, on_trial
+from rtsid.plants.plant import Plant, on_trial
 
 _SHARE_OF_A_TICK = 0.5  # the most that the Discerner may take, where a network can stand in
 _EVALUATIONS = 8  # steps with slopes that it takes in a usual sample
@@ -29,7 +30,7 @@ class Discernment:
         self.outputs, self.inputs = self.plant.measured, tuple(self.plant.inputs)
         self.observe, self.gap = first.observe, first.gap
 
-    def observe_many(self, Y: Array, U: Array) -> Array:
+    def observe_many(self, Y: Floats, U: Floats) -> Floats:
         """Returns the parameters to steer by, after each row."""
         if not (self.discerner and self.cdn):
             return self._leader.observe_many(Y, U)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtsid.arrays import Floats
 from rtsid.estimate import NORMAL_95, ParameterEstimate
-from rtsid.plants.plant import Array, Plant, bounds
+from rtsid.plants.plant import Plant, bounds
 
 Estimates = dict[str, ParameterEstimate]
 
@@ -29,11 +30,11 @@ class Coordinates:
         told = _TOLD * np.where(self.logarithmic, np.minimum(self.prior, 1), self.prior)
         self._columns = np.column_stack([self.low, self.high, self.prior, told]).tolist()
 
-    def of(self, values: ArrayLike) -> Array:
+    def of(self, values: ArrayLike) -> Floats:
         """The coordinates of these values."""
         return np.log(values, out=np.array(values, float), where=self.logarithmic)
 
-    def report(self, centre: Array, deviations: Array, unseen: Array | None = None) -> Estimates:
+    def report(self, centre: Floats, deviations: Floats, unseen: Floats | None = None) -> Estimates:
         """The estimates by name, from the coordinates' means and deviations.
 
         `unseen` is the share of each prior's variance that lies in directions that the data cannot see. A tick calls

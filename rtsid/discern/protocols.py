@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid._physics import Regulator
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
-from rtsid.plants.plant import Array, Plant, bounds
+from rtsid.plants.plant import Plant, bounds
 
 SCORED_STEPS = 50
 _SETTLING_STEPS = 20  # of a closed loop, before the steps that count
@@ -18,10 +19,10 @@ _SETTLING_STEPS = 20  # of a closed loop, before the steps that count
 class Transitions(NamedTuple):
     """One step of the state in each row, epoch after epoch. Only a score may look at the parameters, `truth`."""
 
-    before: Array
-    u: Array
-    after: Array
-    truth: Array
+    before: Floats
+    u: Floats
+    after: Floats
+    truth: Floats
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,12 @@ class Protocol:
         after = plant.dynamics.advance_many(before, u, repeated)
         return Transitions(self._sense(before, rng), u, self._sense(after, rng), repeated)
 
-    def _sense(self, states: Array, rng: np.random.Generator) -> Array:
+    def _sense(self, states: Floats, rng: np.random.Generator) -> Floats:
         return states + self.noise * rng.standard_normal(states.shape) if self.noise else states
 
-    def _regulate(self, plant: Plant, rng: np.random.Generator, truth: Array, steps: int) -> tuple[Array, Array, Array]:
+    def _regulate(
+        self, plant: Plant, rng: np.random.Generator, truth: Floats, steps: int
+    ) -> tuple[Floats, Floats, Floats]:
         """The states before, the inputs and the states after, in closed loop. All the epochs run side by side."""
         regulator, (low, high) = Regulator(plant), bounds(plant.inputs)
         laws = [(regulator.rest, regulator.gains) for p in truth if regulator.design(p)]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.discern.network import PublishedScaling
 from rtsid.errors import InputError
-from rtsid.plants.plant import Array, Plant, bounds, on_trial
+from rtsid.plants.plant import Plant, bounds, on_trial
 
 _DRAWS = 500
 _DRAWS_FOR_EFFECTS = 100
@@ -24,7 +25,7 @@ def scaling_for(plant: Plant) -> PublishedScaling:
     rng = np.random.default_rng(0)
     (Z, U, P), (other_Z, _, other_P) = plant.draw(rng, _DRAWS), plant.draw(rng, _DRAWS)
 
-    def effect(states: Array) -> Array:
+    def effect(states: Floats) -> Floats:
         """What other parameters do to the derivative in these states."""
         rows = list(zip(states, U, P, other_P, strict=True))[:_DRAWS_FOR_EFFECTS]
         return np.array([plant.derivative(z, u, p) - plant.derivative(z, u, other) for z, u, p, other in rows])
@@ -45,7 +46,7 @@ def scaling_for(plant: Plant) -> PublishedScaling:
         i: float(np.quantile(errors[errors[:, i] > 0, i], _SMALL_DIFFERENCE)) for i in np.flatnonzero(usual.any(axis=0))
     }
 
-    def unevenness(j: int, lever: Array | float) -> float:
+    def unevenness(j: int, lever: Floats | float) -> float:
         """How much the effect of a small move of parameter j varies over its range."""
         low, high = bounds(plant.parameters)[:, j]
         nudged = P.copy()

@@ -8,7 +8,8 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from rtsid.plants.plant import Array, Plant, bounds
+from rtsid.arrays import Floats
+from rtsid.plants.plant import Plant, bounds
 
 MOST_LAGS = 4
 _LEVEL = 3.0  # the feature of a signal at the end of its range
@@ -39,7 +40,7 @@ class Senses(msgspec.Struct, frozen=True):
             raise ValueError("its senses are cut short")
 
     @classmethod
-    def of(cls, plant: Plant, moves: Array) -> Senses:
+    def of(cls, plant: Plant, moves: Floats) -> Senses:
         """The scales for a plant, from (rows, channels) `moves` of the channels in a sample."""
         inputs = list(plant.inputs.items())
         channels = [*plant.sensors.items(), *(inputs if moves.shape[1] > len(plant.measured) else ())]
@@ -54,7 +55,7 @@ class Senses(msgspec.Struct, frozen=True):
     def features(self) -> int:
         return len(self.wraps) + sum(self.wraps) + self.lags * len(self.middles)
 
-    def look(self, channels: Array, u: Array) -> Array:
+    def look(self, channels: Floats, u: Floats) -> Floats:
         """The features that recurrent.pxi makes, for all samples at once. The first `lags` rows mean nothing."""
         count, middles, scales = len(self.wraps), np.array(self.middles), np.array(self.scales)
         steps = channels - np.roll(channels, 1, axis=0)

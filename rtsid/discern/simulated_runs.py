@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsid._physics import Regulator
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.lti import spectral_radius
-from rtsid.plants.plant import Array, Plant, bounds
+from rtsid.plants.plant import Plant, bounds
 
 # Each run draws these on a log scale. Sizes are shares of half a signal's range, and times are in samples.
 _EXCITATION = (0.08, 1.0)
@@ -33,11 +34,11 @@ _ASTRAY = 2.5  # half ranges from the middle, where a run starts again
 class ReferenceRun(NamedTuple):
     """A real run, whose path the simulated ones follow."""
 
-    states: Array
-    u: Array
+    states: Floats
+    u: Floats
     """The inputs as they act, after any delay."""
     starts: NDArray[np.bool_]
-    noise: Array
+    noise: Floats
 
 
 @dataclass(frozen=True)
@@ -68,25 +69,25 @@ ANY_RUN = Conditions()
 class Runs(NamedTuple):
     """Simulated runs. The arrays are (samples, runs) or (samples, runs, signals), and the inputs act at once."""
 
-    y: Array
-    u: Array
-    truth: Array
+    y: Floats
+    u: Floats
+    truth: Floats
     """The parameters that led to each y."""
     starts: NDArray[np.bool_]
     """A gap comes before the sample."""
     commanded: NDArray[np.bool_]
     """By run: the output equation gets the inputs from before the sample."""
-    channels: Array
+    channels: Floats
     """y and, if there is an output equation, its inputs."""
 
 
 class _Rigs(NamedTuple):
     """Random parameters, each with a regulator: u = trim - gains @ (z - rest)."""
 
-    parameters: Array
-    rest: Array
-    trim: Array
-    gains: Array
+    parameters: Floats
+    rest: Floats
+    trim: Floats
+    gains: Floats
     stable: NDArray[np.bool_]
 
 
@@ -145,7 +146,7 @@ def _draw_rigs(plant: Plant, rng: np.random.Generator, count: int) -> _Rigs:
     return _Rigs(parameters, points[:, :n], np.clip(points[:, n:], *bounds(plant.inputs)), gains, stable)
 
 
-def _excitation(rng: np.random.Generator, samples: int, runs: int, inputs: int, dither: float | None) -> Array:
+def _excitation(rng: np.random.Generator, samples: int, runs: int, inputs: int, dither: float | None) -> Floats:
     """Random steps. In half of the runs they are smoothed, as the answer to a moving set-point is."""
     time = _log_uniform(rng, _EXCITATION_TIME, (runs, 1))
     kept = np.exp(-1 / time)
@@ -158,10 +159,10 @@ def _excitation(rng: np.random.Generator, samples: int, runs: int, inputs: int, 
     return np.array(rows) * _log_uniform(rng, (dither / 2, 2 * dither) if dither else _EXCITATION, (runs, 1))
 
 
-def _noise(plant: Plant, rng: np.random.Generator, samples: int, runs: int, conditions: Conditions) -> Array:
+def _noise(plant: Plant, rng: np.random.Generator, samples: int, runs: int, conditions: Conditions) -> Floats:
     """The sensors' noise with its outliers, as (samples, runs, sensors)."""
     shape = (samples, runs, len(plant.measured))
-    usual: Array | float = _log_uniform(rng, _NOISE, (runs, 1)) * np.ptp(bounds(plant.sensors), axis=0) / 2
+    usual: Floats | float = _log_uniform(rng, _NOISE, (runs, 1)) * np.ptp(bounds(plant.sensors), axis=0) / 2
     if conditions.noise is not None:
         usual = conditions.noise
     elif conditions.like:
@@ -171,5 +172,5 @@ def _noise(plant: Plant, rng: np.random.Generator, samples: int, runs: int, cond
     return usual * _log_uniform(rng, _NOISE_SPREAD, shape[1:]) * sizes * rng.standard_normal(shape)
 
 
-def _log_uniform(rng: np.random.Generator, limits: tuple[float, float], shape: int | tuple[int, ...]) -> Array:
+def _log_uniform(rng: np.random.Generator, limits: tuple[float, float], shape: int | tuple[int, ...]) -> Floats:
     return np.exp(rng.uniform(np.log(limits[0]), np.log(limits[1]), shape))

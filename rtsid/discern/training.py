@@ -7,13 +7,14 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.discern.estimates import Coordinates
 from rtsid.discern.jax_process import call_in_process
 from rtsid.discern.network import Network, Record, Signature, layer_shapes
 from rtsid.discern.senses import Senses
 from rtsid.discern.simulated_runs import ANY_RUN, Conditions, Runs, simulate_runs
 from rtsid.errors import InputError
-from rtsid.plants.plant import Array, Plant, bounds, on_trial
+from rtsid.plants.plant import Plant, bounds, on_trial
 
 EPOCHS = 9000
 
@@ -76,7 +77,7 @@ def _affordable_runs(plant: Plant, epochs: int) -> int:
     return int(max(min(epochs // 3, most), _FEWEST_RUNS))
 
 
-def _dataset(plant: Plant, senses: Senses, runs: Runs) -> tuple[Array, Array, Array]:
+def _dataset(plant: Plant, senses: Senses, runs: Runs) -> tuple[Floats, Floats, Floats]:
     """The runs as `backprop.Dataset`, with the true coordinates scaled to ±1."""
     whole = ~np.any([np.roll(runs.starts, lag, axis=0) for lag in range(senses.lags)], axis=0)[..., None]
     scale = network_coordinates(plant)
@@ -85,7 +86,7 @@ def _dataset(plant: Plant, senses: Senses, runs: Runs) -> tuple[Array, Array, Ar
     return tuple(part.astype(np.float32).swapaxes(1, 2) for part in parts)
 
 
-def _first_weights(shapes: dict[str, tuple[int, int]], rng: np.random.Generator) -> dict[str, Array]:
+def _first_weights(shapes: dict[str, tuple[int, int]], rng: np.random.Generator) -> dict[str, Floats]:
     """Random weights that give nearly linear equations, slow filters and noise, and a context for each parameter."""
     weights = {name: rng.normal(0, _FIRST_SIZES[name] / np.sqrt(shape[0]), shape) for name, shape in shapes.items()}
     for table in weights.values():

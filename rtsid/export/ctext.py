@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
-from rtsid.model.member import Floats
 
 _SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 _WITHIN_A_TOKEN = re.compile(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)")

@@ -12,12 +12,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.export import ctext
 from rtsid.export.footprint import Footprint
 from rtsid.export.tables import Centres, bounds, tables_of
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 from rtsid.model.model import Model
 from rtsid.model.rest import resting_states
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.export import matfile
 from rtsid.export.tables import check_known
 from rtsid.export.trees import Trees
 from rtsid.logs.names import require
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats, LearnedDynamics, no_limits
+from rtsid.model.member import LearnedDynamics, no_limits
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel
 from rtsid.model.schema import plain

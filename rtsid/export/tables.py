@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.export.trees import Trees
 from rtsid.model.latent import LatentModel, LatentShape
-from rtsid.model.member import FAR, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats, LearnedDynamics, Parts, Scaling
+from rtsid.model.member import FAR, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, LearnedDynamics, Parts, Scaling
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel, NarxShape
 

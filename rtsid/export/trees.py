@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid._trees import FrozenForest
+from rtsid.arrays import Floats, Rows
 from rtsid.errors import InputError
-from rtsid.model.member import Floats, Rows
 
 _NODE = np.dtype([("axis", "<i4"), ("next", "<i4"), ("cut", "<f8")])
 _KEYS = {

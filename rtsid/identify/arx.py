@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from rtsid.arrays import Floats, Rows
 from rtsid.identify.cross_validation import CrossValidation, fold_edges
 from rtsid.identify.prediction_error import MemberFit
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Floats, Rows, exact_readings, no_limits
+from rtsid.model.member import exact_readings, no_limits
 from rtsid.model.narx import Columns, NarxModel, NarxShape
 
 _RIDGE = 1e-11  # a share of the diagonal: only enough for columns that never moved or moved together

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.context import Context, converted
 from rtsid.identify.context_fit import measure_contexts
 from rtsid.identify.epochs import Division, Epoch, divide, misfits
@@ -16,7 +17,7 @@ from rtsid.identify.search import Search
 from rtsid.identify.selection import best
 from rtsid.identify.short_runs import ShortRuns
 from rtsid.identify.trust import FEWEST_SAMPLES
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 
 # Beyond these limits no context is sought, which bounds the time of a fit.
 _MOST_SIGNALS = 6

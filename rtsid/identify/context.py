@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 
 _SMALLEST_CHANGE = 0.04  # of a gain. Less is not worth telling, however sure it is
 

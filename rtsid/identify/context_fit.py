@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.context import Context, acting_inputs
 from rtsid.identify.epochs import Division, Epoch
 from rtsid.identify.samples import Samples
 from rtsid.identify.short_runs import ShortRuns
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 
 _MOST_ROWS = 2000  # of an epoch, from which its context is found
 # Penalties for each input, as chi-squares. While an input is held, a new load looks like a new gain. It is taken to be

@@ -11,9 +11,10 @@ from itertools import pairwise
 import numpy as np
 
 from rtsid._identify import AFRESH, FROM_FILTER, ONWARD, Feedback, Forecasts
+from rtsid.arrays import Floats, Rows
 from rtsid.identify.samples import Samples
 from rtsid.model.evidence import BANDS, FOLDS, band_ends
-from rtsid.model.member import Floats, LearnedDynamics, Rows
+from rtsid.model.member import LearnedDynamics
 
 GOLDEN = 0.6180339887  # its multiples spread a choice evenly, without falling into step with anything in the data
 DIVERGED = 1e6  # in deviations: the error of a run that has blown up

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats, Rows
 from rtsid.identify.samples import Samples
 from rtsid.identify.short_runs import ShortRuns
-from rtsid.model.member import Floats, LearnedDynamics, Rows
+from rtsid.model.member import LearnedDynamics
 
 # Penalties, as chi-squares. An edge may lie anywhere, so it pays more than the question of its gains.
 _FOR_AN_EDGE = 25

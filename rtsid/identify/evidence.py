@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples
 from rtsid.model.evidence import BANDS, FOLDS, Evidence
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 from rtsid.model.response import STUDENT_T_95, input_segments
 from rtsid.model.simulation import free_run
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid._identify import Feedback
+from rtsid.arrays import Flags, Floats
 from rtsid.identify.feedthrough import find_feedthrough
 from rtsid.identify.pid_law import robust_fit
 from rtsid.identify.repeated_readings import least_step
 from rtsid.identify.samples import Samples, clear_of_limits
-from rtsid.model.member import Flags, Floats
 from rtsid.model.narx import NarxModel
 
 CLOSED_LOOP_NOTE = "A controller made the inputs from the outputs. The fit allows for that."

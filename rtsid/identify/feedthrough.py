@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats
 from rtsid.identify.pid_law import follows_a_pid
 from rtsid.identify.repeated_readings import least_step
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Flags, Floats
 
 # With no more lags of the inputs than of the outputs, these would pass for a cause by standing in for older inputs.
 _MOST_LAGS = 24

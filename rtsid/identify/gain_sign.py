@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.feedback import examine_loop
 from rtsid.identify.feedthrough import find_feedthrough
 from rtsid.identify.pid_law import follows_a_pid
 from rtsid.identify.samples import Samples, clear_of_limits
-from rtsid.model.member import Floats
 
 _INPUT_LAGS = 12
 _OUTPUT_LAGS = 4

@@ -7,9 +7,10 @@ from typing import Any, Generic
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.prediction_error import VAGUE, M, MemberFit, Prior
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 from rtsid.model.narx import Columns, NarxModel, NarxShape
 
 INPUT_KNOTS = 4

@@ -11,11 +11,11 @@ from itertools import combinations
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.budget import Budget, cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.grow import Draft
 from rtsid.identify.prediction_error import MemberFit, score_test
-from rtsid.model.member import Floats
 from rtsid.model.narx import NarxModel
 
 _MOST_NEW = 6

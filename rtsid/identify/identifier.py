@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rtsid._identify import OnlineIdentifier
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.identify.samples import Samples
 from rtsid.identify.search import Effort, OnlineMember
 from rtsid.identify.snapshot import Subject, snapshot
 from rtsid.model.arguments import as_names, as_samples, check_dt
 from rtsid.model.experience import Experience
-from rtsid.model.member import Floats, Scaling, readings_of_gain
+from rtsid.model.member import Scaling, readings_of_gain
 from rtsid.model.model import Model
 from rtsid.model.narx import MOST_LAGS, NarxModel, NarxShape
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.budget import Budget
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.grow import Draft
 from rtsid.identify.hidden_units import choose_units
 from rtsid.identify.prediction_error import MemberFit, Prior
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats, no_limits
+from rtsid.model.member import no_limits
 
 _MENU_WEIGHTS = 240  # the menu is ranked by one Jacobian, which must stay affordable
 _SHORTEST_MENU = 12

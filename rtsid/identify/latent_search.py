@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtsid._identify import Feedback
+from rtsid.arrays import Flags, Floats
 from rtsid.identify import grow
 from rtsid.identify.budget import Budget, cost
 from rtsid.identify.cross_validation import CrossValidation
@@ -24,7 +25,7 @@ from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best, clearly_better
 from rtsid.identify.stability import StabilityTests
 from rtsid.model.latent import FAINT_REST, FAINTEST_REST, MOST_STATES, LatentModel, rest_map
-from rtsid.model.member import FAR, Flags, Floats, no_limits
+from rtsid.model.member import FAR, no_limits
 
 USUAL_SECONDS = 2.4
 _ROWS = 2400  # that a fit sees in the first round, with the usual effort

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats, Rows
 from rtsid.identify.budget import Budget
 from rtsid.identify.cross_validation import CrossValidation, bounded
 from rtsid.identify.prediction_error import MemberFit, Prior
 from rtsid.identify.subspace import Realization, Subspace
 from rtsid.lti import Linear, spectral_radius
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
-from rtsid.model.member import DRIFT_PERSISTENCE, LONGEST_DELAY, PERSISTENCE, Flags, Floats, Rows, no_limits
+from rtsid.model.member import DRIFT_PERSISTENCE, LONGEST_DELAY, PERSISTENCE, no_limits
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 28, 32, 40, 48)
 _MOST_DENSE = 8  # states: a larger A is fitted in modal form

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify import grow
 from rtsid.identify.arx import ArxRegression
 from rtsid.identify.budget import Budget
@@ -25,7 +26,7 @@ from rtsid.identify.hidden_units import add_units
 from rtsid.identify.plausibility import MonotonicityTest, rings
 from rtsid.identify.prediction_error import MemberFit, refine, score_test
 from rtsid.identify.samples import Samples
-from rtsid.model.member import DRIFT_PERSISTENCE, LOAD, MEASUREMENT, PERSISTENCE, PROCESS, Floats
+from rtsid.model.member import DRIFT_PERSISTENCE, LOAD, MEASUREMENT, PERSISTENCE, PROCESS
 from rtsid.model.narx import NarxModel, NarxShape
 
 _SECONDS = 1.5  # of counted work, after which no more parts are tried

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.repeated_readings import least_step
 from rtsid.identify.samples import Samples, clear_of_limits
-from rtsid.model.member import Floats
 
 _MOST_ROWS = 2000
 _FEWEST_ROWS = 20

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from rtsid._statespace import StateSpace
+from rtsid.arrays import Floats
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Floats
 
 _LEVELS = 10  # at which an input is held
 _STEPS = 3  # samples for which it is held

@@ -11,11 +11,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rtsid.arrays import Floats, Rows
 from rtsid.identify.budget import Budget, cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.lti import within_radius
 from rtsid.model.evidence import FOLDS
-from rtsid.model.member import DRIFT_PERSISTENCE, LOAD, PERSISTENCE, Floats, LearnedDynamics, Rows
+from rtsid.model.member import DRIFT_PERSISTENCE, LOAD, PERSISTENCE, LearnedDynamics
 
 # How much each band of horizons counts in a fit:
 _FIT_SHARES = np.array([0.3, 0.25, 0.25, 0.2])

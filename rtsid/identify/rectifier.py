@@ -10,10 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify import grow
 from rtsid.identify.prediction_error import MemberFit
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Floats, no_limits
+from rtsid.model.member import no_limits
 from rtsid.model.narx import NarxModel, NarxShape
 
 _FEWEST_ROWS = 100

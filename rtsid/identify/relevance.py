@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.arx import ArxRegression, equations
 from rtsid.identify.samples import Samples
 from rtsid.identify.trust import input_innovations
-from rtsid.model.member import LONGEST_DELAY, Floats
+from rtsid.model.member import LONGEST_DELAY
 from rtsid.model.narx import NarxShape
 
 _BLOCK = 64  # rows, which are kept or dropped together

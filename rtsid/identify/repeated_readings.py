@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rtsid.model.member import Flags, Floats
+from rtsid.arrays import Flags, Floats
 
 # A slow sensor:
 _FEWEST_READINGS = 20

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.relevance import without_rests
 from rtsid.identify.samples import Samples
-from rtsid.model.member import Floats, wrap
+from rtsid.model.member import wrap
 from rtsid.model.model import Model
 
 _WARM_UP = 30  # rows before each free run

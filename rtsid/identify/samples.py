@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from rtsid._statespace import fill_missing
+from rtsid.arrays import Flags, Floats, Rows
 from rtsid.identify.repeated_readings import fresh_readings
 from rtsid.model.experience import run_starts
-from rtsid.model.member import Flags, Floats, Rows, Scaling, wrap
+from rtsid.model.member import Scaling, wrap
 
 _MOSTLY_MEASURED = 0.9  # of the rows
 _STILL = 1e-12  # of a signal's size: a smaller movement is rounding

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.feedback import examine_loop
 from rtsid.identify.latent_search import USUAL_SECONDS, LatentSearch
@@ -18,7 +19,6 @@ from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate, best
 from rtsid.identify.stability import StabilityTests
 from rtsid.identify.wide_network import averaged
-from rtsid.model.member import Floats
 from rtsid.model.narx import NarxModel
 
 # With fewer readings, latent states get less than the usual work, and none on a narrow rig if a controller made the

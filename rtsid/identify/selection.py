@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.cross_validation import CrossValidation, bounded
 from rtsid.identify.prediction_error import MemberFit
 from rtsid.model.linearize import linearize, state_at
-from rtsid.model.member import Floats, LearnedDynamics, Nonlinearity
+from rtsid.model.member import LearnedDynamics, Nonlinearity
 from rtsid.model.narx import NarxModel
 
 # The penalty on complexity, as shares of the held-out error. Without it, closed loops pick up parts that are not there.

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtsid._identify import AFRESH, FROM_FILTER, Forecasts
+from rtsid.arrays import Floats, Rows
 from rtsid.identify.samples import Samples
-from rtsid.model.member import LOAD, Floats, LearnedDynamics, Rows
+from rtsid.model.member import LOAD, LearnedDynamics
 
 _SHORTEST, _LONGEST = 8, 48  # rows of a run, which is as long as the outputs stay correlated
 _WARM_UP = 20  # rows

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.budget import cost
 from rtsid.identify.cross_validation import DIVERGED, CrossValidation
 from rtsid.identify.samples import Samples
 from rtsid.identify.selection import Candidate
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 
 # One free run through the samples shows a mode that grows slowly.
 UNBROKEN_SHARE = 0.25  # of a rank

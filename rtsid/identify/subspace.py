@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rtsid.arrays import Flags, Floats
 from rtsid.identify.budget import subspace_cost
 from rtsid.identify.cross_validation import GOLDEN
 from rtsid.identify.samples import Samples
 from rtsid.lti import within_radius
-from rtsid.model.member import Flags, Floats
 
 _RIDGE = 1e-7  # a band-limited input leaves the Gram matrix singular
 _TINY = 1e-12  # keeps a state that nothing moves from making a matrix singular

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.gain_sign import find_controller
 from rtsid.identify.samples import Samples, clear_of_limits
 from rtsid.lti import rate_beyond_poles
 from rtsid.model.evidence import Doubt, TrustCode
-from rtsid.model.member import Floats
 from rtsid.model.response import Response, jackknife_margin
 
 FEWEST_SAMPLES = 60

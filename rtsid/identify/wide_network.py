@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.budget import adam_cost
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples
-from rtsid.model.member import MEASUREMENT, Floats, readings_of_gain
+from rtsid.model.member import MEASUREMENT, readings_of_gain
 from rtsid.model.narx import NarxModel
 
 _FEWEST_ROWS = 1000

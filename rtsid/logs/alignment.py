@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rtsid.arrays import Floats
 from rtsid.logs.names import listed
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
 
 _LAGS = 4  # of the ARX regression
 _FEWEST_ROWS, _MOST_ROWS = 100, 4000

@@ -13,12 +13,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import optimize, signal
 
+from rtsid.arrays import Floats
 from rtsid.estimate import Estimate
 from rtsid.logs.departed_runs import DepartedRuns
 from rtsid.logs.samples import Samples
 from rtsid.model.departures import Departures, dead_spans, jackknife_models, sensor_noise
 from rtsid.model.evidence import FOLDS
-from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.response import STUDENT_T_95, jackknife_margin
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.identify.process.readings import Run, wild_readings
@@ -20,7 +21,6 @@ from rtsid.logs.names import require
 from rtsid.logs.samples import ReadOptions, Samples, is_model_file, read_samples
 from rtsid.logs.timing.clock import LATE
 from rtsid.model.departures import Departures, jackknife_models, sensor_noise
-from rtsid.model.member import Floats
 from rtsid.model.model import Model, load
 
 _TRIALS, _LEVELS = 8, 4  # two models are compared on so many runs, each of so many random steps

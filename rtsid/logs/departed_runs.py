@@ -9,10 +9,11 @@ import numpy as np
 from scipy import signal
 
 from rtsid._statespace import fill_missing
+from rtsid.arrays import Floats
 from rtsid.logs.freerun import WARM_UP, stretches
 from rtsid.logs.samples import Samples
 from rtsid.model.departures import Departures, dead_spans, integrators
-from rtsid.model.member import Floats, wrap
+from rtsid.model.member import wrap
 from rtsid.model.model import Model
 from rtsid.model.response import Mode
 

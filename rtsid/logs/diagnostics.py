@@ -10,11 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rtsid._statespace import fill_missing
+from rtsid.arrays import Complexes, Floats
 from rtsid.identify.cross_validation import CrossValidation
 from rtsid.identify.samples import Samples as Stored
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
-from rtsid.lti import Complexes
 from rtsid.model.model import Model
 
 _MOST_ROWS = 65_536

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import msgspec
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.identify.identifier import Identifier
@@ -22,7 +23,6 @@ from rtsid.logs.one_loop import with_process_model
 from rtsid.logs.parts import read_like, read_parts
 from rtsid.logs.samples import Names, ReadOptions, Samples, as_names
 from rtsid.logs.sources import Source
-from rtsid.logs.table import Floats
 from rtsid.model.evidence import Trust, TrustCode
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
 from rtsid.model.evidence import Trust, TrustCode
 from rtsid.model.model import Model
 

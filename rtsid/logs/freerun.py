@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
 from rtsid.logs.timing.sampling import DT_TOLERANCE
 from rtsid.model.member import wrap
 from rtsid.model.model import Model

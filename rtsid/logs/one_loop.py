@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify import gain_sign
 from rtsid.identify.samples import Samples as Stored
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
 from rtsid.model.evidence import FOLDS, Trust, TrustCode
 from rtsid.model.model import Model
 

@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from rtsid.logs.table import Floats
-from rtsid.model.member import Rows
+from rtsid.arrays import Floats, Rows
 
 _BUCKET_ROWS = 512
 # A histogram reaches from 0.01 to 1e9, and each bin is 0.5% wider than the last.

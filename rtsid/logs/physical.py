@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.discern import Discerner, for_plant
 from rtsid.discern.batch import Stretch, fit_whole
 from rtsid.discern.estimates import Estimates
@@ -15,7 +16,6 @@ from rtsid.files import StrPath
 from rtsid.identify.repeated_readings import fresh_readings
 from rtsid.logs.names import plant_places
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
 from rtsid.plants.plant import Plant, bounds
 
 _MOST_HISTORY = 4000  # rows

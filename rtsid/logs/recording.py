@@ -19,6 +19,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.overview import Histogram, Tally
@@ -33,8 +34,6 @@ _DOUBLE_BYTES = 8
 _PIECE_BYTES = 1 << 20
 _BRIEF_BYTES = 8 << 20  # of the newest samples, and of the newest ticks
 _EVENTS_KEPT = 5000  # from each end
-
-Floats = NDArray[np.float64]
 
 
 class Header(msgspec.Struct, frozen=True):

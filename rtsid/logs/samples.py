@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.columns.derived import Derived, feeding, sources
@@ -19,7 +20,7 @@ from rtsid.logs.names import counted, find, listed, require, split_unit
 from rtsid.logs.overview import statistics
 from rtsid.logs.recording import Recording, is_recording, read_recording
 from rtsid.logs.sources import Source, as_sources, read_tables
-from rtsid.logs.table import Flags, Floats, OmissionNote, ReaderOptions, Table
+from rtsid.logs.table import OmissionNote, ReaderOptions, Table
 from rtsid.logs.timing.merging import MergeRequest, merge
 from rtsid.logs.timing.sampling import Sampling, checked_dt, row_seconds
 from rtsid.logs.timing.traces import TimedColumns

@@ -6,14 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
+from rtsid.arrays import Flags, Floats
 from rtsid.files import StrPath
 from rtsid.logs.names import find, listed, require
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 
 MOST_VALUES = 100_000_000
 MOST_SIGNALS = 20_000

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
-from rtsid.model.member import MOST_SIGNALS, Floats
+from rtsid.model.member import MOST_SIGNALS
 
 _LARGEST = 1e60  # a value whose sums of squares are still far from overflow
 _SHORTEST_DT = 1e-12

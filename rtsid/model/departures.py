@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.model.evidence import FOLDS
-from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.response import jackknife_members
 

@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 
 import numpy as np
 
-from rtsid.model.member import Floats, Rows
+from rtsid.arrays import Floats, Rows
 
 FOLDS = 6  # of the cross-validation, and so of the jackknife
 BANDS = 4  # into which predictions are sorted by how far ahead they are

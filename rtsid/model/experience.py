@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from rtsid.model.member import Flags, Floats, require
+from rtsid.arrays import Flags, Floats
+from rtsid.model.member import require
 
 MOST_ROWS = 65_536
 _LAST_NUMBER = 1 << 53  # of a sample, which is stored as a double

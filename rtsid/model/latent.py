@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtsid._statespace import Latent
-from rtsid.model.member import Floats, LearnedDynamics, Scaling, check_shape, require
+from rtsid.arrays import Floats
+from rtsid.model.member import LearnedDynamics, Scaling, check_shape, require
 
 MOST_STATES = 64
 # The rows that a Kalman filter needs to find the state through noise: so many for each state of an output, in limits.

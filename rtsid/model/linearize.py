@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.lti import Linear
-from rtsid.model.member import Floats, LearnedDynamics, Nonlinearity, Scaling
+from rtsid.model.member import LearnedDynamics, Nonlinearity, Scaling
 
 # The search for a latent state weighs these against standing still, whose weight is 1.
 _OUTPUT_WEIGHT = 100.0  # showing the outputs that were asked for

@@ -14,13 +14,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rtsid._statespace import StateSpace
-from rtsid.lti import Floats
-
-Rows = NDArray[np.intp]
-Flags = NDArray[np.bool_]
+from rtsid.arrays import Floats, Rows
 
 MOST_SIGNALS = 16  # outputs, and as many inputs
 LONGEST_DELAY = 40  # samples: as far as the general search looks

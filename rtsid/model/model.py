@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtsid._statespace import StateSpace
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.estimate import Estimate
 from rtsid.files import StrPath, write_atomically
@@ -22,7 +23,7 @@ from rtsid.model.arguments import as_point, as_rows, check_dt
 from rtsid.model.evidence import BANDS, FOLDS, Evidence, Trust
 from rtsid.model.experience import Experience
 from rtsid.model.linearize import drift, linearize, state_at
-from rtsid.model.member import Floats, LearnedDynamics, require, wrap
+from rtsid.model.member import LearnedDynamics, require, wrap
 from rtsid.model.response import Gain, Mode, Response, dead_span, slowest_time_s
 from rtsid.model.simulation import Band, Blend
 from rtsid.notebook import Displayed

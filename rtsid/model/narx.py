@@ -11,18 +11,8 @@ import numpy as np
 
 from rtsid._statespace import DriftingNarx, Narx
 from rtsid._trees import FrozenForest
-from rtsid.model.member import (
-    Flags,
-    Floats,
-    LearnedDynamics,
-    Nonlinearity,
-    Rows,
-    Scaling,
-    check_shape,
-    exact_readings,
-    no_limits,
-    require,
-)
+from rtsid.arrays import Flags, Floats, Rows
+from rtsid.model.member import LearnedDynamics, Nonlinearity, Scaling, check_shape, exact_readings, no_limits, require
 
 MOST_LAGS = 24
 _MOST_TAPS = 64

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.estimate import Estimate
 from rtsid.lti import ALTERNATING_ANGLE, Linear, spectral_radius
 from rtsid.model.evidence import FOLDS
 from rtsid.model.linearize import linearize, state_at
-from rtsid.model.member import Floats, LearnedDynamics, Scaling
+from rtsid.model.member import LearnedDynamics, Scaling
 
 STUDENT_T_95 = 2.571  # the 97.5% point of Student's t with FOLDS - 1 degrees of freedom
 JACKKNIFE_SHRINK = 0.02  # the jackknife's weights hold only to first order, so only this share of each move is made

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.model.linearize import state_at
-from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
 _TIME_CONSTANTS = 25  # for which the rig is left to settle, after which 1e-11 of the way remains

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.model.evidence import Evidence, band_ends
-from rtsid.model.member import Floats, LearnedDynamics
+from rtsid.model.member import LearnedDynamics
 from rtsid.model.response import jackknife_margin, jackknife_members
 
 UNFENCED = 1e300  # a blend's fence where it has none

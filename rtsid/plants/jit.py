@@ -10,15 +10,13 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rtsid._physics import BUILT_IN_ADDRESSES
+from rtsid.arrays import Floats
 
 # How closely the compiled function must agree with the Python one:
 _RELATIVE_ROUNDING = 1e-9
 _ABSOLUTE_ROUNDING = 1e-12
-
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class BuiltIn(Compiled):
         return BuiltIn, (self.owner,)
 
 
-def compile_formula(formula: Callable[..., Any], size: int, Z: Array, U: Array, P: Array) -> Compiled | None:
+def compile_formula(formula: Callable[..., Any], size: int, Z: Floats, U: Floats, P: Floats) -> Compiled | None:
     """Compiles a formula of `size` values. None unless it agrees with the Python function at each row of Z, U and P."""
     if not find_spec("numba"):
         return None

@@ -10,15 +10,15 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from rtsid._physics import Diverged, Dynamics, Formula, SampledPlant
 from rtsid._statespace import StateSpace
+from rtsid.arrays import Floats
 from rtsid.errors import InputError, RigError
 from rtsid.plants import jit
 from rtsid.rig import Rig
 
-Array = NDArray[np.float64]
 Ranges = Mapping[str, tuple[float, float]]
 Parameters = Mapping[str, float] | ArrayLike | None
 
@@ -59,13 +59,13 @@ class Plant:
 
     def __init__(
         self,
-        derivative: Callable[[Array, Array, Array], Any] | jit.Compiled,
+        derivative: Callable[[Floats, Floats, Floats], Any] | jit.Compiled,
         dt: float,
         states: Ranges,
         inputs: Ranges | None = None,
         parameters: Ranges | None = None,
         *,
-        output: Callable[[Array, Array, Array], Any] | None = None,
+        output: Callable[[Floats, Floats, Floats], Any] | None = None,
         outputs: Ranges | None = None,
         commanded: Iterable[str] = (),
         measured: Iterable[str] | None = None,
@@ -151,27 +151,27 @@ class Plant:
         """The same equations on a rig that reports its states, and nothing else."""
         return self if self.measured == tuple(self.states) else self.replace(measured=self.states)
 
-    def values(self, p: Parameters = None) -> Array:
+    def values(self, p: Parameters = None) -> Floats:
         """Parameters in the plant's order. Those that a mapping leaves out are nominal."""
         if p is None or isinstance(p, Mapping):
             _among("parameters", p or (), self.parameters)
             p = list({**self.nominal, **(p or {})}.values())
         return np.asarray(p, dtype=np.float64)
 
-    def derivative(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Array:
+    def derivative(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Floats:
         return self._plain.derivative(z, u, self.values(p))
 
-    def advance(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Array:
+    def advance(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Floats:
         """The state one sample on. `u` acts at once, whatever the delay."""
         return self._plain.advance(z, u, self.values(p))
 
-    def simulate(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Array:
+    def simulate(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Floats:
         """The state at each row of `u`, starting with `z`. Before the first row, the input equalled it."""
         u = np.asarray(u, dtype=np.float64)
         acting = u[np.maximum(np.arange(len(u)) - self.delay, 0)]
         return self._plain.simulate(z, acting[:, None] if u.ndim == 1 else acting, self.values(p))
 
-    def measure(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Array:
+    def measure(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> Floats:
         """What the sensors show in a state, without noise; or in each row of what `simulate` gave for these inputs."""
         z, u, values = np.asarray(z, dtype=np.float64), np.asarray(u, dtype=np.float64), self.values(p)
         if z.ndim < 2:
@@ -182,7 +182,7 @@ class Plant:
             u = np.take_along_axis(u, np.maximum(np.arange(len(u))[:, None] - lags, 0), axis=0)
         return self._plain.read_many(z, u, np.tile(values, (len(z), 1)))
 
-    def linearize(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> tuple[Array, Array]:
+    def linearize(self, z: ArrayLike, u: ArrayLike, p: Parameters = None) -> tuple[Floats, Floats]:
         """The Jacobians A and B of `advance` about a point."""
         return self._plain.linearize(z, u, self.values(p))
 
@@ -218,13 +218,13 @@ class Plant:
             return derivative, output
         return jit.compile_formula(derivative, len(self.states), *points), output
 
-    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array, Array]:
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats, Floats]:
         """Rows of states, inputs and parameters, uniform in their ranges."""
         limits = (bounds(part) for part in (self.states, self.inputs, self.parameters))
         z, u, p = (rng.uniform(low, high, (count, len(low))) for low, high in limits)
         return z, u, p
 
-    def trial_points(self) -> tuple[Array, Array, Array]:
+    def trial_points(self) -> tuple[Floats, Floats, Floats]:
         """Fixed points to try the equations at. The parameters often lie at their limits, as estimates do."""
         rng = np.random.default_rng(0)
         z, u, p = self.draw(rng, _TRIAL_POINTS)
@@ -255,7 +255,7 @@ class Plant:
         ways = [(count, stiff) for count in counts for stiff in (False, True) if count <= _MOST_STIFF or not stiff]
 
         @cache
-        def step(substeps: int, stiff: bool) -> Array:
+        def step(substeps: int, stiff: bool) -> Floats:
             return Dynamics(self, *self._formulas, substeps, stiff).advance_many(*points)
 
         for substeps, stiff in sorted(ways, key=lambda way: way[0] * evaluations[way[1]]):
@@ -283,7 +283,7 @@ def on_trial() -> Iterator[None]:
         raise InputError(str(error)) from error
 
 
-def bounds(ranges: Ranges) -> Array:
+def bounds(ranges: Ranges) -> Floats:
     """The lows and the highs, as two rows."""
     return np.array(list(ranges.values()), dtype=np.float64).reshape(-1, 2).T
 

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtsid.arrays import Floats
 from rtsid.logs.overview import min_max_decimate
-from rtsid.logs.table import Floats
 
 SIDE = 2000  # of the square, in the whole units of its paths
 _BUCKETS = 700  # into which a long line is decimated: about a chart's width in pixels

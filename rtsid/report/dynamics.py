@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.logs.diagnostics import MeasuredResponse, measured_response
 from rtsid.logs.freerun import settles
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
 from rtsid.lti import Linear
 from rtsid.model.model import Model
 from rtsid.report.charts import Series, Size, chart

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from rtsid.arrays import Floats
 from rtsid.estimate import Estimate
 from rtsid.logs.names import counted
-from rtsid.logs.table import Floats
 from rtsid.model.explain import gain_unit
 from rtsid.model.model import Model
 from rtsid.report.charts import Series, chart

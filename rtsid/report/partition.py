@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.logs.names import counted
 from rtsid.logs.samples import Samples
-from rtsid.logs.table import Floats
 from rtsid.model.member import Nonlinearity
 from rtsid.model.model import Model
 from rtsid.model.narx import NarxModel

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.logs.diagnostics import ResidualTest, residual_tests
 from rtsid.logs.freerun import FreeRun, free_run
 from rtsid.logs.samples import Log, Samples
-from rtsid.logs.table import Floats
 from rtsid.model.model import Model
 from rtsid.report.charts import Chart, Series, chart
 from rtsid.report.section import Grid, Section, number, with_unit

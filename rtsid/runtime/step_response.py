@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
-from rtsid.logs.recording import Floats
 
 _FEWEST_ROWS = 10  # the noise is read from third differences of the later half
 _STEADY_SHARE = 0.2  # of the record, at its end

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.files import StrPath, write_atomically
 from rtsid.logs.names import listed
-from rtsid.logs.recording import TICK_COLUMNS, Block, Floats, Header
+from rtsid.logs.recording import TICK_COLUMNS, Block, Header
 from rtsid.runtime.step_response import StepResponse, measure_step
 
 TIME = "time_s"

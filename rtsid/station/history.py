@@ -5,11 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rtsid.arrays import Floats
 from rtsid.logs.overview import min_max_decimate
-
-Floats = NDArray[np.float64]
 
 KEPT_S = 25 * 3600
 _FINE_ROWS = 32_768

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.logs.names import find
 from rtsid.logs.recording import sample_rows
 from rtsid.model.model import Model
 from rtsid.rig import Rig
 from rtsid.runtime.result import Status
-from rtsid.station.history import Floats, History
+from rtsid.station.history import History
 
 _WARM_UP = 60  # samples, from which the model finds its state
 _LEAD_SHARE = 0.25  # of the model's horizon: how far ahead the prediction that is drawn was made

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.control.hook import Command, Overlay, Sample
 from rtsid.errors import InputError, RigError
 from rtsid.logs.names import require
-from rtsid.model.member import Floats
 from rtsid.rig import Rig
 
 AMPLITUDE_SHARE = 0.1  # of the input's range: the multisine's peak, unless one is given

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
-from rtsid.lti import Floats
 from rtsid.model.linearize import state_at
 from rtsid.model.response import slowest_time_s
 from rtsid.tuning.plant import SisoPlant

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import interpolate, linalg, optimize
 
+from rtsid.arrays import Floats
 from rtsid.control.linear import delay_feedthrough, transfer_at
 from rtsid.errors import InputError
-from rtsid.lti import ALTERNATING_ANGLE, Floats, Linear, rate_beyond_poles
+from rtsid.lti import ALTERNATING_ANGLE, Linear, rate_beyond_poles
 
 if TYPE_CHECKING:
     from rtsid.model.model import Model

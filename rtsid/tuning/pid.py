@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtsid.lti import Complexes, Floats
+from rtsid.arrays import Complexes, Floats
 
 
 class Filter(Enum):

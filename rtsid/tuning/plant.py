@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Complexes, Flags, Floats
 from rtsid.control.linear import transfer_at
 from rtsid.control.margins import Margins, margins_of
 from rtsid.errors import InputError
-from rtsid.lti import Complexes, Floats, Linear, rate_beyond_poles
+from rtsid.lti import Linear, rate_beyond_poles
 from rtsid.model.departures import jackknife_models
-from rtsid.model.member import Flags
 from rtsid.model.model import Model
 from rtsid.model.response import JACKKNIFE_SHRINK
 from rtsid.tuning.linearize import equilibrium, linearized, resampled

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.lti import Complexes, Floats
-from rtsid.model.member import Flags
+from rtsid.arrays import Complexes, Flags, Floats
 from rtsid.tuning.pid import Filter, Gains, Pid
 from rtsid.tuning.plant import FrequencyResponse, SisoPlant
 

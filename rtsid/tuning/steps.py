@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from rtsid.lti import Floats
+from rtsid.arrays import Floats
 from rtsid.model.linearize import state_at
 from rtsid.tuning.pid import Gains, Pid, RunningPid
 from rtsid.tuning.plant import SAME_PERIOD, SisoPlant

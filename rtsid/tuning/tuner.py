@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats
 from rtsid.control.margins import Margins
 from rtsid.errors import InputError
 from rtsid.logs import names
-from rtsid.lti import Floats
 from rtsid.model.evidence import TrustCode
-from rtsid.model.member import Flags
 from rtsid.model.model import Model
 from rtsid.tuning.boards import BOARDS, Board, Setting, full_power
 from rtsid.tuning.pid import Gains, Pid

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtsid.adapters.standins.base import StandIn, check_signals, driven
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.model.departures import Departures, dead_spans, draw_variant, integrators, sensor_noise
 from rtsid.model.linearize import state_at
-from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.model.rest import resting_states
 from rtsid.rig import FASTEST_HZ, SLOWEST_HZ, Rig, Signal

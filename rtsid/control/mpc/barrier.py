@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rtsid.lti import Floats
+from rtsid.arrays import Floats
 
 JUMP_STEPS = 2  # after a model's last lag, by when an output that jumps with a command has done so
 _LEAST_JUMP = 0.5  # of the peak of its step response: an output that gets this far by then counts as jumping

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid._planner import Correction
+from rtsid.arrays import Floats
 from rtsid.control.mpc.design import WARM_UP_ROWS, CorrectionDesign, Design, FilterDesign, Task
 from rtsid.control.mpc.design_model import DesignModel, replay
 from rtsid.control.mpc.lqg import LinearizedMpc
 from rtsid.learners.imti import SmallIMTI
 from rtsid.learners.rls import RLS
-from rtsid.lti import Floats
 
 _FAST_DRIFT = 0.005  # the standard deviation of the fast filter's loads in a step, in spans of the commands
 _MOVED_SIGMAS = 2  # a sample is learned only if an output has moved by this much of its noise

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rtsid._planner import AugmentedModel, Correction, Objective, Observer, Planner
+from rtsid.arrays import Floats
 from rtsid.control.drive import Drive
 from rtsid.control.margins import Margins
 from rtsid.learners.imti import SmallIMTI
 from rtsid.learners.rls import RLS
-from rtsid.lti import Floats
 from rtsid.rig import Rig
 
 if TYPE_CHECKING:

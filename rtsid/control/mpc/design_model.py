@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from rtsid._planner import AugmentedModel, Observer
+from rtsid.arrays import Floats
 from rtsid.control.mpc.design import Task
-from rtsid.lti import Floats
 from rtsid.model.evidence import FOLDS
 from rtsid.model.member import LOAD, MEASUREMENT, PERSISTENCE, PROCESS, LearnedDynamics, no_limits
 from rtsid.model.narx import UNSCALED_FAR, NarxModel

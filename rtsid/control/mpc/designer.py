@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from rtsid._planner import AugmentedModel
+from rtsid.arrays import Flags, Floats
 from rtsid.control.drive import Drive
 from rtsid.control.mpc.barrier import JUMP_STEPS, measured_responses
 from rtsid.control.mpc.correction import untrained_correction
@@ -16,8 +17,7 @@ from rtsid.control.mpc.design import Design, FilterDesign, Task
 from rtsid.control.mpc.design_model import DesignModel, Point, replay
 from rtsid.control.mpc.detuning import NoDesign, alarm_drifts, detune
 from rtsid.control.mpc.lqg import LinearizedMpc, Tuning
-from rtsid.lti import Floats, Linear, spectral_radius
-from rtsid.model.member import Flags
+from rtsid.lti import Linear, spectral_radius
 from rtsid.model.narx import NarxModel
 
 _SHORTEST_HORIZON = 40

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats
 from rtsid.control.linear import ClosedLoop
 from rtsid.control.mpc.lqg import LinearizedMpc, RobustnessBounds, Tuning
-from rtsid.lti import Floats
-from rtsid.model.member import Flags
 
 _USUAL = RobustnessBounds(sensitivity=2.5, complementary=2.5, delayed_sensitivity=8, input_noise=0.015)
 # An unstable pole puts a floor under both sensitivities, and so does a cart's under a pole.

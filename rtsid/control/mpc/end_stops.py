@@ -11,8 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from rtsid.lti import Floats
-from rtsid.model.member import Flags
+from rtsid.arrays import Flags, Floats
 
 _SHORTEST_STAY = 8  # rows on the stop. A rig that only touches it loses none
 _LEAD_ROWS = 4  # that are kept before it leaves, for a filter to start in

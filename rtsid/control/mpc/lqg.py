@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg
 
 from rtsid._planner import AugmentedModel
+from rtsid.arrays import Flags, Floats, Rows
 from rtsid.control.linear import LEAK, ClosedLoop, DesignProblem, LinearController, delay_feedthrough, kalman_gain
 from rtsid.control.mpc.design import Task
-from rtsid.lti import Floats, Linear, spectral_radius
-from rtsid.model.member import Flags, Rows
+from rtsid.lti import Linear, spectral_radius
 
 _CREEP = 0.03  # of the crossover: an integrator is often fitted as a pole that grows this slowly
 

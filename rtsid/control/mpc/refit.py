@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from rtsid._statespace import fill_missing
+from rtsid.arrays import Floats
 from rtsid.control.drive import Drive
 from rtsid.control.mpc.correction import train_correction
 from rtsid.control.mpc.design import Design, DesignResult, Task, WarmStart
@@ -20,7 +21,6 @@ from rtsid.control.mpc.request import DesignRequest
 from rtsid.identify.identifier import one_thread
 from rtsid.identify.one_step_ahead import OneStepSearch, Scored
 from rtsid.identify.samples import Samples
-from rtsid.lti import Floats
 from rtsid.model.member import MEASUREMENT
 
 _MOST_READINGS = 12_000  # rows times outputs, in one fit

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from rtsid.arrays import Floats
 from rtsid.control.mpc.design import DesignResult, Task, WarmStart
-from rtsid.lti import Floats
 
 
 @dataclass(frozen=True, kw_only=True)

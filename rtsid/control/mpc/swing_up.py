@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from rtsid.lti import Floats
+from rtsid.arrays import Floats
 
 _CATCH_ANGLE = 0.6  # from the set-point: the planner can finish from here
 _LEAST_PROGRESS = 0.05  # towards the set-point in a horizon, or else pumping starts

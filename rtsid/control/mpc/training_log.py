@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rtsid.lti import Floats
+from rtsid.arrays import Floats
 
 CAPACITY = 4096  # rows. A full log drops its oldest quarter
 _LONG_REST = 240  # rows in which nothing moves. Of those, only the first half stays,

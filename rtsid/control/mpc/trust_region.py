@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from rtsid.arrays import Floats
 from rtsid.control.drive import Drive
-from rtsid.lti import Floats
 
 _OUTPUT_ROOM = 0.8  # beyond each end of the range seen, in its widths
 _COMMAND_ROOM = 0.5

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats, Rows
 from rtsid.control.mpc.design import Task
 from rtsid.errors import InputError
 from rtsid.export.tables import check_known
 from rtsid.model.latent import LatentModel
-from rtsid.model.member import PERSISTENCE, Floats, LearnedDynamics, Rows
+from rtsid.model.member import PERSISTENCE, LearnedDynamics
 from rtsid.model.narx import NarxModel
 
 _LEAST_RISE = 1e-4  # of a curve's height, from one point to the next: even a deadband must have an inverse

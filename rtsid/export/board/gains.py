@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.control.linear import ClosedLoop, DesignProblem, LinearController, kalman_gain
 from rtsid.control.mpc.design import Design, Task
 from rtsid.export.board.equations import Equations
 from rtsid.lti import Linear
-from rtsid.model.member import Floats
 
 # The peak sensitivity, the same a sample late, and the noise on a command as a share of its range. The planner's filter
 # quickens only when alarmed. This one is as quick all the time as the first bounds allow.

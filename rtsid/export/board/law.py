@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.control.mpc.design import Task
 from rtsid.export.board.equations import Equations
 from rtsid.export.board.gains import BoardGains
-from rtsid.model.member import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.control.mpc.design import Design
 from rtsid.control.mpc.design_model import DesignModel
 from rtsid.control.mpc.designer import design
@@ -18,7 +19,6 @@ from rtsid.export.board.gains import OperatingPoint
 from rtsid.export.board.law import Law, RunningLaw
 from rtsid.export.board.request import ControllerRequest
 from rtsid.export.board.scenario import Outcome, Scenario, ScenarioRun
-from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
 _POINTS = 5  # of the schedule, for one loop with hidden units or a curved sensor

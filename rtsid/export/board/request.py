@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.control.mpc.design import Task
 from rtsid.errors import InputError
 from rtsid.logs import names
-from rtsid.model.member import Floats
 from rtsid.model.model import Model
 from rtsid.rig import Rig, Signal
 

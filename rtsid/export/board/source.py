@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.export import ctext
 from rtsid.export.board.law import Law
@@ -14,7 +15,6 @@ from rtsid.export.board.reduction import reduce
 from rtsid.export.board.request import ControllerRequest
 from rtsid.export.footprint import Footprint
 from rtsid.export.header import PREFIX, check_prefix, check_spreads, coarse_signals, is_beyond_avr, template
-from rtsid.model.member import Floats
 from rtsid.model.model import Model
 
 # From avr-gcc -Os on an emulated Uno, rounded up.

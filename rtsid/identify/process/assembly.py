@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
+from rtsid.arrays import Floats
 from rtsid.estimate import NORMAL_95
 from rtsid.identify.process.dynamics import ProcessDynamics
 from rtsid.identify.process.likelihood import ProcessFit
@@ -16,7 +17,7 @@ from rtsid.identify.process.review import Review
 from rtsid.identify.process.search import Selection
 from rtsid.model.evidence import BANDS, FOLDS, Doubt, Evidence, Trust
 from rtsid.model.latent import LatentModel, LatentShape, rest_map
-from rtsid.model.member import MOST_DELAY, Floats, Scaling, no_limits
+from rtsid.model.member import MOST_DELAY, Scaling, no_limits
 from rtsid.model.model import Model
 
 _PROBE = 1e-4  # of a move of the parameters: the step of a finite difference

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, signal
 
-from rtsid.model.member import Floats
+from rtsid.arrays import Floats
 
 _LEAST_SWING_BACK = 0.015  # of a pulse response's peak: how far it swings back at a damping of 0.8
 _SWING_SPAN = 10  # times a resonance's 1/ω: how long that swing is looked for

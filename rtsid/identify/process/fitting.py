@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.feedback import CLOSED_LOOP_NOTE
 from rtsid.identify.gain_sign import find_controller
 from rtsid.identify.process.assembly import Assembly
@@ -15,7 +16,7 @@ from rtsid.identify.process.search import search
 from rtsid.identify.process.stuck import stuck_readings
 from rtsid.identify.samples import Samples
 from rtsid.model.evidence import TrustCode
-from rtsid.model.member import MOST_DELAY, Floats
+from rtsid.model.member import MOST_DELAY
 from rtsid.model.model import Model
 
 _LOPSIDED = 0.025  # a pulse's misfit, as a share of its swing, above which its rise is also fitted alone

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, signal
 
+from rtsid.arrays import Floats
 from rtsid.identify.process.dynamics import ProcessDynamics
 from rtsid.identify.process.readings import Run
-from rtsid.model.member import Floats
 
 # Bounds of the parameters:
 EARLIEST = -1.0  # the delay of a row that shows the input which acted before it

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from rtsid.arrays import Flags, Floats
 from rtsid.identify.repeated_readings import fresh_readings, least_step
-from rtsid.model.member import Flags, Floats
 
 FEWEST_READINGS = 15
 _FEWEST_IN_A_RUN = 8

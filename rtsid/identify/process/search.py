@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.identify.process.dynamics import ProcessDynamics, Structure
 from rtsid.identify.process.likelihood import EARLIEST, InitialCondition, Likelihood, NoiseModel, ProcessFit
 from rtsid.identify.process.readings import Run, running_median, thinned, wild_readings
-from rtsid.model.member import Floats
 
 LAG, RAMP = Structure(lags=1), Structure(lags=1, integrators=1)
 _BASIC = (LAG, RAMP, Structure(lags=2), Structure(resonant=True))

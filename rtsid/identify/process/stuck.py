@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats
 from rtsid.identify.process.readings import Run
 from rtsid.identify.repeated_readings import least_step
-from rtsid.model.member import MOST_DELAY, Flags, Floats
+from rtsid.model.member import MOST_DELAY
 
 _NEARBY = 10  # readings
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.logs.names import find, require, split_unit
 
-Array = NDArray[np.float64]
 LONGEST_FORMULA = 400
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -30,7 +30,7 @@ _FUNCTIONS = {"abs": np.abs, "sign": np.sign, "sqrt": np.sqrt, "log": np.log, "s
 
 
 class _Block(NamedTuple):
-    columns: list[Array]
+    columns: list[Floats]
     gaps: NDArray[np.bool_]
 
 
@@ -115,7 +115,7 @@ class Derived:
             self.units[formula.name] = formula.unit
             self._terms.append((index, term))
 
-    def extend(self, columns: Sequence[Array], gaps: NDArray[np.bool_]) -> list[Array]:
+    def extend(self, columns: Sequence[Floats], gaps: NDArray[np.bool_]) -> list[Floats]:
         """A column for each of `names`. `gaps` marks the rows before which samples were lost."""
         block = _Block(list(columns), gaps)
         with np.errstate(all="ignore"):
@@ -136,7 +136,7 @@ class _Rate:
     def __init__(self, term: _Term, dt: float) -> None:
         self._term, self._dt, self._last = term, dt, math.nan
 
-    def __call__(self, block: _Block) -> Array:
+    def __call__(self, block: _Block) -> Floats:
         values = _as_column(self._term(block), block)
         rates = (values - np.concatenate(([self._last], values[:-1]))) / self._dt
         rates[block.gaps] = math.nan
@@ -150,7 +150,7 @@ class _Unwrap:
     def __init__(self, term: _Term, period: float) -> None:
         self._term, self._period, self._last, self._turns = term, period, math.nan, 0.0
 
-    def __call__(self, block: _Block) -> Array:
+    def __call__(self, block: _Block) -> Floats:
         values = _as_column(self._term(block), block).copy()
         known = np.isfinite(values)
         counts = values[known]
@@ -162,7 +162,7 @@ class _Unwrap:
         return values
 
 
-def _as_column(values: Any, block: _Block) -> Array:
+def _as_column(values: Any, block: _Block) -> Floats:
     return values if np.ndim(values) else np.full(len(block.gaps), values)
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.files import StrPath
 from rtsid.logs.recording import is_recording
 from rtsid.logs.samples import Log, read_log
 from rtsid.logs.sources import read_table
-from rtsid.logs.table import Floats
 from rtsid.logs.timing.sampling import find_sampling
 
 

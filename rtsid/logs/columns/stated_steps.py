@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
-from rtsid.logs.table import Floats
 
 _MOST_ROWS = 2_000_000  # in which a step's time is sought
 

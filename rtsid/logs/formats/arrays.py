@@ -12,11 +12,12 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.logs.columns.long_form import find_key
 from rtsid.logs.formats.limits import check_signals, check_values
 from rtsid.logs.names import distinct, listed, split_unit, unnamed
-from rtsid.logs.table import Floats, OmissionNote, ReaderOptions, Table
+from rtsid.logs.table import OmissionNote, ReaderOptions, Table
 from rtsid.logs.text.cells import TIME_OF_DAY, read_cell
 from rtsid.logs.text.rows import PROBED_LINES
 

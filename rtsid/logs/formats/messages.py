@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from rtsid.arrays import Floats
 from rtsid.logs.formats.arrays import finite
 from rtsid.logs.formats.limits import check_signals, check_values
 from rtsid.logs.names import folded
-from rtsid.logs.table import Floats, Table
+from rtsid.logs.table import Table
 
 CLOCK = "time"
 

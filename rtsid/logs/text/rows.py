@@ -11,9 +11,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rtsid._scan import scan
+from rtsid.arrays import Floats
 from rtsid.errors import InputError
 from rtsid.logs.names import unnamed
-from rtsid.logs.table import MOST_VALUES, Floats, Table
+from rtsid.logs.table import MOST_VALUES, Table
 from rtsid.logs.text.cells import TIME_OF_DAY
 from rtsid.logs.text.cuts import ends_whole, starts_whole
 from rtsid.logs.text.decoration import strip_decoration

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats, Rows
 from rtsid.errors import InputError
 from rtsid.logs.names import distinct, find, listed
-from rtsid.logs.table import Flags, Floats, OmissionNote, Table, has_columns, spelled
+from rtsid.logs.table import OmissionNote, Table, has_columns, spelled
 from rtsid.logs.timing import clock
-from rtsid.logs.timing.resampling import Rows, TimeGrid, grid_along, grid_over, resample
+from rtsid.logs.timing.resampling import TimeGrid, grid_along, grid_over, resample
 from rtsid.logs.timing.sampling import Sampling, checked_dt, find_sampling, marked_runs, unwrapped_times
 from rtsid.logs.timing.traces import MOST_LOST, TimedColumns, trace_of
 

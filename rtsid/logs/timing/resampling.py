@@ -7,13 +7,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rtsid.arrays import Flags, Floats, Rows
 from rtsid.errors import InputError
-from rtsid.logs.table import MOST_VALUES, Flags, Floats
+from rtsid.logs.table import MOST_VALUES
 from rtsid.logs.timing.traces import TimedColumns
-
-Rows = NDArray[np.intp]
 
 # Values that one pass of a loop logs are stamped a little apart. Within this share of a step they count as one moment.
 _SAME_MOMENT = 0.02

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rtsid.arrays import Flags, Floats
 from rtsid.errors import InputError
 from rtsid.logs.names import counted, find, unnamed
-from rtsid.logs.table import Flags, Floats, Table
+from rtsid.logs.table import Table
 from rtsid.logs.timing import clock
 from rtsid.logs.timing.clock import Likeness
 from rtsid.logs.timing.steps import LOOKED_AT, Steps, lower_median, measure, steps_of

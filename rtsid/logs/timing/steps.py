@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rtsid.logs.table import Flags, Floats
+from rtsid.arrays import Flags, Floats
 from rtsid.logs.timing import clock
 
 LOOKED_AT = 20_000

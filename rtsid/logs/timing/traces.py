@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rtsid.logs.table import Flags, Floats
+from rtsid.arrays import Flags, Floats
 from rtsid.logs.timing.clock import LATE
 from rtsid.logs.timing.steps import LOOKED_AT, Steps, lower_median, measure
 
