@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from libc.math cimport fabs
+from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy, memset
 from linalg cimport dot, factor_size, factor_solve, factor_update
 
@@ -117,6 +118,24 @@ cdef object read_rows(object value, Py_ssize_t width, str name):
     return array
 
 
+cdef tuple sparse_copy(cnp.ndarray block):
+    """A block's length, and the places and values of its words that are not zero: few are, until trees have grown."""
+    places = np.flatnonzero(block)
+    return len(block), places.astype(np.uint32).tobytes(), block[places].tobytes()
+
+
+cdef int restore(cnp.ndarray block, bytes places, bytes words) except -1:
+    cdef int64_t* memory = <int64_t*>cnp.PyArray_DATA(block)
+    cdef const uint32_t* place = <const uint32_t*><const char*>places
+    cdef const int64_t* word = <const int64_t*><const char*>words
+    cdef size_t i, length = len(block)
+    memset(memory, 0, length * sizeof(int64_t))
+    for i in range(min(len(places) // sizeof(uint32_t), len(words) // sizeof(int64_t))):
+        if place[i] < length:
+            memory[place[i]] = word[i]
+    return 0
+
+
 cdef class Learner:
     """Online regression. A subclass keeps all that it learns in memory from `reserve`."""
 
@@ -181,13 +200,13 @@ cdef class Learner:
         return outputs
 
     def __getstate__(self):
-        return [block.copy() for block in self._state]
+        return [sparse_copy(block) for block in self._state]
 
     def __setstate__(self, state):
-        if [len(block) for block in state] != [len(block) for block in self._state]:
+        if [length for length, _, _ in state] != [len(block) for block in self._state]:
             raise InputError(f"this state belongs to another kind or size of {type(self).__name__}")
-        for block, saved in zip(self._state, state):
-            np.copyto(block, saved)
+        for block, (_, places, words) in zip(self._state, state):
+            restore(block, places, words)
 
 
 cdef class RLS(Learner):

@@ -7,7 +7,7 @@ from cpython.buffer cimport PyBUF_WRITE
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.math cimport (
-    M_PI, NAN, asinh, copysign, cos, exp, expf, fabs, isfinite, isnan, log, logf, remainder, sin, sqrt, sqrtf
+    INFINITY, M_PI, NAN, asinh, copysign, cos, exp, expf, fabs, isfinite, isnan, log, logf, remainder, sin, sqrt, sqrtf
 )
 from libc.string cimport memcpy, memmove, memset
 from linalg cimport axpy, clamp, dot, eliminate, outer, substitute, triangle_at, triangle_size
@@ -18,6 +18,7 @@ from rtsid._statespace cimport MEASUREMENT, NO_SLOPES, PROCESS, Slopes, StateSpa
 import numpy as np
 
 from rtsid.errors import InputError, RigError
+from rtsid.estimate import NORMAL_95, ParameterEstimate
 from rtsid.usercode import describe
 
 cnp.import_array()
@@ -54,6 +55,7 @@ include "physics/sampled.pxi"
 include "physics/signals.pxi"
 include "physics/riccati.pxi"
 include "physics/regulator.pxi"
+include "physics/coordinates.pxi"
 include "physics/estimator.pxi"
 include "physics/noise.pxi"
 include "physics/mistiming.pxi"

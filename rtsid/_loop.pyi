@@ -11,6 +11,7 @@ from rtsid.identify.identifier import Identifier
 from rtsid.logs.recording import Block, Header
 from rtsid.runtime.actuator import Actuator
 from rtsid.runtime.clock import Clock
+from rtsid.runtime.result import Event, Status
 from rtsid.runtime.snapshots import Snapshots
 from rtsid.runtime.steering import Steering
 
@@ -77,7 +78,8 @@ class Loop:
     silent: bool
     fault: str | None
     keep: Callable[[Block], None] | None
-    show: Callable[[Block], None] | None
+    summarise: Callable[[list[Event]], Status] | None
+    show: Callable[[Block, Status], None] | None
     steering: Steering | None
     def __init__(
         self,

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from rtsid._statespace import StateSpace
 from rtsid.discern.network import Network, PublishedScaling
 from rtsid.errors import RigError
+from rtsid.estimate import Estimates
 from rtsid.plants.plant import Plant
 
 _Array = NDArray[np.float64]
@@ -15,6 +16,15 @@ MOST_NAMES: int
 BUILT_IN_ADDRESSES: dict[str, int]
 
 class Diverged(RigError): ...
+
+class Coordinates:
+    logarithmic: list[bool]
+    low: _Array
+    high: _Array
+    prior: _Array
+    def __init__(self, plant: Plant, logarithmic: Sequence[bool]) -> None: ...
+    def of(self, values: ArrayLike) -> _Array: ...
+    def report(self, centres: ArrayLike, deviations: ArrayLike, unseen: ArrayLike | None = None) -> Estimates: ...
 
 class Formula:
     def __init__(self, plant: Plant, kind: str, function: Callable[..., Any] | None, address: int) -> None: ...
@@ -66,7 +76,7 @@ class FilterBank(Estimator):
     def state(self) -> _Array: ...
     @property
     def noise(self) -> dict[str, float]: ...
-    def _posterior(self) -> tuple[_Array, _Array, _Array]: ...
+    def _posterior(self) -> tuple[list[float], list[float], list[float]]: ...
 
 class LikelihoodPass(Estimator):
     cost: float
@@ -81,7 +91,7 @@ class LikelihoodPass(Estimator):
 
 class RecurrentCdn(Estimator):
     def __init__(self, plant: Plant, network: Network, observer: FilterBank | None) -> None: ...
-    def _posterior(self) -> tuple[_Array, bool]: ...
+    def _posterior(self) -> tuple[list[float], list[float]]: ...
 
 class ContextFollower(Estimator):
     def _follow_rows(self, before: ArrayLike, U: ArrayLike, after: ArrayLike) -> _Array: ...

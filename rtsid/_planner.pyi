@@ -80,13 +80,22 @@ class Ilqr:
     slews: _Floats
     move_penalties: _Floats
 
+MOST_ITERATIONS: int
+FEWEST_ITERATIONS: int
+
 class Planner:
     observer: Observer
     objective: Objective
     optimizer: Ilqr
     def __init__(
-        self, observer: Observer, objective: Objective, usual_slopes: _Floats, move_penalties: _Floats
+        self,
+        observer: Observer,
+        objective: Objective,
+        usual_slopes: _Floats,
+        move_penalties: _Floats,
+        iterations: int = ...,
     ) -> None: ...
+    def rehearse(self) -> None: ...
     @property
     def delay(self) -> int: ...
     @property

@@ -57,3 +57,6 @@ class ParameterEstimate(_Interval, dict[str, Any]):
 
     def __contains__(self, wanted: Any) -> bool:
         return dict.__contains__(self, wanted) if isinstance(wanted, str) else super().__contains__(wanted)
+
+
+Estimates = dict[str, ParameterEstimate]

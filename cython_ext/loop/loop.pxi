@@ -20,7 +20,7 @@ cdef class Loop:
     cdef Deadlines watchdog
     cdef Sensors sensors
     cdef object y, reported  # the newest whole measurement, and the rig's word on its inputs
-    cdef object unshown  # the last block, until `show` has had it
+    cdef object unshown, status  # the last block and its summary, until `show` has had them
     cdef double period_s, seal_at_s, return_s
     cdef long long learned_per_tick, changes
     cdef bint aborted
@@ -30,7 +30,7 @@ cdef class Loop:
     cdef readonly long long ticks, missed
     cdef readonly bint silent
     cdef public object fault
-    cdef public object keep, show  # each is called with every block, or is None
+    cdef public object keep, summarise, show  # each is called for every block, or is None
     cdef public object steering
 
     def __init__(self, *, adapter, step, guard, actuator, watchdog, estimators, snapshots, journal, timing, clock,
@@ -228,7 +228,7 @@ cdef class Loop:
         return 0
 
     cdef int serve_workers(self, double time_s) except -1:
-        """Keeps a block, takes in the workers' answers, or shows a block. Each has a tick to itself if there is one."""
+        """Keeps a block, takes in answers, summarises the block or shows it: one in a tick, if there are enough."""
         cdef bint busy = time_s >= self.seal_at_s
         if busy:
             self.show_block()
@@ -242,15 +242,18 @@ cdef class Loop:
         cdef bint last_of_block = time_s + self.period_s >= self.seal_at_s
         busy |= self.snapshots.exchange(not self.fault, busy and not last_of_block)
         self.timing.lap(ADOPT)
-        if self.unshown is not None and (last_of_block or not busy):
-            self.show_block()
+        if self.unshown is not None and self.show is not None and (last_of_block or not busy):
+            if last_of_block or self.status is not None:
+                self.show_block()
+            else:
+                self.status = self.summarise(self.unshown.events)
             self.timing.lap(RECORD)
         return 0
 
     cdef int show_block(self) except -1:
-        block, self.unshown = self.unshown, None
+        block, status, self.unshown, self.status = self.unshown, self.status, None, None
         if block is not None and self.show is not None:
-            self.show(block)
+            self.show(block, status or self.summarise(block.events))
         return 0
 
     cdef int take_events(self) except -1:

@@ -322,6 +322,7 @@ cdef class FilterBank(JointFilter):
         cdef double noise[MOST]
         cdef double scale[MOST]
         cdef double unseen[MOST]
+        cdef double variance
         cdef int i, n = self.states, diagonal = self.width + 1
         for i in range(n):
             noise[i] = sqrt(max(self.leader.covariance[i * diagonal], 0))
@@ -331,9 +332,9 @@ cdef class FilterBank(JointFilter):
         for i in range(self.count):
             scale[i] = self.prior_std[n + i] * (self.estimate[i] if self.logarithmic[i] else 1)
         self.landmarks.find_unidentifiable(self.estimate, scale, noise, self.leader.age, unseen)
-        centre, variances = np.empty(self.count), np.empty(self.count)
+        centres, deviations = [], []
         for i in range(self.count):
-            centre[i] = self.leader.mean[n + i]
-            variances[i] = max(self.leader.covariance[(n + i) * diagonal], 0) + unseen[i] * self.prior_std[n + i] ** 2
-            variances[i] += lag_variance(&self.leader.drift[i])
-        return centre, np.sqrt(variances), np.array([unseen[i] for i in range(self.count)])
+            variance = max(self.leader.covariance[(n + i) * diagonal], 0) + unseen[i] * self.prior_std[n + i] ** 2
+            centres.append(self.leader.mean[n + i])
+            deviations.append(sqrt(variance + lag_variance(&self.leader.drift[i])))
+        return centres, deviations, [unseen[i] for i in range(self.count)]

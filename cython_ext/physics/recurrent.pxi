@@ -135,9 +135,13 @@ cdef class RecurrentCdn(Estimator):
             self.observer.filled = 0
 
     def _posterior(self):
-        """The deviations of the parameters' coordinates, and whether the signals are unlike those of the training."""
-        deviations = [self.half[i] * exp(min(self.memory.answer[self.count + i], 0)) for i in range(self.count)]
-        return np.array(deviations), self.memory.unfamiliar > 0.5
+        """The parameters' coordinates and their deviations: infinite for signals unlike those of the training."""
+        cdef bint unfamiliar = self.memory.unfamiliar > 0.5
+        centres = [log(self.estimate[i]) if self.logarithmic[i] else self.estimate[i] for i in range(self.count)]
+        return centres, [INFINITY if unfamiliar else self.deviation(i) for i in range(self.count)]
+
+    cdef double deviation(self, int i) noexcept:
+        return self.half[i] * exp(min(self.memory.answer[self.count + i], 0))
 
     cdef int take(self, const double* y, const double* u) except -1:
         cdef double deviation
@@ -146,8 +150,8 @@ cdef class RecurrentCdn(Estimator):
         if self.observer is None:
             return 0
         for i in range(self.count):
-            deviation = self.half[i] * exp(min(self.memory.answer[self.count + i], 0))
-            self.observer.propose(i, self.estimate[i], deviation * (self.estimate[i] if self.logarithmic[i] else 1))
+            deviation = self.deviation(i) * (self.estimate[i] if self.logarithmic[i] else 1)
+            self.observer.propose(i, self.estimate[i], deviation)
         return self.observer.take(y, u)
 
     cdef int start(self, const double* y) except -1:

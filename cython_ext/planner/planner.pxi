@@ -1,9 +1,12 @@
 # One plan a sample, warm-started from the last: the real-time iteration of Diehl, Bock and Schlöder. A plan that is
 # caught in a local minimum, as in a deadband or under a hanging pendulum, competes with one restart a sample.
 
+cpdef enum:  # in one call of `plan`: for the last plan, for holding still, and the rest for a restart
+    MOST_ITERATIONS = 14
+    FEWEST_ITERATIONS = 3
+
 cdef enum:
-    ITERATIONS = 2
-    RESTART_ITERATIONS = 10
+    WARM_ITERATIONS = 2  # for each of those first two, unless the restart would then get fewer
     HOLDING_RESTART = 4  # one restart in this many is from holding still, and the others from sine waves
 
 cdef double STALLED = 0.7  # a plan that leaves this share of an error may be caught in a local minimum
@@ -19,12 +22,16 @@ cdef class Planner:
     cdef readonly Ilqr optimizer
     cdef Plan best, candidate
     cdef long long planned_at, restarts
+    cdef int warm_iterations, restart_iterations
 
-    def __init__(self, Observer observer, Objective objective, usual_slopes, move_penalties):
+    def __init__(self, Observer observer, Objective objective, usual_slopes, move_penalties,
+                 int iterations=MOST_ITERATIONS):
         """`usual_slopes` are the model's `slopes_by_taps` away from any deadband. `move_penalties` are by command."""
         self.observer, self.objective = observer, objective
         self.optimizer = Ilqr(observer, objective, usual_slopes, move_penalties)
         self.best, self.candidate = self.optimizer.new_plan(), self.optimizer.new_plan()
+        self.warm_iterations = min(iterations // FEWEST_ITERATIONS, WARM_ITERATIONS)
+        self.restart_iterations = iterations - 2 * self.warm_iterations
 
     @property
     def delay(self):
@@ -54,7 +61,7 @@ cdef class Planner:
         if isfinite(self.best.cost) and 0 <= age < optimizer.horizon // 4:
             for _ in range(age):
                 optimizer.shift(self.best)
-            optimizer.improve(self.best, 0 if hurried else ITERATIONS)
+            optimizer.improve(self.best, 0 if hurried else self.warm_iterations)
         else:
             self.best.cost = INFINITY
         if not isfinite(self.best.cost) or (not hurried and self.is_stalled()):
@@ -64,12 +71,21 @@ cdef class Planner:
             return None
         return [optimizer.command(self.best, 0, j)[0] for j in range(optimizer.system.n_driven)]
 
+    def rehearse(self):
+        """The work of a usual iteration, to time it: a backward pass, and a line search of two forward passes."""
+        self.optimizer.prepare(self.observer)
+        self.optimizer.hold(self.candidate)
+        self.optimizer.backward_pass(self.candidate)
+        for _ in range(2):
+            self.candidate.cost = INFINITY
+            self.optimizer.forward_pass(self.candidate, 0)
+
     cdef int compare_with_holding(self) except -1:
         """A plan's far end can run away from one sample to the next. None may be worse than to change nothing."""
         self.optimizer.hold(self.candidate)
         self.candidate.cost = self.best.cost
         if self.optimizer.forward_pass(self.candidate, 0):
-            self.optimizer.improve(self.candidate, ITERATIONS)
+            self.optimizer.improve(self.candidate, self.warm_iterations)
             self.best, self.candidate = self.candidate, self.best
         return 0
 
@@ -102,7 +118,7 @@ cdef class Planner:
                     share = (1 + sin(frequency * k + phase)) / 2
                     command = (1 - share) * optimizer.low[j] + share * optimizer.high[j]
                     optimizer.command(self.candidate, k, j)[0] = command
-        optimizer.improve(self.candidate, RESTART_ITERATIONS)
+        optimizer.improve(self.candidate, self.restart_iterations)
         if self.candidate.cost < CLEARLY_BETTER * self.best.cost:
             self.best, self.candidate = self.candidate, self.best
         return 0

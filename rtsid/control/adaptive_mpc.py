@@ -11,11 +11,11 @@ from random import Random
 
 from rtsid.control.drive import Drive, pair_loops
 from rtsid.control.level_slope import LevelSlopeFilter
-from rtsid.control.mpc.controller import MOST_SUPPRESSION
+from rtsid.control.mpc.controller import MOST_SUPPRESSION, PredictiveController
 from rtsid.control.mpc.cross_check import ModelCrossCheck
-from rtsid.control.mpc.design import Design, Task
+from rtsid.control.mpc.design import Task
 from rtsid.control.mpc.refit_scheduler import SURPRISING_NIS, RefitScheduler
-from rtsid.control.mpc.switching import ControllerSwitch
+from rtsid.control.mpc.switching import ControllerSwitch, Successor
 from rtsid.control.progress import SaturationMonitor, StallMonitor
 from rtsid.control.rest import RestDetector
 from rtsid.control.setpoints import Setpoints
@@ -41,7 +41,7 @@ class AdaptiveMpc:
     def __init__(
         self,
         task: Task,
-        design: Design,
+        first: PredictiveController,
         *,
         refits: RefitScheduler,
         filters: Sequence[LevelSlopeFilter],
@@ -56,7 +56,11 @@ class AdaptiveMpc:
         """
         self._task, self._refits, self._filters, self._targets, self._say = task, refits, filters, targets, say
         self._drives = [Drive(signal) for signal in task.rig.driven]
-        self.switch = ControllerSwitch(task, design, refits.log.latest, [each.rest for each in filters])
+        self.switch, design = ControllerSwitch(first), first.design
+        self._resting_at = [each.rest for each in filters]
+        self._told_cut = design.effort.is_cut
+        self.successor: Successor | None = None
+        """The next design, while its owner has it prepared."""
         self.given = not pairing
         """Its model was not learned in this run, and may know far more than the run has seen."""
         self._pairing = pairing or pair_loops(abs(design.gains.T).tolist(), task.tracked)
@@ -74,6 +78,7 @@ class AdaptiveMpc:
         }
         self._failed_plans = self._chatter_steps = self._steps_there = 0
         self._cross_check = ModelCrossCheck(i for drive, i in loops if not drive.direction)
+        self._command_columns = [len(filters) + place for place in task.driven]  # in a row of the log
         self._hurried = False
         self._dither: list[float] = []  # its present levels; empty while it is off
         self._random = Random(0)
@@ -98,6 +103,8 @@ class AdaptiveMpc:
     def observe(self, steps: Sequence[list[float]]) -> None:
         """Gives these new rows of the training log to the Kalman filters."""
         outputs = len(self._filters)
+        if self.successor:
+            self.successor.later_rows += steps
         for step in steps:
             if self.switch.observe(step[:outputs], step[outputs:]):
                 self._say("The new model predicts worse than the last, and is rolled back.")
@@ -113,7 +120,11 @@ class AdaptiveMpc:
                 if result.changed:
                     self._say("The rig has changed, and has a new model.")
                 self.given = False
-                self.switch.adopt(result.design, refits.log.latest)
+                self.successor = Successor(self._task, result.design, refits.log.latest, self._resting_at)
+        if self.successor:
+            if not self.successor.ready:
+                return  # the old controller's surprise is no reason for yet another fit
+            self._take_successor(self.successor)
         controller = self.switch.active
         mean_nis, in_known_range = controller.observer.mean_nis, controller.trust_region.is_fitted
         refits.watch_for_upset(mean_nis, in_known_range and controller.familiar, controller.design.has_own_context)
@@ -143,12 +154,19 @@ class AdaptiveMpc:
             first_s = self.planned_s = time_s + design.dt * controller.planner.delay - max(design.dt - dt, 0) / 2
             setpoints.preview(first_s, design.dt, controller.setpoints, task.tracked)
             self._hurried = late and not self._hurried
-            sent = [latest[outputs + place] for place in task.driven]
+            sent = [latest[column] for column in self._command_columns]
             found = controller.step(latest[:outputs], sent, self.resting, held, self._hurried)
             self._failed_plans = 0 if found else self._failed_plans + 1
             planned = self._dithered(found, held) if found and self._dither else found or task.safe
         self._check_progress(planned)
         return planned
+
+    def _take_successor(self, successor: Successor) -> None:
+        self.switch.adopt(successor.finish())
+        self.successor, design = None, self.switch.active.design
+        if design.effort.is_cut and not self._told_cut:
+            self._told_cut = True
+            self._say(design.effort.describe(design.horizon))
 
     def _held(self) -> list[int]:
         """The commands that stay at their safe values, since their outputs rest."""

@@ -48,6 +48,9 @@ class Controller(CrossCheck):
 
     angles: Sequence[str] = ()
     """The outputs that wrap at ±π. The loop sets this before `start`."""
+    timer: Callable[[], float] | None = None
+    """Processor time in seconds, by which to fit its work to the computer. The loop sets this before `start`, unless
+    its clock is simulated: such a run is the same on any computer."""
     prior: Model | None = None
     """The model that it starts from. The run goes on learning from that."""
 
@@ -68,6 +71,13 @@ class Controller(CrossCheck):
     def accept(self, design: Any) -> None:
         """The result of the requested function."""
 
+    def prepare(self) -> bool:
+        """Called after the command, in ticks with time to spare, for work that `step` would else have to do.
+
+        Returns whether there was any.
+        """
+        return False
+
     def plan(self) -> Plan | None:
         """For the live page."""
         return None
@@ -82,7 +92,7 @@ class Overlay(Controller):
         self._width = 0
         self.setpoints = getattr(controller, "setpoints", None)
         for hook in (
-            ("adopt", "request", "accept", "explains", "intends", "plan")
+            ("adopt", "request", "accept", "prepare", "explains", "intends", "plan")
             if isinstance(controller, Controller)
             else ("adopt",)
         ):
@@ -92,7 +102,7 @@ class Overlay(Controller):
     def start(self, rig: Rig, say: Callable[[str], None]) -> None:
         self._width = len(rig.driven)
         if isinstance(self.inner, Controller):
-            self.inner.angles = self.angles
+            self.inner.angles, self.inner.timer = self.angles, self.timer
             self.inner.start(rig, say)
 
     def add_to_inner(self, sample: Sample, add: Callable[[list[float]], list[float]]) -> Command:

@@ -12,6 +12,7 @@ from rtsid.control.excitation.startup import StartupExcitation
 from rtsid.control.level_slope import LevelSlopeFilter
 from rtsid.control.mpc.design import Design, Task
 from rtsid.control.mpc.refit_scheduler import RefitScheduler
+from rtsid.control.mpc.switching import Successor
 from rtsid.control.setpoints import Setpoints
 from rtsid.errors import RigError
 
@@ -52,6 +53,8 @@ class Supervisor:
         self._procedure, self._time_s, self.dt = self._run(), 0.0, task.rig.dt
         self.refits, self._late = RefitScheduler(task), False
         self.mpc: AdaptiveMpc | None = None
+        self._first: Successor | None = None
+        self._driven = task.driven
         self.command = task.safe
         self._wanted = self.command  # the same, before a value in an input's gap is replaced
 
@@ -66,6 +69,10 @@ class Supervisor:
             return f"{self.phase}: at rest"
         return f"{self.phase}: {'MPC' if self.mpc else excitation.status}"
 
+    @property
+    def successor(self) -> Successor | None:
+        return self.mpc.successor if self.mpc else self._first
+
     def step(self, time_s: float, y: list[float], u: list[float], samples: int) -> None:
         """Sets `command` from the readings `y` and the inputs `u`. `samples` is 1, unless some were missed."""
         self._time_s, self._late = time_s, samples > 1
@@ -79,7 +86,7 @@ class Supervisor:
         if self._given and (self.mpc is None or self.mpc.given):
             self.refits.decimator.stride = self._given.dt / self.dt
         if self.mpc:  # modulation that stands for a value in an input's gap is logged as that value
-            for i, sent, wanted in zip(self._task.driven, self.command, self._wanted, strict=True):
+            for i, sent, wanted in zip(self._driven, self.command, self._wanted, strict=True):
                 u[i] = wanted if u[i] == sent else u[i]
         self._steps = self.refits.add(y + u, samples)
         next(self._procedure)
@@ -89,9 +96,16 @@ class Supervisor:
         design = self._given or (yield from self._learn())
         while not self._steps:
             yield
+        first = self._first = Successor(
+            self._task, design, self.refits.log.latest, [each.rest for each in self._filters]
+        )
+        while not self._given and not (first.ready and self._steps):  # a given model may be of a rig that cannot wait
+            self._excite()
+            yield
+            first.later_rows += self._steps
         self.mpc = mpc = AdaptiveMpc(
             self._task,
-            design,
+            first.finish(),
             refits=self.refits,
             filters=self._filters,
             targets=self._targets,
@@ -101,6 +115,8 @@ class Supervisor:
         )
         margins = f"gain margin {design.margins.gain:.2g}, phase margin {design.margins.phase_deg:.0f} degrees"
         self._say(f"Handing over to predictive control, {design.horizon * design.dt:.3g} s ahead: {margins}.")
+        if self._task.timer:
+            self._say(design.effort.describe(design.horizon))
         while True:
             if self._steps:
                 arrived = mpc.arrived
@@ -112,7 +128,9 @@ class Supervisor:
             yield
             if self._steps:
                 mpc.observe(self._steps)
-                if not (self._freeze and (mpc.given or mpc.arrived)):
+                if self._freeze and (mpc.given or mpc.arrived):
+                    mpc.successor = None
+                else:
                     mpc.learn(self.dt)
 
     def _learn(self) -> Generator[None, None, Design]:

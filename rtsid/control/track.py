@@ -80,16 +80,23 @@ class Track(Controller):
     def status(self) -> str:
         return self._supervisor.status if self._supervisor else "waiting for the first sample"
 
+    @property
+    def design(self) -> Design | None:
+        """The one at work."""
+        mpc = self._supervisor and self._supervisor.mpc
+        return mpc.switch.active.design if mpc else None
+
     def summary(self) -> dict[str, Any]:
         """The phase, the set-points and the present design, as `--json` prints them."""
         supervisor = self._supervisor
         switch = supervisor.mpc.switch if supervisor and supervisor.mpc else None
-        design = switch.active.design if switch else None
+        design = self.design
         return {
             "phase": supervisor.phase.value if supervisor else "waiting",
             "setpoints": dict(self.setpoints),
             "kind": design and "MPC",
             "gains": design and {"model": design.name, "step_s": design.dt, "horizon_s": design.horizon * design.dt},
+            "planner": design and {"horizon": design.horizon, "iterations": design.effort.iterations},
             "gain_cut_to": switch and 1 / switch.active.move_suppression,
             "margins": design and design.margins._asdict(),
             "correction": switch and switch.active.correction,
@@ -110,7 +117,8 @@ class Track(Controller):
         angles = tuple(i for i, signal in enumerate(rig.outputs) if signal.name.casefold() in wrapping)
         whole = [i in angles and each.high - each.low > _WHOLE_CIRCLE for i, each in enumerate(rig.outputs)]
         outputs = [Signal(each.name) if free else each for each, free in zip(rig.outputs, whole, strict=True)]
-        self._task = Task(Rig(outputs, rig.inputs, rig.rate_hz), tuple(tracked), angles, self._pace, self._rates(rig))
+        fenced = Rig(outputs, rig.inputs, rig.rate_hz)
+        self._task = Task(fenced, tuple(tracked), angles, self._pace, self._rates(rig), self.timer)
         self._say, self._supervisor, self._given = say, None, self._design()
 
     def step(self, sample: Sample) -> Command:
@@ -138,6 +146,13 @@ class Track(Controller):
     def accept(self, result: DesignResult) -> None:
         assert self._supervisor
         self._supervisor.refits.result = result
+
+    def prepare(self) -> bool:
+        successor = self._supervisor and self._supervisor.successor
+        if not successor or successor.ready:
+            return False
+        successor.prepare()
+        return True
 
     def plan(self) -> Plan | None:
         mpc = self._supervisor and self._supervisor.mpc

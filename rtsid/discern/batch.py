@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from rtsid._physics import LikelihoodPass
+from rtsid._physics import Coordinates, LikelihoodPass
 from rtsid.arrays import Floats
-from rtsid.discern.estimates import Coordinates, Estimates
+from rtsid.estimate import Estimates
 from rtsid.plants.plant import Plant, bounds
 
 _PIECES = 24  # of the log, whose disagreement widens the intervals

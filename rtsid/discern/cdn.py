@@ -8,12 +8,12 @@ from typing import Any
 
 from rtsid._physics import Actor, ContextDescent, RecurrentCdn
 from rtsid.discern.discerner import Discerner
-from rtsid.discern.estimates import Estimates
 from rtsid.discern.network import Network, PublishedNetwork, load_network
 from rtsid.discern.published import actor, train_published
 from rtsid.discern.scaling import scaling_for
 from rtsid.discern.training import network_coordinates, train
 from rtsid.errors import InputError
+from rtsid.estimate import Estimates
 from rtsid.files import StrPath
 from rtsid.plants.plant import Plant
 
@@ -66,11 +66,10 @@ class CDN:
 
     def estimates(self) -> Estimates:
         """The same as `Discerner.estimates`. The paper's network does not know its errors, so it can never tell."""
-        scale, values = self._coordinates, list(self.parameters.values())
-        deviations, strange = (
-            self._kernel._posterior() if isinstance(self._kernel, RecurrentCdn) else (scale.prior, True)
-        )
-        return scale.report(scale.of(values), scale.prior if strange else deviations)
+        scale = self._coordinates
+        if isinstance(self._kernel, RecurrentCdn):
+            return scale.report(*self._kernel._posterior())
+        return scale.report(scale.of(list(self.parameters.values())), scale.prior)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CDN, (self.plant, self.network, self._discerner), self._kernel.__getstate__()

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rtsid._physics import FilterBank
-from rtsid.discern.estimates import Coordinates, Estimates
+from rtsid._physics import Coordinates, FilterBank
 from rtsid.discern.scaling import scaling_for
 from rtsid.errors import InputError
+from rtsid.estimate import Estimates
 from rtsid.plants.plant import Plant
 
 Noise = float | Sequence[float] | Mapping[str, float] | None

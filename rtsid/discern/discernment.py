@@ -9,8 +9,8 @@ import numpy as np
 from rtsid.arrays import Floats
 from rtsid.discern.cdn import CDN, network_for, shipped
 from rtsid.discern.discerner import Discerner, Noise
-from rtsid.discern.estimates import Estimates
 from rtsid.discern.network import Network, PublishedNetwork
+from rtsid.estimate import Estimates
 from rtsid.files import StrPath
 from rtsid.plants.plant import Plant, on_trial
 

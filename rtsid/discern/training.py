@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from rtsid._physics import Coordinates
 from rtsid.arrays import Floats
-from rtsid.discern.estimates import Coordinates
 from rtsid.discern.jax_process import call_in_process
 from rtsid.discern.network import Network, Record, Signature, layer_shapes
 from rtsid.discern.senses import Senses

@@ -129,8 +129,9 @@ def check_known(member: LearnedDynamics) -> None:
     for whole in (member, member.shape, member.scaling, member.parts):
         kind = type(whole).__name__
         names = getattr(whole, "_fields", None) or [field.name for field in fields(whole)]
-        if unknown := [name for name in names if name not in _KNOWN.get(type(whole), "").split()]:
-            raise InputError(f'the member "{member.name}" has a part that cannot be exported: {kind}.{unknown[-1]}.')
+        known = next((text.split() for base, text in _KNOWN.items() if isinstance(whole, base)), [])
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f'the member "{member.name}" has a part that cannot be exported: {kind}.{unknown[0]}.')
     if getattr(member.shape, "products", ()) or getattr(member.shape, "drift", 0):
         raise InputError(f'the member "{member.name}" has products of features or a context, which cannot be exported.')
     scaling = member.scaling

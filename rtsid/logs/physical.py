@@ -9,9 +9,8 @@ import numpy as np
 from rtsid.arrays import Floats
 from rtsid.discern import Discerner, for_plant
 from rtsid.discern.batch import Stretch, fit_whole
-from rtsid.discern.estimates import Estimates
 from rtsid.discern.simulated_runs import ReferenceRun
-from rtsid.estimate import ParameterEstimate
+from rtsid.estimate import Estimates, ParameterEstimate
 from rtsid.files import StrPath
 from rtsid.identify.repeated_readings import fresh_readings
 from rtsid.logs.names import plant_places

@@ -35,7 +35,7 @@ class Hooks:
         # A user's plain class may well have a `start` that means something else.
         ours = isinstance(controller, Controller)
         self.start, self.request, self.accept = (self._own(n) if ours else None for n in ("start", "request", "accept"))
-        self.plan = self._own("plan") if ours else None
+        self.prepare, self.plan = (self._own(name) if ours else None for name in ("prepare", "plan"))
         self.witness = controller if ours else None
         self.prior = controller.prior if ours else None
 

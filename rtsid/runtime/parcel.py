@@ -6,12 +6,25 @@ as a pickle of its own, and the last pickle only ties them together.
 
 from __future__ import annotations
 
+import dataclasses
 import io
 import pickle
 from typing import Any
 
+from rtsid.model.model import Model
 
-class _Census(pickle.Pickler):
+
+def _fields(model: Model) -> dict[str, Any]:
+    return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, instance: Any) -> Any:
+        """A model goes by its fields. Its own pickle is its file, which can only be read all at once."""
+        return (object.__new__, (Model,), _fields(instance)) if isinstance(instance, Model) else NotImplemented
+
+
+class _Census(_Pickler):
     """Lists the instances that pickling a value meets, outer ones first. Numbers, texts and containers are none."""
 
     def __init__(self, value: Any) -> None:
@@ -21,13 +34,13 @@ class _Census(pickle.Pickler):
 
     def reducer_override(self, instance: Any) -> Any:
         self.instances[id(instance)] = instance
-        return NotImplemented
+        return super().reducer_override(instance)
 
 
 def pack(value: Any) -> bytes:
     # What only one census meets was made by a `__reduce__`, and would be made anew for its owner.
     first, second = _Census(value).instances, _Census(value).instances
-    pickler = pickle.Pickler(content := io.BytesIO())
+    pickler = _Pickler(content := io.BytesIO())
     for key in reversed(first):
         if key in second:
             pickler.dump(first[key])

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from threadpoolctl import threadpool_limits
 
 PRIORITY = 49  # just below the kernel's interrupt threads
+_HEAP_BYTES = 4 << 20  # the trees of four controllers, at 0.5 MB each, and as much again
 _MCL_CURRENT = 1  # without MCL_FUTURE, under which an allocation past the quota would fail in mid-run
 
 
@@ -40,6 +41,7 @@ def real_time(cpu: int | None, say: Callable[[str], None]) -> Iterator[_Core | N
             yield None
             return
         scheduled = _schedule(undo, say)
+        _prefault_heap()
         _lock_memory(undo, say)
         if scheduled and cpu is None:
             # A real-time thread wakes where it last ran, unless another is there. So one move costs the ticks nothing.
@@ -64,6 +66,16 @@ def _restore_schedule(policy: int, priority: os.sched_param) -> None:
         os.sched_setscheduler(0, policy, priority)
     except PermissionError:  # to clear the flag takes CAP_SYS_NICE, which an rtprio limit does not give
         os.sched_setscheduler(0, policy | os.SCHED_RESET_ON_FORK, priority)
+
+
+def _prefault_heap() -> None:
+    """Leaves pages on the heap that have been touched, so that no tick pays for the first touch of one.
+
+    glibc maps the first large block apart, and once that is freed, serves and keeps blocks of its size on the heap:
+    see the dynamic mmap threshold in mallopt(3).
+    """
+    for _ in range(2):
+        bytearray(_HEAP_BYTES)
 
 
 def _lock_memory(undo: contextlib.ExitStack, say: Callable[[str], None]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -80,6 +81,8 @@ class Session:
         self._driven = [signal.name for signal in header.rig.driven]
         if hooks.controller and hooks.start:
             hooks.controller.angles = header.angles
+            if self._real:
+                hooks.controller.timer = time.thread_time
             hooks.start(header.rig, self.journal.say)
         uses = Uses(
             adopted=hooks.adopt is not None,
@@ -115,7 +118,7 @@ class Session:
             self._recorder = Recorder(self._record, self._header, self.journal.say)
         if self._steering:
             self._steering.open(self._header.rig, self._hooks, self.journal.say)
-        self._loop.keep, self._loop.steering = self._keep, self._steering
+        self._loop.keep, self._loop.summarise, self._loop.steering = self._keep, self._status, self._steering
         self._loop.show = self._show if self._watch or self._steering else None
 
     def note_refusal(self, text: str) -> None:
@@ -223,8 +226,7 @@ class Session:
         self._tracer.add(block)
         self._check_rate(block)
 
-    def _show(self, block: Block) -> None:
-        status = self._status(block.events)
+    def _show(self, block: Block, status: Status) -> None:
         if self._steering:
             self._steering.publish(status, block)
         if self._watch:

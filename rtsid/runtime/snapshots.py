@@ -126,6 +126,8 @@ class Snapshots:
             if self._replies:
                 self._take_replies()
                 worked = True
+            if hooks.prepare and not worked:
+                worked = bool(hooks.prepare())
         if self._model is not None and hooks.adopt:
             estimators = self._estimators
             if self._adopted is None or estimators.have_moved(self._adopted, _PARAMETERS_MOVED):

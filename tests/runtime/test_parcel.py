@@ -52,4 +52,5 @@ def test_shared_objects_and_cycles_survive():
 def test_plain_values_and_models_arrive_unchanged():
     model = Motor().run(steps()).model
     assert unpacked(model).to_bytes() == model.to_bytes()
+    assert not Parcel(pack(model)).unpack(20)  # it comes in pieces too
     assert [unpacked(value) for value in (None, 1.5, [b"", "x"])] == [None, 1.5, [b"", "x"]]

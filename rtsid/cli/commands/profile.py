@@ -16,6 +16,7 @@ from rtsid.files import check_writable, write_atomically
 from rtsid.runtime.result import Result
 
 if TYPE_CHECKING:
+    from rtsid.control.mpc.design import Design
     from rtsid.runtime.rigfile import Settings
 
 _BAR_WIDTH = 20
@@ -27,6 +28,7 @@ def command(
     seconds: Annotated[float, Option(help="How long to run.")] = 10,
     plant: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Without a rig, it is simulated too.")] = None,
     controller: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Your own function or class.")] = None,
+    track: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Time the planner too.")] = None,
     arm: Annotated[bool, Option("--arm", help="Drive a real rig.")] = False,
     budget: Annotated[list[str] | None, Option(help="Fail past compute.p99=500 (µs), or missed=0.")] = None,
     trace: Annotated[Path | None, Option(metavar="FILE.json", help="Write the last ticks for Perfetto.")] = None,
@@ -42,12 +44,19 @@ def command(
     budgets = [profile.Budget.parse(text) for texts in budget or () for text in texts.split(",")]
     if trace:
         check_writable(trace, overwrite)
+    if track and not (rig_file or plant):
+        raise InputError("--track needs a rig: give a RIG.toml, or a --plant to simulate.")
     flags = {"rate": rate, "seconds": seconds, "plant": plant, "controller": controller, "realtime": realtime}
-    settings = load_settings(rig_file, flags | {"arm": arm} | ({} if rig_file else {"simulate": plant}))
-    result = _run(settings, arm, as_json)
+    flags_of_the_rig = {"track": track, "arm": arm} | ({} if rig_file else {"simulate": plant})
+    settings = load_settings(rig_file, flags | flags_of_the_rig)
+    result, design = _run(settings, arm, as_json)
     advice = [*result.refusals, *host.findings(settings.port)]
     if not settings.realtime:
         advice.insert(0, "The loop ran at normal priority. Leave out --no-realtime to ask for SCHED_FIFO.")
+    if design:
+        advice.insert(0, design.effort.describe(design.horizon))
+    elif settings.track:
+        advice.insert(0, "The planner never ran, so it is not timed here. That takes an armed run, and more --seconds.")
     failures = [text for item in budgets if (text := item.excess(result))]
     if trace:
         write_atomically(trace, json.dumps(profile.trace(result.timing)).encode(), overwrite)
@@ -62,9 +71,10 @@ def command(
         raise RigError(result.fault or "; ".join(failures) + ".")
 
 
-def _run(settings: Settings, arm: bool, as_json: bool) -> Result:
-    """With the recorder and the live view at work, as in a real run."""
+def _run(settings: Settings, arm: bool, as_json: bool) -> tuple[Result, Design | None]:
+    """With the recorder and the live view at work, as in a real run. The design is the last of `--track`."""
     from rtsid.cli.running import live_view, run_until_stopped
+    from rtsid.control.track import Track
     from rtsid.runtime.assembly import make_adapter, make_controller, run_options
     from rtsid.runtime.demo import Demo
 
@@ -72,9 +82,13 @@ def _run(settings: Settings, arm: bool, as_json: bool) -> Result:
         options = run_options(settings)
         options.update(record=Path(folder) / "run", watch=watch, arm=arm or not (settings.port or settings.adapter))
         if settings.port or settings.adapter or settings.simulate:
-            return run_until_stopped(make_adapter(settings), make_controller(settings, options["arm"]), **options)
-        demo = Demo(rate_hz=settings.rate)
-        return run_until_stopped(demo.rig, make_controller(settings, True) or demo.controller, **options | demo.options)
+            adapter, controller = make_adapter(settings), make_controller(settings, options["arm"])
+        else:
+            demo = Demo(rate_hz=settings.rate)
+            adapter, controller = demo.rig, make_controller(settings, True) or demo.controller
+            options |= demo.options
+        result = run_until_stopped(adapter, controller, **options)
+    return result, controller.design if isinstance(controller, Track) else None
 
 
 def _print(result: Result, advice: list[str]) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from rtsid._planner import Planner
 from rtsid.control.drive import Drive
 from rtsid.control.mpc.barrier import JUMP_STEPS, Barrier
 from rtsid.control.mpc.design import Design, Task
@@ -44,13 +45,11 @@ _MOST_FROM_A_LOST_MODEL = 4.0  # that is handed on to the next
 class PredictiveController:
     """Each step, its owner has `observer` take the readings, fills `setpoints`, and calls `step`."""
 
-    def __init__(self, task: Task, design: Design, rests: Sequence[float]) -> None:
-        """`rests` are where the safe values leave the outputs."""
+    def __init__(self, task: Task, design: Design, planner: Planner, rests: Sequence[float]) -> None:
+        """`planner` is the design's, and `rests` are where the safe values leave the outputs."""
         self.design, self._task, self._rests = design, task, rests
-        self.planner = planner = design.planner(task)
+        self.planner = planner
         self.observer, self._objective, self._optimizer = planner.observer, planner.objective, planner.optimizer
-        if design.correction:
-            self.observer.correction = design.correction.build(task)
         self._drives, outputs = [Drive(signal) for signal in task.rig.driven], len(task.rig.outputs)
         self.trust_region = TrustRegion(design.known_range, self._drives)
         self.setpoints = np.asarray(self._objective.setpoints)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from rtsid._planner import AugmentedModel, Correction, Objective, Observer, Plan
 from rtsid.arrays import Floats
 from rtsid.control.drive import Drive
 from rtsid.control.margins import Margins
+from rtsid.control.mpc.effort import Effort
 from rtsid.learners.imti import SmallIMTI
 from rtsid.learners.rls import RLS
 from rtsid.rig import Rig
@@ -36,6 +37,8 @@ class Task(NamedTuple):
     """Below 1 it is gentler, and above 1 faster."""
     rates: tuple[float, ...] = ()
     """The most that each output, and then each command, may change in a second. Empty if nothing is limited."""
+    timer: Callable[[], float] | None = None
+    """As in `Controller`."""
 
     @property
     def driven(self) -> list[int]:
@@ -150,6 +153,7 @@ class Design:
     name: str = ""
     """The model's parts, for people."""
     correction: CorrectionDesign | None = None
+    effort: Effort = field(default_factory=Effort)
 
     @property
     def has_own_context(self) -> bool:
@@ -158,14 +162,15 @@ class Design:
 
     def planner(self, task: Task) -> Planner:
         objective = Objective(self.horizon, self.scales, self.tracking, task.angles)
-        return Planner(self.estimation.observer(task), objective, self.usual_slopes, self.move_penalties)
+        observer = self.estimation.observer(task)
+        return Planner(observer, objective, self.usual_slopes, self.move_penalties, self.effort.iterations)
 
 
 class WarmStart(NamedTuple):
     """What one fit hands on to the next. The tick carries it and never opens it."""
 
-    fits: Any = ()
-    """The best models so far, best first."""
+    fits: bytes = b""
+    """The best models so far, best first. They stay pickled, so that the tick has no objects of theirs to build."""
     turn: int = 0
     """How many fits there have been."""
 

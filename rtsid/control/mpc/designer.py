@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtsid._planner import AugmentedModel
+from rtsid._planner import AugmentedModel, Objective, Planner
 from rtsid.arrays import Flags, Floats
 from rtsid.control.drive import Drive
 from rtsid.control.mpc.barrier import JUMP_STEPS, measured_responses
@@ -16,11 +16,13 @@ from rtsid.control.mpc.correction import untrained_correction
 from rtsid.control.mpc.design import Design, FilterDesign, Task
 from rtsid.control.mpc.design_model import DesignModel, Point, replay
 from rtsid.control.mpc.detuning import NoDesign, alarm_drifts, detune
+from rtsid.control.mpc.effort import Allowance
 from rtsid.control.mpc.lqg import LinearizedMpc, Tuning
 from rtsid.lti import Linear, spectral_radius
 from rtsid.model.narx import NarxModel
 
-_SHORTEST_HORIZON = 40
+_USUAL_HORIZON = 40
+_SHORTEST_HORIZON = 20  # on a computer that is too slow for that: it still spans the steps at which responses are read
 _RESPONSE_STEPS = 120  # of a step response, and so the longest horizon that braking can ask for
 _LONGEST_SETTLING = 10  # horizons
 _ACCELERATING = 2.5  # an output that moves this much further in twice the time has an inertia to brake
@@ -78,10 +80,20 @@ def design(
     context_scales, loads = _context_scales(task, model, usual_slopes), _is_load(task, model)
     most_drifts, seen = (context_scales * _ALARM_DRIFT) ** 2, np.pad(model.drifts, (0, 2 * system.n_driven))
     fastest = Tuning(
-        horizon=_braking_horizon(task, responses, ranges),
+        horizon=_USUAL_HORIZON,
         move_penalties=np.maximum(penalties, _LEAST_PENALTY * penalties.max()),
         drifts=np.minimum(seen, most_drifts + seen * (context_scales == 0)) + (context_scales * _DRIFT) ** 2,
     )
+    allowance = Allowance(task.rig.dt)
+    if task.timer:
+        observer = _filter_design(task, model._replace(log=None), fastest, context_scales, most_drifts).observer(task)
+        objective = Objective(_USUAL_HORIZON, scales, tracking, task.angles)
+        planner = Planner(observer, objective, usual_slopes, fastest.move_penalties)
+        allowance = Allowance.measure(planner, _USUAL_HORIZON, task.rig.dt, task.timer)
+    # However slow the computer, a plan must be long enough to brake in.
+    shortest = max(_braking_horizon(task, responses, ranges), _SHORTEST_HORIZON)
+    horizon = max(int(min(allowance.longest_horizon, _USUAL_HORIZON)), shortest)
+    fastest = fastest._replace(horizon=horizon, longest_horizon=allowance.longest_horizon)
 
     lqg = LinearizedMpc(task, system, linear, model.noise_std, weights, loads)
     tuning, loop = detune(lqg, fastest, untracked=tracking == 0, extra_delay=extra_delay, pace=task.pace, strict=strict)
@@ -100,7 +112,7 @@ def design(
         move_penalties=tuning.move_penalties,
         usual_slopes=usual_slopes,
         context_scales=context_scales,
-        gains=responses[_SHORTEST_HORIZON] / scales[:, None],
+        gains=responses[_USUAL_HORIZON] / scales[:, None],
         responses=unit_responses,
         measured_responses=_barrier_responses(task, model, system, unit_responses),
         reference_lag=_reference_lag(task, lqg, system),
@@ -110,6 +122,7 @@ def design(
         known_range=model.known_range,
         name=model.name,
         correction=untrained_correction(model, lqg, estimation, context_scales * loads),
+        effort=allowance.effort(tuning.horizon),
     )
 
 
@@ -209,7 +222,7 @@ def _braking_horizon(task: Task, responses: Floats, ranges: Floats) -> int:
     sliding = [i for i in task.tracked if i not in task.angles]
     moved = np.abs(responses[:, sliding][:, :, two_way]).sum(axis=2) / 2
     accelerating = moved[-1] > _ACCELERATING * moved[len(moved) // 2]
-    return int(np.max((moved < ranges[sliding]).sum(axis=0) * accelerating, initial=_SHORTEST_HORIZON))
+    return int(np.max((moved < ranges[sliding]).sum(axis=0) * accelerating, initial=0))
 
 
 def _reference_lag(task: Task, lqg: LinearizedMpc, system: AugmentedModel) -> float:
@@ -221,7 +234,7 @@ def _reference_lag(task: Task, lqg: LinearizedMpc, system: AugmentedModel) -> fl
     problem, tracked = lqg.problem, len(task.tracked)
     if problem.unstable and tracked < len(task.rig.outputs) and not set(task.angles) & set(task.tracked):
         # A balancer that is hurried to its furthest lean cannot catch itself.
-        return min(_FALL_TIMES / problem.growth, _SHORTEST_HORIZON)
+        return min(_FALL_TIMES / problem.growth, _USUAL_HORIZON)
     if not any(Drive(signal).direction for signal in task.rig.driven):
         return _LEAST_REFERENCE_LAG
     lags = np.sort(1 / np.maximum((1 - problem.poles).real + 2 * abs(problem.poles.imag), 1e-9) - 1)[:-tracked]

@@ -40,6 +40,8 @@ class Tuning(NamedTuple):
     process_scale: float = 1.0
     noise_inflation: Floats | float = 1.0
     """The filter takes each sensor's noise to be this many times as large."""
+    longest_horizon: float = np.inf
+    """That this computer has time for."""
 
 
 class LinearizedMpc:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from contextlib import suppress
 from dataclasses import replace
 
@@ -42,7 +43,8 @@ _OUTLIER_STEPS = 2  # times an output's largest step in the log: a larger innova
 def refit(request: DesignRequest) -> DesignResult:
     """Fits models one step ahead, from the last ones, and designs for the best. Rows from before a change go."""
     with one_thread(), np.errstate(all="ignore"):
-        task, (fits, turn) = request.task, request.warm_start
+        task, (pickled, turn) = request.task, request.warm_start
+        fits = pickle.loads(pickled) if pickled else ()
         rows, starts, upset = _usable_rows(request)
         limits = {i: (drive.low, drive.high) for i, drive in zip(task.driven, map(Drive, task.rig.driven), strict=True)}
         search = OneStepSearch(_samples(task, rows, starts), limits)
@@ -53,7 +55,7 @@ def refit(request: DesignRequest) -> DesignResult:
             rows, starts = _since(rows, starts, upset)
             search = OneStepSearch(_samples(task, rows, starts), limits)
             found = search.run([each.fit for each in found], turn + 1)
-        warm_start = WarmStart([each.fit for each in found], turn + 1)
+        warm_start = WarmStart(pickle.dumps([each.fit for each in found]), turn + 1)
         try:
             best = _best_design(request, search, found, rows, starts, changed)
         except NoDesign as reason:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rtsid.arrays import Floats
 from rtsid.control.mpc.controller import PredictiveController
 from rtsid.control.mpc.design import WARM_UP_ROWS, Design, Task
-from rtsid.lti import Floats
 
 _PROBATION = 300  # steps for which the last controller's filter runs beside the new one's
 # Page's CUSUM of the new filter's deviance (-2 log likelihood) over the old one's.
@@ -12,19 +17,57 @@ _CUSUM_SLACK = 1.0  # what it forgives in a step
 _CUSUM_LIMIT = 120.0
 _DOUBTFUL = 0.25  # of that limit: a model that is this far behind is not the one to fall back on
 
+_ROWS_A_PIECE = 30  # of a new filter's warm-up: about as much work as each other piece of it
+_PIECES_PER_S = 50  # so a new design, which has eight, waits for under 0.2 s at any rate
 
-class ControllerSwitch:
+
+class Successor:
+    """A new design's controller, which is built and has its filter warmed up in pieces, between commands.
+
+    All at once, that would delay one command by a millisecond. In a simulated run it costs no time, and is not split.
+    """
+
     def __init__(self, task: Task, design: Design, rows: Floats, rests: list[float]) -> None:
         """`rows` are the latest of the training log, without a break. The safe values leave the outputs at `rests`."""
-        self._task, self._rests = task, rests
-        self.active = self._warmed_up(design, rows)
+        self._pieces = self._build(task, design, rows[-WARM_UP_ROWS:].copy(), rests)
+        self._pieces_a_tick = math.ceil(_PIECES_PER_S * task.rig.dt)
+        self.later_rows: list[list[float]] = []
+        """Its owner adds those that the log gets meanwhile."""
+        self.ready = task.timer is None
+
+    def prepare(self) -> None:
+        for _ in range(self._pieces_a_tick):
+            self.ready = self.ready or next(self._pieces, True)
+
+    def finish(self) -> PredictiveController:
+        for _ in self._pieces:
+            pass
+        if self.later_rows:
+            self._controller.observer.replay(np.array(self.later_rows))
+        return self._controller
+
+    def _build(self, task: Task, design: Design, rows: Floats, rests: list[float]) -> Iterator[bool]:
+        planner = design.planner(task)
+        yield False
+        if design.correction:
+            planner.observer.correction = design.correction.build(task)
+            yield False
+        self._controller = PredictiveController(task, design, planner, rests)
+        for start in range(0, len(rows), _ROWS_A_PIECE):
+            yield False
+            planner.observer.replay(rows[start : start + _ROWS_A_PIECE])
+
+
+class ControllerSwitch:
+    def __init__(self, first: PredictiveController) -> None:
+        self.active = first
         self._fallback: PredictiveController | None = None
         self._probation, self._cusum = 0, 0.0
         self.designs, self.rollbacks = 1, 0
 
-    def adopt(self, design: Design, rows: Floats) -> None:
+    def adopt(self, controller: PredictiveController) -> None:
         """Bumpless transfer to a new design. Of the two controllers before it, the better becomes the fallback."""
-        last, self.active = self.active, self._warmed_up(design, rows)
+        last, self.active = self.active, controller
         self.active.inherit(last)
         self._fallback = self._fallback if self._fallback and self._cusum > _DOUBTFUL * _CUSUM_LIMIT else last
         self._probation, self._cusum = _PROBATION, 0.0
@@ -43,8 +86,3 @@ class ControllerSwitch:
         if worse or not self._probation:
             self._fallback = None
         return worse
-
-    def _warmed_up(self, design: Design, rows: Floats) -> PredictiveController:
-        controller = PredictiveController(self._task, design, self._rests)
-        controller.observer.replay(rows[-WARM_UP_ROWS:])
-        return controller

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtsid.control.mpc.controller import PredictiveController
+from rtsid.arrays import Floats
 from rtsid.control.mpc.design import Design, Task
-from rtsid.model.member import Floats
+from rtsid.control.mpc.switching import Successor
 from rtsid.model.model import Model
 
 # Set-points, as shares of their spans. The first is not scored. Steps to the middle drive hardest and then brake.
@@ -57,7 +57,8 @@ class Scenario:
 
     def planner(self) -> Controller:
         """It is told the present set-point and slope, as the board is."""
-        mpc, task = PredictiveController(self._task, self._design, self._model.operating_point[0].tolist()), self._task
+        task, rests = self._task, self._model.operating_point[0].tolist()
+        mpc = Successor(task, self._design, rows=np.empty((0, 0)), rests=rests).finish()
         ahead = mpc.planner.delay + 1 + np.arange(len(mpc.setpoints))[:, None]
 
         def step(k: int, y: Floats, u: Floats) -> Floats:
