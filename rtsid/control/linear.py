@@ -19,7 +19,7 @@ _FREQUENCIES = np.geomspace(3e-6, math.pi, 320)
 _RESONANT_RADIUS = 0.8  # a complex pole beyond this gets a frequency of its own, lest the grid miss its peak
 _SPLIT_BY_ROUNDING = 1e-5  # a smaller imaginary part belongs to a repeated real pole
 _BESIDE = 1.001  # times the pole's frequency, since the response may be infinite at that
-_UNSTABLE_GROWTH = 0.01  # in a sample: the model of an integrator often has a pole just outside the circle
+UNSTABLE_GROWTH = 0.01  # in a sample: the model of an integrator often has a pole just outside the circle
 _CREEP = 0.01  # of the crossover: such a pole of an output without a set-point may be left to grow this slowly
 
 # Outputs are compared at the highest frequency at which the inputs move each tracked one this far above its noise,
@@ -82,7 +82,7 @@ class DesignProblem:
         self.poles = plant.poles()
         self.growth = float(abs(self.poles).max()) - 1
         """Of the fastest-growing mode, in a sample."""
-        self.unstable = self.growth > _UNSTABLE_GROWTH
+        self.unstable = self.growth > UNSTABLE_GROWTH
         resonances = np.angle(self.poles[(abs(self.poles) > _RESONANT_RADIUS) & (self.poles.imag > _SPLIT_BY_ROUNDING)])
         self.frequencies = np.sort(np.append(_FREQUENCIES, resonances * _BESIDE))
         self.points = np.exp(1j * self.frequencies)

@@ -77,7 +77,7 @@ def _affordable_runs(plant: Plant, epochs: int) -> int:
     return int(max(min(epochs // 3, most), _FEWEST_RUNS))
 
 
-def _dataset(plant: Plant, senses: Senses, runs: Runs) -> tuple[Floats, Floats, Floats]:
+def _dataset(plant: Plant, senses: Senses, runs: Runs) -> tuple[np.ndarray, ...]:
     """The runs as `backprop.Dataset`, with the true coordinates scaled to ±1."""
     whole = ~np.any([np.roll(runs.starts, lag, axis=0) for lag in range(senses.lags)], axis=0)[..., None]
     scale = network_coordinates(plant)

@@ -27,7 +27,7 @@ _MOST_GARBAGE = 40  # bytes after a message
 _ENDLESS_LINE = b"7" * 1000  # what each sample adds to it
 
 
-class Status(NamedTuple):
+class BoardStatus(NamedTuple):
     time_s: float
     outputs: dict[str, float]
     """Without noise."""
@@ -108,11 +108,13 @@ class Bench:
     def next_event_s(self) -> float:
         return self._next_s() / self._clock_rate
 
-    def status(self) -> Status:
+    def status(self) -> BoardStatus:
         sketch = self._sketch
         outputs = dict(zip((s.name for s in self.rig.outputs), self.stand_in.outputs(), strict=True))
         inputs = dict(zip((s.name for s in self.rig.inputs), sketch.inputs, strict=True))
-        return Status(self._time_s / self._clock_rate, outputs, inputs, sketch.armed, sketch.commands, self._received)
+        return BoardStatus(
+            self._time_s / self._clock_rate, outputs, inputs, sketch.armed, sketch.commands, self._received
+        )
 
     def inject(self, fault: Fault) -> None:
         self._schedule(fault.at_s, partial(self._begin, fault.kind))

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from rtsid.emulator.bench import Bench, Status
+from rtsid.emulator.bench import Bench, BoardStatus
 from rtsid.emulator.faults import Fault
 from rtsid.emulator.terminal import Terminal
 from rtsid.errors import InputError, RigError
@@ -39,8 +39,8 @@ class Emulator:
         theirs.close()
         self.status()
 
-    def status(self) -> Status:
-        status: Status = self._ask(Bench.status)
+    def status(self) -> BoardStatus:
+        status: BoardStatus = self._ask(Bench.status)
         return status
 
     def inject(self, kind: str, seconds: float = 1.0) -> None:

@@ -15,12 +15,12 @@ from rtsid.runtime.timing import LATENESS, QUANTILES, STAGES, STEPS, Timing
 _EDGES_US = np.outer(10.0 ** np.arange(10), [1, 2, 5]).ravel()
 
 
-class Budget(NamedTuple):
+class TimeLimit(NamedTuple):
     figure: str
     limit: float
 
     @classmethod
-    def parse(cls, text: str) -> Budget:
+    def parse(cls, text: str) -> TimeLimit:
         """From `missed=COUNT` or `STAGE.QUANTILE=MICROSECONDS`."""
         figure, _, limit = (part.strip() for part in text.partition("="))
         stage, _, quantile = figure.partition(".")

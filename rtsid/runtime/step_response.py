@@ -13,6 +13,7 @@ from rtsid.errors import InputError
 _FEWEST_ROWS = 10  # the noise is read from third differences of the later half
 _STEADY_SHARE = 0.2  # of the record, at its end
 _PARABOLA_VARIANCE = 2.25  # a Savitzky-Golay parabola over n rows leaves this much of the noise's variance, over n
+_FEWEST_SMOOTHED = 5  # rows: a parabola through three is the same three
 _WIDEST_RISES = 1.5  # a parabola over more rise times than this would round the overshoot off
 _DEVIATIONS = 4.0  # noise stays within so many, on a record of thousands of rows
 
@@ -63,7 +64,7 @@ def _smoothed(way: Floats, excess_noise: float, rise_rows: float) -> Floats:
     from scipy.signal import savgol_filter
 
     rows = int(min(_PARABOLA_VARIANCE * excess_noise**2, _WIDEST_RISES * rise_rows, len(way) / 4)) | 1
-    return way if rows < 5 else np.asarray(savgol_filter(way, rows, 2))
+    return way if rows < _FEWEST_SMOOTHED else np.asarray(savgol_filter(way, rows, 2))
 
 
 def _first_reaching(time_s: np.ndarray, way: Floats, share: float) -> float:

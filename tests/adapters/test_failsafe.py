@@ -104,6 +104,7 @@ def test_a_host_that_was_frozen_sends_the_safe_bytes_and_no_other_command():
         assert "frozen" in wire.host.stdout.read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "status"),
     [
@@ -135,6 +136,7 @@ def test_the_crash_of_a_forked_child_leaves_the_rig_alone():
         assert (wire.heard.replace(b"M100\n", b""), wire.host.stdout.read()) == (b"M0\nOFF\n", "None\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("redirect", "descriptor"), [("2>&-", 2), ("<&- >&- 2>&-", 0), (">&-", 1)])
 def test_stray_output_does_not_reach_the_port_when_a_standard_stream_is_closed(redirect, descriptor):
     stray = f"locked.write({descriptor}, b'255\\n', 4)"

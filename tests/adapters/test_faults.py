@@ -140,6 +140,7 @@ class Audit(EmulatedPort):
         return taken
 
 
+@pytest.mark.slow
 def test_a_day_of_faults_has_no_command_past_the_limits_or_while_disarmed_and_no_growth_in_memory(
     tmp_path, monkeypatch
 ):

@@ -37,6 +37,7 @@ def test_the_view_shows_truth_estimates_errors_and_tick_time():
         assert all(word in text for word in ("mass", "true", "discerned", "CDN", "RLS", "IMTI", "tick"))
 
 
+@pytest.mark.slow
 def test_the_pendulum_stands_before_its_scene_ends():
     scene = SwingUp()
     options = {"seconds": 15, "clock": rtsid.SimulatedClock(), "watch": lambda _: scene.look(), **scene.options}

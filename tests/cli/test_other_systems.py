@@ -34,6 +34,7 @@ def outcomes(system, calls, folder):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["Windows", "macOS"])
 def test_help_and_the_commands_that_need_no_rig_work(system, tmp_path):
     Motor().run(steps(), seconds=10, record=tmp_path / "run.rec")

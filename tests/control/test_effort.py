@@ -20,6 +20,7 @@ def run(track, rig, seconds, iteration_s=None, **options):
     return result, [text for _, text in result.events if "the planner gets" in text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("iteration_s", "horizon", "iterations"),
     [(None, 40, 14), (1e-4, 40, 14), (6.5e-4, 40, 7), (1.58e-3, 30, 3), (0.1, 20, 3)],

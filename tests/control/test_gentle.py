@@ -28,6 +28,7 @@ def test_the_excitation_of_many_slow_rigs_stays_short_of_their_set_points():
     assert max(overshoots) < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3000, 3024))
 def test_excite_keeps_a_slow_rig_inside_its_range(seed):
     rig = SlowRig(seed, ranged=True)

@@ -203,6 +203,7 @@ def stepped(**options):
     return np.ravel(bench.outputs)[700:], np.ravel(bench.commands)
 
 
+@pytest.mark.slow
 def test_a_step_does_not_overshoot_and_the_pace_sets_its_speed():
     steps = [stepped(pace=pace)[0] for pace in (0.3, 1)]
     assert all(each.min() > 1000 - 20 and abs(each[-1] - 1000) < 10 for each in steps)
@@ -232,6 +233,7 @@ def test_a_wrong_option_is_named(cli, flags, message):
     assert message in outcome.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, -0.06], ids=["from the room's warmth", "from below it"])
 def test_a_schedule_can_wait_until_the_rig_is_learned(first):
     rig = SlowRig(6, ranged=False)

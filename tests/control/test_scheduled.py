@@ -47,6 +47,7 @@ def test_the_gains_are_those_of_scipys_riccati_solution(pole):
     assert controller.gains == pytest.approx(np.linalg.solve(R + B.T @ X @ B, B.T @ X @ A), rel=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_it_keeps_the_pole_up_through_swaps_that_topple_a_fixed_regulator(seed):
     def run(kind):

@@ -129,6 +129,7 @@ def test_a_frozen_design_stays_but_is_not_left_oscillating():
     assert "has a new model" not in run.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [0.2, -1])
 def test_worse_models_are_rolled_back_to_the_one_that_held(factor):
     controller = Spoiled(3, factor)

@@ -54,6 +54,7 @@ def battery(**changes):
     return cell(**changes), *(part[:, None] for part in discharge(200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "limit"),
     [

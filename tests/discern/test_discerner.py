@@ -42,16 +42,19 @@ def test_one_exact_step_tells_the_pole():
     assert np.quantile(misses, 0.8) < 0.01
 
 
+@pytest.mark.slow
 def test_it_follows_swaps_in_closed_loop_far_better_than_a_kalman_filter(swaps):
     ours, ratio = against_kalman(swaps)
     assert ratio < 0.4 and settling_steps(ours, swaps.truth, 50) <= 11
 
 
+@pytest.mark.slow
 def test_outliers_cost_it_little(swaps):
     ours, ratio = against_kalman(balancing.with_outliers(swaps))
     assert ratio < 0.4 and settling_steps(ours, swaps.truth, 50) <= 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", [balancing.gymnasium_simulator, balancing.mujoco_simulator])
 def test_on_simulators_that_differ_from_its_model_it_has_half_a_kalman_filters_error(simulator):
     assert against_kalman(balance(random_poles(100, 2), 100, simulator=simulator))[1] <= 0.5

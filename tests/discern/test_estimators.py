@@ -81,6 +81,7 @@ def test_a_delay_is_the_same_as_shifting_the_inputs(make):
     assert late[3:] == pytest.approx(make(PoleCart()).observe_many(y, u[:-3]))
 
 
+@pytest.mark.slow
 @every_estimator
 @given(st.lists(st.lists(st.floats(-1e50, 1e50), min_size=5, max_size=5), min_size=2, max_size=12))
 def test_any_numbers_leave_estimates_in_range_and_able_to_recover(make, rows):
@@ -134,6 +135,7 @@ def test_the_network_stands_in_for_equations_that_are_too_slow(monkeypatch):
     assert alone.observe_many(RUN.y, RUN.u)[-1] == pytest.approx(POLE, rel=0.05) and now[0] == began
 
 
+@pytest.mark.slow
 def test_a_run_knows_that_its_sensors_are_read_before_its_commands():
     rig = SimulatedRig(cell(), CELL, noise=0.001, state=[0.8, 0])
     amps = iter(steps(3000, -4, 5, 10))

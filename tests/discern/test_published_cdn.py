@@ -45,6 +45,7 @@ def test_inference_equals_the_documented_formula():
     assert cdn.observe_many(run.y, run.u)[-1] == pytest.approx(parameters(), rel=1e-8)
 
 
+@pytest.mark.slow
 def test_the_command_makes_the_shipped_network(cli, tmp_path):
     outcome = cli("train", "--published", "--save", tmp_path / "again.cdn", "--json")
     assert outcome.status == 0 and outcome.json["cdn_as_trained"]["steps"] <= 6

@@ -45,6 +45,7 @@ def board(source, tmp_path):
     return board
 
 
+@pytest.mark.slow
 def test_steps_end_without_overshoot_or_offset(board):
     bench, last = Bench(motor(), seed=1), 0
     for goal in (300, 450, 40, 80):
@@ -137,6 +138,7 @@ def test_it_gives_the_safe_value_before_its_start_and_keeps_the_limits_after(mod
     assert (np.min(bench.commands[1:]), np.max(bench.commands)) == (60, 200)
 
 
+@pytest.mark.slow
 def test_a_measured_input_is_checked_too_and_no_table_is_overrun(tmp_path):
     rig = curved_rig(15)
     assert rig.observed

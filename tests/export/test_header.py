@@ -33,6 +33,7 @@ def alone(model, member):
     return replace(model, member=member, evidence=evidence)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RIGS.split())
 def test_a_fitted_model_predicts_as_it_simulates(name, tmp_path):
     recording = short_rigs.record(getattr(short_rigs, name), 400)
@@ -72,6 +73,7 @@ def test_each_part_of_a_member(part, ny, nu, angles, tmp_path):
     assert header_error(model, *shop.signals, tmp_path, flags) < TOLERANCE / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", LATENT_PARTS)
 @pytest.mark.parametrize(("ny", "nu"), [(1, 1), (3, 2), (2, 0)])
 def test_each_part_of_a_model_with_latent_states(part, ny, nu, tmp_path):

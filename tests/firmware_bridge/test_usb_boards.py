@@ -109,6 +109,7 @@ def test_a_safe_value_outside_the_limits_reaches_the_pin_and_any_other_value_is_
     assert [duty for duty, _ in itertools.groupby([*duties, board.state.duty])] == [0, 99, 0, 60, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sketch", ["Motor", "Encoder", "OnBoardPid", "TextLines"])
 @pytest.mark.parametrize(
     ("macros", "adc_bits", "taken"),

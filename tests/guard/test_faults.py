@@ -54,6 +54,7 @@ def from_then(at_s, broken):
     return lambda rig, reading: [reading if rig.reads < 50 * at_s else reading._replace(y=[broken(rig, reading.y[0])])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("controller", [lambda: Pi(200, 10, 0.05), lambda: rtsid.Track({"temperature": 200})])
 @pytest.mark.parametrize(("contact", "cause"), [(0.25, "come loose"), (0, "sensor")])
 def test_a_thermistor_that_slips_out_does_not_burn_the_hot_end(controller, contact, cause):
@@ -165,6 +166,7 @@ def test_an_angle_that_wraps_is_no_fault():
     assert (result.fault, [text for _, text in result.events if "test" in text]) == (None, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("controller", [lambda: Pi(200, 10, 0.05), lambda: lambda _: [40], rtsid.Excite])
 @pytest.mark.parametrize("patience", [None, 100])
 def test_a_rig_that_never_responds_gets_only_its_dose(controller, patience):
@@ -187,6 +189,7 @@ def test_a_second_heater_whose_sensor_is_dead_gets_little_more():
     assert rig.dose_s[1] <= 45
 
 
+@pytest.mark.slow
 def test_an_output_that_nothing_drives_need_not_move():
     rig = Motor(outputs=["speed", "volts"], report=lambda _, reading: [reading._replace(y=[*reading.y, 12.0])])
     assert rig.run(steps(), seconds=120).fault is None
@@ -226,6 +229,7 @@ class Unstable(rtsid.Adapter):
         self.u = command[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.2, 1, 5])
 @pytest.mark.parametrize(
     ("controller", "furthest"),
@@ -297,6 +301,7 @@ def test_a_board_that_shapes_its_input_is_not(obey):
     assert Echoing(obey).run(steps(hold=150), seconds=60).fault is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", [lambda rig, y: 197.0, lambda rig, y: 390 - y, lambda rig, y: 0.3 * y])
 def test_the_model_is_the_one_from_before_the_fault_and_so_is_its_replay(broken, cli, tmp_path):
     explore, hold = steps(), Pi(200, 0.5, 0.05)

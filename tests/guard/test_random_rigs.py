@@ -7,6 +7,7 @@ from helpers.hazards import FAULTS, RIGS, UPSETS, Heater
 SEEDS = range(1000, 1030)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_nearly_every_fault_that_does_harm_is_stopped(fault):
     outcomes = {seed: under_pi(seed, fault) for seed in SEEDS}

@@ -86,6 +86,7 @@ def test_a_load_is_not_taken_for_a_gain(kind, row):
     assert not model.context and not model.changes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("since", [30, 400])
 @pytest.mark.parametrize("rests", [False, True])
 def test_a_knock_is_not_taken_for_a_gain(since, rests):
@@ -97,6 +98,7 @@ def test_a_knock_is_not_taken_for_a_gain(since, rests):
     assert not model.changes and gain_of(model).value == pytest.approx(2, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [short_rigs.linear, short_rigs.air_heater, short_rigs.long_delay])
 def test_a_push_that_has_passed_is_not_taken_for_a_gain(kind):
     model = identify([pushed(*record(kind, 1500).train[0], first=-25, stop=-15)]).model()
@@ -108,6 +110,7 @@ def test_a_step_that_is_small_beside_the_noise_is_found_in_many_samples():
     assert 1.1 in model.context["u0"] and 1 not in model.context["u0"]
 
 
+@pytest.mark.slow
 def test_new_ground_behind_a_deadband_is_not_taken_for_a_gain():
     random, ramp = np.random.default_rng(0), np.linspace(0, 3.75, 1200)
     runs = [

@@ -74,6 +74,7 @@ def test_nothing_is_learned_across_a_gap():
     assert identifier.model().gains["y", "u"].value == pytest.approx(2, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gain", "samples"), [(0.7, 8), (5, 8), (-2, 8), (2, 30)])
 def test_a_change_is_reported_and_learned_again(gain, samples):
     random = np.random.default_rng(3)

@@ -17,6 +17,7 @@ def resonant():
     return rig, identify([rig.record(3000)]).model()
 
 
+@pytest.mark.slow
 def test_a_rig_of_several_modes_and_outputs_gets_its_order_poles_and_gains(resonant):
     rig, model = resonant
     system = model.linearize()
@@ -47,6 +48,7 @@ def sandwich(random, n):
     return u[:, None], y[:, None]
 
 
+@pytest.mark.slow
 def test_a_curve_between_two_filters_is_found():
     random = np.random.default_rng(0)
     u, y = sandwich(random, 4000)

@@ -181,6 +181,7 @@ def test_the_transfer_function_is_the_rig_s(numerator, denominator, delay):
     assert found.delay == delay
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rig", [short_rigs.deadband, short_rigs.equation_noise, short_rigs.stiff_spring])
 def test_the_band_holds_about_95_percent_of_new_readings(rig):
     recording = record(rig, 1500)

@@ -22,6 +22,7 @@ def check_two_lags(model):
     assert not any(mode.frequency_hz.value for mode in model.modes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", [lambda k: k % 7 != 3, lambda k: k * 0.618 % 1 < 0.5, lambda k: abs(k - 900) < 200])
 def test_nan_is_an_output_that_was_not_measured(missing):
     u, y = two_lags(0)
@@ -58,6 +59,7 @@ def test_an_output_that_is_never_measured_is_named():
     assert '"dead" was measured only 0 times' in identifier.model().trust.reasons[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "excite", [lambda r: steps(r, 1500, 20), lambda r: white(r, 1500, 1), lambda r: binary(r, 1500, 2)]
 )
@@ -81,6 +83,7 @@ LAWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", LAWS)
 @pytest.mark.parametrize(("dither", "load"), [(0, 0), (0, 0.05), (0.05, 0), (0.3, 0.05)])
 def test_a_controller_is_never_taken_for_feedthrough(law, dither, load):
@@ -94,6 +97,7 @@ def test_a_controller_is_never_taken_for_feedthrough(law, dither, load):
     assert not identify([(u[:, None], y[:, None])]).model().linearize().D.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [slice(1200, 1600), slice(1500, None)], ids=["for a while", "for good"])
 def test_a_sensor_that_has_frozen_is_not_learned(rows):
     u, y = two_lags(3)

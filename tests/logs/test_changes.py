@@ -23,6 +23,7 @@ def assert_named(verdict, truth):
         assert change.size.high - change.size.low < 0.3 * abs(truth[change.kind])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changed", "truth"),
     [

@@ -54,6 +54,7 @@ def test_nor_does_it_with_most_readings_missing(desk, loop):
     assert desk.cli("tune", desk.model).status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", [0, 0.7])
 def test_one_start_up_under_a_pid_gives_the_rig(desk, lost):
     y, u = under_pid(HEATER, (8, 0.1, 0), np.full(900, 80), 0.0625, 0.05, 2)

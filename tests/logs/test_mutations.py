@@ -66,6 +66,7 @@ def assert_result_or_message(outcome):
     assert (outcome.status, outcome.err.count("\n")) in ((0, 0), (2, 1)), outcome.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", LOGS.values(), ids=LOGS)
 def test_logs_are_read(tmp_path, content):
     for path in files(tmp_path, content, 40):

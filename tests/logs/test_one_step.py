@@ -28,6 +28,7 @@ def test_a_process_responds_as_its_transfer_function_does(delay):
     np.testing.assert_allclose(2 * level + 4 * rate, signal.lfilter(np.append([0] * delay, top), bottom, u), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rest", [0, 2, 15])
 def test_one_step_gives_the_rig_and_gains_that_beat_simc(desk, rest):
     u = pulse(600, rest, level=70)
@@ -171,6 +172,7 @@ def test_a_coarse_encoder_is_trusted(desk):
     assert rig.peak_sensitivity(desk.tune()) < SAFE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hertz", [40, 50])
 def test_hum_is_no_resonance_and_does_not_stand_in_the_way_of_gains(desk, hertz):
     rig, u = Lags(1, (0.05, 0.006), 0.008), 1000 + 1000 * (np.arange(600) // 100 % 2)
@@ -285,6 +287,7 @@ def test_drift_beside_a_step_that_does_nothing_gives_no_gains(desk, seed):
     assert desk.cli("tune", desk.model).status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kd", [0, 1])
 def test_a_controller_is_not_taken_for_its_rig(desk, kd):
     x, last, rows = 0.0, 0.0, []
@@ -322,6 +325,7 @@ def test_only_a_free_swing_or_decay_is_trusted_without_an_input(desk):
     assert "37% of the way left at 0.35 s and 3% at 0.83 s" in coasting.trust.reasons[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

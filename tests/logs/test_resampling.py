@@ -78,6 +78,7 @@ def save(tmp_path):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", LOGS.values(), ids=LOGS)
 def test_a_log_gives_its_rig(save, text):
     result = fit(save(text()), "speed", "pwm")

@@ -94,6 +94,7 @@ def test_an_output_equation_gives_the_readings():
     assert late[:, 0] == pytest.approx(states[:, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, {"commanded": ["amps"]}, {"delay": 2}, {"commanded": ["amps"], "delay": 1}])
 def test_the_state_space_has_the_output_equation(changes):
     plant, amps = cell(**changes), np.r_[0, 0, 0, steps(60, -2, 5, 3)]

@@ -10,6 +10,7 @@ from rtsid.identify.relevance import responses
 from rtsid.identify.samples import Samples
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [3, 9, 17])
 def test_no_frozen_reading_is_learned_though_the_controller_adapts_to_it_for_a_while(seed):
     before, goals = Tank(0).run(steps(0), 1000).model, np.random.default_rng(seed).uniform(45, 130, 30).round()

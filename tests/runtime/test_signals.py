@@ -46,6 +46,7 @@ def signalling(number):
     return step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [f"SIG{name}" for name in NAMES.split()] + ["SIGRTMIN+3"])
 def test_a_signal_that_would_end_the_process_makes_the_rig_safe_and_then_raises(name, handle):
     base, _, offset = name.partition("+")
@@ -80,6 +81,7 @@ def test_a_signal_while_the_rig_closes_is_not_swallowed():
     assert (ending.value.result.ticks, ending.value.result.signal) == (100, "SIGINT")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGPIPE, signal.SIGUSR1, signal.SIGWINCH])
 def test_an_ignored_signal_leaves_the_run_alone(number, handle):
     handle(number, signal.SIG_DFL if number == signal.SIGWINCH else signal.SIG_IGN)

@@ -60,6 +60,7 @@ OWN_OPTION = "def pytest_addoption(parser): parser.addoption('--rig', default='n
 READS_BOTH = "def test_it(rig, request): assert (request.config.getoption('--rig'), rig.is_real) == ({!r}, False)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("folder", "flags", "value"), [(".", ["--rig", "bench"], "bench"), ("deep/down", [], "none")])
 def test_a_project_keeps_its_own_rig_option(folder, flags, value, run_pytest, pytester):
     pytester.makepyfile(**{f"{folder}/conftest": OWN_OPTION, f"{folder}/test_own": READS_BOTH.format(value)})

@@ -130,6 +130,7 @@ def test_the_printed_lines_give_the_promised_heat_up(cli, model, board, flags):
     assert HOT_END.peak_sensitivity(answer) < 2
 
 
+@pytest.mark.slow
 def test_present_gains_are_in_the_units_of_the_board(cli, model):
     present = cli("tune", model, "--board", "klipper", "--gains", "25.5,1.02,102", "--json").json["present"]
     assert list(present["gains"].values()) == pytest.approx([10, 0.4, 40, False, 1])

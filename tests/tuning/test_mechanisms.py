@@ -38,6 +38,7 @@ def test_a_lift_gets_its_feedforward(desk):
     assert [found[key] for key in ("ks", "kv", "ka", "kg")] == pytest.approx([ks, kv, ka, kg], rel=0.1)
 
 
+@pytest.mark.slow
 def test_an_arm_gets_its_feedforward_and_its_level(desk):
     kv, ka, kg, level = 1.5, 0.2, 2.0, 0.3
     random, angle, speed, rows = np.random.default_rng(0), 0.0, 0.0, []

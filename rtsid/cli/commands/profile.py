@@ -41,7 +41,7 @@ def command(
     from rtsid.runtime import host, profile
     from rtsid.runtime.rigfile import load_settings
 
-    budgets = [profile.Budget.parse(text) for texts in budget or () for text in texts.split(",")]
+    budgets = [profile.TimeLimit.parse(text) for texts in budget or () for text in texts.split(",")]
     if trace:
         check_writable(trace, overwrite)
     if track and not (rig_file or plant):
