@@ -112,9 +112,8 @@ class Bench:
         sketch = self._sketch
         outputs = dict(zip((s.name for s in self.rig.outputs), self.stand_in.outputs(), strict=True))
         inputs = dict(zip((s.name for s in self.rig.inputs), sketch.inputs, strict=True))
-        return BoardStatus(
-            self._time_s / self._clock_rate, outputs, inputs, sketch.armed, sketch.commands, self._received
-        )
+        time_s = self._time_s / self._clock_rate
+        return BoardStatus(time_s, outputs, inputs, sketch.armed, sketch.commands, self._received)
 
     def inject(self, fault: Fault) -> None:
         self._schedule(fault.at_s, partial(self._begin, fault.kind))

@@ -116,6 +116,12 @@ def test_profile_reports_every_stage_and_writes_a_trace(cli, tmp_path):
     assert sum(event["name"] == "control" for event in events) == report["ticks"]
 
 
+def test_profile_says_when_it_could_not_time_the_planner(cli):
+    assert "The planner never ran" in cli("profile", "--plant", "motor", "--track", "speed=300", "--seconds", 0.2).out
+    outcome = cli("profile", "--track", "speed=300")
+    assert (outcome.status, "--track needs a rig" in outcome.err) == (2, True)
+
+
 def test_profile_fails_a_budget_that_nothing_meets(cli):
     outcome = cli("profile", "--seconds", 0.2, "--budget", "compute.p50=0")
     assert outcome.status == 1

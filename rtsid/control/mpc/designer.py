@@ -11,6 +11,7 @@ import numpy as np
 from rtsid._planner import AugmentedModel, Objective, Planner
 from rtsid.arrays import Flags, Floats
 from rtsid.control.drive import Drive
+from rtsid.control.linear import UNSTABLE_GROWTH
 from rtsid.control.mpc.barrier import JUMP_STEPS, measured_responses
 from rtsid.control.mpc.correction import untrained_correction
 from rtsid.control.mpc.design import Design, FilterDesign, Task
@@ -37,7 +38,6 @@ _MOST_UNCERTAINTY = 0.2  # a standard deviation, as a share of a command's effec
 _LEAST_SCALE = 3e-4  # of an output's known range, for one that the commands hardly move
 _LEAST_MOVE_WEIGHT = 0.2  # of what a move soon does to the outputs
 _LEAST_PENALTY = 1e-3  # of the largest, for a command that does next to nothing
-_UNSTABLE_RADIUS = 1.01
 _STEADYING = 0.003  # the least tracking weight in an unstable rig, which may fall in an output without a set-point
 
 # Standard deviations of the context: of a load in spans of the commands, and of a log gain.
@@ -73,7 +73,7 @@ def design(
     scales = np.linalg.norm(responses[: _SCALE_STEPS + 1], axis=2).max(axis=0) + _LEAST_SCALE * ranges
     _require_certainty(task, model, point, responses[_CERTAIN_STEPS, tracked], scales[tracked], idle)
 
-    tracking = np.maximum(task.tracking(scales), _STEADYING * (spectral_radius(linear.A) > _UNSTABLE_RADIUS))
+    tracking = np.maximum(task.tracking(scales), _STEADYING * (spectral_radius(linear.A) > 1 + UNSTABLE_GROWTH))
     weights = tracking / scales**2
     penalties = _LEAST_MOVE_WEIGHT**2 * (weights @ responses[_PENALTY_STEPS] ** 2)
     usual_slopes = system.slopes_by_taps(*point)
