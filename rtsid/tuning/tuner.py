@@ -22,6 +22,8 @@ from rtsid.tuning.plant import SisoPlant
 from rtsid.tuning.safe_gains import MarginBounds, SafeGains, levels_below_highest
 from rtsid.tuning.steps import SETTLING_BAND, StepResponses, further_overshoot, linear_figures, load_errors, simulate
 
+NEARLY_MET = 1.15  # times the wanted response time: a response that is no slower counts as meeting it
+
 # The first bounds that any gains keep are used. An unstable pole puts a floor under both sensitivities.
 _STABLE = (
     MarginBounds(sensitivity=1.7, complementary=1.45, worst_sensitivity=2.0, noise=0.04),
@@ -49,7 +51,7 @@ _NEVER_S = 1e30  # stands for an infinite response time
 # The search.
 _TRIED_LEVELS = (0, 3, 7, 12)  # of the overall gain, below the highest that is safe
 _MOST_CANDIDATES = 12_000  # from all levels, where a response time is wanted
-_CLASSES_PER_OCTAVE_OF_TIME, _CLASSES_PER_OCTAVE_OF_TI = 3, 2
+_CLASSES_PER_OCTAVE_OF_TIME, _CLASSES_PER_OCTAVE_OF_TI = 6, 2
 _QUICKEST, _SLOWEST = 1 / 6, 1.5  # linear response times over the wanted one, that limits and curves may turn into it
 _OUT_OF_THE_RUNNING = 100  # the cost of any other
 _BEST_FINALISTS, _CLASS_FINALISTS = 12, 48  # the best of all, and the best one of each class
@@ -217,8 +219,10 @@ class Tuner:
         steps = self._simulate(gains, np.maximum(times[:1], wanted_s or 0))
         if np.isinf(steps.response_times_s).all():  # the limits do not let the model get there
             return gains.take(0)
-        best = np.argmin(self._costs(gains, steps.response_times_s, steps.overshoots, loads, wanted_s))
-        return gains.take(best)
+        costs = self._costs(gains, steps.response_times_s, steps.overshoots, loads, wanted_s)
+        if wanted_s and (in_time := steps.response_times_s <= NEARLY_MET * wanted_s).any():
+            costs = np.where(in_time, costs, np.inf)
+        return gains.take(np.argmin(costs))
 
     def _costs(
         self, gains: Gains, times: Floats, overshoots: Floats, loads: Floats, wanted_s: float | Floats | None

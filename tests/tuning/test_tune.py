@@ -1,4 +1,5 @@
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,8 +7,9 @@ from helpers.random_rigs import Bench, drive, motor, sampled, servo
 from helpers.short_rigs import identify, respond, steps, white
 
 from rtsid import Excite, Identifier
+from rtsid.logs import fit
 from rtsid.model.evidence import Trust
-from rtsid.tuning.tuner import Tuner
+from rtsid.tuning.tuner import NEARLY_MET, Tuner
 
 SMALL = ("--json", "--setpoint", 300, "--from", 280)  # a step that meets neither the deadband nor a limit
 
@@ -98,6 +100,14 @@ def test_a_position_loop_is_tuned(cli, models):
     answer = cli("tune", models / "servo", "--response-time", 1, "--json", "--limits", "-5000:5000", *far).json
     assert answer["suggested"]["response_time_s"] == pytest.approx(1, rel=0.15)
     assert_steps_as_promised(answer, "suggested", gain=12, denominator=(0.15, 1, 0), delay_ms=20)
+
+
+@pytest.mark.parametrize(("wanted", "sample_time"), [(0.5, 0.1), (0.5, 0.05)])
+def test_a_response_is_met_if_a_quicker_one_is_safe(wanted, sample_time):
+    """From rest the deadband slows a step, so the linearised model misjudges which gains take how long."""
+    model = fit(Path(__file__).parents[2] / "examples/motor.csv", "speed", "pwm").model
+    tuner = Tuner(model, sample_time_s=sample_time)
+    assert 0.7 * wanted < tuner.suggest(wanted).evaluation.response_time_s <= NEARLY_MET * wanted
 
 
 def test_a_response_that_is_too_quick_to_be_safe_is_not_given(cli, models):

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _SHORTEST_SAMPLE_S = 0.001  # a board's sample time is in whole milliseconds
 _LARGEST = 1e12  # of a gain or a limit: far beyond any board's, and far from overflow
-_NEARLY_MET = 1.15  # times --response-time: a response that is no slower counts as meeting it
 
 _WIDTH, _HEIGHT = 64, 11  # of the chart, in characters
 # Its time axis, in response times: of the first curve, of the slowest if that is longer, and at most of the first.
@@ -61,7 +60,7 @@ def command(
     from rtsid.tuning.boards import BOARDS
     from rtsid.tuning.feedforward import Mechanism, feedforward_of
     from rtsid.tuning.pid import Gains
-    from rtsid.tuning.tuner import Tuner
+    from rtsid.tuning.tuner import NEARLY_MET, Tuner
 
     if response_time is not None and not 0 < response_time < math.inf:
         raise InputError(f"--response-time is a positive number of seconds, not {response_time:g}.")
@@ -88,7 +87,7 @@ def command(
         raise InputError(notes[0])
     evaluations = {"suggested": suggested} if suggested else {}
     evaluations |= {"present": tuner.evaluate(present.times(1 / tuner.scale))} if present else {}
-    met = not response_time or bool(suggested and (suggested.response_time_s or 0) <= _NEARLY_MET * response_time)
+    met = not response_time or bool(suggested and (suggested.response_time_s or 0) <= NEARLY_MET * response_time)
     if suggested and not met:
         notes.insert(0, f"No PID with safe margins responds in {response_time:g} s. These gains come nearest.")
     if json:
