@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,9 +50,19 @@ struct Stream {
 void setup();
 void loop();
 
+static const char *port_name;
+
+// A link that was left behind would lead to whichever terminal next gets its number.
+static void remove_port() {
+    struct stat found;
+    if (!lstat(port_name, &found) && S_ISLNK(found.st_mode)) unlink(port_name);
+}
+
+static void finish(int) { remove_port(), _exit(0); }
+
 int main(int count, char **arguments) {
     if (count != 2) return fprintf(stderr, "Give a name for the port, as in: %s ./board\n", arguments[0]), 2;
-    const char *name = arguments[1];
+    const char *name = port_name = arguments[1];
     Serial.terminal = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
     if (Serial.terminal < 0 || unlockpt(Serial.terminal)) return perror("pseudo-terminal"), 1;
 
@@ -61,8 +72,8 @@ int main(int count, char **arguments) {
     tcsetattr(Serial.terminal, TCSANOW, &raw);
     open(ptsname(Serial.terminal), O_RDWR | O_NOCTTY);  // held open, or poll() would not wait between two hosts
 
-    struct stat old;
-    if (!lstat(name, &old) && S_ISLNK(old.st_mode)) unlink(name);  // an earlier run's
+    remove_port();  // an earlier run's
+    signal(SIGTERM, finish), signal(SIGINT, finish), signal(SIGHUP, finish);
     if (symlink(ptsname(Serial.terminal), name)) return perror(name), 1;
 
     setup();
