@@ -105,7 +105,8 @@ def _findings(model: Model) -> list[tuple[str, str]]:
             f"in free runs of {seconds:.{3 if seconds < _MOST_IN_3_DIGITS else 6}g} s on {model.evidence.judged_on}",
         )
     )
-    rows += [("delay", f"{name}: {count} samples ({count * model.dt:.3g} s)") for name, count in model.delays.items()]
+    for name, count in model.delays.items():
+        rows.append(("delay", f"{name}: {count} sample{'s' * (count != 1)} ({count * model.dt:.3g} s)"))
     point = zip(model.outputs + model.inputs, model.evidence.ranges[1], strict=True)
     rows.append(
         ("at", ", ".join(f"{name} {_amount(model, name, value, 4)}" for name, value in point) + " (95% intervals):")
