@@ -58,31 +58,51 @@ class Successor:
             planner.observer.replay(rows[start : start + _ROWS_A_PIECE])
 
 
+class _Probation:
+    """A two-sided CUSUM of how much worse a new controller's filter predicts than that of its `fallback`."""
+
+    def __init__(self, fallback: PredictiveController) -> None:
+        self.fallback, self.steps_left = fallback, _PROBATION
+        self._behind = self._ahead = 0.0
+        self._limit = _CUSUM_LIMIT
+
+    def update(self, excess_deviance: float) -> None:
+        self.steps_left -= 1
+        self._behind = max(self._behind + excess_deviance - _CUSUM_SLACK, 0)
+        self._ahead = max(self._ahead - excess_deviance - _CUSUM_SLACK, 0)
+        # An early model may predict a rig at rest more sharply, and be lost whenever it moves. So the new model's
+        # worst stretch must be worse than the fallback's.
+        self._limit = max(self._limit, self._ahead)
+
+    @property
+    def doubt(self) -> float:
+        """Over 1, the new controller has failed."""
+        return self._behind / self._limit
+
+
 class ControllerSwitch:
     def __init__(self, first: PredictiveController) -> None:
         self.active = first
-        self._fallback: PredictiveController | None = None
-        self._probation, self._cusum = 0, 0.0
+        self._probation: _Probation | None = None
         self.designs, self.rollbacks = 1, 0
 
     def adopt(self, controller: PredictiveController) -> None:
         """Bumpless transfer to a new design. Of the two controllers before it, the better becomes the fallback."""
         last, self.active = self.active, controller
         self.active.inherit(last)
-        self._fallback = self._fallback if self._fallback and self._cusum > _DOUBTFUL * _CUSUM_LIMIT else last
-        self._probation, self._cusum = _PROBATION, 0.0
+        earlier = self._probation
+        self._probation = _Probation(earlier.fallback if earlier and earlier.doubt > _DOUBTFUL else last)
         self.designs += 1
 
     def observe(self, y: list[float], u: list[float]) -> bool:
         """Gives the filters a step's readings and inputs. Returns whether the newest design has been rolled back."""
         deviance = self.active.observer.observe(y, u)
-        if not (fallback := self._fallback):
+        if not (probation := self._probation):
             return False
-        self._cusum = max(self._cusum + deviance - fallback.observer.observe(y, u) - _CUSUM_SLACK, 0)
-        self._probation -= 1
-        if worse := self._cusum > _CUSUM_LIMIT:
-            fallback.inherit(self.active)
-            self.active, self.rollbacks = fallback, self.rollbacks + 1
-        if worse or not self._probation:
-            self._fallback = None
+        probation.update(deviance - probation.fallback.observer.observe(y, u))
+        if worse := probation.doubt > 1:
+            probation.fallback.inherit(self.active)
+            self.active, self.rollbacks = probation.fallback, self.rollbacks + 1
+        if worse or not probation.steps_left:
+            self._probation = None
         return worse
