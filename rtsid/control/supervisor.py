@@ -19,6 +19,7 @@ from rtsid.errors import RigError
 # Steps of the model for which the rig has been excited since the step test.
 _FIRST_FIT = 40
 _TELL_THE_USER = 160  # that there is no design yet
+_OUTWEIGHS_THE_TEST = 500  # a model of so many is believed even if the step test found the other sign
 _LAST_FIT = 3000
 _LONGER = 1.3  # each fit has this many times as many of them as the last,
 _FEWEST_NEW = 10  # and at least this many more
@@ -154,11 +155,23 @@ class Supervisor:
                 continue
             excited += len(self._steps)
             if result := refits.take_result():
-                if result.design:
+                if result.design and not (excited < _OUTWEIGHS_THE_TEST and self._acts_backwards(result.design)):
                     return result.design
-                due = self._excite_for_longer(due, excited, result.reason)
+                reason = result.reason or "The model's gain has the opposite sign to the step test's."
+                due = self._excite_for_longer(due, excited, reason)
             elif excited >= due and not refits.waiting:
                 refits.ask(self.dt, list(self._targets.values()), proven=False, idle=excitation.resting_inputs)
+
+    def _acts_backwards(self, design: Design) -> bool:
+        """Whether a command moves its output against the way that the step test found.
+
+        A curved model can fit a log of one step with either slope at its end. An angle's sign depends on where it is.
+        """
+        excitation, effects = self._startup.excitation, design.responses.sum(axis=0)
+        return not self._task.angles and any(
+            relay.response.moves[i] and j not in excitation.resting_inputs and relay.sign * effects[i, j] < 0
+            for j, (relay, i) in enumerate(zip(excitation.relays, excitation.pairing, strict=True))
+        )
 
     def _excite_for_longer(self, due: int, excited: int, reason: str) -> int:
         """After a fit that gave no design: widens the excitation, and returns the steps at which the next is due."""

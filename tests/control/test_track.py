@@ -231,3 +231,22 @@ def test_what_crosses_on_the_tick_needs_no_scipy():
     content = pickle.dumps([item for item in crossed if item])
     check = "import pickle, sys, rtsid.control.track; pickle.load(sys.stdin.buffer); sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], input=content).returncode == 0
+
+
+def test_a_first_model_that_acts_backwards_gets_no_control():
+    class Backwards(Track):
+        spoiled = 0
+
+        def accept(self, answer):
+            if answer.design and self.spoiled < 2:
+                self.spoiled += 1
+                backwards = dataclasses.replace(answer.design, responses=-answer.design.responses, name="backwards")
+                answer = answer._replace(design=backwards)
+            super().accept(answer)
+
+        def step(self, sample):
+            assert not self.design or self.design.name != "backwards"
+            return super().step(sample)
+
+    assert Run(controller := Backwards({"speed": 300}), 12).holds(300)
+    assert controller.spoiled == 2

@@ -85,7 +85,8 @@ class RandomRelay(InputExcitation):
     ) -> None:
         super().__init__(drive, response, filters, random)
         self._output, self._test_move = filters[output], response.moves[output]
-        self._sign = math.copysign(1, self._test_move * (response.level - drive.safe))  # of the gain
+        self.sign = math.copysign(1, self._test_move * (response.level - drive.safe))
+        """Of the input's gain to that output."""
         self._limited = [each for each in self._limited if each[0] is not self._output]
         self._pivot = self._ceiling = self._output.rest
         self._centre, self._amplitude = drive.safe, abs(response.level - drive.safe)
@@ -98,7 +99,7 @@ class RandomRelay(InputExcitation):
     @property
     def direction(self) -> float:
         """The one direction in which the input can move the output, or 0 if it moves it both ways."""
-        return self._sign * self.drive.direction
+        return self.sign * self.drive.direction
 
     def levels(self) -> Iterator[float]:
         for level in self._wanted_levels():
@@ -259,7 +260,7 @@ class RandomRelay(InputExcitation):
                     return level
                 yield level
             if self._past(side) - before < -_ENOUGH_PROGRESS * self._past(side):
-                away = -side * self._sign * self._output.slope * patience
+                away = -side * self.sign * self._output.slope * patience
                 rolls_on = not self.response.settled and away > max(before - self._past(side), self._band())
                 more = max(_HARDER * abs(level - self._centre), _HARDER * self._amplitude, abs(level - last) * rolls_on)
                 level = self.drive.clamp(level + side * more)
@@ -296,7 +297,7 @@ class RandomRelay(InputExcitation):
     def _past(self, side: float, lookahead: float = 0) -> float:
         """How far the output is beyond the pivot, in the direction that this side pushes it."""
         level = self._output.ahead(lookahead) if lookahead else self._output.level
-        return side * self._sign * (level - self._pivot)
+        return side * self.sign * (level - self._pivot)
 
     def _room(self) -> float:
         """How far short of the ceiling the output is."""
@@ -386,6 +387,6 @@ class SetpointRelay(RandomRelay):
             self._floor = self._output.level
             self._rest.settle()
         elif went_away and not (self.direction or self._sign_corrected) and self.steps < 2:
-            self._sign, self._sign_corrected = -self._sign, True  # in the step test, a drift passed for the response
+            self.sign, self._sign_corrected = -self.sign, True  # in the step test, a drift passed for the response
         else:
             raise out_of_reach(self._output, self.drive, limit, self._target)
