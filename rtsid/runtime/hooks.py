@@ -36,7 +36,8 @@ class Hooks:
         ours = isinstance(controller, Controller)
         self.start, self.request, self.accept = (self._own(n) if ours else None for n in ("start", "request", "accept"))
         self.prepare, self.plan = (self._own(name) if ours else None for name in ("prepare", "plan"))
-        self.witness = controller if ours else None
+        self.cross_check = controller if ours else None
+        """What the guard asks before it blames a sensor."""
         self.prior = controller.prior if ours else None
 
     @property

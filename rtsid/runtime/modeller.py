@@ -1,7 +1,7 @@
 """Models and designs, off the tick.
 
-Copying the identifier out of the loop would take milliseconds. So the modeller feeds a twin of it from the same
-blocks, and since an identifier depends only on its samples, the twin's models are the loop's.
+Copying the identifier out of the loop would take milliseconds. So the modeller feeds a replica from the same
+blocks, and since an identifier depends only on its samples, the replica's models are the loop's.
 """
 
 from __future__ import annotations
@@ -94,12 +94,12 @@ class Modeller:
 
 def model_beside_the_loop(requests: Iterator[Request], header: Header, uses: Uses) -> Iterator[Reply]:
     os.nice(0 if uses.adopted else _UNHURRIED)
-    twin = Estimators(header, Timing())
-    modeller = Modeller(twin, uses)
+    replica = Estimators(header, Timing())
+    modeller = Modeller(replica, uses)
     for request in requests:
         _, gaps, outputs, inputs = sample_rows(request[0], header.rig)
         for gap, y, u in zip(gaps, outputs.tolist(), inputs.tolist(), strict=True):
-            twin.observe(gap, y, u)
+            replica.observe(gap, y, u)
         yield from map(_packed, modeller.answer(request))
 
 

@@ -95,7 +95,7 @@ class Session:
             self._estimators.recall_physics(prior)
         if prior:
             self.snapshots.start_from(prior)
-        self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.witness)
+        self._guard = Guard(header.rig, self.journal.say, header.angles, patience_s, hooks.cross_check)
         self._watchdog = Watchdog(adapter.rig, clock)
         self._loop = Loop(
             adapter=adapter,

@@ -44,7 +44,8 @@ _FREE_OVERSHOOT = 0.03
 _OVERSHOOT_WEIGHT = 10  # the errors count as (1 + this times any further overshoot) squared
 # Where a response time is wanted, these take the place of the response time.
 _TIME_WEIGHT, _FREE_TIME_ERROR = 30, 0.05  # on the logarithm of its miss
-_GAIN_WEIGHT = 0.4  # on that of Kp
+_GAIN_WEIGHT = 0.4  # on that of the PI's gain at the loop's bandwidth. On Kp alone, it would favour a pure integrator
+_TIME_CONSTANTS = 3  # of the closed loop, in a response time
 _ON_MEASUREMENT_COST, _ON_MEASUREMENT_COST_IF_QUICK = 0.5, 5.0
 _NEVER_S = 1e30  # stands for an infinite response time
 
@@ -233,7 +234,7 @@ class Tuner:
         if wanted_s is None:
             return costs + np.log(times)
         miss = np.maximum(abs(np.log(times / wanted_s)) - _FREE_TIME_ERROR, 0)
-        costs += _GAIN_WEIGHT * np.log(gains.kp) + _TIME_WEIGHT * miss
+        costs += _GAIN_WEIGHT * np.log(gains.kp + gains.ki * wanted_s / _TIME_CONSTANTS) + _TIME_WEIGHT * miss
         # On a rig quicker than is wanted, P on measurement would meet the wish with needlessly high gains.
         quick = 1 + self.plant.growth < SETTLING_BAND ** (self._pid.period_s / wanted_s)
         return costs + np.where(quick, _ON_MEASUREMENT_COST_IF_QUICK, _ON_MEASUREMENT_COST) * gains.on_measurement
