@@ -67,9 +67,16 @@ cdef class StuckDetector:
             self.breakaway = clamp(margin * freed_by, self.breakaway, DEAD_ZONE)
         self.restart(RECENT - 1)
 
+    def has_left(self):
+        """Whether this tick's reading alone shows a move, before its block has ended."""
+        return fabs(self.sensor.value - self.reading) > 2 * self.band_of(1)
+
     cdef inline double band(self) noexcept:
-        """How far a still reading's blocks may lie from their mean."""
-        cdef double noise = STILL_SIGMAS * self.sensor.noise / sqrt(self.model.block)
+        return self.band_of(self.model.block)
+
+    cdef inline double band_of(self, long long ticks) noexcept:
+        """How far the means of so many ticks of a still reading may lie from their own mean."""
+        cdef double noise = STILL_SIGMAS * self.sensor.noise / sqrt(ticks)
         return fmax(noise, LEAST_BAND * fmax(self.sensor.resolution, self.model.noise))
 
     cdef void add_still_block(self, double effort) noexcept:

@@ -104,6 +104,10 @@ class ActiveTest:
         eased = min(max(share - self._offset, least), most)
         return command if eased == share else signal.safe + signal.reach * self._side * eased
 
+    def is_answered(self) -> bool:
+        """Whether a reading that seemed stuck has moved. An arm under a propeller cannot wait for a block's end."""
+        return self._detector.suspicion == Suspicion.STUCK and not self._signal.two_way and self._stuck.has_left()
+
     def run(self) -> Generator[None, None, Finding]:
         if self._detector.suspicion == Suspicion.UNCOMMANDED:
             return Finding.UNCOMMANDED  # the command is safe already, so there is nothing to ease

@@ -341,3 +341,29 @@ def test_the_guard_needs_no_model_from_the_worker(monkeypatch):
     bench.script = lambda bench: setattr(bench, "gain", float(bench.time_s < 10))
     result = rtsid.run(bench, Pi(300, 0.3, 0.02), arm=True, seconds=20, clock=rtsid.SimulatedClock())
     assert "jammed" in result.fault
+
+
+def test_a_command_is_freed_as_soon_as_a_still_reading_moves():
+    """A block of the guard's model is many ticks, in which an arm under a propeller would fall."""
+
+    class Sticky(HotEnd):
+        """Its reading stands from 600 s on, and falls with each tick from the first in which the heat is eased."""
+
+        wanted, eased, held = 0.0, 0, None
+
+        def read(self):
+            (reading,) = super().read()
+            self.eased += bool(self.held and self.heat[0] < self.wanted - 1)
+            if self.time_s >= 600:
+                self.held = (self.held or reading.y[0] - 1) - 0.3 * bool(self.eased)
+            return [reading._replace(y=[self.held]) if self.held else reading]
+
+    def step(sample):
+        if rig.eased and rig.heat[0] >= rig.wanted:
+            raise rtsid.RigError("freed")
+        rig.wanted = float(np.clip(pi.step(sample)[0], 0, 255))
+        return rig.wanted
+
+    rig, pi = Sticky(), Pi(200, 10, 0.05)
+    assert rig.run(step, 1200).fault == "freed"
+    assert 0 < rig.eased < 6
