@@ -6,6 +6,7 @@ from helpers.command_line import cli  # noqa: F401
 from helpers.desk import Desk
 from helpers.own_plants import without_numba
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 import rtsid
 
@@ -56,6 +57,11 @@ def pytest_collection_modifyitems(config, items):
 def pytest_terminal_summary(terminalreporter):
     if not os.environ.get("RTSID_DATA"):
         terminalreporter.write_line("RTSID_DATA is not set, so any test on recordings of real rigs was left out.")
+
+
+def pytest_xdist_make_scheduler(config, log):
+    """A file's tests share its fixtures, so they go to one process. `--dist` as a setting would stop the benchmarks."""
+    return LoadFileScheduling(config, log)
 
 
 def pytest_xdist_setupnodes():

@@ -16,6 +16,7 @@ ESTIMATORS = {
 }
 
 
+@pytest.mark.realtime  # or a thread of xdist may allocate meanwhile
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_observing_allocates_nothing(name):
     run, observe = balance(random_poles(10, 0), 1000), ESTIMATORS[name]().observe

@@ -20,7 +20,7 @@ cdef class Loop:
     cdef Deadlines watchdog
     cdef Sensors sensors
     cdef object y, reported  # the newest whole measurement, and the rig's word on its inputs
-    cdef object unshown, status  # the last block and its summary, until `show` has had them
+    cdef object unsent, status  # the last block and its summary, until they are sent
     cdef double period_s, seal_at_s, return_s
     cdef long long learned_per_tick, changes
     cdef bint aborted
@@ -79,7 +79,7 @@ cdef class Loop:
         self.pairing.release(None)
         self.take_events()
         with contextlib.suppress(Exception):  # the model must not be lost to a watcher that fails
-            self.show_block()
+            self.send_block()
         with contextlib.suppress(RigError):  # a plant whose equations fail has ended the run already
             self.learn(len(self.pairing.queue))
 
@@ -228,32 +228,31 @@ cdef class Loop:
         return 0
 
     cdef int serve_workers(self, double time_s) except -1:
-        """Keeps a block, takes in answers, summarises the block or shows it: one in a tick, if there are enough."""
+        """Seals a block, takes in the workers' answers, or sends a block. Each has a tick to itself if there is one."""
         cdef bint busy = time_s >= self.seal_at_s
         if busy:
-            self.show_block()
+            self.send_block()
             self.seal_at_s = time_s + BLOCK_S - ROUNDING_S
             self.take_events()
-            self.unshown = block = self.journal.seal(self.pairing.dt)
-            if self.keep is not None:
-                self.keep(block)
+            self.unsent = block = self.journal.seal(self.pairing.dt)
             self.snapshots.send(block, time_s)
+            if self.show is not None:
+                self.status = self.summarise(block.events)
         self.timing.lap(RECORD)
         cdef bint last_of_block = time_s + self.period_s >= self.seal_at_s
         busy |= self.snapshots.exchange(not self.fault, busy and not last_of_block)
         self.timing.lap(ADOPT)
-        if self.unshown is not None and self.show is not None and (last_of_block or not busy):
-            if last_of_block or self.status is not None:
-                self.show_block()
-            else:
-                self.status = self.summarise(self.unshown.events)
+        if self.unsent is not None and (last_of_block or not busy):
+            self.send_block()
             self.timing.lap(RECORD)
         return 0
 
-    cdef int show_block(self) except -1:
-        block, status, self.unshown, self.status = self.unshown, self.status, None, None
-        if block is not None and self.show is not None:
-            self.show(block, status or self.summarise(block.events))
+    cdef int send_block(self) except -1:
+        block, status, self.unsent, self.status = self.unsent, self.status, None, None
+        if block is not None and self.keep is not None:
+            self.keep(block)
+        if status is not None:
+            self.show(block, status)
         return 0
 
     cdef int take_events(self) except -1:

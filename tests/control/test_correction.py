@@ -49,6 +49,7 @@ def test_imti_learns_the_cogging_of_a_direct_drive():
     assert error < 0.8 * plain
 
 
+@pytest.mark.slow
 def test_rls_corrects_equations_with_the_wrong_weight_and_friction():
     def trial():
         return swung(parameters={"g_over_l": 55, "friction": 3})

@@ -88,6 +88,7 @@ def test_dither_shrinks_near_an_output_limit():
     assert fenced[500:].std() < 0.2 * free[500:].std()
 
 
+@pytest.mark.slow
 def test_the_hooks_of_the_wrapped_controller_are_kept():
     class Own(Controller):
         def start(self, rig, say):

@@ -111,6 +111,7 @@ def test_the_slopes_of_a_model_with_a_context_are_its_finite_differences(drift):
     assert np.hstack([A, B]) == pytest.approx(optimize.approx_fprime(point, step, 1e-7), abs=1e-5)
 
 
+@pytest.mark.realtime  # or a thread of xdist may allocate meanwhile
 def test_observing_and_planning_allocate_only_the_list_of_commands():
     planner = planner_of(curved_member(1, 2, 2))
     np.asarray(planner.objective.setpoints)[:] = 9

@@ -185,6 +185,7 @@ def test_a_ramp_through_the_rest_does_not_start_the_learning_over():
     assert track.summary()["designs"]
 
 
+@pytest.mark.slow
 def test_a_set_point_at_the_end_of_its_range_does_not_trip_it():
     run(bench := Bench(motor("speed=-50:400", noise=1.0)), Track({"speed": 400}), 15)
     assert np.ravel(bench.outputs)[-100:] == pytest.approx(400, rel=0.03)

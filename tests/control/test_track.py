@@ -180,6 +180,7 @@ def test_a_saved_model_needs_no_excitation(saved, tmp_path, rate_hz):
     assert run.y.max() < 330
 
 
+@pytest.mark.slow
 def test_a_saved_model_of_a_rig_that_has_since_changed_is_replaced(saved):
     assert Run(Track({"speed": 300}, model=saved), 30, events((0, "gain", 8))).holds(300)
 
@@ -201,6 +202,7 @@ def test_the_set_point_follows_its_schedule_and_python():
     assert run.holds(150)
 
 
+@pytest.mark.slow
 def test_a_delay_that_the_reported_input_hides_is_designed_for():
     class Reporting(Bench):
         def read(self):

@@ -46,6 +46,7 @@ def pid_in_python(model, samples):
     return speeds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lock_step", [True, False])
 def test_the_sketch_holds_the_twin_as_the_same_pid_in_python_does_and_drives_no_pin(sketch, motor, lock_step):
     port = port_of(sketch)

@@ -59,6 +59,7 @@ def speeds(board, until_s):
     return np.array([board.advance(now) or 1023 * board.motor.speed for now in np.arange(0.02, until_s, 0.02)])
 
 
+@pytest.mark.slow
 def test_the_sketch_drives_nothing_until_it_is_filled_in(source, tmp_path):
     board = flashed(source, tmp_path)
     assert not speeds(board, 0.2).any()

@@ -59,6 +59,7 @@ def every_kind():
     yield pytest.param({}, lambda shop: shop.model(shop.member(hidden=2), shop.member(lags=3)), id="blend")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "make"), list(every_kind()))
 def test_every_kind_of_model_runs_as_its_kernel_does(options, make, tmp_path):
     shop = Workshop(**options)

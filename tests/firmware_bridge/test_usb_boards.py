@@ -31,6 +31,7 @@ def driven(sketch, **port):
     return board, request
 
 
+@pytest.mark.slow
 @driving_sketches
 def test_the_output_goes_off_when_the_port_closes_on_unread_bytes(sketch):
     board, request = driven(sketch)

@@ -22,6 +22,7 @@ def gain_of(model):
     return model.gains["y0", "u0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [0.9, 1.1])
 def test_a_small_step_of_gain_is_reported_with_its_size_on_the_tick_and_by_the_fit(step):
     identifier = identify([rig(np.repeat([1, step], 1200))])
@@ -36,6 +37,7 @@ def test_a_small_step_of_gain_is_reported_with_its_size_on_the_tick_and_by_the_f
     assert json.loads(json.dumps(model.summary()))["context"]["u0"]["value"] == model.context["u0"].value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [0.5, 1.6, -1])
 def test_the_model_is_right_25_samples_after_a_large_step_and_owns_to_its_doubt(step):
     u, y = rig(np.r_[np.ones(1500), np.full(25, step)], hold=2)
@@ -105,6 +107,7 @@ def test_a_push_that_has_passed_is_not_taken_for_a_gain(kind):
     assert not model.context and not model.changes
 
 
+@pytest.mark.slow
 def test_a_step_that_is_small_beside_the_noise_is_found_in_many_samples():
     model = identify([stepped(*record(short_rigs.equation_noise, 2000, seed=2).train[0], gain=1.1, row=1000)]).model()
     assert 1.1 in model.context["u0"] and 1 not in model.context["u0"]
@@ -127,6 +130,7 @@ def test_a_resumed_identifier_keeps_the_samples_from_before_a_step():
     assert gain_of(model).value == pytest.approx(3, rel=0.04)
 
 
+@pytest.mark.slow
 def test_fit_tells_of_a_step_in_a_log(cli, tmp_path):
     table = np.column_stack([0.02 * np.arange(2000), *rig(np.repeat([1, 0.9], 1000), hold=20)])
     np.savetxt(tmp_path / "log.csv", table, delimiter=",", header="time,pwm,speed", comments="")

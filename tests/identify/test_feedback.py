@@ -6,6 +6,7 @@ def noticed(recording):
     return any("controller" in note for note in short_rigs.identify(recording.train).model().notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rig", ["lag", "lag under PI"])
 @pytest.mark.parametrize("excitation", ["two levels", "two set-points"])
 def test_a_load_is_not_read_back_from_the_inputs(rig, excitation):

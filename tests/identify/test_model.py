@@ -69,6 +69,7 @@ def test_the_unstable_pole_is_found_from_a_dithered_balancing_loop(seed):
     assert model.modes[0].pole == pytest.approx(0.1, rel=0.1)
 
 
+@pytest.mark.slow
 def test_python_control_steps_the_linearisation_as_the_model_steps(curved):
     import control
 

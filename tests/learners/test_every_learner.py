@@ -157,6 +157,7 @@ def test_stays_finite_on_degenerate_data_and_far_from_it(make, x):
         assert np.isfinite(learner.predict_many(scale * PROBE)).all()
 
 
+@pytest.mark.realtime  # or a thread of xdist may allocate meanwhile
 def test_learning_allocates_nothing(make):
     learner, (x, y) = make(2, 2), samples(2000)
     tracemalloc.start()

@@ -106,6 +106,7 @@ def test_damping_is_named(sprung, changed, truth):
     assert_named(rtsid.check(sprung, spring(**changed)), truth)
 
 
+@pytest.mark.slow
 def test_damping_is_named_in_a_pendulum_whether_it_is_driven_or_swings_freely():
     def swings(friction, push):
         random = np.random.default_rng(0)
@@ -134,6 +135,7 @@ def oven(seed, gain=2, room=20):
     return pd.DataFrame({"time": time, "power": 50, "heat": heat + random.normal(0, 0.2, 600)})
 
 
+@pytest.mark.slow
 def test_a_model_of_one_step_is_checked_as_it_was_fitted_from_rest_and_without_wild_readings():
     model = rtsid.logs.fit(oven(0), ["heat"], ["power"]).model
     for same in (oven(0), oven(1), oven(2, room=26)):

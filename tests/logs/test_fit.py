@@ -64,6 +64,7 @@ def test_an_output_that_comes_in_some_rows_only_makes_no_gap(cli, tmp_path):
     assert cli("report", log, *SIGNALS).status == 0
 
 
+@pytest.mark.slow
 def test_effort_is_passed_on_and_checked(cli, tmp_path):
     log = write(tmp_path / "a.csv", "time,pwm,speed", TIME, PWM, SPEED)
     assert cli("fit", log, *SIGNALS, "--effort", 0.3, "--save", tmp_path / "m").status == 0

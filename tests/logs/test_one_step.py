@@ -104,6 +104,7 @@ def test_bursts_of_spikes_are_set_aside_and_the_sensor_is_named(desk):
     assert "Check the sensor" in desk.said.out
 
 
+@pytest.mark.slow
 def test_wild_rows_at_the_step_are_set_aside(desk):
     rig, u = Lags(1.3, (0.15,)), pulse(300, 100, level=9)
     y = np.where(u > 0, noisy(rig.respond(u, 0.02), 0.2, 0.7), 0)

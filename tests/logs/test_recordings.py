@@ -68,6 +68,7 @@ def in_pieces(monkeypatch, piece_bytes=2000, kept_bytes=6000):
     monkeypatch.setattr(recording_module, "_BRIEF_BYTES", kept_bytes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [

@@ -97,6 +97,7 @@ def test_metrics_parse_as_prometheus_text(run):
     assert (values["rtsid_armed",], values["rtsid_ticks_total",] > 0) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_model_its_report_and_its_gains_can_be_downloaded(run):
     until(lambda: run.get("/api/status")["model"])
     model = rtsid.Model.from_bytes(run.request("/api/model")[1])
@@ -125,6 +126,7 @@ def test_a_wrong_address_or_token_is_refused_before_the_rig_is_opened(run, folde
     assert "RTSID_TOKEN" in cli("run", "--simulate=motor", "--serve=0").err
 
 
+@pytest.mark.slow
 def test_a_rig_file_may_serve_and_the_token_may_be_fixed(folder, cli):
     (folder / "RIG.toml").write_text("simulate = 'motor'\nrate = 10\nserve = 0")
     with Run(folder, "RIG.toml", environment={"RTSID_TOKEN": "the-same-every-time"}) as run:

@@ -136,6 +136,7 @@ def test_present_gains_are_in_the_units_of_the_board(cli, model):
     assert list(present["gains"].values()) == pytest.approx([10, 0.4, 40, False, 1])
 
 
+@pytest.mark.slow
 def test_full_power_is_asked_for_where_the_log_leaves_it_open(desk):
     desk.fit(1, noisy(HOT_END.respond(u := pulse(500, 9, level=100), 1), 0.1), u)
     assert "--limits 0:255" in desk.cli("tune", desk.model, "--board", "klipper").err
