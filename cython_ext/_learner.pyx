@@ -125,6 +125,7 @@ cdef tuple sparse_copy(cnp.ndarray block):
 
 
 cdef int restore(cnp.ndarray block, bytes places, bytes words) except -1:
+    """Undoes `sparse_copy`."""
     cdef int64_t* memory = <int64_t*>cnp.PyArray_DATA(block)
     cdef const uint32_t* place = <const uint32_t*><const char*>places
     cdef const int64_t* word = <const int64_t*><const char*>words

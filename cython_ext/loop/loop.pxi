@@ -79,7 +79,10 @@ cdef class Loop:
         self.pairing.release(None)
         self.take_events()
         with contextlib.suppress(Exception):  # the model must not be lost to a watcher that fails
-            self.send_block()
+            try:
+                self.send_block()
+            except RigError as error:
+                self.fault = self.fault or str(error)
         with contextlib.suppress(RigError):  # a plant whose equations fail has ended the run already
             self.learn(len(self.pairing.queue))
 

@@ -1,12 +1,13 @@
 # One plan a sample, warm-started from the last: the real-time iteration of Diehl, Bock and Schlöder. A plan that is
 # caught in a local minimum, as in a deadband or under a hanging pendulum, competes with one restart a sample.
 
-cpdef enum:  # in one call of `plan`: for the last plan, for holding still, and the rest for a restart
+cpdef enum:  # in one call of `plan`
     MOST_ITERATIONS = 14
     FEWEST_ITERATIONS = 3
 
 cdef enum:
-    WARM_ITERATIONS = 2  # for each of those first two, unless the restart would then get fewer
+    CANDIDATES = 3  # the last plan, holding still, and a restart
+    WARM_ITERATIONS = 2  # the most for each of the first two. The restart gets the rest
     HOLDING_RESTART = 4  # one restart in this many is from holding still, and the others from sine waves
 
 cdef double STALLED = 0.7  # a plan that leaves this share of an error may be caught in a local minimum
@@ -30,7 +31,7 @@ cdef class Planner:
         self.observer, self.objective = observer, objective
         self.optimizer = Ilqr(observer, objective, usual_slopes, move_penalties)
         self.best, self.candidate = self.optimizer.new_plan(), self.optimizer.new_plan()
-        self.warm_iterations = min(iterations // FEWEST_ITERATIONS, WARM_ITERATIONS)
+        self.warm_iterations = min(iterations // CANDIDATES, WARM_ITERATIONS)
         self.restart_iterations = iterations - 2 * self.warm_iterations
 
     @property

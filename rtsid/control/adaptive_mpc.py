@@ -60,7 +60,7 @@ class AdaptiveMpc:
         self._resting_at = [each.rest for each in filters]
         self._told_cut = design.effort.is_cut
         self.successor: Successor | None = None
-        """The next design, while its owner has it prepared."""
+        """The next design, while its controller is still being built."""
         self.given = not pairing
         """Its model was not learned in this run, and may know far more than the run has seen."""
         self._pairing = pairing or pair_loops(abs(design.gains.T).tolist(), task.tracked)

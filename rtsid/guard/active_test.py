@@ -100,13 +100,12 @@ class ActiveTest:
     def ease(self, command: float) -> float:
         """The controller's command as the test alters it, both in the command's own unit."""
         signal, (least, most) = self._signal, self._bounds
+        # An arm under a propeller cannot wait for the block's end. Only the finding does, or a glitch would decide it.
+        if self._detector.suspicion == Suspicion.STUCK and not signal.two_way and self._stuck.has_left():
+            return command
         share = self._side * (command - signal.safe) / signal.reach
         eased = min(max(share - self._offset, least), most)
         return command if eased == share else signal.safe + signal.reach * self._side * eased
-
-    def is_answered(self) -> bool:
-        """Whether a reading that seemed stuck has moved. An arm under a propeller cannot wait for a block's end."""
-        return self._detector.suspicion == Suspicion.STUCK and not self._signal.two_way and self._stuck.has_left()
 
     def run(self) -> Generator[None, None, Finding]:
         if self._detector.suspicion == Suspicion.UNCOMMANDED:

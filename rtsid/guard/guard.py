@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rtsid._guard import Monitor, Suspicion
 from rtsid.errors import RigError
@@ -130,7 +130,14 @@ class Guard:
         test = self._test = ActiveTest(monitor, output, round(_STALL_SHARE * self._patience))
         detector.begin_test()
         self.tests += 1
-        finding = yield from self._tick_by_tick(test)
+        blocks = test.run()
+        try:
+            while True:
+                yield next(blocks)
+                while monitor.level != detector.model.level:
+                    yield
+        except StopIteration as end:
+            finding = end.value
         if finding is Finding.UNDECIDED:
             detector.end_test()
         elif finding is Finding.SOUND:
@@ -142,17 +149,6 @@ class Guard:
             self.spoiled_ticks = monitor.ticks - min(sound_at, detector.sensor.changed_at - 1)
             raise RigError(self._messages.fault(finding, test))
         self._say(self._messages.no_fault(test))
-
-    def _tick_by_tick(self, test: ActiveTest) -> Generator[None, None, Finding]:
-        """Runs a test, which itself goes on only at the end of each block of its model."""
-        blocks, model = test.run(), self._monitor.detectors[test.output].model
-        try:
-            yield next(blocks)
-            while not test.is_answered():
-                yield next(blocks) if self._monitor.level == model.level else None
-        except StopIteration as end:
-            return end.value
-        return Finding.SOUND
 
     def _test_spent_command(self) -> Iterator[None]:
         """Holds the command that has spent its budget at its safe value, and stops unless the rig then answers."""

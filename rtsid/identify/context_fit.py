@@ -105,20 +105,22 @@ class _EpochTest:
     def context(self) -> Context:
         """That of the hypothesis with the least penalised cost."""
         count, both = len(self._gain_moves), np.vstack([self._gain_moves, self._load_moves])
-        gained = self._with_row(np.repeat([1.0, 0.0], count), self._gain_moves)
-        priced = [(_FOR_A_GAIN, gained), *((0.0, self._fit(each, both, gained.row, 0)) for each in self._known)]
+        new_gains = self._with_row(np.repeat([1.0, 0.0], count), self._gain_moves)
+        priced = [(_FOR_A_GAIN, new_gains), *((0.0, self._fit(each, both, new_gains.row, 0)) for each in self._known)]
         if self.joined:
             priced.append((_FOR_A_LOAD, self._with_row(self._known[-1], self._load_moves)))
-        simplest = min((fit for _, fit in priced), key=_cost)
-        priced.append((2 * _FOR_A_GAIN, loaded := self._fit(simplest.values, both, simplest.row)))
+        closest = min((fit for _, fit in priced), key=_cost)
+        priced.append((2 * _FOR_A_GAIN, new_both := self._fit(closest.values, both, closest.row)))
         if self.joined:
             priced.append((_FOR_A_PUSH, self._passing_push()))
         totals = sorted(((fit.cost / self._unit + penalty * count, fit) for penalty, fit in priced), key=itemgetter(0))
         least, chosen = totals[0]
-        rivals = [fit for total, fit in totals if total < least + _DECISIVE and fit is not gained and fit is not loaded]
+        rivals = [
+            fit for total, fit in totals if total < least + _DECISIVE and fit is not new_gains and fit is not new_both
+        ]
         _, row, values = chosen
-        errors, moves = partial(self._errors, row=row), both if chosen is loaded else self._gain_moves
-        if not (recalled := chosen is not gained and chosen is not loaded):
+        errors, moves = partial(self._errors, row=row), both if chosen is new_both else self._gain_moves
+        if not (recalled := chosen is not new_gains and chosen is not new_both):
             values, _ = _gauss_newton(errors, values, moves, robust=True)
         gains, loads = np.split(values, 2)
         margins = 1.96 * _deviations(errors, values, moves, self._unit)[:count] / np.abs(gains)

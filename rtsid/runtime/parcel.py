@@ -19,6 +19,9 @@ def _fields(model: Model) -> dict[str, Any]:
 
 
 class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, protocol=5)  # which keeps a model's arrays read-only
+
     def reducer_override(self, instance: Any) -> Any:
         """A model goes by its fields. Its own pickle is its file, which can only be read all at once."""
         return (object.__new__, (Model,), _fields(instance)) if isinstance(instance, Model) else NotImplemented

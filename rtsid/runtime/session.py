@@ -81,8 +81,8 @@ class Session:
         self._driven = [signal.name for signal in header.rig.driven]
         if hooks.controller and hooks.start:
             hooks.controller.angles = header.angles
-            if self._real:
-                hooks.controller.timer = time.thread_time
+            if self._real or hooks.controller.timer is time.thread_time:  # it may be left from an earlier run
+                hooks.controller.timer = time.thread_time if self._real else None
             hooks.start(header.rig, self.journal.say)
         uses = Uses(
             adopted=hooks.adopt is not None,

@@ -8,7 +8,7 @@ import pytest
 
 import rtsid
 from rtsid.control.mpc.controller import PredictiveController
-from rtsid.plants import Motor, Pendulum
+from rtsid.plants import Motor, Pendulum, PoleCart
 
 
 def run(track, rig, seconds, iteration_s=None, **options):
@@ -64,6 +64,11 @@ def test_a_plan_stays_within_its_iterations():
     (full, full_work), (cut, cut_work) = most_calls(None), most_calls(1.15e-3)
     assert cut_work <= full_work / 4
     assert cut < 0.7 * full  # at full effort, most searches converge early
+
+
+def test_a_slow_computer_keeps_the_horizon_that_the_margins_need():
+    _, said = run(rtsid.MPC(PoleCart(), {"x": 0}), rtsid.SimulatedRig(PoleCart()), 0.2, 0.1)
+    assert "lower --rate" in said[0]
 
 
 def test_a_pendulum_is_swung_up_with_the_fewest_iterations():

@@ -367,3 +367,19 @@ def test_a_command_is_freed_as_soon_as_a_still_reading_moves():
     rig, pi = Sticky(), Pi(200, 10, 0.05)
     assert rig.run(step, 1200).fault == "freed"
     assert 0 < rig.eased < 6
+
+
+def test_glitches_do_not_clear_a_frozen_sensor():
+    class Glitchy(HotEnd):
+        held = None
+
+        def read(self):
+            (reading,) = super().read()
+            if self.time_s < 600:
+                return [reading]
+            self.held = self.held or reading.y[0] - 1
+            return [reading._replace(y=[self.held + 0.4 * (4 * self.time_s % 20 < 2)])]
+
+    rig = Glitchy()
+    assert rig.run(Pi(200, 10, 0.05), 1500).fault
+    assert rig.hottest < 250

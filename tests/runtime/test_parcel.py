@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 from helpers.scripted_rig import Motor, steps
 
+from rtsid.model.model import Model
 from rtsid.runtime.parcel import Parcel, pack
 
 LOADED = []
@@ -50,7 +51,8 @@ def test_shared_objects_and_cycles_survive():
 
 
 def test_plain_values_and_models_arrive_unchanged():
-    model = Motor().run(steps()).model
+    model = Model.from_bytes(Motor().run(steps()).model.to_bytes())
     assert unpacked(model).to_bytes() == model.to_bytes()
+    assert unpacked(model).member.weights.flags.writeable == model.member.weights.flags.writeable
     assert not Parcel(pack(model)).unpack(20)  # it comes in pieces too
     assert [unpacked(value) for value in (None, 1.5, [b"", "x"])] == [None, 1.5, [b"", "x"]]

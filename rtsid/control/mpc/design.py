@@ -169,7 +169,7 @@ class Design:
 class WarmStart(NamedTuple):
     """What one fit hands on to the next. The tick carries it and never opens it."""
 
-    fits: bytes = b""
+    pickled_fits: bytes = b""
     """The best models so far, best first. They stay pickled, so that the tick has no objects of theirs to build."""
     turn: int = 0
     """How many fits there have been."""

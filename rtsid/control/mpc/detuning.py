@@ -79,7 +79,7 @@ def _within_first_bounds(lqg: LinearizedMpc, fastest: Tuning, extra_delay: float
     )
     for bounds in dict.fromkeys((paced, _USUAL, *(() if strict else (_WIDE, _WIDEST)))):
         bounds, horizon, found = bounds._replace(extra_delay=extra_delay), fastest.horizon, None
-        while horizon <= max(min(fastest.longest_horizon, _LONGEST_HORIZON), fastest.horizon):
+        while horizon <= _LONGEST_HORIZON and not (found and horizon > fastest.longest_horizon):
             found = _least_detuned(lqg, fastest._replace(horizon=horizon), bounds, pace) or found
             if found and (found.loop.crossover * horizon > _HORIZON_RADIANS or found.tuning.horizon < horizon):
                 break

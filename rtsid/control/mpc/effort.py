@@ -40,6 +40,8 @@ class Effort(NamedTuple):
 
 
 class Allowance(NamedTuple):
+    """What this computer can plan in one period of the loop."""
+
     period_s: float
     step_s: float = 0.0
     """What one iteration takes for each step of the horizon."""

@@ -41,7 +41,7 @@ class Tuning(NamedTuple):
     noise_inflation: Floats | float = 1.0
     """The filter takes each sensor's noise to be this many times as large."""
     longest_horizon: float = np.inf
-    """That this computer has time for."""
+    """That this computer has time for. It is passed only if no shorter one has safe margins."""
 
 
 class LinearizedMpc:

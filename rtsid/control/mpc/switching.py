@@ -18,7 +18,7 @@ _CUSUM_LIMIT = 120.0
 _DOUBTFUL = 0.25  # of that limit: a model that is this far behind is not the one to fall back on
 
 _ROWS_A_PIECE = 30  # of a new filter's warm-up: about as much work as each other piece of it
-_PIECES_PER_S = 50  # so a new design, which has eight, waits for under 0.2 s at any rate
+_PIECES_PER_S = 50  # so the eight of a new design take some 0.2 s, or one tick of a slow loop
 
 
 class Successor:
@@ -47,6 +47,7 @@ class Successor:
         return self._controller
 
     def _build(self, task: Task, design: Design, rows: Floats, rests: list[float]) -> Iterator[bool]:
+        """Yields False, for not yet ready, between its pieces."""
         planner = design.planner(task)
         yield False
         if design.correction:
