@@ -228,9 +228,13 @@ class Session:
 
     def _show(self, block: Block, status: Status) -> None:
         if self._steering:
-            self._steering.publish(status, block)
+            # An order may have been taken since the summary, whose set-points would undo it in the station.
+            self._steering.publish(status._replace(setpoints=self._setpoints()), block)
         if self._watch:
             self._watch(status)
+
+    def _setpoints(self) -> dict[str, float]:
+        return self._hooks.present_setpoints() if self._loop.actuator.armed else {}
 
     def _check_rate(self, block: Block) -> None:
         if abs(block.dt / self._header.rig.dt - 1) < _WRONG_RATE or self._told_rate:
@@ -272,7 +276,7 @@ class Session:
             controller=self._activity(),
             events=events,
             own_model=self._hooks.request is not None,
-            setpoints=self._hooks.present_setpoints() if loop.actuator.armed else {},
+            setpoints=self._setpoints(),
             changes=identifier.changes,
             fault=loop.fault,
         )
