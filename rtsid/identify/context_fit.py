@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rtsid.arrays import Floats
+from rtsid.estimate import NORMAL_95
 from rtsid.identify.context import Context, acting_inputs
 from rtsid.identify.epochs import Division, Epoch
 from rtsid.identify.samples import Samples
@@ -123,7 +124,7 @@ class _EpochTest:
         if not (recalled := chosen is not new_gains and chosen is not new_both):
             values, _ = _gauss_newton(errors, values, moves, robust=True)
         gains, loads = np.split(values, 2)
-        margins = 1.96 * _deviations(errors, values, moves, self._unit)[:count] / np.abs(gains)
+        margins = NORMAL_95 * _deviations(errors, values, moves, self._unit)[:count] / np.abs(gains)
         start = row if self.joined else self._epoch.start
         loads, contested = self._samples.scaling.u_scale * loads, bool(rivals) and not recalled
         return Context(start, self._epoch.stop, gains, loads, margins, recalled, contested)

@@ -329,8 +329,11 @@ class Model(Displayed):
     def _copy(self, **changed: Any) -> Model:
         """A changed copy, without the checks or the cached properties: the loop makes one on a tick."""
         model = object.__new__(Model)
-        vars(model).update({name: getattr(self, name) for name in self.__dataclass_fields__}, **changed)
+        vars(model).update(self._field_values(), **changed)
         return model
+
+    def _field_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def _run(self, u: ArrayLike, y_past: ArrayLike) -> tuple[Floats, Floats]:
         inputs, past = as_rows(u, self.inputs, "u"), as_rows(y_past, self.outputs, "y_past", missing=True)

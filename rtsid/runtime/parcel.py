@@ -6,16 +6,11 @@ as a pickle of its own, and the last pickle only ties them together.
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import pickle
 from typing import Any
 
 from rtsid.model.model import Model
-
-
-def _fields(model: Model) -> dict[str, Any]:
-    return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
 
 
 class _Pickler(pickle.Pickler):
@@ -24,7 +19,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, instance: Any) -> Any:
         """A model goes by its fields. Its own pickle is its file, which can only be read all at once."""
-        return (object.__new__, (Model,), _fields(instance)) if isinstance(instance, Model) else NotImplemented
+        return (object.__new__, (Model,), instance._field_values()) if isinstance(instance, Model) else NotImplemented
 
 
 class _Census(_Pickler):
